@@ -1,0 +1,1 @@
+"""See which object cannot reach a worker, why, and how to repair it."""

@@ -1,0 +1,203 @@
+"""What a trial observed, as plain data: the input of the rules. Facts are never saved."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ipython_pickleviz.report.model import Graph, Severity, Stage, Unchecked
+
+Origin = Literal["notebook", "script", "user", "installed", "stdlib"]
+"""Where a definition lives: in a cell, the running script, another file of the user's, a package, or Python."""
+
+Kind = Literal["instance", "container", "class", "function", "method", "module"]
+
+StepKind = Literal[
+    "root",  # an argument; key: its parameter
+    "attribute",  # key: its name. Also `__self__` of a method, `func`, `args` and `keywords` of a partial, slots
+    "item",  # of a dict or sequence; key: a short literal key or an index, else None
+    "key",  # the object is a dict's key
+    "member",  # of a set
+    "global",  # key: the global's name, which the function before it uses
+    "closure",  # key: the free variable's name
+    "default",  # key: the parameter's name
+    "class",  # the class of the instance before it
+    "state",  # handed over by `__reduce__` or `__getstate__`, and not held by its owner
+]
+
+Cause = Literal[
+    "raised",  # the pickler or a hook raised: see `error`
+    "main-name",  # travels by a name in `__main__` that the worker's `__main__` lacks
+    "not-importable",  # travels by a name that a fresh interpreter cannot import
+    "missing-global",  # a function travels by value, but this global of its stays behind
+    "temporary-tensor",  # a tensor made by a hook, whose shared memory is gone when the worker starts
+    "too-many-tensors",
+    "too-deep",
+    "crashed",  # a hook ended the interpreter
+    "over-limit",  # a hook ran out of time or memory, or never stopped yielding
+    "truncates",  # loading reopens the file in a mode that empties it
+    "shared-handle",  # inherited by forked workers
+    "unstable",  # trait `why` says what makes it differ between runs
+    "stale-module-state",  # changed in this process, but a worker imports the original
+    "large-payload",
+    "many-objects",
+]
+
+
+@dataclass(frozen=True)
+class Place:
+    """A line of source. For a cell, ``file`` is the name under which IPython compiled it."""
+
+    file: str
+    line: int = 0
+    """Counted from 1; 0 if unknown. For a class with methods, a line somewhere inside it."""
+    column: int | None = None
+    """For a lambda, a UTF-8 offset in ``line`` that lies inside its body, where Python records one."""
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A class or function."""
+
+    module: str
+    qualname: str
+    origin: Origin
+    place: Place | None = None
+    aliases: tuple[str, ...] = ()
+    """Other names, as ``module:name``, under which a module holds this very class or function."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """How an object is reached from the one before it."""
+
+    kind: StepKind
+    key: str | int | None = None
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Thing:
+    """One object on the way to a culprit."""
+
+    step: Step
+    path: str
+    exact: bool
+    identity: int
+    """Its ``id()``, to tell whether two things are one object."""
+    kind: Kind
+    type: str
+    """The qualified name of its type, with no ``builtins.`` in front."""
+    bases: tuple[str, ...]
+    """The qualified names of its type's whole MRO; for a class, of its own MRO."""
+    definition: Definition
+    """Of the object itself if it is a class, function, method or module; else of its class."""
+    variables: tuple[str, ...] = ()
+    """The user's global variables that hold this very object."""
+    traits: Mapping[str, str | int | bool | tuple[str, ...]] = field(default_factory=dict)
+    """Details of its kind; `trial/describe.py` lists them."""
+
+    def is_a(self, *names: str) -> bool:
+        """Whether it is an instance of a class with one of these qualified names."""
+        return self.kind != "class" and any(name in self.bases for name in names)
+
+
+@dataclass(frozen=True)
+class Culprit:
+    """One object that fails, and the way to it."""
+
+    stage: Stage
+    cause: Cause
+    chain: tuple[Thing, ...]
+    """From the argument down to the deepest failing object. Where a class fails, it ends at an instance, if any."""
+    error: str = ""
+    """The exception's class and shortened message."""
+    definition: Definition | None = None
+    """The class or function whose name is the trouble, if that is so."""
+    aliases: tuple[tuple[Thing, ...], ...] = ()
+    """Some other chains that lead to the same object."""
+    repeats: int = 0
+    """How many more like it were counted, but not located."""
+    certain: bool = True
+    """False if the failure depends on what the worker goes on to do."""
+    traits: Mapping[str, str | int | bool | tuple[str, ...]] = field(default_factory=dict)
+
+    @property
+    def argument(self) -> str:
+        """The parameter through which it crosses."""
+        return str(self.chain[0].step.key)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The result of one trial."""
+
+    culprits: tuple[Culprit, ...] = ()
+    unchecked: tuple[Unchecked, ...] = ()
+    size: int | None = None
+    graph: Graph = field(default_factory=Graph)
+    """Node 0 stands for the crossing. No node is highlighted yet."""
+    identities: Mapping[int, int] = field(default_factory=dict)
+    """The node of each ``Thing.identity`` that the graph holds."""
+    digests: Mapping[str, str] = field(default_factory=dict)
+    """For a hash, a digest for each path, where they were asked for."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """A call at which objects cross."""
+
+    boundary: str
+    """``torch``, ``datasets``, ``multiprocessing``, ``joblib``, or ``object`` for a bare check."""
+    label: str
+    """The call, such as ``DataLoader``, ``Dataset.map`` or ``Pool.map``."""
+    action: Literal["send", "hash", "copy", "inherit", "return", "none"]
+    target: str
+    """The start method, or the pickler's name where no process starts."""
+    pickler: str = "pickle"
+    """``pickle`` (classes and functions by name), ``dill``, ``cloudpickle`` or ``deepcopy``."""
+    workers: int = 0
+    fatal: bool = True
+    """False where the library carries on after a failure, as ``map`` does with a random fingerprint."""
+    owner: str = ""
+    """An expression for the loader, pool or dataset, where it has one."""
+    stack: tuple[Place, ...] = ()
+    """The user's frames when it crossed, innermost first."""
+    built_at: tuple[Place, ...] = ()
+    """The user's frames when the loader was built, if that was seen."""
+    rank: int | None = None
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One site, and what was found there. With action ``inherit``, stages other than ``fork`` are predictions."""
+
+    site: Site
+    outcome: Outcome
+    times: int = 1
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Culprits with one cause, as a rule recognised them: what becomes one finding."""
+
+    rule: str
+    site: Site
+    severity: Severity
+    culprit: Culprit
+    index: int
+    """Of the blamed object in ``culprit.chain``."""
+    others: tuple[tuple[Culprit, int], ...] = ()
+    """The repeats, each with its blamed index."""
+    elsewhere: bool = False
+
+    @property
+    def blamed(self) -> Thing:
+        """The object that the user would recognise."""
+        return self.culprit.chain[self.index]
+
+    @property
+    def holders(self) -> tuple[Thing, ...]:
+        """The objects above the blamed one, from the argument down."""
+        return self.culprit.chain[: self.index]

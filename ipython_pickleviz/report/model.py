@@ -1,0 +1,224 @@
+"""The report as plain, frozen data. Its JSON is saved in notebooks, so it is a stored format.
+
+A field may be added, with a default. Renaming or removing one needs a new ``SCHEMA`` and a migration.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+SCHEMA = 1
+MIME_TYPE = "application/vnd.pickleviz.report+json"
+MAX_MORE_PATHS = 20
+
+Stage = Literal["dump", "load", "return", "hash", "unstable", "fork", "cost"]
+Severity = Literal["error", "warning"]
+Safety = Literal["safe", "review", "advice"]
+Verdict = Literal["ok", "warns", "fails", "unchecked"]
+NodeStatus = Literal["culprit", "warning", "path", "ok", "unchecked", "more"]
+
+
+@dataclass(frozen=True)
+class CellEdit:
+    """The whole source of one cell, before and after."""
+
+    id: str
+    """The notebook's cell id or, where the kernel never saw it, ``sha256:`` and the digest of the stripped source."""
+    before: str
+    after: str
+
+
+@dataclass(frozen=True)
+class Hunk:
+    """Replaces the lines ``[start:end]``, counted from 0."""
+
+    start: int
+    end: int
+    text: str
+
+
+@dataclass(frozen=True)
+class FileEdit:
+    """Changes to one file, whose path is relative to the working directory."""
+
+    path: str
+    base: str | None
+    """SHA-256 of the file as checked; ``None`` for a new file."""
+    hunks: tuple[Hunk, ...]
+
+
+@dataclass(frozen=True)
+class RerunStep:
+    """What the user should know about a cell that must run again."""
+
+    id: str
+    digest: str = ""
+    """SHA-256 of the cell's stripped source as it last ran, before any edit."""
+    execution_count: int | None = None
+    caution: str = ""
+
+
+@dataclass(frozen=True)
+class Fix:
+    """One way to repair one finding."""
+
+    title: str
+    safety: Safety
+    cells: tuple[CellEdit, ...] = ()
+    files: tuple[FileEdit, ...] = ()
+    note: str = ""
+    """For ``review``, what may change; for ``advice``, what to do."""
+    diff: str = ""
+    snippet: str = ""
+    rerun: tuple[str, ...] = ()
+    steps: tuple[RerunStep, ...] = ()
+    reload: tuple[str, ...] = ()
+    """Modules to reload, in order, between writing the files and running the cells."""
+
+
+@dataclass(frozen=True)
+class Repair:
+    """The best fix of every finding, composed."""
+
+    cells: tuple[CellEdit, ...] = ()
+    files: tuple[FileEdit, ...] = ()
+    rerun: tuple[str, ...] = ()
+    steps: tuple[RerunStep, ...] = ()
+    reload: tuple[str, ...] = ()
+    safety: Safety = "safe"
+    notes: tuple[str, ...] = ()
+    diff: str = ""
+    covers: tuple[int, ...] = ()
+    """Indices of the findings that it repairs."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One cause of trouble, with all its repeats."""
+
+    rule: str
+    stage: Stage
+    severity: Severity
+    type: str
+    name: str
+    argument: str
+    path: str
+    exact: bool
+    message: str
+    """The cause in plain words. Text between backticks is code."""
+    count: int = 1
+    more_paths: tuple[str, ...] = ()
+    fixes: tuple[Fix, ...] = ()
+    title: str = ""
+    advice: str = ""
+    detail: str = ""
+    """The library's own message, shortened."""
+    deepest_type: str = ""
+    deepest_path: str = ""
+    """The object that raised, where it lies inside the blamed one."""
+    variable: str = ""
+    """A variable of the user's that holds the blamed object."""
+    defined_at: str = ""
+    elsewhere: bool = False
+    """True if it works here, and fails only where workers are started another way."""
+    crossing: int = 0
+    node: int | None = None
+    ranks: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Unchecked:
+    """Something that the check could not judge."""
+
+    path: str
+    reason: str
+    limit: bool = False
+    """True if a limit or a fault cut the check short, which keeps the report from being ``ok``."""
+
+
+@dataclass(frozen=True)
+class Node:
+    """One object in the snapshot or, with status ``more``, the siblings that were left out."""
+
+    id: int
+    status: NodeStatus
+    label: str = ""
+    """The short type name, the name of a function or class, or "N more"."""
+    type: str = ""
+    path: str = ""
+    """For a ``more`` node, its parent's path."""
+    exact: bool = False
+    size: int | None = None
+    """Pickled bytes of the object and all below it."""
+    estimated: bool = False
+    length: int | None = None
+    """Items in a container, or siblings behind a ``more`` node."""
+    truncated: bool = False
+    """True if it has children of which the snapshot holds none."""
+    defined_at: str = ""
+    findings: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Edge:
+    """An attribute, key or index. Each node but a root has exactly one edge to it that is not ``shared``."""
+
+    source: int
+    target: int
+    label: str = ""
+    shared: bool = False
+    """True for a second way to a node: a shared object or a cycle."""
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A bounded snapshot. A node's id is its index; each crossing has one root."""
+
+    nodes: tuple[Node, ...] = ()
+    edges: tuple[Edge, ...] = ()
+
+
+@dataclass(frozen=True)
+class Crossing:
+    """One hand-over of objects to a pickler."""
+
+    label: str
+    """The call, such as ``DataLoader`` or ``Dataset.map``."""
+    action: str
+    """``send``, ``hash``, ``copy``, ``inherit`` (fork), ``return`` or ``none`` (no workers)."""
+    target: str
+    verdict: Verdict
+    summary: str = ""
+    """One sentence, such as "sent to 2 workers started by spawn"."""
+    workers: int = 0
+    size: int | None = None
+    times: int = 1
+    node: int | None = None
+
+
+@dataclass(frozen=True)
+class Destination:
+    """The verdict on an inspected object for one place that it could go to."""
+
+    target: str
+    verdict: Verdict
+    summary: str = ""
+
+
+@dataclass(frozen=True)
+class ReportData:
+    """All that a check found. Findings stand worst first."""
+
+    schema: int = SCHEMA
+    ok: bool = True
+    findings: tuple[Finding, ...] = ()
+    unchecked: tuple[Unchecked, ...] = ()
+    graph: Graph = field(default_factory=Graph)
+    repair: Repair | None = None
+    crossings: tuple[Crossing, ...] = ()
+    destinations: tuple[Destination, ...] = ()
+    inspection: bool = False
+    """True if the user asked to see an object, so that even a healthy report starts open."""
+    verified: tuple[str, ...] = ()
+    """Titles of earlier fixes that have been applied, and whose objects have now passed this check."""
