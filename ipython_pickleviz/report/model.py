@@ -222,3 +222,5 @@ class ReportData:
     """True if the user asked to see an object, so that even a healthy report starts open."""
     verified: tuple[str, ...] = ()
     """Titles of earlier fixes that have been applied, and whose objects have now passed this check."""
+    abridged: str = ""
+    """What was left out of this copy to keep a notebook small."""

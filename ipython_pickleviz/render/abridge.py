@@ -1,0 +1,119 @@
+"""Ever smaller copies of a report, for a notebook that must stay small."""
+
+from __future__ import annotations
+
+import dataclasses
+import heapq
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from ipython_pickleviz.render.fold import Tree
+from ipython_pickleviz.render.words import clip
+from ipython_pickleviz.report.model import Edge, Fix, Graph, Node, ReportData
+
+_WHOLE = "`%%picklecheck -o report` keeps the whole report in a variable."
+
+
+def abridgements(data: ReportData) -> Iterator[ReportData]:
+    """The report itself, then copies that give up more and more. The composed repair is kept as long as it can be."""
+    steps: list[tuple[str, Callable[[ReportData], ReportData]]] = [
+        ("", partial(prune, limit=300)),
+        ("", partial(prune, limit=200)),
+        ("", partial(prune, limit=120)),
+        ("the edits of single fixes", partial(_strip_fixes, code=False)),
+        ("the code of single fixes", partial(_strip_fixes, code=True)),
+        ("the ends of long texts", partial(_shorten, length=400, items=50)),
+        ("part of the graph", partial(prune, limit=40)),
+        ("the composed repair", lambda data: replace(data, repair=None)),
+        ("the ends of long texts", partial(_shorten, length=120, items=50)),
+        ("the graph", partial(prune, limit=0)),
+        ("all but the first findings", partial(_shorten, length=120, items=10)),
+        ("all but the first findings", partial(_shorten, length=60, items=2)),
+    ]
+    yield data
+    lost: dict[str, None] = {}
+    for loss, step in steps:
+        smaller = step(data)
+        if smaller == data:
+            continue
+        data = smaller
+        if loss:  # A healthy branch that goes is counted in its "N more", and needs no remark.
+            lost[loss] = None
+        yield replace(
+            data, abridged=f"Left out to keep the notebook small: {', '.join(lost)}. {_WHOLE}" if lost else ""
+        )
+
+
+def prune(data: ReportData, limit: int) -> ReportData:
+    """Keep ``limit`` nodes: first those that lead to findings, then the largest. The rest become "N more"."""
+    if len(data.graph.nodes) <= limit:
+        return data
+    tree = Tree(data.graph)
+    kept = _choose(tree, limit)
+    ids = {old: new for new, old in enumerate(sorted(kept))}
+    nodes: list[Node] = [replace(tree.nodes[old], id=new) for old, new in ids.items()]
+    edges = [
+        replace(edge, source=ids[edge.source], target=ids[edge.target])
+        for edge in data.graph.edges
+        if edge.source in ids and edge.target in ids
+    ]
+    for old, new in ids.items():
+        hidden = [tree.nodes[edge.target] for edge in tree.children[old] if edge.target not in ids]
+        if hidden and len(hidden) == len(tree.children[old]):
+            nodes[new] = replace(nodes[new], truncated=True)
+        elif hidden:
+            edges.append(Edge(new, len(nodes)))
+            nodes.append(tree.summary(nodes[new], hidden, len(nodes)))
+
+    def moved(node: int | None) -> int | None:
+        return None if node is None else ids.get(node)
+
+    return replace(
+        data,
+        graph=Graph(tuple(nodes), tuple(edges)),
+        findings=tuple(replace(finding, node=moved(finding.node)) for finding in data.findings),
+        crossings=tuple(replace(crossing, node=moved(crossing.node)) for crossing in data.crossings),
+    )
+
+
+def _choose(tree: Tree, limit: int) -> set[int]:
+    def rank(index: int) -> tuple[bool, int, int]:
+        return index not in tree.leading, -(tree.nodes[index].size or 0), index
+
+    kept: set[int] = set()
+    frontier = sorted(map(rank, tree.roots))
+    while frontier and len(kept) < limit:
+        index = heapq.heappop(frontier)[2]
+        kept.add(index)
+        for edge in tree.children[index]:
+            if tree.nodes[edge.target].status != "more":
+                heapq.heappush(frontier, rank(edge.target))
+    return kept
+
+
+def _strip_fixes(data: ReportData, *, code: bool) -> ReportData:
+    def strip(fix: Fix) -> Fix:
+        fix = replace(fix, cells=(), files=(), rerun=(), steps=(), reload=())
+        return replace(fix, diff="", snippet="") if code else fix
+
+    findings = tuple(replace(finding, fixes=tuple(map(strip, finding.fixes))) for finding in data.findings)
+    return replace(data, findings=findings)
+
+
+def _shorten(data: ReportData, *, length: int, items: int) -> ReportData:
+    """Clip texts and lists. Edits are never clipped, since half an edit would damage a cell."""
+
+    def shorten(value: Any, most: int) -> Any:
+        if isinstance(value, str):
+            return clip(value, length)
+        if isinstance(value, tuple):
+            return tuple(shorten(item, min(most, 3)) for item in value[:most])
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            return replace(value, **{f.name: shorten(getattr(value, f.name), most) for f in dataclasses.fields(value)})
+        return value
+
+    graph = Graph(*(tuple(shorten(item, 3) for item in part) for part in (data.graph.nodes, data.graph.edges)))
+    rest: ReportData = shorten(replace(data, graph=Graph(), repair=None), items)
+    return replace(rest, graph=graph, repair=data.repair)

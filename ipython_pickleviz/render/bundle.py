@@ -1,0 +1,103 @@
+"""Put a report into a notebook's output, or onto a terminal."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import json
+import os
+import sys
+import zlib
+from pathlib import Path
+from typing import Any
+
+from ipython_pickleviz.render import origin, words
+from ipython_pickleviz.render.abridge import abridgements
+from ipython_pickleviz.render.frontend import frontend, running_shell
+from ipython_pickleviz.render.html import to_html
+from ipython_pickleviz.render.text import to_text
+from ipython_pickleviz.report.codec import to_json
+from ipython_pickleviz.report.model import MIME_TYPE, ReportData
+
+MAX_BYTES = 300_000
+WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
+
+_SCRIPT = Path(__file__).parent / "static" / "widget.js"
+_ENVELOPE = 4_000
+"""Room for the output's metadata, and for the widget's other traits and its layout."""
+
+
+def mime_bundle(data: ReportData, *, live: bool) -> dict[str, Any]:
+    """The report as JSON, HTML and text. If ``live``, a front end with someone watching also gets the widget.
+
+    JupyterLab shows an error for a saved widget view whose kernel is gone. So there the bundle names no view: the
+    widget finds the HTML on the page and takes its place, and what is saved needs no kernel.
+    """
+    bundle, packed, anchor = _prepare(data, live=live)
+    _add_widget(bundle, packed, anchor)
+    return bundle
+
+
+def show(data: ReportData) -> None:
+    """Display the report in the running shell, or print it where there is no notebook."""
+    if frontend() == "terminal":
+        color = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        print(to_text(data, color=color).encode(encoding, "replace").decode(encoding))
+        return
+    bundle, packed, anchor = _prepare(data, live=True)
+    if not anchor:
+        _add_widget(bundle, packed, anchor)
+    running_shell().display_pub.publish(bundle, metadata={MIME_TYPE: {"origin": origin.stamp()}})
+    if anchor:  # The report need not wait for ipywidgets to be imported.
+        _add_widget(bundle, packed, anchor)
+
+
+def _prepare(data: ReportData, *, live: bool) -> tuple[dict[str, Any], str, str]:
+    """The fullest bundle that fits; the widget's copy of the report, if it is wanted; and its anchor, if it has one."""
+    kind = frontend() if live and not words.is_quiet(data) and _SCRIPT.exists() else "batch"
+    interactive = kind in ("jupyter", "other")
+    anchor = f"pickleviz-{os.urandom(8).hex()}" if kind == "jupyter" else ""
+    room = MAX_BYTES - _ENVELOPE - (_saved_size(_SCRIPT.read_text(encoding="utf-8")) if interactive else 0)
+    bundle: dict[str, Any] = {}
+    packed = ""
+    for copy in abridgements(data):
+        source = _encodable(json.dumps(to_json(copy), ensure_ascii=False))
+        bundle = {MIME_TYPE: json.loads(source), "text/plain": to_text(copy)}
+        packed = base64.b64encode(zlib.compress(source.encode())).decode() if interactive else ""
+        if _saved_size(bundle) + len(packed) > room:
+            continue
+        for picture in (True, False):
+            bundle["text/html"] = to_html(copy, picture=picture, anchor=anchor)
+            excess = _saved_size(bundle) + len(packed) - room
+            if excess <= 0:
+                return bundle, packed, anchor
+            if len(copy.graph.nodes) > 200:  # Fewer healthy nodes are a smaller loss than the picture.
+                break
+    return bundle, packed, anchor
+
+
+def _add_widget(bundle: dict[str, Any], packed: str, anchor: str) -> None:
+    if not packed:
+        return
+    with contextlib.suppress(Exception):  # Without a working ipywidgets, the static report still says everything.
+        from ipython_pickleviz.render.widget import open_widget
+
+        model_id = open_widget(packed, anchor)
+        if not anchor:
+            bundle[WIDGET_TYPE] = {"version_major": 2, "version_minor": 0, "model_id": model_id}
+
+
+def _encodable(source: str) -> str:
+    """Replace lone surrogates, as in undecodable file names, which would keep a notebook from being saved."""
+    return source.encode(errors="replace").decode()
+
+
+def _saved_size(value: str | dict[str, Any]) -> int:
+    """The bytes that a text or a bundle takes in an ``.ipynb`` file, which indents JSON and splits text into lines."""
+    if isinstance(value, dict):
+        value = {
+            kind: part.splitlines(keepends=True) if isinstance(part, str) else part for kind, part in value.items()
+        }
+    nested = {"cells": [{"outputs": [{"data": value}]}]}
+    return len(json.dumps(nested, indent=1, ensure_ascii=False).encode())

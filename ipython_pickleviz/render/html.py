@@ -1,0 +1,152 @@
+"""The report as HTML that needs no script or style sheet, and so survives in an untrusted notebook."""
+
+from __future__ import annotations
+
+import base64
+import re
+from html import escape
+
+from ipython_pickleviz.render import words
+from ipython_pickleviz.render.dot import to_svg
+from ipython_pickleviz.render.fold import fold, walk
+from ipython_pickleviz.render.outline import outline
+from ipython_pickleviz.report.model import Finding, Fix, ReportData
+
+MAX_PICTURED = 120
+"""With more nodes than this, a picture is slow to lay out and too small to read."""
+
+# Middle tones, which stand out from light and dark backgrounds alike. Text keeps the page's own colour.
+_TONES = {"fails": "#e5484d", "warns": "#c98a00", "ok": "#2f9e5b", "unchecked": "#8b949e"}
+_LINES = {"+": "rgba(47,158,91,0.18)", "-": "rgba(229,72,77,0.18)"}
+_PRE = "margin:4px 0;padding:6px 8px;overflow:auto;white-space:pre;background-color:rgba(128,128,128,0.08)"
+_PAGE = """<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width,initial-scale=1">
+<title>picklecheck: {title}</title>
+<style>:root{{color-scheme:light dark}}body{{font:15px/1.5 system-ui,sans-serif;max-width:70em;margin:2em auto;
+padding:0 1em}}summary{{cursor:pointer}}</style></head>
+<body>{body}</body></html>
+"""
+
+
+def to_html(data: ReportData, *, picture: bool = True, anchor: str = "") -> str:
+    """A fragment. ``anchor`` is a class by which the widget finds it; without ``picture`` the graph is an outline."""
+    verdict = words.verdict(data)
+    mark = f'<span style="color:{_TONES[verdict]}">{words.MARKS[verdict]}</span>'
+    if not words.is_quiet(data):
+        body = f'<div style="font-size:120%"><b>{mark} {_prose(words.headline(data))}</b></div>'
+        body += _body(data, picture=picture)
+    elif data.crossings or data.unchecked:
+        body = _details(
+            f"{mark} {_prose(words.quiet_text(data))}", _body(data, picture=picture and bool(data.findings))
+        )
+    else:
+        body = _prose(words.quiet_text(data))
+    return f'<div class="{escape(f"pickleviz-static {anchor}".strip())}" style="line-height:1.5">{body}</div>'
+
+
+def to_page(data: ReportData) -> str:
+    """A document that stands alone and loads nothing."""
+    return _PAGE.format(title=_text(words.headline(data)), body=to_html(data))
+
+
+def _text(text: str) -> str:
+    # A dollar sign stands alone, or MathJax would typeset what lies between two of them.
+    return escape(words.printable(text.replace("\r\n", "\n"), keep="\n\t")).replace("$", "<span>$</span>")
+
+
+def _code(text: str) -> str:
+    return f"<code>{_text(text)}</code>"
+
+
+def _prose(text: str) -> str:
+    parts = re.split(r"`([^`]+)`", text)
+    return "".join(_code(part) if index % 2 else _text(part) for index, part in enumerate(parts))
+
+
+def _row(content: str) -> str:
+    return f'<div style="margin:3px 0">{content}</div>' if content else ""
+
+
+def _details(summary: str, content: str, *, opened: bool = False) -> str:
+    return f"<details{' open' if opened else ''}><summary>{summary}</summary>{content}</details>"
+
+
+def _body(data: ReportData, *, picture: bool) -> str:
+    here, elsewhere = words.split_findings(data)
+    parts = [_row(_prose(words.crossing_text(crossing))) for crossing in data.crossings]
+    parts += [_row(f"✓ Verified: {_prose(title)}") for title in data.verified]
+    parts += [_finding(number, finding) for number, finding in here]
+    if elsewhere:
+        cards = "".join(_finding(number, finding) for number, finding in elsewhere)
+        parts.append(cards if words.is_quiet(data) else _details(f"! {_prose(words.elsewhere_text(data))}", cards))
+    if data.repair:
+        if len(data.repair.covers) > 1 and data.repair.diff:
+            parts.append(_details("All fixes together", _diff(data.repair.diff)))
+        parts.append(_row(_prose(words.rerun_text(data.repair.steps))))
+    parts += [_graph(data, picture=picture), _destinations(data)]
+    if data.inspection:
+        parts.append(_row(_text(words.cost_text(data))))
+    for item in data.unchecked:
+        parts.append(_row(f"? Unchecked: {_code(item.path) + ': ' if item.path else ''}{_prose(item.reason)}"))
+    return "".join(parts) + _row(_prose(data.abridged))
+
+
+def _finding(number: int, finding: Finding) -> str:
+    tone = _TONES["fails" if finding.severity == "error" else "warns"]
+    parts = [
+        _row(f"<b>#{number} {finding.severity}: {_prose(words.finding_title(finding))}</b>"),
+        _row(f"{_code(finding.path)} ({_text(', '.join(words.finding_facts(finding)))})"),
+        _row(_prose(finding.message)),
+        _row(_prose(finding.advice)),
+    ]
+    if details := words.finding_details(finding):
+        parts.append(_details("Details", "".join(_row(f"{label}: {_code(value)}") for label, value in details)))
+    for position, fix in enumerate(finding.fixes):
+        content = _fix(fix, finding.advice)
+        heading = _prose(words.fix_heading(fix, position))
+        parts.append(_details(heading, content, opened=number == 1 and not position) if content else _row(heading))
+    return f'<div style="margin:10px 0;padding:0 10px;border-left:3px solid {tone}">{"".join(parts)}</div>'
+
+
+def _fix(fix: Fix, advice: str) -> str:
+    snippet = f'<pre style="{_PRE}">{_text(fix.snippet)}</pre>' if fix.snippet else ""
+    code = _diff(fix.diff) + (snippet and _details("Code to copy", snippet)) if fix.diff else snippet
+    return _row(_prose(fix.note) if fix.note != advice else "") + code
+
+
+def _diff(diff: str) -> str:
+    lines = []
+    for line in diff.replace("\r\n", "\n").rstrip("\n").split("\n"):
+        tint = None if line.startswith(("+++ ", "--- ")) else _LINES.get(line[:1])
+        lines.append(f'<span style="background-color:{tint}">{_text(line)}</span>' if tint else _text(line))
+    return f'<pre style="{_PRE}">' + "\n".join(lines) + "</pre>"
+
+
+def _graph(data: ReportData, *, picture: bool) -> str:
+    if not data.graph.nodes:
+        return ""
+    lines = []
+    for line in outline(data):
+        text = _text("  ".join(filter(None, (line.text, line.facts and f"({line.facts})", line.flag))))
+        lines.append(line.guide + (f"<b>{text}</b>" if line.flag else text))
+    tree = f'<pre style="{_PRE}">' + "\n".join(lines) + "</pre>"
+    if not picture or sum(1 for _ in walk(fold(data))) > MAX_PICTURED:
+        return tree
+    try:
+        source = base64.b64encode(to_svg(data).encode()).decode()
+    except Exception:  # Graphviz is missing or has failed; the outline says the same.
+        return tree
+    image = f'<img alt="The object graph" style="max-width:100%" src="data:image/svg+xml;base64,{source}">'
+    return _row(image) + _details("The graph as text", tree)
+
+
+def _destinations(data: ReportData) -> str:
+    if not data.destinations:
+        return ""
+    rows = [("th", "Destination", "Verdict", "Why")]
+    for place in data.destinations:
+        verdict = f"{words.MARKS[place.verdict]} {words.VERDICTS[place.verdict]}"
+        rows.append(("td", _text(place.target), verdict, _prose(place.summary)))
+    cell = '<{0} style="text-align:left;padding:2px 10px">{1}</{0}>'
+    body = "".join("<tr>" + "".join(cell.format(tag, text) for text in texts) + "</tr>" for tag, *texts in rows)
+    return f'<table style="margin:8px 0">{body}</table>'

@@ -1,0 +1,24 @@
+"""Remember where each report was shown, so that a later click writes its files to the right folder.
+
+A notebook saves the stamp alone, which says nothing of the machine. A restarted kernel knows no earlier stamp.
+"""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+_stamps: dict[Path, str] = {}
+
+
+def stamp() -> str:
+    """A token for this process and its present working directory; empty if that directory is gone."""
+    try:
+        return _stamps.setdefault(Path.cwd(), os.urandom(8).hex())
+    except OSError:
+        return ""
+
+
+def folder(token: str) -> Path | None:
+    """The directory behind a stamp, or ``None`` if another process made it."""
+    return next((path for path, known in _stamps.items() if known == token), None)

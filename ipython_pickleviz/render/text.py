@@ -1,0 +1,111 @@
+"""The report for a terminal, a log or ``str()``."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator
+
+from ipython_pickleviz.render import words
+from ipython_pickleviz.render.outline import outline
+from ipython_pickleviz.report.model import Finding, Fix, ReportData
+
+_WIDTH = 100
+_STYLES = {
+    "fails": "1;31",
+    "culprit": "1;31",
+    "warns": "1;33",
+    "warning": "1;33",
+    "unchecked": "1",
+    "good": "32",
+    "bad": "31",
+    "path": "1",
+    "dim": "2",
+}
+
+
+def to_text(data: ReportData, *, color: bool = False, diffs: bool = True) -> str:
+    """The verdict, the findings with their fixes, and the tree. A healthy cell's report is one line."""
+    return "\n".join(_Writer(data, color=color, diffs=diffs).lines())
+
+
+class _Writer:
+    def __init__(self, data: ReportData, *, color: bool, diffs: bool) -> None:
+        self.data, self.color, self.diffs = data, color, diffs
+
+    def paint(self, text: str, style: str = "") -> str:
+        text = words.printable(text, keep="\t")
+        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self.color and text and style in _STYLES else text
+
+    def prose(self, text: str, indent: int, style: str = "") -> Iterator[str]:
+        for paragraph in text.replace("\r\n", "\n").split("\n"):
+            plain = words.printable(paragraph)
+            for line in textwrap.wrap(plain, _WIDTH - indent, break_long_words=False, break_on_hyphens=False):
+                yield " " * indent + self.paint(line, style)
+
+    def lines(self) -> Iterator[str]:
+        data, verdict = self.data, words.verdict(self.data)
+        mark = words.MARKS[verdict]
+        if words.is_quiet(data):
+            yield self.paint(f"{mark} {words.quiet_text(data)}", "dim")
+            return
+        yield self.paint(f"{mark} {words.headline(data)}", "good" if verdict == "ok" else verdict)
+        for crossing in data.crossings:
+            yield from self.prose(words.crossing_text(crossing), 2, "dim")
+        for title in data.verified:
+            yield from self.prose(f"✓ Verified: {title}", 2, "good")
+        for number, finding in words.split_findings(data)[0]:
+            yield ""
+            yield from self.finding(number, finding)
+        for section in (self.elsewhere(), self.repair(), self.tree(), self.destinations(), self.unchecked()):
+            if lines := list(section):
+                yield ""
+                yield from lines
+
+    def finding(self, number: int, finding: Finding) -> Iterator[str]:
+        style = "fails" if finding.severity == "error" else "warns"
+        yield self.paint(f"#{number} {finding.severity}: {words.finding_title(finding)}", style)
+        facts = ", ".join(words.finding_facts(finding))
+        yield f"   {self.paint(finding.path, 'path')}  {self.paint(f'({facts})', 'dim')}"
+        yield from self.prose(finding.message, 3)
+        for label, value in words.finding_details(finding):
+            yield from self.prose(f"{label}: {value}", 3, "dim")
+        yield from self.prose(finding.advice, 3)
+        for position, fix in enumerate(finding.fixes):
+            yield from self.fix(fix, position, finding.advice)
+
+    def fix(self, fix: Fix, position: int, advice: str) -> Iterator[str]:
+        yield from self.prose(words.fix_heading(fix, position), 3, "good")
+        if fix.note != advice:
+            yield from self.prose(fix.note, 5)
+        if self.diffs and (code := fix.diff or fix.snippet):
+            for line in code.replace("\r\n", "\n").rstrip("\n").split("\n"):
+                style = {"+": "good", "-": "bad", "@": "dim"}.get(line[:1], "") if fix.diff else ""
+                yield ("     " + self.paint(line, style)).rstrip()
+
+    def elsewhere(self) -> Iterator[str]:
+        if text := words.elsewhere_text(self.data):
+            yield self.paint(f"! {text}", "dim")
+
+    def repair(self) -> Iterator[str]:
+        if self.diffs and self.data.repair and (text := words.rerun_text(self.data.repair.steps)):
+            yield from self.prose(text, 0)
+
+    def tree(self) -> Iterator[str]:
+        for line in outline(self.data):
+            style = "dim" if line.status == "more" else line.status
+            parts = (self.paint(line.text, style), self.paint(line.facts and f"({line.facts})", "dim"))
+            yield self.paint(line.guide, "dim") + "  ".join(filter(None, (*parts, self.paint(line.flag, style))))
+
+    def destinations(self) -> Iterator[str]:
+        width = max((len(place.target) for place in self.data.destinations), default=0)
+        for place in self.data.destinations:
+            verdict = f"{words.MARKS[place.verdict]} {words.VERDICTS[place.verdict]}"
+            cells = (self.paint(place.target.ljust(width)), self.paint(verdict.ljust(11), place.verdict))
+            yield f"{cells[0]}  {cells[1]}  {self.paint(place.summary, 'dim')}".rstrip()
+        if self.data.inspection:
+            yield from self.prose(words.cost_text(self.data), 0)
+
+    def unchecked(self) -> Iterator[str]:
+        for item in self.data.unchecked:
+            yield from self.prose(f"? Unchecked: {': '.join(filter(None, (item.path, item.reason)))}", 0)
+        yield from self.prose(self.data.abridged, 0, "dim")

@@ -1,0 +1,207 @@
+"""The sentences and marks that every static format shares. ``view/words.ts`` has the same for the browser."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Sequence
+
+from ipython_pickleviz.report.model import Crossing, Finding, Fix, Node, ReportData, RerunStep, Verdict
+
+MARKS: dict[Verdict, str] = {"ok": "✓", "warns": "!", "fails": "✗", "unchecked": "?"}
+VERDICTS: dict[Verdict, str] = {"ok": "works", "warns": "warning", "fails": "fails", "unchecked": "unchecked"}
+SAFETY = {"safe": "safe", "review": "review first", "advice": "advice"}
+STAGES = {
+    "dump": "while pickling",
+    "load": "while loading in the worker",
+    "return": "on the way back from the worker",
+    "hash": "while hashing",
+    "unstable": "differs between runs",
+    "fork": "after a fork",
+    "cost": "cost",
+}
+ELSEWHERE = "on macOS, Windows or Python 3.14, or in a spawned DDP rank"
+USUAL_WORKERS = 4
+
+_BIDI = frozenset("\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+_NOT_XML = frozenset("\ufffe\uffff")
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Spell out the characters that would steer a terminal, reorder a line or break an encoder, except ``keep``."""
+    if text.isprintable():
+        return text
+    return "".join(ascii(char)[1:-1] if char not in keep and _steers(char) else char for char in text)
+
+
+def _steers(char: str) -> bool:
+    return unicodedata.category(char) in ("Cc", "Cs", "Zl", "Zp") or char in _BIDI or char in _NOT_XML
+
+
+def clip(text: str, limit: int) -> str:
+    """Shorten to ``limit`` characters."""
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def counted(number: int, noun: str) -> str:
+    """Such as "1 worker" or "1,000 items"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def size_text(size: int, *, estimated: bool = False) -> str:
+    """Bytes in decimal units."""
+    value, unit = float(size), "B"
+    for larger in ("kB", "MB", "GB", "TB"):
+        if value < 999.5:
+            break
+        value, unit = value / 1000, larger
+    digits = 1 if unit != "B" and value < 99.95 else 0
+    return f"{'~' if estimated else ''}{value:.{digits}f} {unit}"
+
+
+def split_findings(data: ReportData) -> tuple[list[tuple[int, Finding]], list[tuple[int, Finding]]]:
+    """The findings that matter here, and those that matter only elsewhere, each with its number."""
+    numbered = list(enumerate(data.findings, 1))
+    return [item for item in numbered if not item[1].elsewhere], [item for item in numbered if item[1].elsewhere]
+
+
+def verdict(data: ReportData) -> Verdict:
+    """The state of the whole report on this machine."""
+    here = [finding for finding in data.findings if not finding.elsewhere]
+    if any(finding.severity == "error" for finding in here):
+        return "fails"
+    if not data.ok or not (data.crossings or here):
+        return "unchecked"
+    return "warns" if here else "ok"
+
+
+def is_quiet(data: ReportData) -> bool:
+    """Whether the report is one line until the user opens it."""
+    return data.ok and not data.inspection and all(finding.elsewhere for finding in data.findings)
+
+
+def crossing_text(crossing: Crossing) -> str:
+    """Such as "DataLoader: sent to 2 workers started by spawn, 1.2 MB"."""
+    parts = [crossing.summary.rstrip(".") or crossing.target]
+    if crossing.size:
+        parts.append(size_text(crossing.size))
+    if crossing.times > 1:
+        parts.append(counted(crossing.times, "time"))
+    return f"{crossing.label}: {', '.join(parts)}"
+
+
+def headline(data: ReportData) -> str:
+    """The answer, in a few words."""
+    here = [finding for finding in data.findings if not finding.elsewhere]
+    errors = sum(finding.severity == "error" for finding in here)
+    warnings = counted(len(here) - errors, "warning")
+    if errors:
+        return f"Pickling fails: {counted(errors, 'problem')}" + (f" and {warnings}" if len(here) > errors else "")
+    if not data.ok:
+        return "The check did not finish" + (f", with {warnings}" if here else "")
+    if here:
+        return f"This runs, with {warnings}"
+    if not data.crossings:
+        return "Nothing crossed: this cell handed no object to a DataLoader, to datasets or to a worker"
+    if all(crossing.action in ("inherit", "none") for crossing in data.crossings):
+        return "Works here"
+    return "Pickles fine"
+
+
+def elsewhere_text(data: ReportData) -> str:
+    """One line for all that works here and fails under another start method; empty if there is none."""
+    found = [finding for finding in data.findings if finding.elsewhere]
+    if not found:
+        return ""
+    first = clip(found[0].path or found[0].name or found[0].type, 60)
+    others = f" and {len(found) - 1} more" if len(found) > 1 else ""
+    return f"`{first}`{others} would fail {ELSEWHERE}"
+
+
+def quiet_text(data: ReportData) -> str:
+    """All that a healthy cell says."""
+    parts = [headline(data)]
+    if len(data.crossings) == 1:
+        parts.append(crossing_text(data.crossings[0]))
+    elif data.crossings:
+        labels = dict.fromkeys(crossing.label for crossing in data.crossings)
+        parts.append(f"{counted(len(data.crossings), 'call')}: {clip(', '.join(labels), 80)}")
+    if data.verified:
+        parts.append(f"Verified: {'; '.join(data.verified)}")
+    if data.unchecked:
+        parts.append(f"{len(data.unchecked)} unchecked")
+    return " · ".join(filter(None, [*parts, elsewhere_text(data)]))
+
+
+def finding_title(finding: Finding) -> str:
+    """The heading of a finding."""
+    return finding.title or finding.rule.replace("-", " ").capitalize()
+
+
+def finding_facts(finding: Finding) -> list[str]:
+    """Short remarks that follow a finding's path."""
+    facts = [finding.name or finding.type, STAGES[finding.stage]]
+    if finding.count > 1:
+        facts.append(f"{finding.count:,} like it")
+    if finding.ranks:
+        facts.append(f"rank{'s' if len(finding.ranks) > 1 else ''} {', '.join(map(str, finding.ranks))}")
+    if not finding.exact:
+        facts.append("approximate path")
+    return [fact for fact in facts if fact]
+
+
+def finding_details(finding: Finding) -> list[tuple[str, str]]:
+    """Labelled details for those who want more than the cause."""
+    inside = finding.deepest_path if finding.deepest_path != finding.path else ""
+    details = [
+        ("Error", finding.detail),
+        ("Raised by", f"{inside} ({finding.deepest_type})" if inside and finding.deepest_type else inside),
+        ("Variable", finding.variable if finding.variable != finding.path else ""),
+        ("Defined at", finding.defined_at),
+        ("Also at", ", ".join(finding.more_paths)),
+    ]
+    return [(label, value) for label, value in details if value]
+
+
+def fix_heading(fix: Fix, position: int) -> str:
+    """Such as "Fix (safe): Reopen the file in each worker"."""
+    if fix.safety == "advice":
+        return f"Advice: {fix.title}"
+    return f"{'Or' if position else 'Fix'} ({SAFETY[fix.safety]}): {fix.title}"
+
+
+def node_facts(node: Node) -> str:
+    """A node's count and size."""
+    facts = []
+    if node.length is not None and node.status != "more":
+        facts.append(counted(node.length, "item"))
+    if node.size:
+        facts.append(size_text(node.size, estimated=node.estimated))
+    return ", ".join(facts)
+
+
+def node_flag(node: Node) -> str:
+    """Says in words what a node's colour says, with the numbers of its findings."""
+    flag = {"culprit": "✗ fails", "warning": "! warning", "unchecked": "? unchecked"}.get(node.status, "")
+    numbers = ", ".join(f"#{index + 1}" for index in node.findings[:3])
+    return f"{flag} {numbers}".strip() if flag else ""
+
+
+def cost_text(data: ReportData) -> str:
+    """What the largest payload costs when each worker gets a copy; empty if no size is known."""
+    crossing = max(data.crossings, key=lambda crossing: crossing.size or 0, default=None)
+    if crossing is None or not crossing.size:
+        return ""
+    workers = crossing.workers or USUAL_WORKERS
+    return (
+        f"{size_text(crossing.size)} pickled: up to {size_text(crossing.size * workers)} for "
+        f"{counted(workers, 'worker')} under spawn or forkserver. Forked workers copy only the pages that they touch."
+    )
+
+
+def rerun_text(steps: Sequence[RerunStep]) -> str:
+    """Which cells to run after editing by hand; empty if there are none."""
+    names = []
+    for step in steps:
+        name = "an earlier cell" if step.execution_count is None else f"In [{step.execution_count}]"
+        names.append(f"{name} ({step.caution.rstrip('.')})" if step.caution else name)
+    return f"After the edits, run again: {', then '.join(names)}." if names else ""
