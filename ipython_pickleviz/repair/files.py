@@ -1,0 +1,176 @@
+"""Write the files of a repair, all or none, and take them back."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import hashlib
+import importlib
+import importlib.util
+import io
+import os
+import shutil
+import sys
+import tokenize
+import uuid
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TypedDict
+
+from ipython_pickleviz.report.model import FileEdit
+
+
+class RepairConflictError(RuntimeError):
+    """A file is not as the repair expects it. Nothing was changed."""
+
+
+class Written(TypedDict):
+    """One file that was written."""
+
+    path: str
+    before: str | None
+    """Its earlier bytes in Base64; ``None`` if it is new."""
+    after: str
+    """SHA-256 of what was written."""
+
+
+class Receipt(TypedDict):
+    """What `undo_files` needs. It is plain JSON, and holds the files' earlier contents."""
+
+    root: str
+    files: list[Written]
+
+
+def sha256(data: bytes) -> str:
+    """Return the digest by which a file's contents are recognised."""
+    return hashlib.sha256(data).hexdigest()
+
+
+def decode(data: bytes) -> tuple[str, str]:
+    """Return the text of a Python file, with its line endings as they are, and its encoding."""
+    encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
+    return data.decode(encoding), encoding
+
+
+def apply_files(edits: Sequence[FileEdit], root: Path) -> Receipt:
+    """Write every edit, or raise `RepairConflictError` and write none."""
+    changes: dict[Path, tuple[bytes | None, bytes | None]] = {}
+    written: list[Written] = []
+    for edit in edits:
+        path = _target(root, edit.path)
+        before = _read(path)
+        if path in changes:
+            raise RepairConflictError(f"the repair edits {edit.path} twice")
+        if edit.base is None and before is not None:
+            if before == _patched(edit, b""):
+                continue
+            raise RepairConflictError(f"{edit.path} already exists; run the check again to get another name")
+        if edit.base is not None and (before is None or sha256(before) != edit.base):
+            raise RepairConflictError(f"{edit.path} has changed since the check; run the check again")
+        after = _patched(edit, before or b"")
+        changes[path] = before, after
+        saved = None if before is None else base64.b64encode(before).decode()
+        written.append({"path": edit.path, "before": saved, "after": sha256(after)})
+    _commit(changes)
+    return {"root": str(root), "files": written}
+
+
+def undo_files(receipt: Receipt) -> None:
+    """Restore every file, or raise `RepairConflictError` and restore none."""
+    changes: dict[Path, tuple[bytes | None, bytes | None]] = {}
+    for item in receipt["files"]:
+        path = _target(Path(receipt["root"]), item["path"])
+        now = _read(path)
+        before = None if item["before"] is None else base64.b64decode(item["before"])
+        if now == before:
+            continue
+        if now is None or sha256(now) != item["after"]:
+            raise RepairConflictError(f"{item['path']} has changed since the repair, so it was left as it is")
+        changes[path] = now, before
+    _commit(changes)
+
+
+def reload_modules(names: Iterable[str]) -> None:
+    """Reload, in order, those of the modules that are imported. Forget one whose file has gone."""
+    importlib.invalidate_caches()
+    for name in names:
+        module = sys.modules.get(name)
+        if module is None or name == "__main__":
+            continue
+        file = vars(module).get("__file__")
+        if file and not os.path.exists(file):
+            del sys.modules[name]
+        else:
+            importlib.reload(module)
+
+
+def _target(root: Path, relative: str) -> Path:
+    if not relative.endswith(".py") or Path(relative).is_absolute():
+        raise RepairConflictError(f"{relative} is not the relative path of a Python file")
+    path = (root / relative).resolve()
+    if {"site-packages", "dist-packages"} & set(path.parts):
+        raise RepairConflictError(f"{relative} belongs to an installed package")
+    if not path.is_relative_to(root.resolve()) and not path.exists():
+        raise RepairConflictError(f"{relative} would be a new file outside {root}")
+    return path
+
+
+def _read(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise RepairConflictError(f"cannot read {path.name}: {error.strerror}") from error
+
+
+def _patched(edit: FileEdit, data: bytes) -> bytes:
+    text, encoding = decode(data)
+    lines = text.splitlines(keepends=True)
+    limit = len(lines)
+    for hunk in sorted(edit.hunks, key=lambda hunk: hunk.start, reverse=True):
+        if not 0 <= hunk.start <= hunk.end <= limit:
+            raise RepairConflictError(f"the changes to {edit.path} do not fit the file")
+        lines[hunk.start : hunk.end] = [hunk.text]
+        limit = hunk.start
+    try:
+        return "".join(lines).encode(encoding)
+    except UnicodeEncodeError as error:
+        raise RepairConflictError(f"{edit.path} is in {encoding}, which cannot hold the new text") from error
+
+
+def _commit(changes: dict[Path, tuple[bytes | None, bytes | None]]) -> None:
+    done: list[Path] = []
+    try:
+        for path, (_, after) in changes.items():
+            _put(path, after)
+            done.append(path)
+    except BaseException as error:
+        for path in reversed(done):
+            _put(path, changes[path][0])
+        if isinstance(error, OSError):
+            raise RepairConflictError(f"no file was changed, because one could not be written: {error}") from error
+        raise
+    importlib.invalidate_caches()
+
+
+def _put(path: Path, data: bytes | None) -> None:
+    if data is None:
+        path.unlink(missing_ok=True)
+    else:
+        if path.exists() and not os.access(path, os.W_OK):
+            raise PermissionError(f"{path.name} is read-only")
+        draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+        try:
+            with draft.open("xb") as stream:
+                stream.write(data)
+                stream.flush()
+                os.fsync(stream.fileno())
+            if path.exists():
+                shutil.copymode(path, draft)
+            os.replace(draft, path)
+        finally:
+            draft.unlink(missing_ok=True)
+    # Bytecode is trusted by size and whole seconds, so a quick edit could go unnoticed.
+    with contextlib.suppress(OSError, NotImplementedError):
+        os.unlink(importlib.util.cache_from_source(str(path)))

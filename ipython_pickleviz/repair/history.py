@@ -1,0 +1,120 @@
+"""Remember which cells have run, and under which file names IPython compiled them."""
+
+from __future__ import annotations
+
+import linecache
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+from ipython_pickleviz.repair.workspace import Cell, Compiled, Workspace, digest
+
+
+class History:
+    """The outer cells of one shell. A cell that a magic runs belongs to the cell around it."""
+
+    _started: ClassVar[dict[int, History]] = {}
+
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._cells: dict[str, Cell] = {}
+        self._bodies: dict[str, Compiled] = {}
+        self._owners: dict[str, str] = {}
+        """The cell id for each file name."""
+        self._renamed: dict[str, str] = {}
+        self._running: list[tuple[object, str]] = []
+        self._runs = 0
+        self._read_earlier_cells()
+
+    @classmethod
+    def of(cls, shell: Any) -> History:
+        """Return the started history of ``shell``, or else one made from its input history."""
+        return cls._started.get(id(shell)) or cls(shell)
+
+    def start(self) -> None:
+        """Begin to record cells."""
+        if previous := self._started.get(id(self._shell)):
+            previous.stop()
+        self._started[id(self._shell)] = self
+        self._shell.events.register("pre_run_cell", self._before)
+        self._shell.events.register("post_run_cell", self._after)
+
+    def stop(self) -> None:
+        """Record no more."""
+        if self._started.get(id(self._shell)) is self:
+            del self._started[id(self._shell)]
+            self._shell.events.unregister("pre_run_cell", self._before)
+            self._shell.events.unregister("post_run_cell", self._after)
+
+    def note_body(self, filename: str, body: str) -> None:
+        """Record that the running cell's body was compiled under ``filename``."""
+        running = next(reversed(self._cells.values()), None)
+        if running is None or body.strip() not in running.source:
+            running = self._add(None, body, None)
+        self._bodies[filename] = Compiled(running.id, body)
+
+    def workspace(self) -> Workspace:
+        """Return the cells as they stand now."""
+        self._claim_files()
+        compiled = {name: Compiled(cell, _cached_text(name)) for name, cell in self._owners.items()}
+        for name, body in self._bodies.items():
+            compiled[name] = Compiled(body.cell, _cached_text(name) or body.text)
+        compiled = {
+            name: replace(item, cell=self._renamed.get(item.cell, item.cell)) for name, item in compiled.items()
+        }
+        names = frozenset(name for name in list(self._shell.user_ns) if type(name) is str)
+        return Workspace(Path.cwd(), tuple(self._cells.values()), compiled, names)
+
+    def _read_earlier_cells(self) -> None:
+        manager = getattr(self._shell, "history_manager", None)
+        raw, parsed = getattr(manager, "input_hist_raw", ()), getattr(manager, "input_hist_parsed", ())
+        by_text = {}
+        for count, (source, python) in enumerate(zip(raw, parsed, strict=False)):
+            if source.strip():
+                by_text[python.strip()] = self._add(None, source, count).id
+        for name in self._file_names():
+            text = _cached_text(name).strip()
+            inside = (cell.id for cell in reversed(self._cells.values()) if text and text in cell.source)
+            self._owners[name] = by_text.get(text) or next(inside, "")
+
+    def _file_names(self) -> list[str]:
+        return list(getattr(self._shell.compile, "_filename_map", ()))
+
+    def _claim_files(self) -> None:
+        """Give the file names that are new to the cell that ran last."""
+        known = getattr(self._shell.compile, "_filename_map", {})
+        if len(known) != len(self._owners) and self._cells:
+            latest = next(reversed(self._cells))
+            for name in self._file_names():
+                self._owners.setdefault(name, latest)
+
+    def _add(self, cell_id: str | None, source: str, count: int | None) -> Cell:
+        anonymous = f"sha256:{digest(source)}"
+        if cell_id and self._cells.pop(anonymous, None):
+            self._renamed[anonymous] = cell_id
+        self._runs += 1
+        cell = Cell(cell_id or anonymous, source, count, self._runs)
+        self._cells.pop(cell.id, None)
+        self._cells[cell.id] = cell
+        return cell
+
+    def _before(self, info: Any) -> None:
+        cell_id, source = getattr(info, "cell_id", None), info.raw_cell or ""
+        if cell_id or info.store_history:
+            self._running.clear()
+        elif self._running:
+            return
+        self._claim_files()
+        count = len(self._shell.history_manager.input_hist_raw) if info.store_history else None
+        self._running.append((info, self._add(cell_id, source, count).id))
+
+    def _after(self, result: Any) -> None:
+        if self._running and (result is None or result.info is self._running[0][0]):
+            _, cell_id = self._running.pop()
+            if cell_id in self._cells and (result is None or not result.success):
+                self._cells[cell_id] = replace(self._cells[cell_id], failed=True)
+
+
+def _cached_text(filename: str) -> str:
+    entry: Any = linecache.cache.get(filename, ())
+    return "".join(entry[2]) if len(entry) > 2 else ""

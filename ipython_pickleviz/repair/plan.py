@@ -1,0 +1,90 @@
+"""The public object behind ``report.repair``."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ipython_pickleviz.repair.files import Receipt, RepairConflictError, apply_files, reload_modules, undo_files
+from ipython_pickleviz.report.model import CellEdit, FileEdit, Repair, RerunStep, Safety
+
+
+class RepairPlan:
+    """The best fix of every finding, composed. Print it to see the diff and the steps."""
+
+    def __init__(self, repair: Repair, root: Path) -> None:
+        self._repair = repair
+        self._root = root
+        self._receipt: Receipt | None = None
+
+    @property
+    def cells(self) -> tuple[CellEdit, ...]:
+        """The cells to edit, each with its whole source before and after."""
+        return self._repair.cells
+
+    @property
+    def files(self) -> tuple[FileEdit, ...]:
+        """The files to write."""
+        return self._repair.files
+
+    @property
+    def rerun(self) -> tuple[str, ...]:
+        """The ids of the cells to run again, in order."""
+        return self._repair.rerun
+
+    @property
+    def steps(self) -> tuple[RerunStep, ...]:
+        """The same cells, with their execution counts and cautions."""
+        return self._repair.steps
+
+    @property
+    def reload(self) -> tuple[str, ...]:
+        """The modules to reload before the cells run."""
+        return self._repair.reload
+
+    @property
+    def safety(self) -> Safety:
+        """``safe``, or ``review`` if behaviour may change as `notes` says."""
+        return self._repair.safety
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What may change."""
+        return self._repair.notes
+
+    @property
+    def diff(self) -> str:
+        """All edits, as a unified diff."""
+        return self._repair.diff
+
+    def write_files(self, *, reload: bool = True) -> tuple[Path, ...]:
+        """Write the files, all or none, reload their modules, and return their paths. Cells are left to you."""
+        if self._receipt is None:
+            self._receipt = apply_files(self.files, self._root)
+        if reload:
+            reload_modules(self.reload)
+        return tuple(self._root / edit.path for edit in self.files)
+
+    def undo_files(self, *, reload: bool = True) -> None:
+        """Take back `write_files`, unless a file has been edited since."""
+        if self._receipt is None:
+            raise RepairConflictError("there is nothing to undo: write_files() has not been called")
+        undo_files(self._receipt)
+        self._receipt = None
+        if reload:
+            reload_modules(self.reload)
+
+    def __str__(self) -> str:
+        lines = [f"Repair ({self.safety})", *(f"  - {note}" for note in self.notes)]
+        if self.diff:
+            lines += ["", self.diff.rstrip("\n"), ""]
+        if self.reload:
+            lines.append(f"Reload: {', '.join(self.reload)}")
+        if self.steps:
+            lines.append("Run again, in this order:")
+        for step in self.steps:
+            name = f"cell {step.id}" if step.execution_count is None else f"In [{step.execution_count}]"
+            lines.append(f"  {name}  ({step.caution})" if step.caution else f"  {name}")
+        return "\n".join(lines).rstrip("\n")
+
+    def __repr__(self) -> str:
+        return str(self)

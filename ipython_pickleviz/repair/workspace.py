@@ -1,0 +1,51 @@
+"""The user's cells and working directory, as they stood at one check."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+def digest(source: str) -> str:
+    """Return the SHA-256 of a cell's stripped source."""
+    return hashlib.sha256(source.strip().encode("utf-8", "surrogatepass")).hexdigest()
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A cell as it last ran."""
+
+    id: str
+    source: str
+    """The whole raw source, with any magic line."""
+    execution_count: int | None = None
+    run: int = 0
+    """Grows with every cell that runs."""
+    failed: bool = False
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """What IPython compiled under one file name. The cell may have been edited since."""
+
+    cell: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """All that a repair may edit."""
+
+    root: Path
+    cells: tuple[Cell, ...] = ()
+    """In the order of their last runs, so the running cell is the last."""
+    compiled: Mapping[str, Compiled] = field(default_factory=dict)
+    names: frozenset[str] = frozenset()
+    """The names in the user's namespace, which new code must not take."""
+
+    @classmethod
+    def for_script(cls) -> Workspace:
+        """Return the workspace of a program that has files and no cells."""
+        return cls(Path.cwd())
