@@ -1,0 +1,143 @@
+/** Fixes and the composed repair: what they change, what they run, and the button that does it. */
+import { useState } from "preact/hooks";
+import { type Host, Refusal, messageOf } from "./host";
+import { CopyButton, Diff, Disclosure, Prose } from "./parts";
+import { type Edits, type Fix, type Repair, hasEdits } from "./report";
+import { SAFETY, clip, counted, printable } from "./words";
+
+/** Runs one request to the notebook at a time, and shows why it was refused. */
+export function useAction() {
+  const [busy, setBusy] = useState(false);
+  const [failure, setFailure] = useState<unknown>(null);
+  const run = (action: () => Promise<void>) => {
+    if (busy) return;
+    setBusy(true);
+    setFailure(null);
+    void action()
+      .catch(setFailure)
+      .finally(() => setBusy(false));
+  };
+  const remedy = failure instanceof Refusal ? failure.remedy : undefined;
+  const alert = failure !== null && (
+    <p class="refusal" role="alert">
+      <span>
+        <Prose text={messageOf(failure)} />
+      </span>
+      {remedy && <button onClick={() => run(remedy.run)}>{remedy.label}</button>}
+    </p>
+  );
+  return { busy, run, alert };
+}
+
+function Plan({ edits, host }: { edits: Edits; host?: Host }) {
+  const runs =
+    host?.plan(edits) ??
+    edits.steps.map(({ execution_count, caution }) => ({
+      prompt: `[${execution_count ?? " "}]`,
+      excerpt: "",
+      caution,
+    }));
+  const changes = edits.files.map(({ path, base }) => `${base === null ? "creates" : "edits"} \`${path}\``);
+  if (edits.cells.length) changes.unshift(`edits ${counted(edits.cells.length, "cell")}`);
+  const then = !runs.length ? "." : host ? ", then runs" : ". Afterwards, run";
+  return (
+    <div class="plan">
+      <span>
+        <Prose text={changes.join(", ").replace(/^./, (first) => first.toUpperCase()) + then} />
+      </span>
+      <ol aria-label="Cells that run again">
+        {runs.map(({ prompt, excerpt }) => (
+          <li>
+            <code>
+              <b>{prompt}</b> {clip(excerpt, 30)}
+            </code>
+          </li>
+        ))}
+      </ol>
+      {runs.map(
+        ({ prompt, caution }) =>
+          caution && (
+            <p class="caution">
+              <b>! Cell {prompt}:</b> <Prose text={caution} />
+            </p>
+          ),
+      )}
+    </div>
+  );
+}
+
+export function RepairBar({ repair, total, host }: { repair: Repair; total: number; host?: Host }) {
+  const { busy, run, alert } = useAction();
+  const covered = repair.covers.length || total;
+  const scope = covered < total ? `${covered} of ${total} findings` : total > 1 ? `all ${total} findings` : "this";
+  return (
+    <section class="repair" aria-label="Repair">
+      <div class="row">
+        <div class="grow">
+          <b>One repair for {scope}</b> <span class={`tag ${repair.safety}`}>{SAFETY[repair.safety]}</span>
+          <Plan edits={repair} host={host} />
+        </div>
+        {host ? (
+          <button class="primary" aria-disabled={busy} onClick={() => run(() => host.apply(repair))}>
+            {busy ? "Applying…" : "Apply all"}
+          </button>
+        ) : (
+          <CopyButton class="primary" label="Copy diff" text={repair.diff} />
+        )}
+      </div>
+      {repair.notes.map((note) => (
+        <p class="note">
+          <Prose text={note} />
+        </p>
+      ))}
+      {alert}
+      <Disclosure summary="All changes">
+        {repair.diff && <Diff text={repair.diff} />}
+        <div class="row">
+          {repair.cells.map(({ id, after }, index) => {
+            const count = repair.steps.find((step) => step.id === id)?.execution_count;
+            return <CopyButton text={after} label={count ? `Copy cell [${count}]` : `Copy edited cell ${index + 1}`} />;
+          })}
+        </div>
+      </Disclosure>
+    </section>
+  );
+}
+
+export function FixRow({ fix, open, advice, host }: { fix: Fix; open: boolean; advice: string; host?: Host }) {
+  const { busy, run, alert } = useAction();
+  const [shown, setShown] = useState(open);
+  const code = fix.snippet || fix.diff;
+  const applicable = host && hasEdits(fix);
+  return (
+    <div class="fix">
+      <div class="row">
+        <div class="grow">
+          {code ? (
+            <button class="twisty" aria-expanded={shown} onClick={() => setShown(!shown)}>
+              <Prose text={fix.title} />
+            </button>
+          ) : (
+            <Prose text={fix.title} />
+          )}{" "}
+          <span class={`tag ${fix.safety}`}>{SAFETY[fix.safety]}</span>
+        </div>
+        {applicable && shown && (
+          <button aria-disabled={busy} onClick={() => run(() => host.apply(fix))}>
+            {busy ? "Applying…" : "Apply"}
+          </button>
+        )}
+        {code && !shown && <button onClick={() => setShown(true)}>Show fix</button>}
+        {code && shown && <CopyButton text={code} />}
+      </div>
+      {fix.note && fix.note !== advice && (shown || !code) && (
+        <p class="note">
+          <Prose text={fix.note} />
+        </p>
+      )}
+      {alert}
+      {shown && code && (fix.diff ? <Diff text={fix.diff} /> : <pre class="snippet">{printable(code)}</pre>)}
+      {shown && hasEdits(fix) && <Plan edits={fix} host={host} />}
+    </div>
+  );
+}

@@ -1,0 +1,32 @@
+/** What the view may ask of the notebook around it. Without a host, it offers Copy in place of Apply. */
+import type { Edits } from "./report";
+
+export interface PlannedRun {
+  /** The cell's prompt, such as "[3]". */
+  prompt: string;
+  /** Its first line of code. */
+  excerpt: string;
+  caution: string;
+}
+
+export interface Host {
+  /** The cells that applying would run, in order. */
+  plan(edits: Edits): PlannedRun[];
+  apply(edits: Edits): Promise<void>;
+  /** Runs a line of code in a new cell below the report. */
+  runBelow(code: string): Promise<void>;
+}
+
+/** A reason, in words for the user, why nothing was changed; perhaps with a way forward. */
+export class Refusal extends Error {
+  constructor(
+    message: string,
+    readonly remedy?: { label: string; run: () => Promise<void> },
+  ) {
+    super(message);
+  }
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}

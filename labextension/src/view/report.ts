@@ -1,0 +1,130 @@
+/** The stored report. `ipython_pickleviz/report/model.py` defines it and explains each field. */
+
+export const SCHEMA = 1;
+export const MIME_TYPE = "application/vnd.pickleviz.report+json";
+
+export type Verdict = "ok" | "warns" | "fails" | "unchecked";
+export type Safety = "safe" | "review" | "advice";
+export type Status = "culprit" | "warning" | "path" | "ok" | "unchecked" | "more";
+
+export interface CellEdit {
+  id: string;
+  before: string;
+  after: string;
+}
+
+export interface FileEdit {
+  path: string;
+  base: string | null;
+}
+
+export interface RerunStep {
+  id: string;
+  digest: string;
+  execution_count: number | null;
+  caution: string;
+}
+
+/** What a fix and the composed repair have in common. */
+export interface Edits {
+  cells: CellEdit[];
+  files: FileEdit[];
+  rerun: string[];
+  steps: RerunStep[];
+  reload: string[];
+  safety: Safety;
+  diff: string;
+}
+
+export interface Fix extends Edits {
+  title: string;
+  note: string;
+  snippet: string;
+}
+
+export interface Repair extends Edits {
+  notes: string[];
+  covers: number[];
+}
+
+export interface Finding {
+  rule: string;
+  stage: string;
+  severity: "error" | "warning";
+  type: string;
+  name: string;
+  path: string;
+  exact: boolean;
+  message: string;
+  count: number;
+  more_paths: string[];
+  fixes: Fix[];
+  title: string;
+  advice: string;
+  detail: string;
+  deepest_type: string;
+  deepest_path: string;
+  variable: string;
+  defined_at: string;
+  elsewhere: boolean;
+  crossing: number;
+  node: number | null;
+  ranks: number[];
+}
+
+export interface GraphNode {
+  id: number;
+  status: Status;
+  label: string;
+  type: string;
+  path: string;
+  exact: boolean;
+  size: number | null;
+  estimated: boolean;
+  length: number | null;
+  truncated: boolean;
+  defined_at: string;
+  findings: number[];
+}
+
+export interface Edge {
+  source: number;
+  target: number;
+  label: string;
+  shared: boolean;
+}
+
+export interface Crossing {
+  label: string;
+  action: string;
+  target: string;
+  verdict: Verdict;
+  summary: string;
+  workers: number;
+  size: number | null;
+  times: number;
+  node: number | null;
+}
+
+export interface Report {
+  schema: number;
+  ok: boolean;
+  findings: Finding[];
+  unchecked: { path: string; reason: string }[];
+  graph: { nodes: GraphNode[]; edges: Edge[] };
+  repair: Repair | null;
+  crossings: Crossing[];
+  destinations: { target: string; verdict: Verdict; summary: string }[];
+  inspection: boolean;
+  verified: string[];
+  abridged?: string;
+}
+
+/** The report, or null if this release does not know its schema. */
+export function readReport(value: unknown): Report | null {
+  return (value as Partial<Report> | null)?.schema === SCHEMA ? (value as Report) : null;
+}
+
+export function hasEdits(edits: Edits): boolean {
+  return edits.cells.length + edits.files.length > 0;
+}

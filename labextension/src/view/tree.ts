@@ -1,0 +1,186 @@
+/** The snapshot as a forest, and which part of it is unfolded. */
+import type { Edge, GraphNode, Report } from "./report";
+import { grouped } from "./words";
+
+export const PAGE = 10;
+const MAX_OPEN_AT_FIRST = 60;
+
+export type Tone = "fails" | "warns" | "unchecked" | "";
+const TONES: [Tone, string][] = [
+  ["unchecked", "unchecked"],
+  ["warns", "warning"],
+  ["fails", "culprit"],
+];
+
+/** A node as it is drawn. The "N more" of node `n` has the id `~n`. */
+export interface Branch {
+  node: GraphNode;
+  label: string;
+  tone: Tone;
+  children: Branch[];
+  /** Children in the snapshot that a click would bring out. */
+  waiting: number;
+}
+
+export interface Folding {
+  /** For each open node, how many of its healthy children show. */
+  open: ReadonlyMap<number, number>;
+  /** Nodes that show whatever page they are on, because the user went to them. */
+  pinned: ReadonlySet<number>;
+}
+
+export class Tree {
+  readonly nodes: GraphNode[];
+  readonly roots: GraphNode[];
+  readonly shared: Edge[] = [];
+  private readonly above = new Map<number, Edge>();
+  private readonly below = new Map<number, GraphNode[]>();
+  private readonly tones = new Map<number, Tone>();
+
+  constructor({ nodes, edges }: Report["graph"]) {
+    this.nodes = nodes;
+    for (const edge of edges) {
+      const target = nodes[edge.target];
+      if (!target || !nodes[edge.source]) continue;
+      if (edge.shared || this.above.has(edge.target) || this.lineage(edge.source).includes(edge.target)) {
+        this.shared.push(edge);
+      } else {
+        this.above.set(edge.target, edge);
+        this.below.set(edge.source, [...this.children(edge.source), target]);
+      }
+    }
+    this.roots = nodes.filter(({ id }) => !this.above.has(id));
+    for (const [tone, status] of TONES) {
+      for (const node of nodes) {
+        if (node.status === status) for (const id of this.lineage(node.id)) this.tones.set(id, tone);
+      }
+    }
+    const rank = (node: GraphNode) => (this.tone(node.id) ? Number.MAX_SAFE_INTEGER : (node.size ?? 0));
+    // Items of a sequence keep their order; attributes and keys stand largest first.
+    for (const children of this.below.values()) {
+      const indexed = children.every(({ id, status }) => status === "more" || /^\[\d+\]$/.test(this.label(id)));
+      if (!indexed) children.sort((a, b) => rank(b) - rank(a));
+    }
+  }
+
+  children(id: number): GraphNode[] {
+    return this.below.get(id) ?? [];
+  }
+
+  parent(id: number): number | undefined {
+    return id < 0 ? ~id : this.above.get(id)?.source;
+  }
+
+  label(id: number): string {
+    return this.above.get(id)?.label ?? "";
+  }
+
+  /** The worst state at or below a node. */
+  tone(id: number): Tone {
+    return this.tones.get(id) ?? "";
+  }
+
+  /** The node, its parent, and so on up to the root. */
+  lineage(id: number): number[] {
+    const ids = [];
+    for (let at: number | undefined = id; at !== undefined; at = this.parent(at)) ids.push(at);
+    return ids;
+  }
+
+  search(query: string): number[] {
+    const wanted = query.trim().toLowerCase();
+    if (!wanted) return [];
+    const matches = ({ id, label, type, path, status }: GraphNode) =>
+      status !== "more" &&
+      (path.toLowerCase().endsWith(wanted) ||
+        [label, type, this.label(id)].some((text) => text.toLowerCase().includes(wanted)));
+    return this.nodes.filter(matches).map(({ id }) => id);
+  }
+
+  /** The ways to findings are open. A healthy report opens its top levels. */
+  firstFolding(healthy: boolean): Folding {
+    const open = new Map<number, number>();
+    const width = healthy ? 6 : 2;
+    const queue = this.roots.map((node) => ({ node, depth: 0 }));
+    for (const { node, depth } of queue) {
+      const crowded = queue.length > MAX_OPEN_AT_FIRST;
+      const leads = this.children(node.id).some(({ id }) => this.tone(id));
+      if (!leads && (crowded || depth >= (healthy ? 2 : 1))) continue;
+      open.set(node.id, crowded ? 0 : width);
+      for (const child of this.shown(node.id, { open, pinned: new Set() })) {
+        queue.push({ node: child, depth: depth + 1 });
+      }
+    }
+    return { open, pinned: new Set() };
+  }
+
+  /** Opens one level more below everything that shows. */
+  deepen(folding: Folding): Folding {
+    const open = new Map(folding.open);
+    for (const { node } of flatten(this.branches(folding))) {
+      if (node.id >= 0 && !open.has(node.id)) open.set(node.id, 3);
+    }
+    return { ...folding, open };
+  }
+
+  /** Opens or closes a node; for an "N more", turns the page. */
+  toggle(folding: Folding, id: number): Folding {
+    const open = new Map(folding.open);
+    if (id < 0) open.set(~id, (open.get(~id) ?? 0) + PAGE);
+    else if (!open.delete(id)) open.set(id, PAGE);
+    return { ...folding, open };
+  }
+
+  reveal(folding: Folding, id: number): Folding {
+    if (flatten(this.branches(folding)).some(({ node }) => node.id === id)) return folding;
+    const lineage = this.lineage(id);
+    const open = new Map(folding.open);
+    for (const ancestor of lineage.slice(1)) open.set(ancestor, open.get(ancestor) ?? 2);
+    return { open, pinned: new Set([...folding.pinned, ...lineage]) };
+  }
+
+  branches(folding: Folding): Branch[] {
+    const grow = (node: GraphNode): Branch => {
+      const all = this.children(node.id);
+      const branch = { node, label: this.label(node.id), tone: this.tone(node.id) };
+      if (!folding.open.has(node.id)) return { ...branch, children: [], waiting: all.length };
+      const shown = this.shown(node.id, folding);
+      const hidden = all.filter((child) => !shown.includes(child));
+      return { ...branch, children: [...shown.map(grow), ...(hidden.length ? [more(node, hidden)] : [])], waiting: 0 };
+    };
+    return this.roots.map(grow);
+  }
+
+  private shown(id: number, { open, pinned }: Folding): GraphNode[] {
+    const all = this.children(id);
+    const real = all.filter(({ status }) => status !== "more");
+    const paged = real.filter((child) => !this.tone(child.id));
+    const count = open.get(id) ?? 0;
+    const lastOne = paged.length === count + 1 && real.length === all.length; // "1 more" would save no room
+    const hidden = lastOne ? [] : paged.slice(count);
+    return real.filter((child) => pinned.has(child.id) || !hidden.includes(child));
+  }
+}
+
+function more(parent: GraphNode, hidden: GraphNode[]): Branch {
+  const length = hidden.reduce((sum, node) => sum + (node.status === "more" ? (node.length ?? 1) : 1), 0);
+  const node: GraphNode = {
+    ...parent,
+    id: ~parent.id,
+    status: "more",
+    label: `${grouped(length)} more`,
+    type: "",
+    size: hidden.reduce((sum, { size }) => sum + (size ?? 0), 0),
+    estimated: hidden.some(({ estimated }) => estimated),
+    length,
+    truncated: hidden.some(({ status }) => status === "more"),
+    defined_at: "",
+    findings: [],
+  };
+  return { node, label: "", tone: "", children: [], waiting: hidden.filter(({ status }) => status !== "more").length };
+}
+
+/** Every branch, in reading order. */
+export function flatten(branches: Branch[]): Branch[] {
+  return branches.flatMap((branch) => [branch, ...flatten(branch.children)]);
+}

@@ -1,0 +1,137 @@
+/** The view's sentences and marks. `render/words.py` has the same for the static formats. */
+import type { Crossing, Finding, GraphNode, Report, Status, Verdict } from "./report";
+
+export const MARKS: Record<Verdict, string> = { ok: "✓", warns: "!", fails: "✗", unchecked: "?" };
+export const VERDICTS: Record<Verdict, string> = {
+  ok: "works",
+  warns: "warning",
+  fails: "fails",
+  unchecked: "unchecked",
+};
+export const SAFETY = { safe: "safe", review: "review first", advice: "advice" };
+const FLAGS: Partial<Record<Status, string>> = { culprit: "✗ fails", warning: "! warning", unchecked: "? unchecked" };
+const STAGES: Record<string, string> = {
+  dump: "while pickling",
+  load: "while loading in the worker",
+  return: "on the way back from the worker",
+  hash: "while hashing",
+  unstable: "differs between runs",
+  fork: "after a fork",
+};
+
+/** Spells out the characters that would be invisible, or would reorder a line. */
+export function printable(text: string): string {
+  return text.replace(/(?![\n\t])[\p{Cc}\p{Cs}\p{Bidi_Control}\ufffe\uffff]/gu, (char) => {
+    return `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  });
+}
+
+export function clip(text: string, limit: number): string {
+  const chars = [...printable(text).replace(/\n/g, "\\n")];
+  return chars.length <= limit ? chars.join("") : chars.slice(0, limit - 1).join("") + "…";
+}
+
+export function grouped(number: number): string {
+  return number.toLocaleString("en-US");
+}
+
+export function counted(number: number, noun: string): string {
+  return `${grouped(number)} ${noun}${number === 1 ? "" : "s"}`;
+}
+
+export function sizeText(size: number, estimated = false): string {
+  let [value, unit] = [size, "B"];
+  for (const larger of ["kB", "MB", "GB", "TB"]) {
+    if (value < 999.5) break;
+    [value, unit] = [value / 1000, larger];
+  }
+  return `${estimated ? "~" : ""}${value.toFixed(unit !== "B" && value < 99.95 ? 1 : 0)} ${unit}`;
+}
+
+export function verdict(report: Report): Verdict {
+  const here = report.findings.filter((finding) => !finding.elsewhere);
+  if (here.some((finding) => finding.severity === "error")) return "fails";
+  if (!report.ok || report.crossings.length + here.length === 0) return "unchecked";
+  return here.length ? "warns" : "ok";
+}
+
+export function isQuiet(report: Report): boolean {
+  return report.ok && !report.inspection && report.findings.every((finding) => finding.elsewhere);
+}
+
+export function headline(report: Report): string {
+  const here = report.findings.filter((finding) => !finding.elsewhere);
+  const errors = here.filter((finding) => finding.severity === "error").length;
+  const warnings = counted(here.length - errors, "warning");
+  if (errors) return `Pickling fails: ${counted(errors, "problem")}${here.length > errors ? ` and ${warnings}` : ""}`;
+  if (!report.ok) return `The check did not finish${here.length ? `, with ${warnings}` : ""}`;
+  if (here.length) return `This runs, with ${warnings}`;
+  if (!report.crossings.length) {
+    return "Nothing crossed: this cell handed no object to a DataLoader, to datasets or to a worker";
+  }
+  return report.crossings.every(({ action }) => ["inherit", "none"].includes(action)) ? "Works here" : "Pickles fine";
+}
+
+export function crossingText(crossing: Crossing): string {
+  const parts = [crossing.summary.replace(/\.+$/, "") || crossing.target];
+  if (crossing.size) parts.push(sizeText(crossing.size));
+  if (crossing.times > 1) parts.push(counted(crossing.times, "time"));
+  return `${crossing.label}: ${parts.join(", ")}`;
+}
+
+export function elsewhereText(report: Report): string {
+  const [first, ...others] = report.findings.filter((finding) => finding.elsewhere);
+  if (!first) return "";
+  const name = clip(first.path || first.name || first.type, 60);
+  const more = others.length ? ` and ${others.length} more` : "";
+  return `\`${name}\`${more} would fail on macOS, Windows or Python 3.14, or in a spawned DDP rank`;
+}
+
+export function quietText(report: Report): string {
+  const parts = [headline(report)];
+  const [first, second] = report.crossings;
+  if (second) {
+    const labels = [...new Set(report.crossings.map(({ label }) => label))];
+    parts.push(`${counted(report.crossings.length, "call")}: ${clip(labels.join(", "), 80)}`);
+  } else if (first) parts.push(crossingText(first));
+  if (report.verified.length) parts.push(`Verified: ${report.verified.join("; ")}`);
+  if (report.unchecked.length) parts.push(`${report.unchecked.length} unchecked`);
+  return [...parts, elsewhereText(report)].filter(Boolean).join(" · ");
+}
+
+export function findingTitle(finding: Finding): string {
+  return finding.title || finding.rule.replace(/-/g, " ").replace(/^./, (first) => first.toUpperCase());
+}
+
+export function findingFacts(finding: Finding): string[] {
+  const facts = [finding.name || finding.type, STAGES[finding.stage] ?? finding.stage];
+  if (finding.count > 1) facts.push(`${grouped(finding.count)} like it`);
+  if (finding.ranks.length) facts.push(`rank${finding.ranks.length > 1 ? "s" : ""} ${finding.ranks.join(", ")}`);
+  if (!finding.exact) facts.push("approximate path");
+  return facts.filter(Boolean);
+}
+
+export function findingDetails(finding: Finding): [string, string][] {
+  const inside = finding.deepest_path === finding.path ? "" : finding.deepest_path;
+  return [
+    ["Error", finding.detail],
+    ["Raised by", inside && finding.deepest_type ? `${inside} (${finding.deepest_type})` : inside],
+    ["Variable", finding.variable === finding.path ? "" : finding.variable],
+    ["Defined at", finding.defined_at],
+    ["Also at", finding.more_paths.join("\n")],
+  ];
+}
+
+export function nodeFacts(node: GraphNode): string {
+  const facts = [];
+  if (node.length !== null && node.status !== "more") facts.push(counted(node.length, "item"));
+  if (node.size) facts.push(sizeText(node.size, node.estimated));
+  return facts.join(", ");
+}
+
+/** Says in words what a node's colour says, with the numbers of its findings. */
+export function nodeFlag(node: GraphNode): string {
+  const flag = FLAGS[node.status];
+  const numbers = node.findings.slice(0, 3).map((index) => `#${index + 1}`);
+  return flag ? `${flag} ${numbers.join(", ")}`.trim() : "";
+}

@@ -1,0 +1,35 @@
+/** The anywidget module: the view for front ends that lack the extension. */
+import { mount } from "./view/mount";
+import { type Report, readReport } from "./view/report";
+
+interface Model {
+  get(name: "report" | "anchor"): string;
+}
+
+async function unpack(model: Model): Promise<Report | null> {
+  const bytes = Uint8Array.from(atob(model.get("report")), (char) => char.charCodeAt(0));
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
+  return readReport(await new Response(stream).json());
+}
+
+/** Shows the view over each static copy of the report, whenever the notebook puts one on the page. */
+async function initialize({ model }: { model: Model }): Promise<(() => void) | undefined> {
+  const anchor = model.get("anchor");
+  const report = anchor ? await unpack(model) : null;
+  if (!report) return undefined;
+  const copies = document.getElementsByClassName(anchor);
+  const enhance = () => {
+    for (const copy of copies) if (!copy.shadowRoot) mount(copy, report);
+  };
+  const observer = new MutationObserver(enhance);
+  observer.observe(document.body, { childList: true, subtree: true });
+  enhance();
+  return () => observer.disconnect();
+}
+
+async function render({ model, el }: { model: Model; el: HTMLElement }): Promise<(() => void) | undefined> {
+  const report = await unpack(model);
+  return report ? mount(el.appendChild(document.createElement("div")), report) : undefined;
+}
+
+export default { initialize, render };
