@@ -63,6 +63,8 @@ def _prepare(data: ReportData, *, live: bool) -> tuple[dict[str, Any], str, str]
     packed = ""
     for copy in abridgements(data):
         source = _encodable(json.dumps(to_json(copy), ensure_ascii=False))
+        if len(source) > room:
+            continue
         bundle = {MIME_TYPE: json.loads(source), "text/plain": to_text(copy)}
         packed = base64.b64encode(zlib.compress(source.encode())).decode() if interactive else ""
         if _saved_size(bundle) + len(packed) > room:

@@ -1,4 +1,5 @@
 /** The anywidget module: the view for front ends that lack the extension. */
+import { EXTENSION_STYLE_ID } from "./view/host";
 import { mount } from "./view/mount";
 import { type Report, readReport } from "./view/report";
 
@@ -15,15 +16,17 @@ async function unpack(model: Model): Promise<Report | null> {
 /** Shows the view over each static copy of the report, whenever the notebook puts one on the page. */
 async function initialize({ model }: { model: Model }): Promise<(() => void) | undefined> {
   const anchor = model.get("anchor");
-  const report = anchor ? await unpack(model) : null;
+  const needed = anchor && !document.getElementById(EXTENSION_STYLE_ID);
+  const report = needed ? await unpack(model) : null;
   if (!report) return undefined;
-  const copies = document.getElementsByClassName(anchor);
-  const enhance = () => {
+  const enhance = (node: Node) => {
+    if (!(node instanceof Element)) return;
+    const copies = node.classList.contains(anchor) ? [node] : node.getElementsByClassName(anchor);
     for (const copy of copies) if (!copy.shadowRoot) mount(copy, report);
   };
-  const observer = new MutationObserver(enhance);
+  const observer = new MutationObserver((changes) => changes.forEach(({ addedNodes }) => addedNodes.forEach(enhance)));
   observer.observe(document.body, { childList: true, subtree: true });
-  enhance();
+  enhance(document.body);
   return () => observer.disconnect();
 }
 

@@ -4,7 +4,7 @@ import { ICommandPalette, showErrorMessage } from "@jupyterlab/apputils";
 import { INotebookTracker, type NotebookPanel } from "@jupyterlab/notebook";
 import { IRenderMimeRegistry } from "@jupyterlab/rendermime";
 import { LabIcon } from "@jupyterlab/ui-components";
-import { messageOf } from "../view/host";
+import { EXTENSION_STYLE_ID, messageOf } from "../view/host";
 import barStyle from "./bar.css";
 import { codeCells, sourceOf } from "./cells";
 import { checkCell } from "./check";
@@ -30,7 +30,9 @@ function activate(
   notebooks: INotebookTracker,
   palette: ICommandPalette | null,
 ): void {
-  document.head.append(Object.assign(document.createElement("style"), { textContent: barStyle }));
+  document.head.append(
+    Object.assign(document.createElement("style"), { id: EXTENSION_STYLE_ID, textContent: barStyle }),
+  );
   const repairers = new WeakMap<NotebookPanel, Repairer>();
 
   // Consoles get the view alone. Each notebook's own registry gets one that can edit that notebook.

@@ -83,7 +83,7 @@ function Card({ index, finding, report, selected, onSelect, host }: Props & { in
       </p>
       {!repairable && advice}
       {finding.fixes.map((fix, position) => (
-        <FixRow fix={fix} open={!position && report.findings.length === 1} advice={finding.advice} host={host} />
+        <FixRow fix={fix} open={!position && !index} advice={finding.advice} host={host} />
       ))}
       {((repairable && advice) || details.some(([, value]) => value)) && (
         <Disclosure summary="Details">

@@ -1,6 +1,9 @@
 /** What the view may ask of the notebook around it. Without a host, it offers Copy in place of Apply. */
 import type { Edits } from "./report";
 
+/** The extension's style sheet has this id, by which the widget knows that it is not needed. */
+export const EXTENSION_STYLE_ID = "pickleviz-extension";
+
 export interface PlannedRun {
   /** The cell's prompt, such as "[3]". */
   prompt: string;

@@ -1,0 +1,103 @@
+import re
+from dataclasses import replace
+
+import pytest
+
+from ipython_pickleviz.render.text import to_text
+from ipython_pickleviz.render.words import size_text
+from ipython_pickleviz.report.model import Fix, ReportData, Unchecked
+from tests.render.reports import Builder, failing, finding, healthy, hostile, inspection
+
+
+def test_the_verdict_comes_first_then_the_findings_then_the_tree():
+    text = to_text(failing())
+    assert text.startswith("✗ Pickling fails: 2 problems\n")
+    landmarks = ["#1 error: An open file", "frames._file", "+frames = Frames(rows, path)", "#2 error", "└─ dataset"]
+    assert sorted(landmarks, key=text.index) == landmarks
+    assert "ranks 0, 1" in text
+    assert "run again: In [2] (It downloads a file)" in text
+
+
+def test_the_tree_opens_the_way_to_culprits_and_folds_the_rest():
+    assert to_text(failing()).endswith(
+        "DataLoader  (48.0 MB)\n"
+        "└─ dataset: Frames  (48.0 MB)\n"
+        "   ├─ .config: dict  (3 items, 900 B)\n"
+        "   │  ├─ ['owner'] → same as frames\n"
+        "   │  └─ ['lock']: lock  ✗ fails #2\n"
+        "   ├─ ._file: TextIOWrapper  ✗ fails #1\n"
+        "   ├─ .rows: list …  (1,000,000 items, 40.0 MB)\n"
+        "   ├─ .labels: ndarray  (4.0 MB)\n"
+        "   ├─ .vocab: ndarray  (1.0 MB)\n"
+        "   └─ 3 more  (328 kB)"
+    )
+
+
+def test_a_healthy_cell_gets_one_line():
+    assert to_text(healthy()) == "✓ Pickles fine · DataLoader: sent to 2 workers started by spawn, 48.0 MB"
+
+
+def test_a_cell_in_which_nothing_crossed_says_so():
+    assert "Nothing crossed" in to_text(ReportData())
+
+
+def test_what_fails_only_elsewhere_is_one_line():
+    warnings = tuple(finding(severity="warning", elsewhere=True, path=path) for path in ("collate", "init"))
+    (line,) = to_text(replace(healthy(), findings=warnings)).splitlines()
+    assert "`collate` and 1 more would fail on macOS, Windows or Python 3.14" in line
+
+    beside_errors = to_text(replace(failing(), findings=failing().findings + warnings))
+    assert beside_errors.startswith("✗ Pickling fails: 2 problems\n")
+    assert beside_errors.count("collate") == 1
+
+
+def test_a_check_cut_short_is_never_called_fine():
+    text = to_text(replace(healthy(), ok=False, unchecked=(Unchecked("frames.rows", "ran out of time", limit=True),)))
+    assert text.startswith("? The check did not finish")
+    assert "Unchecked: frames.rows: ran out of time" in text
+
+
+def test_the_quiet_line_mentions_what_was_verified_or_left_unchecked():
+    text = to_text(replace(healthy(), verified=("Reopen the file",), unchecked=(Unchecked("", "the trip back"),)))
+    assert text.endswith("· Verified: Reopen the file · 1 unchecked")
+
+
+def test_an_inspection_shows_parts_destinations_and_cost():
+    text = to_text(inspection())
+    assert ".labels: ndarray  (4.0 MB)" in text
+    assert re.search(r"datasets +! warning +its fingerprint differs", text)
+    assert "up to 96.0 MB for 2 workers" in text
+
+
+def test_diffs_can_be_left_out_and_a_snippet_stands_in_for_one():
+    assert "+frames" not in to_text(failing(), diffs=False)
+    data = replace(failing(), findings=(finding(fixes=(Fix("Do this", "advice", snippet="del frames._file"),)),))
+    assert "Advice: Do this\n     del frames._file" in to_text(data)
+
+
+def test_colour_adds_nothing_but_colour():
+    painted = to_text(failing(), color=True)
+    assert "\x1b[1;31m" in painted
+    assert re.sub(r"\x1b\[[0-9;]*m", "", painted) == to_text(failing())
+
+
+@pytest.mark.parametrize("char", ["\x1b", "\x07", "\r", "\x9b", "\u202e", "\x00", "\udc80"])
+def test_control_characters_never_reach_a_terminal(char):
+    text = to_text(hostile(f"a{char}b"))
+    assert char not in text
+    assert f"a{ascii(char)[1:-1]}b" in text
+
+
+def test_a_very_deep_way_to_a_culprit_needs_no_recursion():
+    build, at = Builder("path"), 0
+    for _ in range(1500):
+        at = build.add(at, ".next", "Link", "path", path="")
+    build.add(at, ".lock", "lock", "culprit")
+    assert to_text(replace(failing(), graph=build.graph())).endswith(".lock: lock  ✗ fails")
+
+
+@pytest.mark.parametrize(
+    ("size", "text"), [(0, "0 B"), (999, "999 B"), (1000, "1.0 kB"), (999_999, "1.0 MB"), (123_456_789_000, "123 GB")]
+)
+def test_sizes(size, text):
+    assert size_text(size) == text
