@@ -63,7 +63,7 @@ def to_dot(data: ReportData) -> str:
             dot.edge(name, f"n{child.node.id}", _edge_label(child.label), **style)
         for link in branch.links:
             if link.target in drawn:
-                dot.edge(name, f"n{link.target}", _edge_label(link.label), style="dashed", constraint="false")
+                dot.edge(name, f"n{link.target}", _edge_label(link.label), style="dashed", weight="0")
     return str(dot.source)
 
 

@@ -1,5 +1,5 @@
 /** Finds, edits and runs the cells that a report speaks of. */
-import { type Cell, type CodeCell, isCodeCellModel } from "@jupyterlab/cells";
+import type { Cell, CodeCell } from "@jupyterlab/cells";
 import { NotebookActions, type NotebookPanel } from "@jupyterlab/notebook";
 import { sha256 } from "@noble/hashes/sha2";
 import { bytesToHex } from "@noble/hashes/utils";
@@ -7,7 +7,7 @@ import { Refusal } from "../view/host";
 import type { Edits } from "../view/report";
 
 export function codeCells(panel: NotebookPanel): CodeCell[] {
-  return panel.content.widgets.filter((cell): cell is CodeCell => isCodeCellModel(cell.model));
+  return panel.content.widgets.filter((cell): cell is CodeCell => cell.model.type === "code");
 }
 
 export function sourceOf(cell: Cell): string {

@@ -20,7 +20,7 @@ export function toDot({ placed, links }: Layout): string {
     if (parent) lines.push(`${parent.branch.node.id} -> ${id} [label=${quote(edge)} ${DOT_STYLES[branch.tone] ?? ""}]`);
   }
   for (const { edge, text } of links) {
-    lines.push(`${edge.source} -> ${edge.target} [label=${quote(text)} style=dashed constraint=false]`);
+    lines.push(`${edge.source} -> ${edge.target} [label=${quote(text)} style=dashed weight=0]`);
   }
   return `digraph picklecheck {\n${lines.map((line) => `  ${line}\n`).join("")}}\n`;
 }
