@@ -37,7 +37,7 @@ class Ledger:
         for problem, choices in zip(problems, fixes, strict=True):
             for fix in choices:
                 if fix.safety != "advice":
-                    key = (problem.site.label, problem.blamed.path, problem.rule, fix.title)
+                    key: tuple[str, ...] = (problem.site.label, problem.blamed.path, problem.rule, fix.title)
                     self._offers.pop(key, None)
                     self._offers[key] = _Offer(problem, fix, workspace.root, run)
         for key in list(self._offers)[:-_KEPT]:

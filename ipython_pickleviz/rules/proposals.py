@@ -1,16 +1,95 @@
-"""Say which fixes each rule proposes, and ask for them."""
+"""Say which fixes each rule proposes, best first, and ask for them."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from ipython_pickleviz.repair.workspace import Workspace
 from ipython_pickleviz.report.facts import Problem
 from ipython_pickleviz.report.model import Fix, Repair
 
-_FIXERS: dict[str, tuple[str, ...]] = {}
+if TYPE_CHECKING:
+    from ipython_pickleviz.repair.request import Fixer
+
+_MAX_PROBLEMS = 40
 
 
 def propose(problems: Sequence[Problem], workspace: Workspace) -> tuple[list[tuple[Fix, ...]], Repair | None]:
     """Return the fixes of each problem, best first, and the repair that composes the best of them."""
+    if any(problem.culprit.stage != "cost" for problem in problems):
+        try:
+            from ipython_pickleviz.repair.offers import Offers  # LibCST is slow to import
+
+            fixers = [_fixers(problem) if index < _MAX_PROBLEMS else () for index, problem in enumerate(problems)]
+            offers = Offers(problems, fixers, workspace)
+            return offers.fixes, offers.repair()
+        except Exception:
+            if os.environ.get("PICKLEVIZ_STRICT") == "1":
+                raise
     return [() for _ in problems], None
+
+
+def _fixers(problem: Problem) -> tuple[Fixer, ...]:
+    from ipython_pickleviz.repair.fixes import (
+        arguments,
+        depth,
+        dynamic,
+        importable,
+        inside,
+        iterators,
+        lazy,
+        library,
+        loading,
+        local,
+        methods,
+        rebuild,
+        sharing,
+        stability,
+        tensors,
+    )
+
+    own: tuple[Fixer, ...] = (rebuild.rebuild_attribute, inside.move_inside, inside.move_argument_inside)
+    foreign = (library.register_reducer, library.subclass, library.remake, iterators.fresh_copy, lazy.leave_behind)
+    remade = (*own, *foreign)
+    named = (dynamic.name_after_variable, local.rebuild_by_factory)
+    by_rule: dict[str, tuple[Fixer, ...]] = {
+        "lambda": (local.name_lambda, *remade),
+        "local-definition": (local.wrap_decorated, local.lift_definition, *named, *remade),
+        "notebook-definition": (importable.move_to_module,),
+        "not-importable": (importable.extend_path,),
+        "stale-name": (importable.renew, importable.own_name, local.lift_definition, dynamic.name_after_variable),
+        "dynamic-class": (*named, dynamic.make_at_top, dynamic.make_on_demand, dynamic.plain_config, *remade),
+        "generator": (
+            iterators.pass_function,
+            *_for_generator(problem, own, iterators.materialise),
+            iterators.fresh_copy,
+            *foreign[1:3],
+            lazy.leave_behind,
+        ),
+        "dict-view": (iterators.list_view, library.register_reducer),
+        "concurrency": (sharing.use_manager, *remade),
+        "wrong-context": (sharing.use_workers_context, sharing.use_manager),
+        "compiled-model": (inside.compile_whole_model, *remade),
+        "tensor-graph": (tensors.detach, tensors.without_graph, lazy.leave_behind),
+        "temporary-tensor": (tensors.share_by_file,),
+        "too-many-tensors": (tensors.share_by_file,),
+        "bound-method": (methods.detach_method, lazy.leave_behind, *remade),
+        "missing-global": (arguments.pass_globals,),
+        "too-deep": (loading.guard_getattr, depth.raise_limit),
+        "fails-to-rebuild": (loading.guard_getattr, loading.bypass_constructor, library.subclass),
+        "bad-hook": (loading.guard_getattr, library.subclass),
+        "shared-handle": (rebuild.rebuild_attribute,),
+        "unstable-fingerprint": (stability.thaw, stability.sort, stability.seed, lazy.leave_behind),
+        "stale-module-state": (),
+        "large-payload": (),
+        "many-objects": (),
+    }
+    return (*by_rule.get(problem.rule, remade), stability.fixed_fingerprint)
+
+
+def _for_generator(problem: Problem, remade: tuple[Fixer, ...], materialise: Fixer) -> tuple[Fixer, ...]:
+    """A generator function may stream more than fits in memory, so it is started again; an expression is listed."""
+    streams = problem.blamed.traits.get("function", "<genexpr>") != "<genexpr>" and problem.culprit.stage != "return"
+    return (*remade, materialise) if streams else (materialise, *remade)

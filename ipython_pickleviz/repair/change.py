@@ -1,0 +1,83 @@
+"""What a fixer hands back: edits, and wishes that are carried out together with those of other fixers."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, field
+
+from ipython_pickleviz.repair.editing.ops import Import, Op
+from ipython_pickleviz.repair.source.document import document_of, is_guarded, parent, statement_of
+from ipython_pickleviz.repair.source.program import Program
+from ipython_pickleviz.repair.source.scopes import home, owner_of
+
+
+@dataclass(frozen=True)
+class Restore:
+    """How one attribute is left out of an object's state, and comes back in the worker."""
+
+    owner: ast.ClassDef
+    attribute: str
+    save: str | None = None
+    """The expression that travels in its place; ``None`` to leave the attribute out."""
+    load: tuple[str, ...] = ()
+    """The statements that bring it back. ``self.attribute`` holds what was saved."""
+    prepare: tuple[str, ...] = ()
+    """The statements that ``save`` needs."""
+    per_process: bool = False
+    """True to run ``load`` at first use in each process, which also covers forked workers."""
+    line: int = 0
+    """Attributes come back in the order of the lines that made them."""
+    torch_module: bool = False
+    submodule: bool = False
+
+
+@dataclass(frozen=True)
+class Export:
+    """A global of a cell or script that workers must be able to import."""
+
+    document: str
+    name: str
+    supersede: bool = False
+    """True if earlier definitions of the name give way to the last."""
+
+
+@dataclass
+class Change:
+    """One fix. It is for review if it has a note."""
+
+    title: str
+    notes: list[str] = field(default_factory=list)
+    edits: list[Op] = field(default_factory=list)
+    restores: list[Restore] = field(default_factory=list)
+    exports: list[Export] = field(default_factory=list)
+    rerun: list[str] = field(default_factory=list)
+    """Cells to run again although they are not edited."""
+    on_request_only: bool = False
+    """True for an alternative that is never part of the composed repair."""
+
+    def name(self, program: Program, dotted: str, at: ast.AST) -> str:
+        """Return how to spell a module, or ``module:member``, at this node, and import it where that is needed."""
+        module, _, member = dotted.partition(":")
+        word = member or module.split(".")[0]
+        meaning = f"{module}.{member}" if member else word
+        spelling = member or module
+        statement = f"from {module} import {member}" if member else f"import {module}"
+        bindings = program.bindings(word, at)
+        if any(program.imported(binding) != meaning for binding in bindings):
+            spelling = program.fresh(f"_{word}", (document_of(at).key, dotted), at)
+            statement += f" as {spelling}"
+        elif owner_of(word, at) is None and any(_is_ready(program, binding, spelling, at) for binding in bindings):
+            return spelling
+        self.edits.append(Import(document_of(at).tree, statement))
+        return spelling
+
+    def export(self, name: str, at: ast.AST, *, supersede: bool = False) -> None:
+        """Make a global importable. One in a module already is."""
+        if document_of(at).kind != "file":
+            self.exports.append(Export(document_of(at).key, name, supersede))
+
+
+def _is_ready(program: Program, binding: ast.AST, spelling: str, at: ast.AST) -> bool:
+    whole = "." not in spelling or (isinstance(binding, ast.alias) and binding.name == spelling)
+    top = isinstance(home(binding), ast.Module) and isinstance(parent(statement_of(binding)), ast.Module)
+    return whole and top and not is_guarded(binding) and program.order(binding) < program.order(at)

@@ -1,0 +1,34 @@
+"""Show edits as hunks, diffs and snippets. Of a file, only the changed lines are ever shown."""
+
+from __future__ import annotations
+
+import difflib
+
+from ipython_pickleviz.report.model import Hunk
+
+
+def hunks(before: str, after: str) -> tuple[Hunk, ...]:
+    """Return the replacements that turn one text into the other."""
+    old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
+    steps = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+    return tuple(Hunk(i, j, "".join(new[k:m])) for tag, i, j, k, m in steps if tag != "equal")
+
+
+def unified(name: str, before: str | None, after: str, *, context: int) -> str:
+    """Return a unified diff; ``before`` is ``None`` for a new file."""
+    old = "/dev/null" if before is None else name
+    lines = difflib.unified_diff((before or "").splitlines(), after.splitlines(), old, name, n=context, lineterm="")
+    return "".join(f"{line}\n" for line in lines)
+
+
+def snippet(name: str, before: str, after: str) -> str:
+    """Return the new lines of a file, each run under a comment that says where it goes."""
+    pieces = []
+    for hunk in hunks(before, after):
+        span = f"line {hunk.end}" if hunk.end == hunk.start + 1 else f"lines {hunk.start + 1}-{hunk.end}"
+        where = f"after line {hunk.start}" if hunk.start else "at the top"
+        if hunk.end > hunk.start:
+            where = f"in place of {span}" if hunk.text.strip() else f"delete {span}"
+        if hunk.text.strip() or hunk.end > hunk.start:
+            pieces.append(f"# {name}, {where}\n" + hunk.text.strip("\r\n"))
+    return "\n\n".join(pieces)

@@ -1,0 +1,1 @@
+"""Turn the changes that fixers ask for into edited cells and files."""

@@ -1,0 +1,171 @@
+"""Work out all that must go with some definitions when they leave the notebook or the ``__main__`` guard."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from ipython_pickleviz.repair.errors import CannotFixError
+from ipython_pickleviz.repair.source import effects
+from ipython_pickleviz.repair.source.document import (
+    Document,
+    enclosing,
+    find,
+    is_guarded,
+    parent,
+    segment,
+    statement_of,
+    top_statement,
+)
+from ipython_pickleviz.repair.source.magics import PLACEHOLDER
+from ipython_pickleviz.repair.source.program import Program
+from ipython_pickleviz.repair.source.recipe import recipe_for
+from ipython_pickleviz.repair.source.scopes import (
+    Definition,
+    bound_name,
+    function_of,
+    global_names,
+    root_name,
+    value_of,
+)
+
+
+@dataclass
+class Closure:
+    """What moves, and what is still in the way."""
+
+    program: Program
+    main: Document
+    repeated: set[str]
+    """Variables whose statements move too, so that each worker computes them again."""
+    moved: list[ast.stmt] = field(default_factory=list)
+    imports: list[ast.alias] = field(default_factory=list)
+    copied: list[ast.stmt] = field(default_factory=list)
+    """Blocks such as ``try: import x``, which both places need."""
+    lacking: dict[ast.stmt, list[str]] = field(default_factory=dict)
+    """For each statement, the variables that it uses and that exist only once the program has run."""
+    displays: bool = False
+    _seen: set[str] = field(default_factory=set)
+
+    def add(self, names: Iterable[str]) -> None:
+        """Take in these globals, and all that they need."""
+        for name in names:
+            if not self._need(name):
+                self.repeated.add(name)
+                self._need(name)
+
+    def _need(self, name: str) -> bool:
+        if name in self._seen:
+            return True
+        program, at = self.program, self.main.tree
+        bindings = program.bindings(name, at)
+        if self.main.kind == "script" and not any(map(is_guarded, bindings)):
+            self._seen.add(name)
+            if bindings and isinstance(bindings[-1], Definition):
+                self._scan(bindings[-1])
+            return True
+        if not bindings:
+            return self._need_unbound(name)
+        if not effects.is_static(program, name, at) and name not in self.repeated:
+            return False
+        self._seen.add(name)
+        if isinstance(bindings[-1], ast.alias):
+            self._import(bindings)
+        elif name in self.repeated:
+            self._repeat(name, bindings)
+        else:
+            self._move(statement_of(bindings[-1]))
+            self._attach(name, bindings[-1])
+        return True
+
+    def _need_unbound(self, name: str) -> bool:
+        stars = self.program.bindings("*", self.main.tree)
+        if name == "display":
+            self.displays = True
+        elif name == "get_ipython" or PLACEHOLDER.match(name):
+            raise CannotFixError("it uses a magic, which works only in a cell")
+        elif name in self.program.workspace.names and not name.startswith("__"):
+            if not stars and name in self.repeated:
+                raise CannotFixError(f"no cell shows where `{name}` comes from")
+            self.imports += [node for node in stars if isinstance(node, ast.alias) and node not in self.imports]
+            return bool(stars)
+        elif self.main.kind == "script":
+            self.imports += [node for node in stars if isinstance(node, ast.alias) and is_guarded(node)]
+        return True
+
+    def _import(self, bindings: list[ast.AST]) -> None:
+        latest = bindings[-1]
+        block = top_statement(latest)
+        inner = [node for node in find(block, ast.stmt) if not isinstance(node, (ast.If, ast.Try))]
+        if isinstance(block, (ast.If, ast.Try)) and all(
+            isinstance(node, (ast.Import, ast.ImportFrom)) for node in inner
+        ):
+            self.copied += [block] * (block not in self.copied)
+            self._scan(block)
+            return
+        meaning = self.program.imported(latest)
+        self.imports += [
+            node for node in bindings if isinstance(node, ast.alias) and self.program.imported(node) == meaning
+        ]
+
+    def _move(self, statement: ast.stmt) -> None:
+        if statement in self.moved:
+            return
+        if function_of(statement) or enclosing(statement, ast.For, ast.While):
+            raise CannotFixError("it is defined inside a loop or a function")
+        if PLACEHOLDER.search(segment(statement)):
+            raise CannotFixError("it uses a magic, which works only in a cell")
+        self.moved.append(statement)
+        self._scan(statement)
+
+    def _scan(self, statement: ast.stmt) -> None:
+        declared = [name for node in find(statement, ast.Global) for name in node.names]
+        for name in dict.fromkeys([*(node.id for node in global_names(statement)), *declared]):
+            if not self._need(name):
+                self.lacking.setdefault(statement, []).append(name)
+
+    def _attach(self, name: str, binding: ast.AST) -> None:
+        """Move the statements that complete a definition: ``Row.__qualname__ = ...``, ``@process.register``."""
+        for use in self.program.uses(name, self.main.tree):
+            statement = statement_of(use)
+            if function_of(use) or self.program.order(use) < self.program.order(binding):
+                continue
+            stored = isinstance(statement, ast.Assign) and any(
+                isinstance(node.ctx, ast.Store) and root_name(node) is use for node in find(statement, ast.Attribute)
+            )
+            registers = isinstance(statement, Definition) and getattr(parent(use), "attr", "") == "register"
+            if stored and isinstance(statement, ast.Assign) and not effects.is_pure(self.program, statement.value):
+                raise CannotFixError(f"the notebook changes `{name}` after defining it, which workers would not see")
+            if stored or registers:
+                self._move(statement)
+
+    def _repeat(self, name: str, bindings: list[ast.AST]) -> None:
+        program = self.program
+        outer = [node for node in bindings if function_of(node) is None]
+        while len(outer) > 1 and any(node.id == name for node in global_names(statement_of(outer[-1]))):
+            self._move(top_statement(outer.pop()))
+        statements = [top_statement(node) for node in [*outer[-1:], *filter(function_of, bindings)]]
+        if outer and isinstance(outer[-1], ast.Name) and effects.opens(program, value_of(outer[-1])):
+            recipe = recipe_for(program, outer[-1])
+            if any(map(effects.write_mode, find(statements[0], ast.Call))):
+                raise CannotFixError(f"opening `{name}` again in each worker would empty its file")
+            statements += [statement_of(node) for node in recipe.nodes]
+        else:
+            changing = effects.mutations(program, name, self.main.tree)
+            later = (item for item in changing if not outer or program.order(item) > program.order(outer[-1]))
+            statements += [user for item in later for user in self._with_callers(item)]
+        for statement in statements:
+            risky = {effects.WRITES, effects.TRAINS} & set(effects.side_effects(program, statement))
+            if risky or effects.is_random(program, statement) or isinstance(statement, ast.With):
+                raise CannotFixError(f"it needs `{name}`, which a worker could not compute again with the same result")
+            self._move(statement)
+
+    def _with_callers(self, statement: ast.stmt) -> list[ast.stmt]:
+        """Return a statement that changes a variable or, if it lies in a function, that and what has called it."""
+        top = top_statement(statement)
+        if not isinstance(top, Definition):
+            return [top]
+        uses = self.program.uses(bound_name(top) or "", self.main.tree)
+        callers = (top_statement(use) for use in uses if function_of(use) is None)
+        return [top, *(item for item in callers if isinstance(item, (ast.Expr, Definition)))]

@@ -1,0 +1,27 @@
+"""The fix for an object that is nested too deeply."""
+
+from __future__ import annotations
+
+import sys
+
+from ipython_pickleviz.repair.change import Change
+from ipython_pickleviz.repair.editing.ops import Insert
+from ipython_pickleviz.repair.fixes.library import setting_place
+from ipython_pickleviz.repair.request import Request
+
+_LIMIT = 20_000
+
+
+def raise_limit(request: Request) -> Change | None:
+    """Raise the recursion limit, which the C pickler obeys before Python 3.12."""
+    if (
+        (request.by_name and sys.version_info >= (3, 12))
+        or sys.getrecursionlimit() >= _LIMIT
+        or sys.platform == "win32"
+    ):
+        return None
+    at = setting_place(request)
+    change = Change("Raise the recursion limit")
+    change.edits.append(Insert(at, f"{change.name(request.program, 'sys', at)}.setrecursionlimit({_LIMIT:_})"))
+    change.notes.append("This is enough for about 6,000 nested objects. Runaway recursion then takes longer to stop.")
+    return change

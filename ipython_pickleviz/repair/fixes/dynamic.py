@@ -1,0 +1,153 @@
+"""Fixes for classes and enums that a call makes."""
+
+from __future__ import annotations
+
+import ast
+
+from ipython_pickleviz.repair.change import Change
+from ipython_pickleviz.repair.editing.ops import Insert, Replace
+from ipython_pickleviz.repair.fixes.holders import Holder
+from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.source import classes, effects
+from ipython_pickleviz.repair.source.document import (
+    document_of,
+    enclosing,
+    parent,
+    segment,
+    statement_of,
+    top_statement,
+)
+from ipython_pickleviz.repair.source.scopes import callee, free_names, function_of, locals_of, owner_of, value_of
+from ipython_pickleviz.repair.wording import snake
+
+
+def name_after_variable(request: Request) -> Change | None:
+    """Let the class go by the name of the variable that holds it."""
+    program, main = request.program, request.tracer.main
+    aliases = [alias.partition(":")[::2] for alias in request.definition.aliases]
+    for module, name in aliases:
+        document = main if module == "__main__" else program.module(module)
+        found = program.bindings(name, document.tree) if document else []
+        if not found or value_of(found[-1]) is None or function_of(found[-1]):
+            continue
+        binding, value = found[-1], value_of(found[-1])
+        change = Change(f"Let the class go by its variable's name, `{name}`")
+        if (
+            isinstance(value, ast.Call)
+            and program.resolve(value.func) is None
+            and _type_name(value)
+            and callee(value) != "make_dataclass"
+        ):
+            change.edits += [Replace(value.args[0], f'"{name}"')] * (_type_name(value) != name)
+            change.notes += [f"Its `repr` says `{name}`."] * bool(change.edits)
+        if not change.edits or request.definition.module != module:
+            text = f'{name}.__module__, {name}.__qualname__ = __name__, "{name}"'
+            change.edits.append(Insert(statement_of(binding), text, after=True))
+        if request.needs_module:
+            change.export(name, binding)
+        return change
+    installed = sorted(
+        (module != request.definition.module, module, name) for module, name in aliases if module != "__main__"
+    )
+    if not installed or (request.culprit.stage == "return" and request.needs_module):
+        return None
+    _, module, name = installed[0]
+    at = request.crossing_statement()
+    change = Change(f"Let the class go by the name that `{module}` gives it")
+    spelled = change.name(program, f"{module}:{name}", at)
+    change.edits.append(Insert(at, f'{spelled}.__module__, {spelled}.__qualname__ = "{module}", "{name}"'))
+    return change
+
+
+def _type_name(call: ast.Call) -> str:
+    makes_class = callee(call) in effects.CLASS_MAKERS and len(call.args) + len(call.keywords) > 1
+    return str(call.args[0].value) if makes_class and call.args and isinstance(call.args[0], ast.Constant) else ""
+
+
+def _local_maker(request: Request) -> ast.Call | None:
+    """Return the one call that makes a class of this name, if it stands in a function."""
+    program, wanted = request.program, request.definition
+    program.module(wanted.module)
+    nodes = (node for document in program.documents for node in document.nodes if isinstance(node, ast.Call))
+    calls = [node for node in nodes if _type_name(node) == wanted.qualname.rpartition(".")[2]]
+    calls = [
+        call
+        for call in calls
+        if function_of(call) or not isinstance(parent(call), ast.Assign) or enclosing(call, ast.ClassDef)
+    ]
+    return calls[0] if len(calls) == 1 else None
+
+
+def make_at_top(request: Request) -> Change | None:
+    """Make the class once, at the top level, if nothing local goes into it."""
+    program, call = request.program, _local_maker(request)
+    if call is None or any(owner_of(use.id, use) for use in free_names(call)):
+        return None
+    top, name = top_statement(call), _type_name(call)
+    bindings = (program.binding(use.id, use) for use in free_names(call))
+    if not name.isidentifier() or any(node and program.order(node) > program.order(top) for node in bindings):
+        return None
+    if program.bindings(name, document_of(call).tree):
+        name = program.fresh(name, call, call)
+    change = Change(f"Make the class `{name}` once, at the top level")
+    text = f"{name} = " + segment(call, {call.args[0]: f'"{name}"'})
+    if callee(call) in ("make_dataclass", "type"):
+        text += f"\n{name}.__module__ = __name__"
+    statement = statement_of(call)
+    same = isinstance(statement, ast.Assign) and statement.value is call and ast.unparse(statement.targets[0]) == name
+    if not same and name in locals_of(function_of(call) or call):
+        return None
+    change.edits += [Insert(top, text), Replace(statement, "") if same else Replace(call, name)]
+    if request.needs_module:
+        change.export(name, call)
+    return change
+
+
+def make_on_demand(request: Request) -> Change | None:
+    """Let a named tuple whose fields are known only at run time travel as its fields and values."""
+    program, call = request.program, _local_maker(request)
+    if call is None or callee(call) != "namedtuple" or len(call.args) != 2 or call.keywords:
+        return None
+    word = snake(_type_name(call))
+    maker, loader = (program.fresh(f"{word}_{part}", (call, part), call) for part in ("class", "from_values"))
+    change = Change(f"Let each `{_type_name(call)}` travel as its fields and values")
+    text = (
+        f"@{change.name(program, 'functools', call)}.cache\n"
+        f"def {maker}(fields):\n"
+        f"    cls = {segment(call.func)}({segment(call.args[0])}, fields)\n"
+        f"    cls.__reduce__ = lambda self: ({loader}, (fields, tuple(self)))\n"
+        "    return cls\n\n\n"
+        f"def {loader}(fields, values):\n"
+        f"    return {maker}(fields)(*values)"
+    )
+    sources = request.tracer.follow([call.args[1]])
+    is_text = any(isinstance(node, (ast.JoinedStr, ast.Constant)) or callee(node) == "join" for node in sources)
+    fields = segment(call.args[1]) if is_text else f"tuple({segment(call.args[1])})"
+    change.edits += [Insert(top_statement(call), text), Replace(call, f"{maker}({fields})")]
+    owner = enclosing(call, ast.ClassDef)
+    kept = [node for node in classes.own_attributes(statement_of(call)) if value_of(node) is call]
+    for index in range(len(request.chain)):
+        lineage = request.tracer.lineage(index)
+        if kept and owner in lineage:
+            holder = Holder(request, index, lineage, kept[0].attr)
+            change.restores.append(
+                holder.restore(f"{holder.target}._fields", [f"{holder.target} = {maker}({holder.target})"])
+            )
+    if request.needs_module:
+        change.export(maker, call)
+    return change
+
+
+def plain_config(request: Request) -> Change | None:
+    """Turn an OmegaConf config into one of plain values."""
+    index = next((i for i, thing in enumerate(request.chain) if thing.type.startswith("omegaconf.")), None)
+    trail = request.tracer.trail(index) if index is not None else []
+    place = next((node for node in trail if not enclosing(node, ast.ClassDef) and isinstance(node, ast.Name)), None)
+    if place is None:
+        return None
+    change = Change("Turn the config into plain values")
+    omega = change.name(request.program, "omegaconf:OmegaConf", place)
+    plain = f"{omega}.create({omega}.to_container({place.id}, resolve=True, enum_to_str=True))"
+    change.edits.append(Replace(place, plain))
+    change.notes.append("Enum members become their names, so code that compares them with members must change.")
+    return change

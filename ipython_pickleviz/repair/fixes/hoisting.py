@@ -1,0 +1,287 @@
+"""Lift a lambda or a local definition to the top of its cell or file. What it captured becomes arguments."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import copy
+from collections.abc import Iterable
+
+from ipython_pickleviz.repair.change import Change
+from ipython_pickleviz.repair.editing import ops, parameters
+from ipython_pickleviz.repair.editing.scratch import copy_of, text_of
+from ipython_pickleviz.repair.errors import CannotFixError
+from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.source import classes, effects, scopes
+from ipython_pickleviz.repair.source.document import (
+    document_of,
+    enclosing,
+    expression,
+    find,
+    indent,
+    inside,
+    is_guarded,
+    parent,
+    segment,
+    statement_of,
+    top_statement,
+)
+from ipython_pickleviz.repair.source.program import unused
+from ipython_pickleviz.repair.source.scopes import Definition, Function, callee, free_names, last_word, owner_of
+from ipython_pickleviz.repair.wording import snake
+
+_FACTORIES = {"0": "int", "0.0": "float", "[]": "list", "{}": "dict", "''": "str", "False": "bool", "()": "tuple"}
+
+
+class Hoister:
+    """Adds to one change the edits for a definition and for the local ones that it uses."""
+
+    def __init__(self, request: Request, change: Change) -> None:
+        self.request, self.program, self.change = request, request.program, change
+        self._done: dict[ast.AST, bool] = {}
+        """For each node, whether it is now a global of the same name."""
+
+    def lambda_(self, node: ast.Lambda) -> None:
+        """Turn a lambda into a named function."""
+        if node in self._done:
+            return
+        self._done[node] = False
+        if factory := self._factory(node):
+            self.change.edits.append(ops.Replace(node, factory))
+            return
+        statement = statement_of(node)
+        imports, values = self._captured(node)
+        swaps: dict[ast.AST, str] = {}
+        given = self._narrowed(node, values, swaps)
+        signature, keywords = _signature(node)
+        named = isinstance(statement, ast.Assign) and statement.value is node and len(statement.targets) == 1
+        target = statement.targets[0] if isinstance(statement, ast.Assign) and named else None
+        in_place = isinstance(target, ast.Name) and statement is top_statement(node) and not given and not keywords
+        name = last_word(target) if target and in_place else self._name(_wish(node), node)
+        body = "\n".join([*imports, f"return {expression(node.body, swaps)}"])
+        text = f"def {name}({', '.join(filter(None, [*given, signature]))}):\n{indent(body)}"
+        if in_place:
+            self.change.edits.append(ops.Replace(statement, text))
+        else:
+            self.change.edits.append(ops.Insert(top_statement(node), text))
+            self.change.edits.append(ops.Replace(node, self._bound(name, [*given.values(), *keywords], node)))
+        self._export(name, node)
+
+    def definition(self, node: Definition) -> bool:
+        """Move a local function or class, and return whether it keeps its name."""
+        if node in self._done:
+            return self._done[node]
+        self._done[node] = False
+        if isinstance(node, Function) and classes.decorators(node) - {"wraps", "no_grad", "inference_mode"}:
+            raise CannotFixError(f"`{node.name}` is decorated where it is defined, so it cannot be moved")
+        wraps = "wraps" in classes.decorators(node)
+        imports, values = self._captured(node)
+        keywords = _captured_defaults(node) if isinstance(node, Function) else {}
+        same_name = self._is_free(node) and (isinstance(node, ast.ClassDef) or not (values or keywords))
+        name = node.name if same_name else self.program.fresh(f"_{node.name}", node, node)
+        moved = copy_of(node, decorated=not wraps)
+        inner = Change("", edits=[ops.Rename(moved, name)])
+        stand_in = name
+        if isinstance(moved, ast.ClassDef) and values:
+            parameters.take_values(self.program, inner, moved, values)
+            parameters.give_values(self.program, self.change, node, values)
+        elif isinstance(moved, Function):
+            inner.edits += [ops.AddParameter(moved, value, leading=True) for value in values[::-1]]
+            inner.edits += [ops.Replace(scopes.defaults(moved)[key], "None") for key in keywords]
+            stand_in = self._bound(name, [*values, *(f"{key}={value}" for key, value in keywords.items())], node)
+        if not same_name:
+            inner.edits += [ops.Replace(use, stand_in) for use in free_names(moved) if use.id == node.name]
+        if wraps:
+            self.change.notes.append(f"`{node.name}` no longer takes the name and docstring of what it wraps.")
+        self.change.edits += [ops.Import(document_of(node).tree, line) for line in imports]
+        self.change.edits.append(ops.Insert(top_statement(node), text_of(moved, inner.edits)))
+        self.change.edits.append(
+            ops.Replace(node, "" if same_name else f"{node.name} = {stand_in}", takes_comments=True)
+        )
+        self._export(name, node)
+        self._done[node] = same_name
+        return same_name
+
+    def _export(self, name: str, at: ast.AST) -> None:
+        if self.request.needs_module:
+            self.change.export(name, at)
+
+    def _name(self, wish: str, node: ast.AST) -> str:
+        return self.program.fresh(f"_{wish}" if document_of(node).kind == "file" else wish, node, node)
+
+    def _bound(self, name: str, arguments: list[str], at: ast.AST) -> str:
+        if not arguments:
+            return name
+        return f"{self.change.name(self.program, 'functools:partial', at)}({name}, {', '.join(arguments)})"
+
+    def _is_free(self, node: Definition) -> bool:
+        """Whether the definition can have its own name as a global."""
+        tree = document_of(node).tree
+        documents = self.program.namespace(document_of(node))
+        namesakes = [
+            item for one in documents for item in one.nodes if isinstance(item, Definition) and item.name == node.name
+        ]
+        local = self.program.bindings(node.name, node)
+        taken = self.program.bindings(node.name, tree) or self.program.uses(node.name, tree)
+        return len(namesakes) == len(local) == 1 and not taken and not hasattr(builtins, node.name)
+
+    def _factory(self, node: ast.expr) -> str:
+        """Return a picklable equal of a lambda that only makes a default value."""
+        if not isinstance(node, ast.Lambda):
+            return segment(node) if self.program.dotted(node) else ""
+        body = node.body
+        if ast.unparse(node.args):
+            return ""
+        if simple := _FACTORIES.get(ast.unparse(body)):
+            return "" if self.program.bindings(simple, node) else simple
+        number = body.operand if isinstance(body, ast.UnaryOp) else body
+        if isinstance(number, ast.Constant) and type(number.value) in (int, float, str, bool):
+            return self._bound(type(number.value).__name__, [segment(body)], node)
+        if isinstance(body, ast.Call) and not body.keywords and self.program.dotted(body.func) and len(body.args) < 2:
+            inner = [self._factory(item) for item in body.args]
+            if not inner or (callee(body) == "defaultdict" and all(inner)):
+                return self._bound(segment(body.func), inner, node) if callee(body)[:4] != "rand" else ""
+        return ""
+
+    def _captured(self, node: Definition | ast.Lambda) -> tuple[list[str], list[str]]:
+        """Return the local imports that it uses, and the variables that must be passed to it."""
+        self._check_movable(node)
+        imports: list[str] = []
+        values: list[str] = []
+        outside = [] if isinstance(node, ast.ClassDef) else [*scopes.defaults(node).values()]
+        outside += [item for item in getattr(node, "decorator_list", ()) if callee(item) == "wraps"]
+        for use in free_names(node):
+            binding = self.program.binding(use.id, use)
+            if binding is None or binding is node or use.id in values or any(inside(use, item) for item in outside):
+                continue
+            if owner_of(use.id, use) is None:
+                if not isinstance(node, ast.Lambda) or not self._is_run_time_global(use, binding):
+                    continue
+            elif isinstance(binding, ast.alias):
+                imports.append(segment(statement_of(binding)))
+                continue
+            elif isinstance(binding, Definition) and self.definition(binding):
+                continue
+            self._check_snapshot(use, node)
+            self._reach(use)
+            values.append(use.id)
+        return list(dict.fromkeys(imports)), values
+
+    def _check_movable(self, node: Definition | ast.Lambda) -> None:
+        if any(
+            not inside(owner_of(name, item) or node, node) for item in find(node, ast.Nonlocal) for name in item.names
+        ):
+            raise CannotFixError("it assigns to a variable of the function around it, which workers would not share")
+        if not isinstance(node, ast.ClassDef) and enclosing(node, ast.ClassDef):
+            private = any(item.attr[:2] == "__" != item.attr[-2:] for item in find(node, ast.Attribute))
+            if private or any(use.id == "super" for use in free_names(node)):
+                raise CannotFixError("it uses `super()` or a private name, which work only inside the class")
+
+    def _is_run_time_global(self, use: ast.Name, binding: ast.AST) -> bool:
+        local_to_main = document_of(use).kind == "cell" or is_guarded(binding)
+        if not self.request.needs_module or not local_to_main or effects.is_static(self.program, use.id, use):
+            return False
+        return not effects.opens(self.program, scopes.value_of(binding))
+
+    def _check_snapshot(self, use: ast.Name, node: ast.AST) -> None:
+        """A closure sees a variable's latest value; an argument keeps the one that it had."""
+        program = self.program
+        bindings = [
+            item for item in program.bindings(use.id, use) if scopes.function_of(item) is scopes.function_of(node)
+        ]
+        looped = [item for item in bindings if isinstance(parent(item), ast.comprehension) or _in_same_loop(item, node)]
+        earlier = [item for item in bindings if program.bound_at(item) <= program.order(node)]
+        if bindings and not earlier and not looped:
+            raise CannotFixError(f"`{use.id}` gets its value only after the function is made")
+        if looped or len(earlier) < len(bindings):
+            self.change.notes.append(f"The function keeps the value that `{use.id}` has when it is made.")
+
+    def _reach(self, use: ast.Name) -> None:
+        """A captured value now crosses, so the lambdas and the notebook's classes behind it must be importable too."""
+        for source in self.request.tracer.follow([use]):
+            if isinstance(source, ast.Lambda) and not inside(use, source):
+                self.lambda_(source)
+            target = self.program.resolve(source.func if isinstance(source, ast.Call) else source)
+            wanted = isinstance(target, ast.ClassDef if isinstance(source, ast.Call) else Definition)
+            if wanted and isinstance(target, Definition) and isinstance(scopes.home(target), ast.Module):
+                self._export(target.name, target)
+
+    def _narrowed(self, node: ast.Lambda, values: Iterable[str], swaps: dict[ast.AST, str]) -> dict[str, str]:
+        """Return each new parameter with its argument. Of an instance that need not cross, pass only attributes."""
+        given = {value: value for value in values}
+        uses = [use for use in free_names(node.body) if classes.is_self(use) and use.id in given]
+        owner = enclosing(node, ast.ClassDef)
+        if not uses or owner is None:
+            return given
+        crosses = any(owner in self.request.tracer.lineage(index) for index in range(self.request.index))
+        reads = [above for use in uses if isinstance(above := parent(use), ast.Attribute)]
+        if (
+            crosses
+            or len(reads) < len(uses)
+            or not all(is_settled(self.request, owner, item.attr, node) for item in reads)
+        ):
+            if not crosses:
+                self._export(getattr(top_statement(owner), "name", owner.name), owner)
+            return given
+        del given[uses[0].id]
+        taken = {item.id for item in find(node, ast.Name)} | {item.arg for item in find(node, ast.arg)}
+        for read in reads:
+            swaps[read] = unused(read.attr, taken)
+            given[swaps[read]] = segment(read)
+        return given
+
+
+def is_settled(request: Request, owner: ast.ClassDef, attribute: str, at: ast.AST) -> bool:
+    """Whether an attribute is plain data that has its final value by the time this node runs."""
+    program = request.program
+    lineage = program.lineage(owner)
+    own = classes.stores(lineage, attribute)
+    if classes.method(lineage, attribute) or not (own or classes.class_variable(lineage, attribute)):
+        return False
+    nodes = (node for document in program.documents for node in document.nodes if isinstance(node, ast.Attribute))
+    if any(
+        node.attr == attribute and isinstance(node.ctx, ast.Store) and not classes.is_self(node.value) for node in nodes
+    ):
+        return False
+    for store in own:
+        function = scopes.function_of(store)
+        if function is scopes.function_of(at):
+            if program.bound_at(store) > program.order(at):
+                return False
+        elif getattr(function, "name", "") not in classes.CONSTRUCTORS:
+            return False
+    return True
+
+
+def _in_same_loop(binding: ast.AST, node: ast.AST) -> bool:
+    loop = enclosing(node, ast.For, ast.While)
+    return loop is not None and inside(binding, loop)
+
+
+def _captured_defaults(function: Function) -> dict[str, str]:
+    local = (
+        item
+        for item in scopes.defaults(function).items()
+        if len(free_names(item[1])) > len(scopes.global_names(item[1]))
+    )
+    return {name: expression(value) for name, value in local}
+
+
+def _signature(node: ast.Lambda) -> tuple[str, list[str]]:
+    """Return a lambda's parameters, and as keywords the defaults that must be computed where it stood."""
+    given = scopes.defaults(node)
+    if all(isinstance(value, ast.Constant) for value in given.values()):
+        return ast.unparse(node.args), []
+    arguments = copy.copy(node.args)
+    arguments.defaults, arguments.kw_defaults = [], [None] * len(arguments.kwonlyargs)
+    return ast.unparse(arguments), [f"{name}={expression(value)}" for name, value in given.items()]
+
+
+def _wish(node: ast.Lambda) -> str:
+    above = parent(node)
+    if isinstance(above, ast.keyword) and above.arg:
+        return above.arg
+    if isinstance(above, ast.Assign) and (word := last_word(above.targets[0]).strip("_")):
+        return word if isinstance(above.targets[0], ast.Attribute) else f"{word}_fn"
+    word = snake(callee(above))
+    return {"defaultdict": "default_value", "lambda": "transform", "": "step"}.get(word, f"{word}_fn")

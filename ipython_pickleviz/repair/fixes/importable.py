@@ -1,0 +1,98 @@
+"""Give a class or function a name under which workers can import it."""
+
+from __future__ import annotations
+
+import ast
+import os
+
+from ipython_pickleviz.repair.change import Change
+from ipython_pickleviz.repair.editing.ops import Insert, Rename, Replace
+from ipython_pickleviz.repair.editing.scratch import copy_of, text_of
+from ipython_pickleviz.repair.errors import CannotFixError
+from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.source.document import document_of, inside, segment
+from ipython_pickleviz.repair.source.program import module_file
+from ipython_pickleviz.repair.source.scopes import Definition, function_of, home
+
+
+def move_to_module(request: Request) -> Change | None:
+    """Move what a cell defines into a module, or what a script defines under its guard above the guard."""
+    wanted, main = request.definition, request.tracer.main
+    name = wanted.qualname.partition(".")[0]
+    source = request.program.definition(wanted)
+    at = source or (main.tree if main else None)
+    if at is None or wanted.origin not in ("notebook", "script") or not request.program.bindings(name, at):
+        return None
+    if not request.needs_module:
+        raise CannotFixError(f"the workers were started before `{name}` was defined; start them after it")
+    where = "above the `__main__` guard" if wanted.origin == "script" else "into a module that workers can import"
+    change = Change(f"Move `{name}` {where}")
+    change.export(name, at)
+    return change
+
+
+def renew(request: Request) -> Change | None:
+    """Make the objects again from the newest of two definitions with one name."""
+    wanted, program, main = request.definition, request.program, request.tracer.main
+    if not request.culprit.traits.get("same_name") or main is None or not program.cells:
+        return None
+    name = wanted.qualname.partition(".")[0]
+    change = Change(f"Make the objects again from the current `{name}`")
+    holders = [variable for thing in request.chain for variable in thing.variables]
+    bindings = [binding for variable in holders if (binding := request.tracer.global_binding(variable))]
+    change.rerun += [document_of(binding).key for binding in bindings]
+    definitions = [node for node in program.bindings(name, main.tree) if isinstance(node, Definition)]
+    if wanted.origin == "notebook" and definitions:
+        if request.needs_module or len(definitions) > 1:
+            change.title = f"Define `{name}` once, in a module, and make its objects again"
+            change.export(name, main.tree, supersede=True)
+        if len({ast.dump(node) for node in definitions}) > 1:
+            change.notes.append(f"The earlier, different definition of `{name}` gives way to the latest one.")
+    return change if change.rerun or change.exports else None
+
+
+def own_name(request: Request) -> Change | None:
+    """Rename a definition whose name a decorator or an assignment has given to something else."""
+    program, traits = request.program, request.culprit.traits
+    source = program.definition(request.definition)
+    if source is None or not isinstance(home(source), ast.Module) or traits.get("same_name"):
+        return None
+    name = source.name
+    if request.blamed.traits.get("code_name", name) != name:
+        return None
+    new = program.fresh(f"_{name}", source, source)
+    change = Change(f"Give `{name}` a name of its own")
+    if program.bindings(name, source)[-1] is not source:
+        uses = [use for use in program.uses(name, source) if not function_of(use) and not inside(use, source)]
+        change.edits += [Replace(use, new) for use in uses if program.binding(name, use) is source]
+        change.edits.append(Rename(source, new))
+    elif source.decorator_list:
+        copy = copy_of(source, decorated=False)
+        value = new
+        for decorator in source.decorator_list[::-1]:
+            value = f"{segment(decorator)}({value})"
+        text = text_of(copy, [Rename(copy, new)])
+        change.edits.append(Replace(source, f"{text}\n{name} = {value}", takes_comments=True))
+    else:
+        return None
+    change.notes.append(f"Its `__name__` becomes `{new}`.")
+    if request.needs_module:
+        change.export(new, source)
+    return change
+
+
+def extend_path(request: Request) -> Change | None:
+    """Let workers find a module that was loaded by its file, or from a folder no longer on ``sys.path``."""
+    module = request.definition.module
+    file = module_file(module)
+    tail = module.replace(".", os.sep)
+    ending = next((end for end in (f"{tail}.py", f"{tail}{os.sep}__init__.py") if file.endswith(os.sep + end)), None)
+    if ending is None or "No module named" not in request.culprit.error:
+        return None
+    folder = os.path.relpath(file.removesuffix(ending), request.program.workspace.root)
+    statement = request.crossing_statement()
+    change = Change(f"Put the folder of `{module}` on `sys.path`")
+    system, paths = (change.name(request.program, name, statement) for name in ("sys", "os"))
+    change.edits.append(Insert(statement, f"{system}.path.append({paths}.path.abspath({folder!r}))"))
+    change.notes.append("Other modules in that folder become importable too.")
+    return change

@@ -1,0 +1,262 @@
+"""Make a model, client or connection inside the function that uses it, so that it never has to be pickled."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, field
+
+from ipython_pickleviz.repair.change import Change
+from ipython_pickleviz.repair.editing import ops
+from ipython_pickleviz.repair.editing.scratch import copy_of, text_of
+from ipython_pickleviz.repair.errors import CannotFixError
+from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.source import effects, scopes
+from ipython_pickleviz.repair.source.document import (
+    document_of,
+    find,
+    indent,
+    inside,
+    parent,
+    segment,
+    statement_of,
+    top_statement,
+)
+from ipython_pickleviz.repair.source.recipe import Recipe, recipe_for
+from ipython_pickleviz.repair.source.scopes import Function, callee, free_names, function_of, locals_of, value_of
+
+_NOTES = {
+    "open-handle": "The function opens it anew, and sees only what was saved or committed.",
+    "generator": "The function starts it from the beginning.",
+    "concurrency": "Each process gets its own, so it does not coordinate processes.",
+}
+_NOT_HASHED = "The fingerprint covers how it is made, not the data behind it: clear the cache when that changes."
+
+
+@dataclass
+class _Making:
+    """The statements that make the object, which end with it in the variable ``name``."""
+
+    name: str
+    lines: list[str]
+    inputs: list[ast.Name] = field(default_factory=list)
+
+
+def move_inside(request: Request) -> Change | None:
+    """For a global or a captured variable of a function that travels as code."""
+    steps = [index for index in range(1, request.index + 1) if request.chain[index].step.kind in ("global", "closure")]
+    index = next((index for index in steps[::-1] if request.tracer.function(index - 1)), None)
+    function = request.tracer.function(index - 1) if index else None
+    if index is None or function is None:
+        return None
+    program, name = request.program, str(request.chain[index].step.key)
+    uses = [use for use in free_names(function) if use.id == name]
+    binding = program.binding(name, uses[0]) if uses else None
+    if binding is None or isinstance(binding, (ast.arg, ast.ClassDef)):
+        return None
+    if name in scopes.declared(function, ast.Global) | scopes.declared(function, ast.Nonlocal):
+        raise CannotFixError(f"the function assigns to `{name}`, so it cannot be given one of its own")
+    label = f"`{function.name}`" if isinstance(function, Function) else "the function"
+    if isinstance(binding, ast.alias):
+        return _import_inside(function, binding, f"Import `{name}` inside {label}")
+    change = Change(f"Make `{name}` inside {label}")
+    making = _making(request, change, binding, function, index)
+    _install(request, change, function, making, name, once=index == 1)
+    return change
+
+
+def move_argument_inside(request: Request) -> Change | None:
+    """For a value in ``gen_kwargs`` or ``fn_kwargs``."""
+    tracer, program = request.tracer, request.program
+    if request.culprit.argument not in ("gen_kwargs", "fn_kwargs") or request.index < 1 or tracer.call is None:
+        return None
+    key = str(request.chain[1].step.key)
+    given = [
+        *tracer.call.args[:1],
+        *(item.value for item in tracer.call.keywords if item.arg in ("generator", "function")),
+    ]
+    function = program.resolve(given[0]) if given else None
+    whole = next((node for node in tracer.trail(0) if isinstance(node, ast.Dict) or callee(node) == "dict"), None)
+    value = next(iter(tracer.trail(1)), None)
+    binding = program.binding(value.id, value) if isinstance(value, ast.Name) else None
+    if not isinstance(function, Function) or whole is None or value is None or not isinstance(binding, ast.Name):
+        return None
+    named = [item.arg for item in (*scopes.parameters(function), *function.args.kwonlyargs)]
+    if key not in named or function_of(binding) or document_of(function) not in program.namespace(document_of(binding)):
+        return None
+    if len(program.uses(function.name, function)) > 1:
+        raise CannotFixError(f"`{function.name}` is also used elsewhere, so its parameter `{key}` has to stay")
+    change = Change(f"Make `{key}` inside `{function.name}`, and do not pass it")
+    change.edits += [ops.Replace(whole, _without(whole, value)), ops.RemoveParameter(function, key)]
+    _install(request, change, function, _making(request, change, binding, None, 1), key, once=True)
+    return change
+
+
+def compile_whole_model(request: Request) -> Change | None:
+    """Turn ``model.forward = torch.compile(model.forward)`` into ``model = torch.compile(model)``."""
+    if request.by_name or request.index < 1 or request.blamed.step.key != "forward":
+        return None
+    for call in request.tracer.trail(request.index):
+        statement = parent(call)
+        if not isinstance(call, ast.Call) or not isinstance(statement, ast.Assign) or not call.args:
+            continue
+        target = statement.targets[0]
+        same = ast.unparse(target) == ast.unparse(call.args[0]) and request.program.dotted(call.func) == "torch.compile"
+        if same and isinstance(target, ast.Attribute) and isinstance(target.value, ast.Name):
+            name = target.value.id
+            change = Change(f"Compile `{name}` as a whole, which `datasets` can send")
+            change.edits += [ops.Replace(target, name), ops.Replace(call.args[0], name)]
+            change.notes.append(
+                f"`{name}` becomes a wrapper, and the keys of its `state_dict()` start with `_orig_mod.`."
+            )
+            return change
+    return None
+
+
+def _without(whole: ast.expr, value: ast.expr) -> str:
+    if isinstance(whole, ast.Dict):
+        pairs = ((key, item) for key, item in zip(whole.keys, whole.values, strict=True) if item is not value)
+        return (
+            "{"
+            + ", ".join(f"{segment(key)}: {segment(item)}" if key else f"**{segment(item)}" for key, item in pairs)
+            + "}"
+        )
+    assert isinstance(whole, ast.Call)
+    rest = [*whole.args, *(item for item in whole.keywords if item.value is not value)]
+    return f"dict({', '.join(map(segment, rest))})"
+
+
+def _import_inside(function: Function | ast.Lambda, alias: ast.alias, title: str) -> Change | None:
+    statement = parent(alias)
+    if not isinstance(function, Function):
+        return None
+    source = f"from {'.' * statement.level}{statement.module or ''} " if isinstance(statement, ast.ImportFrom) else ""
+    return Change(title, edits=[ops.prepend(function, f"{source}import {ast.unparse(alias)}")])
+
+
+def _making(request: Request, change: Change, binding: ast.AST, user: ast.AST | None, index: int) -> _Making:
+    program = request.program
+    if isinstance(binding, Function):
+        return _undecorated(request, change, binding)
+    if not isinstance(binding, ast.Name):
+        raise CannotFixError("")
+    if request.chain[index].kind == "container" and effects.mutations(program, binding.id, binding):
+        raise CannotFixError(f"`{binding.id}` is filled by other statements, which the function cannot repeat")
+    if any(base.startswith(("multiprocess", "subprocess.")) for base in request.blamed.bases):
+        raise CannotFixError("one made inside the function would not be shared with the other processes")
+    recipe = recipe_for(program, binding, request.unpicklable)
+    making = _Making(binding.id, [])
+    value = value_of(binding)
+    if isinstance(value, ast.Call) and value.args and program.dotted(value.func) in effects.COMPILERS:
+        _keep_weights(request, change, recipe, making, binding, user)
+    else:
+        if any(effects.is_random(program, node) for node in recipe.nodes) and request.problem.rule != "generator":
+            raise CannotFixError(f"`{binding.id}` is made at random, so the function would get another one")
+        change.notes.append(
+            _NOTES.get(request.problem.rule, f"Later changes to `{binding.id}` do not reach the function.")
+        )
+        change.notes += [_NOT_HASHED] * (request.site.boundary == "datasets")
+    change.notes += recipe.notes
+    making.inputs = [use for use in recipe.inputs(program) if not any(inside(use, node) for node in recipe.swaps)]
+    for use in making.inputs:
+        bindings = program.bindings(use.id, use)
+        then, now = program.binding(use.id, use), next(reversed(bindings), None)
+        if (
+            then
+            and now
+            and not isinstance(now, ast.alias)
+            and ast.dump(statement_of(then)) != ast.dump(statement_of(now))
+        ):
+            raise CannotFixError(f"`{use.id}` has changed since `{binding.id}` was made from it")
+    making.lines = recipe.lines()
+    return making
+
+
+def _keep_weights(
+    request: Request, change: Change, recipe: Recipe, making: _Making, binding: ast.Name, user: ast.AST | None
+) -> None:
+    """Only the compiling moves. The model itself stays outside, with its weights, and is fingerprinted."""
+    program, name, statement = request.program, binding.id, statement_of(binding)
+    call = value_of(binding)
+    assert isinstance(call, ast.Call)
+    model = call.args[0]
+    if effects.opens(program, model) or (isinstance(model, (ast.Name, ast.Attribute)) and ast.unparse(model) != name):
+        return
+    later = [use for use in program.uses(name, binding) if program.binding(name, use) is binding]
+    alone = user is not None and all(inside(use, user) for use in later) and len(recipe.steps) == 1
+    if isinstance(model, ast.Name) and alone and isinstance(statement, ast.Assign) and len(statement.targets) == 1:
+        making.name = program.fresh(f"compiled_{name}", (binding, "compiled"), binding)
+        recipe.swaps.update({binding: making.name, model: name})
+        change.edits += [ops.Replace(statement, ""), *(ops.Replace(use, making.name) for use in later)]
+        change.title = f"Move `{ast.unparse(call.func)}({name})` {change.title.partition(f'`{name}` ')[2]}"
+        return
+    eager = program.fresh(f"eager_{name}", (binding, "eager"), binding)
+    recipe.swaps[model] = eager
+    change.edits += [ops.Insert(statement, f"{eager} = {segment(model)}"), ops.Replace(model, eager)]
+
+
+def _undecorated(request: Request, change: Change, function: Function) -> _Making:
+    program = request.program
+    found = [program.dotted(item.func if isinstance(item, ast.Call) else item) for item in function.decorator_list]
+    if len(found) != 1 or found[0] not in effects.COMPILERS:
+        raise CannotFixError("")
+    eager = program.fresh(f"eager_{function.name}", (function, "eager"), function)
+    copy = copy_of(function, decorated=False)
+    line = f"{function.name} = {segment(function.decorator_list[0])}({eager})"
+    text = f"{text_of(copy, [ops.Rename(copy, eager)])}\n{line}"
+    change.edits.append(ops.Replace(function, text, takes_comments=True))
+    return _Making(function.name, [line])
+
+
+def _install(
+    request: Request, change: Change, function: Function | ast.Lambda, making: _Making, name: str, *, once: bool
+) -> None:
+    """Put the statements into a generator, which runs once; for any other function, behind a cache."""
+    program = request.program
+    renamed = any(isinstance(edit, ops.Replace) and edit.text == making.name for edit in change.edits)
+    local = making.name if renamed else name
+    used = {node.id for line in making.lines for node in find(ast.parse(line), ast.Name)}
+    generator = once and scopes.is_generator(function) and "from_generator" in request.site.label
+    if isinstance(function, Function) and generator and not (used - {local}) & set(locals_of(function)):
+        lines = making.lines + [f"{local} = {making.name}"] * (local != making.name)
+        change.edits.append(ops.prepend(function, "\n".join(lines)))
+        return
+    getter = program.fresh(f"{making.name.lstrip('_')}_for", (making.name, "getter", *making.lines), function)
+    enclosed = any(scopes.owner_of(use.id, use) for use in making.inputs)
+    place = statement_of(function) if enclosed else top_statement(function)
+    change.edits.append(
+        ops.Insert(_first_place(request, place, making.name), _getter(request, change, getter, making, place))
+    )
+    call = f"{getter}({change.name(program, 'os', place)}.getpid())"
+    change.title += ", once in each process"
+    if isinstance(function, Function):
+        change.edits.append(ops.prepend(function, f"{local} = {call}"))
+    else:
+        uses = [use for use in free_names(function) if use.id == name]
+        change.edits[:] = [edit for edit in change.edits if edit.node not in uses]
+        change.edits += [ops.Replace(use, call) for use in uses]
+
+
+def _first_place(request: Request, place: ast.stmt, name: str) -> ast.stmt:
+    """Return the first definition that uses the name, so that all its users share one cache."""
+    if function_of(place):
+        return place
+    users = [top_statement(use) for use in request.program.uses(name, place) if function_of(use)]
+    return min([place, *users], key=request.program.order)
+
+
+def _getter(request: Request, change: Change, getter: str, making: _Making, at: ast.stmt) -> str:
+    program, name = request.program, making.name
+    lines = [*making.lines, f"return {name}"]
+    if len(making.lines) == 1 and making.lines[0].startswith(f"{name} = "):
+        lines = [f"return {making.lines[0].removeprefix(f'{name} = ')}"]
+    head = f'def {getter}(pid):\n    """Make `{name}` once in each process."""\n'
+    if request.site.pickler == "cloudpickle":  # it sends a cached function by name, so that must be importable
+        static = all(effects.is_static(program, use.id, use) for use in making.inputs)
+        if not static or document_of(at).kind != "cell" or function_of(at) or any("eager_" in line for line in lines):
+            build = indent("\n".join([*making.lines, f'made["{name}", pid] = {name}']))
+            home = f'made = vars({change.name(program, "sys", at)}.modules["__main__"]).setdefault("_made", {{}})'
+            change.notes.append(f"Workers that are reused keep their `{name}`, also after you edit how it is made.")
+            body = f'{home}\nif ("{name}", pid) not in made:\n{build}\nreturn made["{name}", pid]'
+            return head + indent(body)
+        change.export(getter, at)
+    return f"@{change.name(program, 'functools', at)}.cache\n{head}" + indent("\n".join(lines))

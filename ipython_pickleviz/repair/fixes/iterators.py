@@ -1,0 +1,194 @@
+"""Fixes for generators and dict views."""
+
+from __future__ import annotations
+
+import ast
+
+from ipython_pickleviz.repair.change import Change
+from ipython_pickleviz.repair.editing.ops import AddArgument, Insert, Replace, Wrap
+from ipython_pickleviz.repair.errors import CannotFixError
+from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.source import effects, scopes
+from ipython_pickleviz.repair.source.document import (
+    document_of,
+    enclosing,
+    expression,
+    find,
+    indent,
+    inside,
+    parent,
+    segment,
+    statement_of,
+    top_statement,
+)
+from ipython_pickleviz.repair.source.scopes import callee, free_names, function_of, keyword, last_word, value_of
+
+_ENDLESS = {"cycle", "count", "repeat"}
+_LAZY = {"map", "filter", "zip", "enumerate", "iter", "chain", "from_iterable", "starmap", "islice", "iterrows"}
+_LAZY |= {"glob", "rglob", "iterdir", "iglob", "walk", "scandir", "finditer", "itertuples", "reader", "DictReader"}
+_LAZY |= {"parameters", "named_parameters", "children", "modules", "split", "product", "permutations", "combinations"}
+
+
+def _makes_generator(request: Request, node: ast.expr) -> bool:
+    if isinstance(node, ast.GeneratorExp):
+        return request.blamed.traits.get("function", "<genexpr>") == "<genexpr>" and not _is_consumed(node)
+    function = request.program.called(node) if isinstance(node, ast.Call) else None
+    if function is not None:
+        return scopes.is_generator(function) and request.blamed.traits.get("function", function.name) == function.name
+    return False
+
+
+def _is_consumed(node: ast.expr) -> bool:
+    return callee(parent(node)) in ("list", "tuple", "set", "dict", "sum", "any", "all", "max", "min", "join", "sorted")
+
+
+def pass_function(request: Request) -> Change | None:
+    """Give ``from_generator`` the generator's function, and not the generator."""
+    call, trail, program = request.tracer.call, request.tracer.trail(0), request.program
+    if "from_generator" not in request.site.label or request.index or call is None or not trail:
+        return None
+    given = trail[0]
+    maker = next((node for node in trail if isinstance(node, (ast.Call, ast.GeneratorExp))), None)
+    if maker is None or function_of(maker) is not function_of(call) or keyword(call, "gen_kwargs"):
+        return None
+    if any(program.binding(use.id, use) is not program.binding(use.id, call) for use in free_names(maker)):
+        raise CannotFixError("the variables that the generator was made from have changed since")
+    change = Change("Pass the generator's function, not the generator")
+    if maker is not given and request.blamed.traits.get("started"):
+        change.notes.append("The rows start from the beginning, including those already taken from the generator.")
+    function = program.called(maker) if isinstance(maker, ast.Call) else None
+    if isinstance(maker, ast.Call) and function:
+        names = [item.arg for item in function.args.args][isinstance(parent(function), ast.ClassDef) :]
+        pairs = [*zip(names, maker.args, strict=False), *((item.arg, item.value) for item in maker.keywords)]
+        # A list in `gen_kwargs` would be split into shards.
+        plain = len(pairs) == len(maker.args) + len(maker.keywords) and not function.args.posonlyargs
+        if plain and all(name and isinstance(value, ast.Constant) for name, value in pairs):
+            change.edits.append(Replace(given, segment(maker.func)))
+            entries = ", ".join(f'"{name}": {segment(value)}' for name, value in pairs)
+            change.edits += [AddArgument(call, "gen_kwargs", f"{{{entries}}}")] * bool(pairs)
+        else:
+            parts = ", ".join(map(segment, [maker.func, *maker.args, *maker.keywords]))
+            change.edits.append(Replace(given, f"{change.name(program, 'functools:partial', given)}({parts})"))
+        return change
+    name = program.fresh("generate_rows", maker, call)
+    text = f"def {name}():\n{indent(f'yield from {expression(maker)}')}"
+    change.edits += [Insert(statement_of(call), text), Replace(given, name)]
+    return change
+
+
+def _may_be_endless(request: Request, maker: ast.expr) -> bool:
+    sources = request.tracer.follow([maker, *free_names(maker)])
+    roots: list[ast.AST] = [*sources]
+    roots += [
+        function
+        for node in sources
+        for call in effects.calls_in(request.program, node)
+        if (function := request.program.called(call))
+    ]
+    if callee(maker) == "islice":
+        return False
+    for node in (item for root in roots for item in ast.walk(root)):
+        if isinstance(node, ast.While) and isinstance(node.test, ast.Constant) and not find(node, ast.Break):
+            return True
+        if isinstance(node, ast.Call) and request.program.dotted(node.func).removeprefix("itertools.") in _ENDLESS:
+            return True
+    return False
+
+
+def _wrapped_by_iterator(request: Request) -> int:
+    """Return the index of the outermost iterator, such as a ``map``, that only passes the blamed one on."""
+    index = request.index
+    while index and request.chain[index - 1].type in ("map", "filter", "zip", "enumerate"):
+        index -= 1
+    return index
+
+
+def materialise(request: Request) -> Change | None:
+    """Turn a finite iterator into a list where it is made."""
+    tracer, index = request.tracer, _wrapped_by_iterator(request)
+    trail = tracer.trail(index)
+    makers = [node for node in trail if _makes_generator(request, node) or callee(node) in _LAZY - {"split", "iter"}]
+    makers = makers[:1] if len(makers) > 1 and callee(makers[0]) in _LAZY else makers
+    makers = makers or tracer.makers(index, lambda node: _makes_generator(request, node))
+    if not makers or (request.index == 0 and "from_generator" in request.site.label):
+        return None
+    if any(_may_be_endless(request, maker) for maker in makers):
+        raise CannotFixError("the generator may never end, so it cannot become a list")
+    names = {last_word(node) for node in trail} | {str(request.chain[index].step.key), *request.chain[index].variables}
+    nodes = (node for document in request.program.documents for node in document.nodes)
+    stepped = any(
+        isinstance(node, (ast.Name, ast.Attribute)) and last_word(node) in names and _needs_iterator(node)
+        for node in nodes
+    )
+    change = Change("Turn the generator into a list")
+    change.edits += [Wrap(maker, "iter(list(", "))") if stepped else Wrap(maker, "list(", ")") for maker in makers]
+    change.notes.append("All its items are computed at once and kept in memory.")
+    return change
+
+
+def _needs_iterator(node: ast.expr) -> bool:
+    above = parent(node)
+    returned = isinstance(above, ast.Return) and getattr(function_of(node), "name", "") == "__iter__"
+    return returned or callee(above) in ("next", "islice")
+
+
+def list_view(request: Request) -> Change | None:
+    """Turn a dict view into a list where it is made."""
+    word = request.blamed.type.rpartition("_")[2]
+
+    def fits(node: ast.expr) -> bool:
+        looped = isinstance(parent(node), (ast.For, ast.comprehension, ast.Compare, ast.Starred)) or _is_consumed(node)
+        return isinstance(node, ast.Call) and callee(node) == word and not node.args and not looped
+
+    makers = request.tracer.makers(request.index, fits)
+    if not makers:
+        return None
+    note = "The list does not follow later changes to the dict, and has no set operations."
+    return Change(f"Keep a list of the {word}, not a view", [note], [Wrap(maker, "list(", ")") for maker in makers])
+
+
+def fresh_copy(request: Request) -> Change | None:
+    """Give the workers an object that has not been iterated or looked into yet."""
+    program = request.program
+    if request.tracer.trail(request.index) or request.culprit.stage == "return":
+        return None
+    for thing in request.chain[: request.index][::-1]:
+        for name in thing.variables if thing.definition.origin == "installed" else ():
+            binding = request.tracer.global_binding(name)
+            if not isinstance(binding, ast.Name) or not isinstance(value_of(binding), ast.Call) or function_of(binding):
+                continue
+            uses = [
+                use
+                for use in program.uses(name, binding)
+                if not function_of(use) and program.binding(name, use) is binding
+            ]
+            peeks = [use for use in uses if _is_peek(use) and not inside(use, request.crossing_statement())]
+            if peeks:
+                return _refresh(request, binding, uses, peeks)
+    return None
+
+
+def _is_peek(use: ast.Name) -> bool:
+    above = parent(use)
+    if isinstance(above, (ast.For, ast.comprehension)):
+        return above.iter is use
+    looks = callee(above) in ("iter", "next", "list", "enumerate", "islice", "zip", "tqdm")
+    return looks or (isinstance(above, ast.Subscript) and above.value is use and isinstance(above.ctx, ast.Load))
+
+
+def _refresh(request: Request, binding: ast.Name, uses: list[ast.Name], peeks: list[ast.Name]) -> Change:
+    program, name, value = request.program, binding.id, value_of(binding)
+    assert value is not None
+    change = Change(f"Give the workers a fresh `{name}`")
+    change.notes.append(f"The workers' `{name}` starts from the beginning, as if nothing had been taken from it.")
+    others = [use for use in uses if use not in peeks]
+    after = [use for use in others if program.order(use) > program.order(peeks[-1])]
+    unchanged = all(program.binding(use.id, use) is program.binding(use.id, peeks[-1]) for use in free_names(value))
+    if after == others and after and unchanged and not enclosing(after[0], ast.For, ast.While):
+        text = f"{name} = {expression(value)}  # a fresh one for the workers"
+        change.edits.append(Insert(top_statement(after[0]), text))
+        return change
+    change.title = f"Look into a copy of `{name}`, so that the workers get a fresh one"
+    change.edits += [Wrap(peek, f"{change.name(program, 'copy', peek)}.deepcopy(", ")") for peek in peeks]
+    change.rerun.append(document_of(binding).key)
+    return change

@@ -1,0 +1,146 @@
+"""Attributes that need not travel: their class opens them on demand, or no worker uses them."""
+
+from __future__ import annotations
+
+import ast
+
+from ipython_pickleviz.repair.change import Change, Restore
+from ipython_pickleviz.repair.errors import CannotFixError
+from ipython_pickleviz.repair.fixes.holders import Holder, holders
+from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.source import classes, effects
+from ipython_pickleviz.repair.source.document import ancestors, enclosing, find, parent, segment
+from ipython_pickleviz.repair.source.scopes import Function, callee, function_of, last_word, value_of
+
+_WORKER_CALLS = (
+    "__getitem__",
+    "__getitems__",
+    "__iter__",
+    "__next__",
+    "__len__",
+    "__call__",
+    "__del__",
+    "state_dict",
+    "load_state_dict",
+    "__getattr__",
+    "__setstate__",
+    "forward",
+)
+_PARENT_ONLY = (*classes.CONSTRUCTORS, "close", "shutdown", "stop", "__exit__")
+_BARE_BASES = {"object", "Dataset", "IterableDataset", "Generic", "ABC"}
+
+
+def reset(holder: Holder) -> Change | None:
+    """If the class makes the attribute on demand, send it as it was before its first use."""
+    lineage, attribute = holder.lineage, holder.attribute
+    cached = classes.method(lineage, attribute)
+    on_demand = cached is not None and "cached_property" in classes.decorators(cached)
+    tests = [] if on_demand else _guards(holder)
+    if not on_demand and not tests:
+        return None
+    guarded = [node.attr for test in tests for node in classes.own_attributes(test)]
+    flags = [name for name in guarded if name != attribute and classes.is_blank(_initial(lineage, name))]
+    change = Change(f"Let each worker open its own `{lineage[0].name}.{attribute}`")
+    initial = _initial(lineage, attribute)
+    if initial is not None and not classes.is_blank(initial) and callee(initial) != "local":
+        return None
+    if holder.request.problem.rule == "shared-handle":
+        if not holder.allows_property or initial is None or (flags and attribute not in guarded):
+            raise CannotFixError(f"`{attribute}` was opened before the workers started; open it only in them")
+        change.restores.append(holder.restore(None, [f"{holder.target} = {segment(initial)}"], per_process=True))
+        return change
+    change.restores.append(holder.restore(segment(initial) if initial else None, []))
+    change.restores += [Restore(holder.owner, name, segment(_initial(lineage, name) or holder.owner)) for name in flags]
+    return change
+
+
+def _initial(lineage: list[ast.ClassDef], attribute: str) -> ast.expr | None:
+    stores = classes.stores(lineage, attribute)
+    first = [node for node in stores if getattr(function_of(node), "name", "") in classes.CONSTRUCTORS]
+    target = first[0] if first else classes.class_variable(lineage, attribute)
+    return value_of(target) if target else None
+
+
+def _guards(holder: Holder) -> list[ast.AST]:
+    """Return the tests under which the attribute is made, or filled, outside the constructor."""
+    own = [node for owner in holder.lineage for node in classes.own_attributes(owner)]
+    name = classes.spelled(holder.owner, holder.attribute)
+    makes = [
+        node
+        for node in own
+        if node.attr == name and not classes.is_blank(value_of(node)) and _is_written(node)
+        if getattr(function_of(node), "name", "") not in classes.CONSTRUCTORS
+    ]
+    found: list[ast.AST] = []
+    for node in makes:
+        method = enclosing(node, ast.FunctionDef)
+        places = [node, *(use for use in own if method and use.attr == method.name)]
+        tests = [test for place in places for test in _tests_before(place)]
+        siblings = {item.attr for item in classes.own_attributes(method or node) if _is_written(item)}
+        found += [test for test in tests if any(word in ast.unparse(test) for word in siblings)]
+    return found
+
+
+def _is_written(node: ast.Attribute) -> bool:
+    above = parent(node)
+    part = isinstance(above, (ast.Subscript, ast.Attribute)) and isinstance(above.ctx, ast.Store)
+    return isinstance(node.ctx, ast.Store) or part
+
+
+def _tests_before(node: ast.AST) -> list[ast.AST]:
+    """Return the conditions around a node, and those of the early returns before it."""
+    found: list[ast.AST] = []
+    for above in ancestors(node):
+        if isinstance(above, ast.If):
+            found.append(above.test)
+        elif isinstance(above, ast.ExceptHandler):
+            found += getattr(parent(above), "body", [])
+        elif isinstance(above, Function):
+            exits = (item for item in above.body if isinstance(item, ast.If) and isinstance(item.body[-1], ast.Return))
+            return found + [item.test for item in exits]
+    return found
+
+
+def leave_behind(request: Request) -> Change | None:
+    """Send ``None`` for an attribute that the source shows no worker to use."""
+    for holder in holders(request):
+        if _is_unused(holder) and request.culprit.stage not in ("return", "fork"):
+            name = f"`{holder.lineage[0].name}.{holder.attribute}`"
+            note = (
+                f"No code that runs in a worker reads {name}. It is `None` there, and in any other copy of the object."
+            )
+            return Change(f"Leave {name} out of what is sent", [note], restores=[holder.restore("None", [])])
+    return None
+
+
+def _is_unused(holder: Holder) -> bool:
+    request, lineage, name = holder.request, holder.lineage, holder.attribute
+    above = request.chain[holder.index - 1] if holder.index else None
+    if above is not None and above.kind == "method":
+        uses = above.traits.get("self_uses")
+        return isinstance(uses, tuple) and "*" not in uses and name not in uses
+    own = {owner.name for owner in lineage}
+    bases = {
+        last_word(getattr(base, "value", base) if isinstance(base, ast.Subscript) else base)
+        for owner in lineage
+        for base in owner.bases
+    }
+    if bases - own - _BARE_BASES:
+        return False
+    nodes = [node for document in request.program.documents for node in document.nodes]
+    if any(isinstance(node, ast.Constant) and node.value == name for node in nodes):
+        return False
+    reads = [node for node in nodes if isinstance(node, ast.Attribute) and node.attr == name and function_of(node)]
+    reads = [node for node in reads if isinstance(node.ctx, ast.Load) or effects.changes(node)]
+    if any(not classes.is_self(node.value) for node in reads):
+        return False
+    if holder.index == 0 and request.site.boundary == "torch":
+        reached = classes.reached(lineage, _WORKER_CALLS)
+        hooks = any(
+            callee(node) == "get_worker_info"
+            for owner in request.program.documents
+            for node in find(owner.tree, ast.Call)
+        )
+        if reached is not None and not hooks:
+            return name not in reached
+    return all(getattr(function_of(node), "name", "") in _PARENT_ONLY for node in reads)

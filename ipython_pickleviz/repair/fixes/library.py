@@ -1,0 +1,158 @@
+"""Repair from the user's side an object whose class lives in an installed package."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from ipython_pickleviz.repair.change import Change
+from ipython_pickleviz.repair.editing.ops import Insert, Replace
+from ipython_pickleviz.repair.errors import CannotFixError
+from ipython_pickleviz.repair.fixes.standins import fill, stand_in
+from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.source import effects
+from ipython_pickleviz.repair.source.document import document_of, find, indent, inside, segment, top_statement
+from ipython_pickleviz.repair.source.recipe import recipe_for, recipe_for_value
+from ipython_pickleviz.repair.source.scopes import callee, function_of, owner_of, root_name, value_of
+from ipython_pickleviz.repair.wording import snake
+
+
+def setting_place(request: Request) -> ast.stmt:
+    """Return the statement before which a process-wide setting reaches the process that pickles."""
+    if request.culprit.stage == "fork" or (request.culprit.stage == "return" and request.needs_module):
+        raise CannotFixError("")
+    return request.crossing_statement()
+
+
+def register_reducer(request: Request) -> Change | None:
+    """Tell pickle, through ``copyreg``, how all objects of the culprit's type travel."""
+    known = stand_in(request, request.index)
+    if known is None or not known.cls:
+        return None
+    if request.site.boundary != "torch" and request.blamed.type.startswith("_thread.") and request.index < 2:
+        return None  # a lock that is handed to tasks is meant to be shared between them
+    program, at = request.program, setting_place(request)
+    short = request.blamed.type.rpartition(".")[2]
+    word = program.fresh(snake(short), ("reducer", short), at) if known.save else "_"
+    change = Change(f"Tell pickle how to send a `{short}`", [known.note] if known.note else [])
+    change.notes.append(f"This holds for every `{short}` that this process pickles or copies.")
+    saved = f"({fill(known.save, request, change, at, word)},)" if known.save else "()"
+    lines = []
+    if (
+        direct := None
+        if known.then or "weakref" in known.load or "Proxy" in known.load
+        else re.fullmatch(r"([\w<>.]+)\(\$?\)", known.load)
+    ):
+        loader = fill(direct[1], request, change, at)
+    else:
+        loader = program.fresh(f"load_{snake(short)}", ("loader", short), at)
+        value = fill(known.load, request, change, at, "saved")
+        then = fill(known.then, request, change, at, "saved", word)
+        body = f"{word} = {value}\n{then}\nreturn {word}" if then else f"return {value}"
+        lines.append(f"def {loader}(saved):\n{indent(body)}")
+        if request.needs_module:
+            change.export(loader, at)
+    copyreg = change.name(program, "copyreg", at)
+    lines.append(f"{copyreg}.pickle({fill(known.cls, request, change, at)}, lambda {word}: ({loader}, {saved}))")
+    change.edits.append(Insert(at, "\n".join(lines)))
+    return change
+
+
+def _made_by_library(request: Request) -> list[tuple[int, ast.Call]]:
+    """Return the library's objects around the culprit, nearest first, each with the user's call that made it."""
+    found = []
+    tracer = request.tracer
+    for index in range(request.index, -1, -1):
+        thing = request.chain[index]
+        calls = [
+            node for node in tracer.trail(index) if isinstance(node, ast.Call) and request.program.dotted(node.func)
+        ]
+        calls = [call for call in calls if request.program.resolve(call.func) is None]
+        if thing.kind == "instance" and thing.definition.origin in ("installed", "stdlib") and len(calls) == 1:
+            found.append((index, calls[0]))
+        if tracer.trail(index):  # the user's code made it, so what lies above did not
+            break
+    shared = any(base.startswith(("multiprocess", "subprocess.", "_thread.")) for base in request.blamed.bases)
+    return [] if shared and found and found[0][0] == request.index else found
+
+
+def _check_repeatable(request: Request, index: int, call: ast.Call) -> None:
+    program = request.program
+    if request.culprit.stage == "fork" or recipe_for_value(program, call).swaps or effects.is_random(program, call):
+        raise CannotFixError("")
+    values = [*call.args, *(item.value for item in call.keywords)]
+    sources = request.tracer.follow([node for value in values for node in find(value, ast.expr)])
+    if any(isinstance(node, (ast.Lambda, ast.GeneratorExp)) or effects.opens(program, node) for node in sources):
+        raise CannotFixError(f"`{callee(call)}` is given something that may not be able to travel either")
+    if request.chain[index].is_a("torch.nn.modules.module.Module"):
+        raise CannotFixError("making the model again in a worker would lose its weights")
+
+
+def subclass(request: Request) -> Change | None:
+    """Use a subclass that travels as the arguments of its constructor."""
+    program = request.program
+    for index, call in _made_by_library(request):
+        thing = request.chain[index]
+        base, short = root_name(call.func), thing.definition.qualname
+        changed = any(effects.mutations(program, name, call) for name in thing.variables)
+        if (
+            callee(call) != short
+            or not thing.traits.get("attributes")
+            or changed
+            or not base
+            or owner_of(base.id, base)
+        ):
+            continue
+        _check_repeatable(request, index, call)
+        name = program.fresh(f"Picklable{short}", ("subclass", short, document_of(call).key), call)
+        change = Change(f"Make the `{short}` again in each worker, from its arguments")
+        change.notes.append(f"Changes made to the `{short}` after it is built do not reach the workers.")
+        text = (
+            f"class {name}({segment(call.func)}):\n"
+            '    """Travels to a worker as the arguments that it was made from."""\n\n'
+            "    def __init__(self, *args, **kwargs):\n"
+            "        super().__init__(*args, **kwargs)\n"
+            f"        self._remake = {change.name(program, 'functools:partial', call)}(type(self), *args, **kwargs)\n\n"
+            "    def __reduce_ex__(self, protocol):\n"
+            "        return self._remake, ()"
+        )
+        first = next(
+            node for node in find(document_of(call).tree, ast.Call) if ast.dump(node.func) == ast.dump(call.func)
+        )
+        change.edits += [Insert(top_statement(first), text), Replace(call.func, name)]
+        if request.needs_module:
+            change.export(name, call)
+        return change
+    return None
+
+
+def remake(request: Request) -> Change | None:
+    """Put the statements that make a global into a function, and let its type travel as a call of that."""
+    program = request.program
+    for index, call in _made_by_library(request):
+        thing = request.chain[index]
+        binding = request.tracer.global_binding(thing.variables[0]) if thing.variables else None
+        if not isinstance(binding, ast.Name) or function_of(binding) or not inside(call, value_of(binding) or binding):
+            continue
+        calls = (node for document in program.documents for node in document.nodes if isinstance(node, ast.Call))
+        if sum(program.dotted(node.func) == program.dotted(call.func) for node in calls) > 1:
+            continue
+        _check_repeatable(request, index, call)
+        recipe, name, at = recipe_for(program, binding), binding.id, setting_place(request)
+        maker = program.fresh(f"make_{name}", ("maker", name), binding)
+        short = thing.type.rpartition(".")[2]
+        change = Change(f"Make `{name}` again in each worker", recipe.notes)
+        change.notes.append(f"Every `{short}` that this process pickles or copies comes back as `{maker}()`.")
+        body = indent("\n".join([*recipe.lines(), f"return {name}"]))
+        register = f"{change.name(program, 'copyreg', at)}.pickle(type({name}), lambda _: ({maker}, ()))"
+        last = top_statement(recipe.nodes[-1])
+        late = program.order(last) >= program.order(at) or not all(
+            effects.is_static(program, use.id, use) for use in recipe.inputs(program)
+        )
+        if late:
+            continue
+        change.edits.append(Insert(at, f"def {maker}():\n{body}\n{register}"))
+        if request.needs_module:
+            change.export(maker, at)
+        return change
+    return None

@@ -1,0 +1,94 @@
+"""Fixes for objects that pickle, but that their own class keeps from being rebuilt."""
+
+from __future__ import annotations
+
+import ast
+
+from ipython_pickleviz.repair.change import Change
+from ipython_pickleviz.repair.editing.ops import Append, Insert, prepend
+from ipython_pickleviz.repair.fixes.library import setting_place
+from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.source import classes, scopes
+from ipython_pickleviz.repair.source.document import enclosing, find, parent
+from ipython_pickleviz.report.facts import Thing
+
+_VALUES = ("tuple", "str", "bytes", "int", "float", "frozenset")
+_HOOKS = ("__reduce__", "__reduce_ex__", "__getnewargs__", "__getnewargs_ex__", "__setstate__", "__getstate__")
+
+
+def guard_getattr(request: Request) -> Change | None:
+    """Keep ``__getattr__`` from answering for an object that has no attributes yet."""
+    lineage = request.tracer.lineage(request.index)
+    error = request.culprit.error
+    if not error.startswith(("RecursionError", "KeyError", "TypeError: 'NoneType'")):
+        return None
+    hook = classes.method(lineage, "__getattr__")
+    if hook is None:
+        alias = classes.class_variable(lineage, "__getattr__")
+        owner = enclosing(alias, ast.ClassDef) if alias else None
+        if owner is None or any(classes.method(lineage, name) for name in _HOOKS):
+            return None
+        text = "def __getstate__(self):\n    return vars(self)\n\n"
+        text += "def __setstate__(self, state):\n    vars(self).update(state)"
+        return Change(f"Keep pickle's look-ups away from `{owner.name}.__getattr__`", edits=[Append(owner, text)])
+    if len(scopes.parameters(hook)) != 2:
+        return None
+    name = scopes.parameters(hook)[1].arg
+    owner = enclosing(hook, ast.ClassDef)
+    own = [node.attr for node in classes.own_attributes(hook) if not classes.method(lineage, node.attr)]
+    stored = request.blamed.traits.get("attributes")
+    own = [item for item in dict.fromkeys(own) if isinstance(stored, tuple) and item in stored]
+    names = ", ".join(f'"{item}"' for item in [*own, "__getstate__", "__setstate__"])
+    text = f"if {name} in ({names}):  # asked for before the object is rebuilt\n    raise AttributeError({name})"
+    if owner is None or any(names.replace('"', "'") in ast.unparse(node) for node in find(hook, ast.Tuple)):
+        return None
+    return Change(f"Let `{owner.name}.__getattr__` fail cleanly on an empty object", edits=[prepend(hook, text)])
+
+
+def _reduction(thing: Thing, subject: str) -> str | None:
+    """Return a reduce value that rebuilds the object without calling its class's constructor."""
+    state = f'getattr({subject}, "__dict__", None)' if not thing.traits.get("attributes") else f"vars({subject})"
+    builtin = next((base for base in thing.bases if "." not in base), "object")
+    if "BaseException" in thing.bases:
+        return (
+            f"{builtin}.__new__, (type({subject}), *{subject}.args), {state}" if "OSError" not in thing.bases else None
+        )
+    if builtin in _VALUES:
+        plain = f"str.__str__({subject})" if builtin == "str" else f"{builtin}({subject})"
+        return f"{builtin}.__new__, (type({subject}), {plain}), {state}"
+    if "collections.defaultdict" in thing.bases:
+        state = f'(vars({subject}), {{"default_factory": {subject}.default_factory}})'
+    if builtin == "dict":
+        return f"type({subject}).__new__, (type({subject}),), {state}, None, iter({subject}.items())"
+    simple = all(
+        base.startswith((thing.definition.module, "torch.utils.data", "typing.", "abc.")) for base in thing.bases[:-1]
+    )
+    return f"object.__new__, (type({subject}),), {state}" if builtin == "object" and simple else None
+
+
+def bypass_constructor(request: Request) -> Change | None:
+    """Rebuild an object whose constructor takes other arguments than pickle would give it."""
+    thing, program = request.blamed, request.program
+    if not request.culprit.error.startswith("TypeError") or (
+        "argument" not in request.culprit.error and "callable" not in request.culprit.error
+    ):
+        return None
+    lineage = request.tracer.lineage(request.index)
+    value = _reduction(thing, "self" if lineage else "obj")
+    if (
+        value is None
+        or any(classes.method(lineage, name) for name in _HOOKS)
+        or (lineage and classes.has_slots(lineage) and "object.__new__" in value)
+    ):
+        return None
+    short = thing.definition.qualname
+    change = Change(f"Rebuild `{short}` without calling its constructor")
+    if lineage:
+        owner = parent(classes.method(lineage, "__new__") or classes.method(lineage, "__init__") or lineage[0].body[0])
+        assert isinstance(owner, ast.ClassDef)
+        change.edits.append(Append(owner, f"def __reduce__(self):\n    return {value}"))
+    elif short.isidentifier():
+        at = setting_place(request)
+        cls = change.name(program, f"{thing.definition.module}:{short}", at)
+        change.edits.append(Insert(at, f"{change.name(program, 'copyreg', at)}.pickle({cls}, lambda obj: ({value}))"))
+    return change if change.edits else None

@@ -1,0 +1,114 @@
+"""Fixes for lambdas, closures and local classes."""
+
+from __future__ import annotations
+
+import ast
+
+from ipython_pickleviz.repair.change import Change
+from ipython_pickleviz.repair.editing.ops import Append, Decorate, Insert
+from ipython_pickleviz.repair.fixes.hoisting import Hoister
+from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.source import classes
+from ipython_pickleviz.repair.source.document import document_of, enclosing, top_statement
+from ipython_pickleviz.repair.source.scopes import (
+    Definition,
+    Function,
+    function_of,
+    home,
+    last_word,
+    locals_of,
+    parameters,
+    results,
+)
+from ipython_pickleviz.repair.wording import snake
+
+
+def name_lambda(request: Request) -> Change | None:
+    """Turn a lambda into a named function."""
+    found = request.program.lambdas(request.definition)
+    found = [node for node in found if enclosing(node, ast.Lambda) not in found]
+    change = Change("Turn the lambda into a named function")
+    hoister = Hoister(request, change)
+    for node in found:
+        outer = enclosing(node, ast.Lambda)
+        hoister.lambda_(outer if outer and not outer.args.args and _only_makes(outer, node) else node)
+    return change if found else None
+
+
+def _only_makes(outer: ast.Lambda, inner: ast.Lambda) -> bool:
+    """Whether it is ``lambda: defaultdict(inner)``, which is repaired as a whole."""
+    return isinstance(outer.body, ast.Call) and outer.body.args == [inner] and isinstance(inner.body, ast.Constant)
+
+
+def _local_source(request: Request) -> Definition | None:
+    """Return the local class or function that is to blame."""
+    wanted, program = request.definition, request.program
+    node: ast.AST | None = program.function(wanted) or program.definition(wanted)
+    while isinstance(node, Definition) and isinstance(home(node), ast.ClassDef):
+        node = home(node)
+    return node if isinstance(node, Definition) and function_of(node) else None
+
+
+def lift_definition(request: Request) -> Change | None:
+    """Move a local function or class to the top of its cell or file."""
+    source = _local_source(request)
+    if source is None:
+        return None
+    change = Change(f"Define `{source.name}` at the top level")
+    Hoister(request, change).definition(source)
+    return change
+
+
+def wrap_decorated(request: Request) -> Change | None:
+    """Let a decorator's wrapper take the name of the function that it replaces."""
+    wrapper, program = _local_source(request), request.program
+    decorator = function_of(wrapper) if wrapper else None
+    if not isinstance(wrapper, Function) or not isinstance(decorator, Function) or wrapper.decorator_list:
+        return None
+    outer = top_statement(decorator)
+    decorated = [
+        node
+        for document in program.documents
+        for node in document.nodes
+        if isinstance(node, Function)
+        and any(program.resolve(getattr(item, "func", item)) is outer for item in node.decorator_list)
+    ]
+    if not decorated or len(parameters(decorator)) != 1:
+        return None
+    change = Change(f"Add `functools.wraps` to `{wrapper.name}`")
+    wraps = change.name(program, "functools:wraps", wrapper)
+    change.edits.append(Decorate(wrapper, f"{wraps}({parameters(decorator)[0].arg})"))
+    for node in decorated if request.needs_module else ():
+        if node.name in request.blamed.variables:
+            change.export(node.name, node)
+    return change
+
+
+def rebuild_by_factory(request: Request) -> Change | None:
+    """Let instances of a class that a function makes travel as a call of that function."""
+    source, program = _local_source(request), request.program
+    factory = function_of(source) if source else None
+    if not isinstance(source, ast.ClassDef) or not isinstance(factory, Function) or request.blamed.kind == "class":
+        return None
+    names = [item.arg for item in (*parameters(factory), *factory.args.kwonlyargs)]
+    plain = not (factory.args.vararg or factory.args.kwarg) and all(
+        len(locals_of(factory)[name]) == 1 for name in names
+    )
+    hooks = any(classes.method([source], name) for name in ("__reduce__", "__getstate__", "__new__"))
+    if factory is not top_statement(factory) or [last_word(item) for item in results(factory)] != [source.name]:
+        return None
+    if not plain or hooks or "self" in names or "length" in request.blamed.traits:
+        return None
+    helper = program.fresh(f"_blank_{snake(source.name)}", (source, "blank"), source)
+    given = ", ".join(
+        [*names[: len(parameters(factory))], *(f"{name}={name}" for name in names[len(parameters(factory)) :])]
+    )
+    arguments = f"({', '.join(names)}{',' * (len(names) == 1)})"
+    change = Change(f"Make `{source.name}` again in each worker by calling `{factory.name}`")
+    text = f"def {helper}({', '.join(names)}):\n    cls = {factory.name}({given})\n    return cls.__new__(cls)"
+    change.edits.append(Insert(factory, text, after=True))
+    change.edits.append(Append(source, f"def __reduce__(self):\n    return {helper}, {arguments}, self.__dict__"))
+    change.notes.append(f"`{factory.name}` runs again for each object that is loaded, which gets a class of its own.")
+    if request.needs_module and document_of(source).kind != "file":
+        change.export(helper, source)
+    return change

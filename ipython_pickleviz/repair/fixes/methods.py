@@ -1,0 +1,101 @@
+"""Detach a bound method from its owner, so that only what it uses has to travel."""
+
+from __future__ import annotations
+
+import ast
+
+from ipython_pickleviz.repair.change import Change
+from ipython_pickleviz.repair.editing import ops
+from ipython_pickleviz.repair.editing.scratch import copy_of, text_of
+from ipython_pickleviz.repair.fixes.hoisting import is_settled
+from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.source import classes, scopes
+from ipython_pickleviz.repair.source.document import document_of, enclosing, find, parent, segment, top_statement
+from ipython_pickleviz.repair.source.program import unused
+from ipython_pickleviz.repair.source.scopes import Function
+
+
+def detach_method(request: Request) -> Change | None:
+    """Move the method's body into a function, and pass that with the attributes that it reads."""
+    program, tracer = request.program, request.tracer
+    index = next((i for i in range(request.index - 1, -1, -1) if request.chain[i].kind == "method"), None)
+    method = tracer.function(index) if index is not None else None
+    owner = parent(method) if method else None
+    if index is None or not isinstance(method, Function) or not isinstance(owner, ast.ClassDef):
+        return None
+    if method.decorator_list or owner is not top_statement(owner) or _is_overridden(request, method):
+        return None
+
+    def fits(node: ast.expr) -> bool:
+        above = parent(node)
+        return isinstance(node, ast.Attribute) and node.attr == method.name and getattr(above, "func", None) is not node
+
+    places = [node for node in tracer.makers(index, fits) if isinstance(node, ast.Attribute)]
+    attributes = _attributes(method)
+    if not places or attributes is None or request.chain[min(index + 2, request.index)].step.key in attributes:
+        return None
+    if not all(is_settled(request, owner, name, place) for name in attributes for place in places):
+        return None
+    change = Change(f"Detach `{method.name}` from its `{owner.name}`")
+    name = program.fresh(f"_{method.name.strip('_')}", (method, "detached"), method)
+    change.edits += [ops.Insert(owner, _function(method, name, attributes)), _delegation(method, name, attributes)]
+    for place in places:
+        if attributes and not isinstance(place.value, (ast.Name, ast.Attribute)):
+            return None
+        spelled = name
+        if document_of(place) not in program.namespace(document_of(owner)):
+            spelled = change.name(program, f"{request.chain[index].definition.module}:{name}", place)
+        values = ", ".join(f"{segment(place.value)}.{attribute}" for attribute in attributes)
+        partial = f"{change.name(program, 'functools:partial', place)}({spelled}, {values})" if values else spelled
+        change.edits.append(ops.Replace(place, partial))
+    if request.needs_module:
+        change.export(name, owner)
+    return change
+
+
+def _is_overridden(request: Request, method: Function) -> bool:
+    nodes = (node for document in request.program.documents for node in document.nodes)
+    heirs = (
+        node for node in nodes if isinstance(node, ast.ClassDef) and parent(method) in request.program.lineage(node)[1:]
+    )
+    return any(classes.method([heir], method.name) for heir in heirs)
+
+
+def _attributes(method: Function) -> list[str] | None:
+    """Return the attributes that the method reads; ``None`` if it does anything else with its instance."""
+    found = []
+    for node in find(method, ast.Name):
+        above = parent(node)
+        if node.id in ("super", "__class__"):
+            return None
+        if classes.is_self(node) and enclosing(node, ast.ClassDef) is parent(method):
+            if not isinstance(above, ast.Attribute) or not isinstance(above.ctx, ast.Load) or above.attr[:2] == "__":
+                return None
+            found.append(above.attr)
+    return list(dict.fromkeys(found))
+
+
+def _function(method: Function, name: str, attributes: list[str]) -> str:
+    copy = copy_of(method)
+    assert isinstance(copy, Function)
+    instance = scopes.parameters(copy)[0].arg
+    taken = {node.id for node in find(copy, ast.Name)} | {node.arg for node in find(copy, ast.arg)}
+    names = {attribute: unused(attribute, taken) for attribute in attributes}
+    edits: list[ops.Op] = [ops.Rename(copy, name), ops.RemoveParameter(copy, instance)]
+    edits += [ops.AddParameter(copy, names[attribute], leading=True) for attribute in attributes[::-1]]
+    reads = (
+        node for node in find(copy, ast.Attribute) if isinstance(node.value, ast.Name) and node.value.id == instance
+    )
+    return text_of(copy, edits + [ops.Replace(node, names[node.attr]) for node in reads])
+
+
+def _delegation(method: Function, name: str, attributes: list[str]) -> ops.Replace:
+    instance, *rest = (item.arg for item in scopes.parameters(method))
+    arguments = [*(f"{instance}.{attribute}" for attribute in attributes), *rest]
+    arguments += [f"*{method.args.vararg.arg}"] if method.args.vararg else []
+    arguments += [f"{item.arg}={item.arg}" for item in method.args.kwonlyargs]
+    arguments += [f"**{method.args.kwarg.arg}"] if method.args.kwarg else []
+    copy = copy_of(method)
+    first, *others = copy.body
+    edits: list[ops.Op] = [ops.Replace(first, f"return {name}({', '.join(arguments)})", takes_comments=True)]
+    return ops.Replace(method, text_of(copy, edits + [ops.Replace(item, "") for item in others]), takes_comments=True)

@@ -1,0 +1,61 @@
+"""Make locks, queues and shared values in a way that the workers can use."""
+
+from __future__ import annotations
+
+import ast
+
+from ipython_pickleviz.repair.change import Change
+from ipython_pickleviz.repair.editing.ops import Replace
+from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.source.scopes import callee
+
+_MANAGED = {"Lock", "RLock", "Queue", "JoinableQueue", "Event", "Condition", "Semaphore", "BoundedSemaphore", "Barrier"}
+_SHARED = _MANAGED | {"Value", "Array", "SimpleQueue"}
+
+
+def _makers(request: Request, words: set[str]) -> list[ast.Call]:
+    makers = request.tracer.makers(request.index, lambda node: callee(node) in words)
+    return [node for node in makers if isinstance(node, ast.Call)]
+
+
+def use_workers_context(request: Request) -> Change | None:
+    """Make the object in the context that starts the workers."""
+    method = request.site.target
+    makers = _makers(request, _SHARED)
+    if request.problem.elsewhere or method not in ("spawn", "forkserver") or not makers:
+        return None
+    change = Change(f"Make the `{callee(makers[0])}` in the workers' context")
+    for call in makers:
+        source = call.func.value if isinstance(call.func, ast.Attribute) else None
+        if isinstance(source, ast.Call) and callee(source) == "get_context" and source.args:
+            change.edits.append(Replace(source.args[0], f'"{method}"'))
+        elif source is not None and request.program.dotted(source).endswith("multiprocessing"):
+            change.edits.append(Replace(call.func, f'{ast.unparse(source)}.get_context("{method}").{callee(call)}'))
+        else:
+            module = change.name(request.program, "multiprocessing", call)
+            change.edits.append(Replace(call.func, f'{module}.get_context("{method}").{callee(call)}'))
+    return change
+
+
+def use_manager(request: Request) -> Change | None:
+    """Give a pool's tasks a lock or queue that a manager holds, since only such a one can travel with a task."""
+    in_process = any(base.startswith("multiprocessing.") for base in request.blamed.bases)
+    held = any(
+        thing.kind == "instance" and thing.definition.origin not in ("stdlib", "installed")
+        for thing in request.chain[: request.index]
+    )
+    makers = _makers(request, _MANAGED)
+    if (
+        request.site.boundary not in ("multiprocessing", "joblib", "datasets")
+        or not makers
+        or (held and not in_process)
+    ):
+        return None
+    if request.site.boundary == "datasets" and request.site.action != "send":
+        return None
+    change = Change(f"Let a manager hold the `{callee(makers[0])}`")
+    change.notes.append("This starts a manager process, through which every use of it passes.")
+    for call in makers:
+        module = change.name(request.program, "multiprocessing", call)
+        change.edits.append(Replace(call.func, f"{module}.Manager().{callee(call)}"))
+    return change

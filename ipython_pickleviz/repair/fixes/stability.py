@@ -1,0 +1,107 @@
+"""Make a ``datasets`` fingerprint the same in every run."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import sys
+
+from ipython_pickleviz.repair.change import Change
+from ipython_pickleviz.repair.editing.ops import AddArgument, Replace, Wrap
+from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.source.document import find, parent, segment
+from ipython_pickleviz.repair.source.scopes import callee, keyword, last_word
+
+_GENERATORS = {"Random", "default_rng", "RandomState"}
+
+
+def thaw(request: Request) -> Change | None:
+    """Use a set, which ``datasets`` sorts before hashing, in place of a frozenset, which it does not."""
+    tracer = request.tracer
+    change = Change("Use a `set`, which is hashed in sorted order")
+    if request.blamed.type == "frozenset":
+        calls = [node for node in tracer.trail(request.index) if callee(node) == "frozenset"]
+        change.edits += [Replace(node.func, "set") for node in calls if isinstance(node, ast.Call)]
+        uses = [use for name in request.blamed.variables for call in calls for use in request.program.uses(name, call)]
+        if not uses or not all(isinstance(parent(use), ast.Compare) for use in uses):
+            change.notes.append("A set can be changed, and cannot be a key or a member of another set.")
+    if change.edits:
+        return change
+    change = Change("Test against a tuple, whose order is fixed")
+    functions = (tracer.function(index) for index in range(request.index, -1, -1))
+    function = next(filter(None, functions), None)
+    in_code = request.blamed.type in ("frozenset", "code", "function")
+    for node in find(function, ast.Set) if function and in_code else ():
+        if all(isinstance(item, ast.Constant) for item in node.elts):
+            tested = isinstance(above := parent(node), ast.Compare) and isinstance(above.ops[0], (ast.In, ast.NotIn))
+            items = ", ".join(map(segment, node.elts)) + "," * (len(node.elts) == 1)
+            change.edits.append(Replace(node, f"({items})" if tested else f"set(({items}))"))
+    return change if change.edits else None
+
+
+def _is_set(request: Request, node: ast.expr) -> bool:
+    for source in request.tracer.follow([node]):
+        if isinstance(source, (ast.Set, ast.SetComp)) or callee(source) in ("set", "frozenset"):
+            return True
+        if isinstance(source, ast.BinOp) and _is_set(request, source.left):
+            return True
+    return False
+
+
+def sort(request: Request) -> Change | None:
+    """Sort the members of a set before they are given an order."""
+    change = Change("Sort the set before giving it an order")
+    change.notes.append("The order becomes the sorted one; before, it differed from run to run.")
+    roots = [node for index in range(request.index, -1, -1) for node in request.tracer.trail(index)[:8]][:16]
+    roots += request.tracer.follow([name for root in roots for name in find(root, ast.Name)])
+    for node in dict.fromkeys(item for root in roots for item in find(root, ast.expr)):
+        above = parent(node)
+        ordered = callee(above) in ("list", "tuple", "enumerate", "join", "zip", "fromkeys") and node in getattr(
+            above, "args", ()
+        )
+        looped = (
+            isinstance(above, ast.comprehension)
+            and above.iter is node
+            and isinstance(parent(above), (ast.ListComp, ast.DictComp))
+        )
+        if (ordered or looped) and _is_set(request, node):
+            whole = isinstance(above, ast.Call) and callee(above) == "list"
+            change.edits.append(
+                Replace(above.func, "sorted") if whole and isinstance(above, ast.Call) else Wrap(node, "sorted(", ")")
+            )
+    return change if change.edits else None
+
+
+def seed(request: Request) -> Change | None:
+    """Give a random number generator a seed."""
+    trails = (request.tracer.trail(index) for index in range(request.index, max(request.index - 3, -1), -1))
+    calls = [node for trail in trails for node in trail if isinstance(node, ast.Call) and callee(node) in _GENERATORS]
+    bare = [call for call in calls if not call.args and not call.keywords]
+    if not bare:
+        return None
+    edits = [Replace(call, f"{segment(call.func)}(0)") for call in bare]
+    return Change(f"Seed `{last_word(bare[0].func)}`", ["It draws the same numbers in every run."], [*edits])
+
+
+def fixed_fingerprint(request: Request) -> Change | None:
+    """Skip hashing by naming the result."""
+    call = request.tracer.call
+    name = {
+        "Dataset.map": "new_fingerprint",
+        "Dataset.filter": "new_fingerprint",
+        "Dataset.from_generator": "fingerprint",
+    }.get(request.site.label)
+    if request.site.action != "hash" or call is None or name is None or keyword(call, name):
+        return None
+    if name == "fingerprint" and not _accepts("datasets.arrow_dataset", "Dataset", "from_generator", name):
+        return None
+    function = last_word(call.args[0]) if call.args else ""
+    value = f'"{function if function.isascii() and function else "step"}-v1"'
+    note = "This returns stale data from the cache when the code or its inputs change, until you change the value."
+    return Change(f"Skip hashing with `{name}=`", [note], [AddArgument(call, name, value)], on_request_only=True)
+
+
+def _accepts(module: str, cls: str, function: str, parameter: str) -> bool:
+    """Whether the installed release of a library's function has this parameter."""
+    found = getattr(getattr(sys.modules.get(module), cls, None), function, None)
+    return found is not None and parameter in inspect.signature(found).parameters

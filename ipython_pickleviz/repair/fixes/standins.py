@@ -1,0 +1,146 @@
+"""For objects of some types: plain data that can travel in their place, and how to get the object back."""
+
+from __future__ import annotations
+
+import ast
+import re
+from dataclasses import dataclass, replace
+
+from ipython_pickleviz.repair.change import Change
+from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.source import effects
+from ipython_pickleviz.repair.source.document import segment
+from ipython_pickleviz.repair.source.recipe import is_in_memory
+from ipython_pickleviz.repair.source.scopes import callee, free_names
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """In the templates, ``$`` is the object, or what was saved; ``<name>`` is a module to import."""
+
+    save: str | None
+    load: str
+    cls: str = ""
+    """How to spell the exact type, for ``copyreg``."""
+    note: str = ""
+    then: str = ""
+    """A statement that completes the loaded object, ``@``."""
+    faithful: bool = False
+    """True if it keeps state that running the object's source again would lose."""
+
+
+_OWN_LOCK = "Each process gets a lock of its own, which does not keep other processes out."
+_REOPENED = "Each worker opens the file again for reading, and starts at its beginning."
+_SCRIPT = StandIn("$.save_to_buffer()", "<torch>.jit.load(<io>.BytesIO($))", faithful=True)
+_VIEW = "Workers get a list of the entries, which has no set operations."
+_H5_PART = StandIn("($.file.filename, $.name)", '<h5py>.File($[0], "r")[$[1]]', note=_REOPENED)
+_PLAIN = "(bool, int, float, str, bytes, tuple, list, dict, set, frozenset, type(None), <os>.PathLike)"
+_BY_TYPE = {
+    "_thread.lock": StandIn(None, "<threading>.Lock()", "type(<threading>.Lock())", _OWN_LOCK),
+    "_thread.RLock": StandIn(None, "<threading>.RLock()", "type(<threading>.RLock())", _OWN_LOCK),
+    "_thread._local": StandIn(None, "<threading>.local()", "<threading>.local", "It starts out empty in each worker."),
+    "torch._C.Generator": StandIn(
+        "$.get_state().tolist()",
+        "<torch>.Generator().set_state(<torch>.tensor($, dtype=<torch>.uint8))",
+        "<torch>.Generator",
+        faithful=True,
+    ),
+    "torch.jit._script.RecursiveScriptModule": replace(_SCRIPT, cls="<torch>.jit.RecursiveScriptModule"),
+    "torch.jit._trace.TopLevelTracedModule": replace(_SCRIPT, cls="<torch>.jit.TopLevelTracedModule"),
+    "torch.jit.ScriptFunction": replace(_SCRIPT, cls="<torch>.jit.ScriptFunction"),
+    "torch._C.ScriptFunction": replace(_SCRIPT, cls="<torch>.jit.ScriptFunction"),
+    "mappingproxy": StandIn("dict($)", "<types>.MappingProxyType($)", "<types>.MappingProxyType", faithful=True),
+    "memoryview": StandIn(
+        "($.tobytes(), $.format, $.shape)", "memoryview(bytearray($[0])).cast($[1], $[2])", "memoryview", faithful=True
+    ),
+    "_struct.Struct": StandIn("$.format", "<struct>.Struct($)", "<struct>.Struct"),
+    "Struct": StandIn("$.format", "<struct>.Struct($)", "<struct>.Struct"),
+    "weakref.ReferenceType": StandIn(
+        "$()",
+        "<weakref>.ref($)",
+        note="The target travels too, and lives only if something else holds it.",
+        faithful=True,
+    ),
+    "dict_keys": StandIn("list($)", "list($)", "type({}.keys())", _VIEW),
+    "dict_values": StandIn("list($)", "list($)", "type({}.values())", _VIEW),
+    "dict_items": StandIn("list($)", "list($)", "type({}.items())", _VIEW),
+    "odict_keys": StandIn("list($)", "list($)", "type(<collections>.OrderedDict().keys())", _VIEW),
+    "odict_values": StandIn("list($)", "list($)", "type(<collections>.OrderedDict().values())", _VIEW),
+    "odict_items": StandIn("list($)", "list($)", "type(<collections>.OrderedDict().items())", _VIEW),
+    "h5py._hl.files.File": StandIn("$.filename", '<h5py>.File($, "r")', "<h5py>.File", _REOPENED),
+    "h5py._hl.dataset.Dataset": replace(_H5_PART, cls="<h5py>.Dataset"),
+    "h5py._hl.group.Group": replace(_H5_PART, cls="<h5py>.Group"),
+    "zipfile.ZipFile": StandIn("$.filename", "<zipfile>.ZipFile($)", "<zipfile>.ZipFile", _REOPENED),
+    "tarfile.TarFile": StandIn("$.name", "<tarfile>.open($)", "<tarfile>.TarFile", _REOPENED),
+    "numpy.lib.npyio.NpzFile": StandIn("$.zip.filename", "<numpy>.load($)", note=_REOPENED),
+    "numpy.lib._npyio_impl.NpzFile": StandIn("$.zip.filename", "<numpy>.load($)", note=_REOPENED),
+    "_io.BufferedReader": StandIn(
+        "($.name, $.tell())",
+        'open($[0], "rb")',
+        "<io>.BufferedReader",
+        "Each worker opens the file again.",
+        "@.seek($[1])",
+    ),
+}
+
+
+def stand_in(request: Request, index: int) -> StandIn | None:
+    """Return the stand-in for a thing of the chain, if its type has one."""
+    thing = request.chain[index]
+    calls = [node for node in request.tracer.trail(index) if isinstance(node, ast.Call)]
+    if (
+        thing.traits.get("closed")
+        or any(map(effects.write_mode, calls))
+        or any("Temporary" in callee(call) for call in calls)
+    ):
+        return None
+    if thing.kind == "module":
+        return _module(request, index)
+    if thing.type == "sqlite3.Connection":
+        return _database([call for call in calls if callee(call) == "connect"])
+    if thing.type == "_io.TextIOWrapper" and thing.traits.get("mode") in ("r", "rt"):
+        return StandIn("($.name, $.encoding)", "open($[0], encoding=$[1])", note=_REOPENED)
+    if thing.type.endswith(".OptimizedModule"):
+        call = next((call for call in calls if request.program.dotted(call.func) == "torch.compile"), None)
+        if call is None or any(free_names(item.value) for item in call.keywords):
+            return None
+        options = "".join(f", {segment(item)}" for item in call.keywords)
+        if "$" not in options and "<" not in options:
+            return StandIn("$._orig_mod", f"<torch>.compile(${options})", faithful=True)
+    return _BY_TYPE.get(thing.type)
+
+
+def _module(request: Request, index: int) -> StandIn | None:
+    wanted = request.chain[index].definition
+    if wanted.origin in ("installed", "stdlib"):
+        note = f"Each worker imports `{wanted.module}` for itself, without any change made to it here."
+        return StandIn("$.__name__", "<importlib>.import_module($)", "<types>.ModuleType", note, faithful=True)
+    if wanted.origin != "user" or wanted.place is None:
+        return None
+    values = f'{{k: v for k, v in vars($).items() if k[0] != "_" and isinstance(v, {_PLAIN})}}'
+    note = (
+        f"Each worker imports `{wanted.module}` and takes over its plain values, but no other change made to it here."
+    )
+    load = "<importlib>.import_module($[0])"
+    return StandIn(f"($.__name__, {values})", load, "<types>.ModuleType", note, "vars(@).update($[1])", faithful=True)
+
+
+def _database(calls: list[ast.Call]) -> StandIn | None:
+    if not calls:
+        return None
+    if any(map(is_in_memory, calls)):
+        note = "Each worker gets a copy of the in-memory database; what it writes stays there."
+        save, then = '("\\n".join($.iterdump()), $.row_factory)', "@.executescript($[0])\n@.row_factory = $[1]"
+        return StandIn(save, '<sqlite3>.connect(":memory:")', note=note, then=then, faithful=True)
+    save = '($.execute("pragma database_list").fetchone()[2], $.row_factory)'
+    note = "Each worker opens its own connection, and sees only what has been committed."
+    return StandIn(save, "<sqlite3>.connect($[0])", "<sqlite3>.Connection", note, "@.row_factory = $[1]")
+
+
+def fill(template: str, request: Request, change: Change, at: ast.AST, subject: str = "", result: str = "") -> str:
+    """Return a template as code for this place, and import the modules that it names."""
+
+    def spell(found: re.Match[str]) -> str:
+        return change.name(request.program, found[1], at) if found[1] else subject if found[0] == "$" else result
+
+    return re.sub(r"<(\w+)>|[$@]", spell, template)

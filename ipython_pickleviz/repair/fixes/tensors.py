@@ -1,0 +1,54 @@
+"""Fixes for tensors that carry a graph, or whose shared memory does not reach the worker."""
+
+from __future__ import annotations
+
+import ast
+
+from ipython_pickleviz.repair.change import Change
+from ipython_pickleviz.repair.editing.ops import Decorate, Insert, Wrap
+from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.source.document import enclosing, parent
+from ipython_pickleviz.repair.source.scopes import Function, callee
+
+_NO_GRADIENT = "Gradients no longer flow back through it; they could not cross to another process in any case."
+
+
+def detach(request: Request) -> Change | None:
+    """Detach the tensor where it is put into its holder."""
+    if request.index and request.chain[request.index - 1].is_a("torch.nn.modules.module.Module"):
+        return None  # the model may still be trained through it
+    trail = request.tracer.trail(request.index)
+    passed_on = set(request.tracer.follow([node for start in trail for node in request.tracer.follow([start])[1:]]))
+    places = [
+        node for node in trail if node not in passed_on and not isinstance(node, (ast.Constant, ast.List, ast.Dict))
+    ]
+    if len(places) != 1:
+        places = [node for node in places if not isinstance(parent(node), ast.Return)] if request.index else places
+    if len(places) != 1 or callee(places[0]) == "detach":
+        return None
+    place = places[0]
+    # A class may be given other things than tensors, so the caller's expression is the safer place.
+    if enclosing(place, ast.ClassDef) and isinstance(place, ast.Name) and request.culprit.stage != "return":
+        outside = [node for node in trail if not enclosing(node, ast.ClassDef)]
+        place = outside[0] if outside else place
+    return Change("Detach the tensor from its graph", [_NO_GRADIENT], [Wrap(place, "", ".detach()")])
+
+
+def without_graph(request: Request) -> Change | None:
+    """Make the items under ``torch.no_grad()``."""
+    producer = request.tracer.producer if request.culprit.stage == "return" else None
+    if not isinstance(producer, Function) or any("no_grad" in ast.unparse(item) for item in producer.decorator_list):
+        return None
+    change = Change(f"Run `{producer.name}` without gradients", [_NO_GRADIENT])
+    change.edits.append(Decorate(producer, f"{change.name(request.program, 'torch', producer)}.no_grad()"))
+    return change
+
+
+def share_by_file(request: Request) -> Change | None:
+    """Share tensors through named files, which need no descriptor to stay open."""
+    at = request.crossing_statement()
+    change = Change("Share tensors through the file system")
+    sharing = f"{change.name(request.program, 'torch', at)}.multiprocessing"
+    change.edits.append(Insert(at, f'{sharing}.set_sharing_strategy("file_system")'))
+    change.notes.append("If the process is killed, shared memory files may be left behind.")
+    return change

@@ -1,0 +1,80 @@
+"""What a fixer is asked to repair."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from ipython_pickleviz.repair.change import Change
+from ipython_pickleviz.repair.errors import CannotFixError
+from ipython_pickleviz.repair.source.program import Program
+from ipython_pickleviz.repair.source.trace import Tracer
+from ipython_pickleviz.report.facts import Culprit, Definition, Problem, Site, Thing
+
+
+@dataclass(frozen=True)
+class Request:
+    """One way to one culprit of a problem. ``index`` marks the blamed thing in its chain."""
+
+    program: Program
+    problem: Problem
+    culprit: Culprit
+    index: int
+    siblings: Sequence[Problem]
+    """All the problems of the report."""
+
+    @cached_property
+    def tracer(self) -> Tracer:
+        """Finds the source of the things in the chain."""
+        return Tracer(self.program, self.site, self.culprit)
+
+    @property
+    def site(self) -> Site:
+        """Where the objects cross."""
+        return self.problem.site
+
+    @property
+    def chain(self) -> tuple[Thing, ...]:
+        """From the argument to the deepest failing object."""
+        return self.culprit.chain
+
+    @property
+    def blamed(self) -> Thing:
+        """The object that the finding names."""
+        return self.chain[self.index]
+
+    @property
+    def definition(self) -> Definition:
+        """The class or function whose name is the trouble."""
+        return self.culprit.definition or self.blamed.definition
+
+    @property
+    def by_name(self) -> bool:
+        """Whether classes and functions travel as names, and not as code."""
+        return self.site.pickler == "pickle"
+
+    @property
+    def needs_module(self) -> bool:
+        """Whether a worker has to import them, because it does not inherit ``__main__``."""
+        return self.by_name and (self.problem.elsewhere or self.site.target not in ("fork", "pickle"))
+
+    @cached_property
+    def unpicklable(self) -> frozenset[str]:
+        """The user's globals that hold a blamed object."""
+        things = (item.blamed for item in self.siblings if item.culprit.definition is None)
+        return frozenset(name for thing in things for name in thing.variables)
+
+    def crossing_statement(self) -> ast.stmt:
+        """Return the statement of the cell or script before which a setting must be made."""
+        tracer = self.tracer
+        if tracer.statement:
+            return tracer.statement
+        if tracer.main is None or not tracer.main.tree.body:
+            raise CannotFixError("")
+        return tracer.main.tree.body[-1]
+
+
+Fixer = Callable[[Request], Change | None]
+"""Returns ``None`` where it does not apply, and raises `CannotFixError` where it applies but would be wrong."""

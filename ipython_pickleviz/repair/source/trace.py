@@ -1,0 +1,354 @@
+"""Find the expressions that made the objects of a chain, by following values back through the source."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+
+from ipython_pickleviz.repair.source import classes
+from ipython_pickleviz.repair.source.document import (
+    Document,
+    enclosing,
+    end,
+    find,
+    parent,
+    statement_of,
+    top_statement,
+)
+from ipython_pickleviz.repair.source.effects import mutations
+from ipython_pickleviz.repair.source.program import Program
+from ipython_pickleviz.repair.source.scopes import (
+    Function,
+    callee,
+    defaults,
+    function_of,
+    global_names,
+    home,
+    keyword,
+    last_word,
+    locals_of,
+    parameters,
+    results,
+    value_of,
+)
+from ipython_pickleviz.report.facts import Culprit, Definition, Origin, Place, Site, Step
+
+_FIRST = {"dataset", "generator", "function", "func", "fn", "transform", "obj", "object"}
+_SAME_VALUE = {"list", "tuple", "dict", "OrderedDict", "delayed", "ModuleList"}
+_MAX_TRAIL = 200
+
+
+def call_sites(program: Program, function: Function) -> list[ast.Call]:
+    """Return the calls in the user's source that run this function."""
+    owner = parent(function)
+    built = isinstance(owner, ast.ClassDef) and function.name == "__init__"
+    calls = (node for document in program.documents for node in document.nodes if isinstance(node, ast.Call))
+    return [call for call in calls if (built or callee(call) == function.name) and program.called(call) is function]
+
+
+def argument_for(call: ast.Call, function: Function, name: str) -> ast.expr | None:
+    """Return what a call passes for one parameter."""
+    names = [item.arg for item in parameters(function)]
+    if isinstance(parent(function), ast.ClassDef) and "staticmethod" not in classes.decorators(function):
+        names = names[1:]
+    if name in names[: len(call.args)] and not any(isinstance(item, ast.Starred) for item in call.args):
+        return call.args[names.index(name)]
+    return keyword(call, name) or defaults(function).get(name)
+
+
+class Tracer:
+    """Follows one chain. A trail lists expressions from the nearest to the one that made the object."""
+
+    def __init__(self, program: Program, site: Site, culprit: Culprit) -> None:
+        self.program, self.site, self.culprit, self.chain = program, site, culprit, culprit.chain
+        self._trails: dict[int, list[ast.expr]] = {}
+        self._preferred: list[ast.expr] = []
+        for place in (*site.stack, *site.built_at):
+            program.locate(place)
+
+    @cached_property
+    def main(self) -> Document | None:
+        """The cell or script in which the objects crossed."""
+        documents = (self.program.locate(place)[0] for place in self.site.stack[::-1])
+        return next(filter(None, documents), self.program.cells[-1] if self.program.cells else None)
+
+    @cached_property
+    def statement(self) -> ast.stmt | None:
+        """The statement of `main` during which the objects crossed."""
+        for place in self.site.stack[::-1]:
+            document, line = self.program.locate(place)
+            if document and document is self.main:
+                spanning = [node for node in document.nodes if isinstance(node, ast.stmt) and _spans(node, line)]
+                return top_statement(spanning[-1]) if spanning else None
+        return None
+
+    @cached_property
+    def call(self) -> ast.Call | None:
+        """The call that was handed the objects: ``DataLoader(...)``, ``dataset.map(...)`` and the like."""
+        word = self.site.label.rpartition(".")[2]
+        calls = [call for place in (*self.site.built_at[:1], *self.site.stack[:1]) for call in self._calls_at(place)]
+        if self.site.owner.isidentifier():
+            calls += [node for node in self.variable(self.site.owner) if isinstance(node, ast.Call)]
+        if self.site.boundary == "torch" and word != "spawn":
+            calls += [node for root in self.related for node in find(root, ast.Call)]
+        named = [call for call in calls if callee(call) == word or ("Loader" in word and "Loader" in callee(call))]
+        if self.site.boundary == "joblib":
+            named = [call for call in calls if isinstance(call.func, ast.Call) and callee(call.func) == "delayed"]
+        held = {*self.chain[0].variables, self.chain[0].definition.qualname}
+        fitting = [call for call in named if any(last_word(item) in held for item in _arguments(call))]
+        return next(iter(fitting or named), None)
+
+    @cached_property
+    def related(self) -> list[ast.AST]:
+        """The statements and definitions that went into the crossing, as far as the source shows."""
+        found: list[ast.AST] = [self.statement] if self.statement else [self.main.tree] if self.main else []
+        found += [node for index in range(len(self.chain)) for node in self.lineage(index)]
+        found = list(dict.fromkeys(found))
+        for root in found:
+            for name in global_names(root):
+                binding = self.program.resolve(name)
+                if binding is not None and not isinstance(binding, ast.alias):
+                    changed = mutations(self.program, name.id, name) if value_of(binding) else []
+                    new = dict.fromkeys(top_statement(node) for node in (binding, *changed))
+                    found += [node for node in new if node not in found]
+        return found
+
+    def lineage(self, index: int) -> list[ast.ClassDef]:
+        """Return the user's classes of which a thing of the chain is an instance."""
+        thing = self.chain[index]
+        owner = self.program.definition(thing.definition) if thing.kind in ("instance", "class") else None
+        return self.program.lineage(owner) if isinstance(owner, ast.ClassDef) else []
+
+    def function(self, index: int) -> Function | ast.Lambda | None:
+        """Return the source of a function or method of the chain."""
+        thing = self.chain[index]
+        if thing.kind not in ("function", "method"):
+            return None
+        lambdas = self.program.lambdas(thing.definition)
+        return lambdas[0] if len(lambdas) == 1 else self.program.function(thing.definition)
+
+    def variable(self, name: str) -> list[ast.expr]:
+        """Return the trail of one of the user's globals."""
+        binding = self.global_binding(name)
+        return self.follow(self._values(binding)) if binding else []
+
+    def global_binding(self, name: str) -> ast.AST | None:
+        """Return the binding that gave one of the user's globals its value."""
+        if self.main is None:
+            return None
+        found = [node for item in self.program.namespace(self.main) for node in locals_of(item.tree).get(name, ())]
+        limit = (self.program.order(self.main.tree)[0], end(self.statement)[0] if self.statement else 10**9, 0)
+        return next(reversed([node for node in found if self.program.order(node)[:2] <= limit[:2]] or found), None)
+
+    def trail(self, index: int) -> list[ast.expr]:
+        """Return the expressions through which a thing of the chain came."""
+        for position in range(len(self._trails), index + 1):
+            above = self._trails.get(position - 1, [])
+            self._preferred = above
+            found = self.follow(self._step(position, above) if position else self._root())
+            for name in self.chain[position].variables:
+                found += [node for node in self.variable(name) if node not in found]
+            self._trails[position] = found
+        return self._trails[index]
+
+    def makers(self, index: int, fits: Callable[[ast.expr], bool]) -> list[ast.expr]:
+        """Return the expressions of a known shape that made a thing: those on its trail, else the only one around."""
+        if found := [node for node in self.trail(index) if fits(node)]:
+            return found
+        around = list(dict.fromkeys(node for root in self.related for node in find(root, ast.expr) if fits(node)))
+        key = str(self.chain[index].step.key).lstrip("_")
+        return [node for node in around if _label(node) == key] or (around if len(around) == 1 else [])
+
+    @cached_property
+    def producer(self) -> Function | ast.Lambda | None:
+        """The function that made an item which could not come back from a worker."""
+        traits = self.culprit.traits
+        name, file, line = str(traits.get("producer", "")), traits.get("producer_file"), traits.get("producer_line")
+        document, line = self.program.locate(Place(str(file), int(str(line or 0)))) if file else (None, 0)
+        spanning = [node for node in document.nodes if _spans(node, line)] if document else []
+        module, _, short = name.rpartition(".")
+        origin: Origin = "notebook" if module == "__main__" and self.program.cells else "user"
+        named = self.program.definition(Definition(module, short, origin)) if name else None
+        source = named or next((node for node in spanning if isinstance(node, (ast.ClassDef, Function))), None)
+        if not isinstance(source, ast.ClassDef):
+            return source or next((node for node in spanning if isinstance(node, ast.Lambda)), None)
+        entries = ("__getitems__", "__getitem__", "__next__", "__iter__", "__call__")
+        return next(filter(None, (classes.method(self.program.lineage(source), entry) for entry in entries)), None)
+
+    def _calls_at(self, place: Place) -> list[ast.Call]:
+        document, line = self.program.locate(place)
+        return [call for call in find(document.tree, ast.Call) if _spans(call, line)] if document else []
+
+    def _root(self) -> list[ast.expr]:
+        if self.culprit.stage == "return":
+            return results(self.producer) if self.producer else []
+        call, name = self.call, self.culprit.argument
+        if call is None:
+            return []
+        if given := keyword(call, name):
+            return [given]
+        if self.site.boundary == "joblib":
+            return [call.func] if name in _FIRST else []
+        return call.args[:1] if name in _FIRST else []
+
+    def _step(self, index: int, above: Sequence[ast.expr]) -> list[ast.expr]:
+        step = self.chain[index].step
+        if step.kind in ("global", "closure", "default"):
+            return self._of_function(index - 1, step)
+        found = [item for node in above for item in _parts(node, step)]
+        if step.kind == "attribute" and isinstance(step.key, str):
+            lineage = self.lineage(index - 1)
+            if own := classes.given_values(lineage, step.key):
+                found = own
+            elif lineage:
+                found += self._fields(lineage, step.key, above)
+        return found + self._stored(index - 1, above, step)
+
+    def _of_function(self, index: int, step: Step) -> list[ast.expr]:
+        function = self.function(index)
+        if function is None:
+            return []
+        if step.kind == "default":
+            return [value for name, value in defaults(function).items() if name == step.key]
+        return [*(node for node in find(function, ast.Name) if node.id == step.key)][:1]
+
+    def _fields(self, lineage: Sequence[ast.ClassDef], name: str, above: Sequence[ast.expr]) -> list[ast.expr]:
+        names = classes.fields(lineage)
+        calls = [node for node in above if isinstance(node, ast.Call) and callee(node) == lineage[0].name]
+        given = [call.args[names.index(name)] for call in calls if name in names[: len(call.args)]]
+        target = classes.class_variable(lineage, name)
+        return given or [value for value in [value_of(target) if target else None] if value]
+
+    def _stored(self, index: int, above: Sequence[ast.expr], step: Step) -> list[ast.expr]:
+        """Return what is put into the holder after it is made: ``holder.name = x``, ``holder.append(x)``."""
+        holders: list[ast.expr] = [node for node in above if isinstance(node, (ast.Name, ast.Attribute))]
+        holders += [target for node in above for target in _targets(node)]
+        found: list[ast.expr] = []
+        for holder in holders:
+            for use in self._same(holder):
+                outer = parent(use)
+                if isinstance(outer, ast.Attribute) and step.kind == "attribute" and outer.attr == step.key:
+                    found += filter(None, [value_of(outer) if isinstance(outer.ctx, ast.Store) else None])
+                elif isinstance(outer, ast.Subscript) and isinstance(outer.ctx, ast.Store) and step.kind == "item":
+                    if not isinstance(outer.slice, ast.Constant) or outer.slice.value == step.key:
+                        found += filter(None, [value_of(outer)])
+                elif isinstance(outer, ast.Attribute) and outer.attr in ("append", "add") and step.kind != "attribute":
+                    found += getattr(parent(outer), "args", [])
+        return found
+
+    def _same(self, holder: ast.expr) -> list[ast.expr]:
+        if isinstance(holder, ast.Name):
+            return [*self.program.uses(holder.id, holder)]
+        owner = enclosing(holder, ast.ClassDef)
+        if owner and isinstance(holder, ast.Attribute):
+            return [node for node in classes.own_attributes(owner) if node.attr == holder.attr]
+        return []
+
+    def follow(self, starts: Sequence[ast.expr]) -> list[ast.expr]:
+        """Return these expressions, and all whose values they pass on."""
+        found = list(dict.fromkeys(starts))
+        for node in found:
+            if len(found) < _MAX_TRAIL:
+                found += [item for item in dict.fromkeys(self._behind(node)) if item not in found]
+        return found
+
+    def _behind(self, node: ast.expr) -> list[ast.expr]:
+        """Return the expressions whose value this one passes on."""
+        if isinstance(node, ast.IfExp):
+            return [node.body, node.orelse]
+        if isinstance(node, ast.BoolOp):
+            return node.values
+        if isinstance(node, (ast.Await, ast.NamedExpr)):
+            return [node.value]
+        if isinstance(node, ast.Call):
+            if callee(node) in _SAME_VALUE:
+                return [
+                    item for item in node.args[:1] if isinstance(item, (ast.Name, ast.List, ast.Dict, ast.ListComp))
+                ]
+            function = self.program.called(node)
+            returns = find(function, ast.Return) if function else []
+            return [item.value for item in returns if item.value and function_of(item) is function]
+        if isinstance(node, (ast.Name, ast.Attribute)) and (binding := self.program.resolve(node)):
+            return self._values(binding)
+        return self._member(node)
+
+    def _member(self, node: ast.expr) -> list[ast.expr]:
+        if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name):
+            key = node.slice.value if isinstance(node.slice, ast.Constant) else None
+            step = Step("item", key if isinstance(key, (str, int)) else None)
+            return [item for whole in self._behind(node.value) for item in _parts(whole, step)]
+        if not isinstance(node, ast.Attribute):
+            return []
+        owners: list[ast.AST | None] = [enclosing(node, ast.ClassDef)]
+        if not classes.is_self(node.value):
+            made = self._behind(node.value) if isinstance(node.value, ast.Name) else []
+            owners = [self.program.resolve(call.func) for call in made if isinstance(call, ast.Call)]
+        lineages = (self.program.lineage(owner) for owner in owners if isinstance(owner, ast.ClassDef))
+        return [value for lineage in lineages for value in classes.given_values(lineage, node.attr)]
+
+    def _values(self, binding: ast.AST) -> list[ast.expr]:
+        function = home(binding)
+        if not isinstance(binding, ast.arg):
+            return [value] if (value := value_of(binding)) else []
+        if not isinstance(function, Function):
+            return []
+        calls = call_sites(self.program, function)
+        calls = [call for call in calls if call in self._preferred] or calls
+        return [value for call in calls if (value := argument_for(call, function, binding.arg))]
+
+
+def _spans(node: ast.AST, line: int) -> bool:
+    return getattr(node, "lineno", line + 1) <= line <= end(node)[0]
+
+
+def _arguments(call: ast.Call) -> list[ast.expr]:
+    return [*call.args, *(item.value for item in call.keywords)]
+
+
+def _targets(value: ast.expr) -> list[ast.expr]:
+    statement = statement_of(value)
+    if isinstance(statement, ast.Assign) and statement.value is value:
+        return statement.targets
+    return [statement.target] if isinstance(statement, ast.AnnAssign) and statement.value is value else []
+
+
+def _label(value: ast.expr) -> str:
+    """Return the name under which an expression's value is stored or passed."""
+    above = parent(value)
+    if isinstance(above, ast.keyword):
+        return (above.arg or "").lstrip("_")
+    if isinstance(above, ast.Dict) and value in above.values:
+        return str(getattr(above.keys[above.values.index(value)], "value", ""))
+    return next((last_word(target).lstrip("_") for target in _targets(value)), "")
+
+
+def _parts(whole: ast.expr, step: Step) -> Iterator[ast.expr]:
+    """Yield the parts of an expression that may become the given attribute or item of its value."""
+    if isinstance(whole, ast.Attribute) and step.key == "__self__":
+        yield whole.value
+    elif isinstance(whole, ast.Call):
+        yield from _call_parts(whole, step)
+    elif step.kind not in ("item", "member"):
+        return
+    elif isinstance(whole, ast.Dict):
+        for key, value in zip(whole.keys, whole.values, strict=True):
+            if key is not None and (not isinstance(key, ast.Constant) or step.key in (None, key.value)):
+                yield value
+    elif isinstance(whole, (ast.List, ast.Tuple, ast.Set)):
+        exact = isinstance(step.key, int) and not any(isinstance(item, ast.Starred) for item in whole.elts)
+        yield from (item for position, item in enumerate(whole.elts) if not exact or position == step.key)
+    elif isinstance(whole, (ast.ListComp, ast.SetComp, ast.GeneratorExp, ast.DictComp)):
+        yield whole.value if isinstance(whole, ast.DictComp) else whole.elt
+
+
+def _call_parts(call: ast.Call, step: Step) -> Iterator[ast.expr]:
+    if callee(call) == "partial":
+        if step.key == "func":
+            yield from call.args[:1]
+        elif step.key in ("args", "keywords"):
+            yield call
+        elif isinstance(step.key, int):
+            yield from call.args[step.key + 1 : step.key + 2]
+    if isinstance(step.key, str):
+        yield from (item.value for item in call.keywords if item.arg in (step.key, step.key.lstrip("_")))
