@@ -75,6 +75,8 @@ class Step:
     kind: StepKind
     key: str | int | None = None
     label: str = ""
+    repeated: bool = False
+    """True if it is one of many alike, as the items of a list are."""
 
 
 @dataclass(frozen=True)
@@ -142,6 +144,8 @@ class Outcome:
     """The node of each ``Thing.identity`` that the graph holds."""
     digests: Mapping[str, str] = field(default_factory=dict)
     """For a hash, a digest for each path, where they were asked for."""
+    descriptors: int = 0
+    """How many file descriptors a starting worker would be handed."""
 
 
 @dataclass(frozen=True)
@@ -167,6 +171,8 @@ class Site:
     built_at: tuple[Place, ...] = ()
     """The user's frames when the loader was built, if that was seen."""
     rank: int | None = None
+    started: bool = True
+    """False for a loader that was only built, and for a bare check."""
 
 
 @dataclass(frozen=True)
@@ -176,6 +182,15 @@ class Trial:
     site: Site
     outcome: Outcome
     times: int = 1
+
+    def is_error(self, culprit: Culprit) -> bool:
+        """Whether the culprit is sure to fail the call as it is configured."""
+        real = self.site.fatal and self.site.action != "inherit"
+        return real and culprit.certain and culprit.stage in ("dump", "load", "return", "hash")
+
+    @property
+    def fails(self) -> bool:
+        return any(map(self.is_error, self.outcome.culprits))
 
 
 @dataclass(frozen=True)

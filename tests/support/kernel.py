@@ -43,7 +43,9 @@ class Run:
 class Kernel:
     def __init__(self, folder, env=None):
         self.folder = folder
-        self.manager = KernelManager(transport="ipc", ip=str(folder / ".k")) if len(str(folder)) < 90 else KernelManager()
+        self.manager = (
+            KernelManager(transport="ipc", ip=str(folder / ".k")) if len(str(folder)) < 90 else KernelManager()
+        )
         argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
         self.manager._kernel_spec = KernelSpec(argv=argv, language="python")
         own = {"HF_DATASETS_CACHE": str(folder / ".hf"), "IPYTHONDIR": str(folder / ".ipy")}

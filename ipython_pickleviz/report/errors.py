@@ -1,0 +1,22 @@
+"""The error that stops a cell."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+class PickleCheckError(AssertionError):
+    """An object is sure not to get where it is being sent. ``report`` holds the whole ``Report``."""
+
+    __module__ = "ipython_pickleviz"
+
+    def __init__(self, message: str, report: Any = None) -> None:
+        super().__init__(message)
+        self.report = report
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PickleCheckError, self.args
+
+    def _render_traceback_(self) -> list[str]:
+        """In IPython the report above says it all, so one line takes the traceback's place."""
+        return [f"\x1b[31mPickleCheckError\x1b[0m: {self}"]

@@ -1,0 +1,1 @@
+"""Run a pickler over objects, and hand back plain facts: culprits, paths and sizes."""

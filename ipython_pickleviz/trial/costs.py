@@ -1,0 +1,42 @@
+"""Find the branches that are costly to hand to workers, though nothing fails."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable
+from typing import Any
+
+from ipython_pickleviz.trial import reflect
+from ipython_pickleviz.trial.sizes import Scales, Weight
+from ipython_pickleviz.trial.visit import Visit
+
+LARGE_PAYLOAD = 500_000_000
+MANY_OBJECTS = 2_000_000
+
+
+def find_costs(visit: Visit, scales: Scales) -> None:
+    copied = visit.size - visit.shared_bytes
+    count = round(sum(scales.weigh(value).objects for value in visit.payload))
+    if count >= MANY_OBJECTS:
+        heaviest = _heaviest(visit, scales, lambda weight: weight.objects)
+        visit.fail(heaviest, "many-objects", stage="cost", certain=False, traits={"objects": count, "bytes": copied})
+    elif copied >= LARGE_PAYLOAD:
+        heaviest = _heaviest(visit, scales, lambda weight: weight.size)
+        visit.fail(heaviest, "large-payload", stage="cost", certain=False, traits={"bytes": copied})
+
+
+def _heaviest(visit: Visit, scales: Scales, measure: Callable[[Weight], float]) -> object:
+    """The innermost object that still makes up most of the whole."""
+
+    def weight(obj: object) -> float:
+        return measure(scales.weigh(obj))
+
+    way: list[Any] = [max(visit.payload, key=weight)]
+    whole = weight(way[0])
+    while len(view := visit.view(way[-1])) <= 1000:
+        inner = [obj for obj in gc.get_referents(view) if not any(obj is passed for passed in way)]
+        if not inner or weight(heaviest := max(inner, key=weight)) < whole / 2:
+            break
+        way.append(heaviest)
+    is_state = len(way) > 1 and way[-1] is reflect.instance_dict(way[-2])
+    return way[-2] if is_state else way[-1]

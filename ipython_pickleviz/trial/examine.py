@@ -1,0 +1,93 @@
+"""One trial from dump to facts, in whichever process it runs."""
+
+from __future__ import annotations
+
+import dataclasses
+import gc
+from contextlib import ExitStack, nullcontext
+
+from ipython_pickleviz.report.facts import Outcome
+from ipython_pickleviz.report.model import Unchecked
+from ipython_pickleviz.trial import guard, names, reflect, rehearsal
+from ipython_pickleviz.trial.costs import find_costs
+from ipython_pickleviz.trial.culprits import locate
+from ipython_pickleviz.trial.job import Job
+from ipython_pickleviz.trial.limits import Clock, TimeUp
+from ipython_pickleviz.trial.sizes import Scales
+from ipython_pickleviz.trial.snapshot import Snapshot
+from ipython_pickleviz.trial.visit import Verdicts, Visit
+
+ANALYSIS_SECONDS = 5
+"""The least time that finding paths and sizes gets, however long the dump took."""
+
+_DOING = {"dump": "pickling", "lookup": "importing", "load": "loading", "slow load": "loading"}
+
+
+def examine(
+    job: Job, clock: Clock, verdicts: Verdicts, scratch: str, *, isolated: bool
+) -> tuple[Outcome, list[object]]:
+    """Returns the facts, and the live leftovers, which a child that is about to exit need not spend time freeing."""
+    if job.fetch is not None:
+        try:
+            with guard.refusing(scratch):
+                job = dataclasses.replace(
+                    job, arguments=job.fetch() or [dataclasses.replace(job.arguments[0], value=(), shown=None)]
+                )
+        except Exception as error:
+            reason = f"its items could not be sampled: {guard.refusal(error) or reflect.error_text(error)}"
+            return Outcome(unchecked=(Unchecked(job.arguments[0].path, reason),)), []
+    outcome, leftovers = _attempt(Visit(job, clock, verdicts, isolated=isolated), scratch)
+    if any(adapter.watching() for adapter in job.adapters):
+        with guard.refusing(scratch):  # finalizers are users' code too
+            leftovers.clear()
+            gc.collect()
+        if any([adapter.again() for adapter in job.adapters]):  # noqa: C419 - each one must be asked
+            clock.allow(clock.seconds)
+            outcome, leftovers = _attempt(Visit(job, clock, verdicts, isolated=isolated), scratch)
+    return outcome, leftovers
+
+
+def _attempt(visit: Visit, scratch: str) -> tuple[Outcome, list[object]]:
+    clock, leftovers = visit.clock, list[object]([visit])
+    try:
+        leftovers += _exercise(visit, scratch)
+    except TimeUp:
+        reason = f"{_DOING[clock.phase]} it reached the time limit of {clock.seconds:g} s"
+        visit.skip(visit.payload, reason, limit=True)
+    except MemoryError:
+        visit.sink.chunks = None
+        visit.skip(visit.payload, "the check reached its memory limit", limit=True)
+    clock.begin("analysis")
+    clock.allow(max(clock.seconds, ANALYSIS_SECONDS))
+    scales = Scales(visit)
+    if visit.job.costs:
+        find_costs(visit, scales)
+    located = locate(visit)
+    snapshot = Snapshot(visit, scales)
+    graph = snapshot.graph(located)
+    facts = tuple(located.culprits), tuple(located.unchecked), visit.size, graph, snapshot.identities
+    return Outcome(*facts, visit.digests, visit.descriptors), leftovers
+
+
+def _exercise(visit: Visit, scratch: str) -> list[object]:
+    job = visit.job
+    visit.clock.begin("dump")
+    with ExitStack() as stack:
+        # An audit hook slows every `id()`, so it is left out of the dump where the kernel guards the files.
+        stack.enter_context(nullcontext() if guard.confined() else guard.refusing(scratch))
+        for adapter in job.adapters:
+            stack.enter_context(adapter.active(visit))
+        job.engine.dump(visit.payload, visit)
+    visit.clock.leave()
+    for adapter in job.adapters:
+        adapter.inspect(visit)
+    if job.worker is None:
+        return []
+    loadable = job.rehearse and visit.complete and visit.sink.chunks is not None
+    names.predict(visit, job.worker, look_up=loadable)
+    if not loadable:
+        if job.rehearse:
+            visit.skip(visit.payload, "loading it was predicted and not rehearsed, since the dump did not get through")
+        return []
+    with guard.refusing(scratch):
+        return rehearsal.rehearse(visit, job.worker)

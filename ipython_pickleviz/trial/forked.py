@@ -1,0 +1,185 @@
+"""Run a trial in a forked child, which contains hooks that mutate, hang or crash."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import select
+import signal
+import threading
+import time
+import traceback
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import NoReturn
+
+from ipython_pickleviz.report.facts import Cause, Outcome
+from ipython_pickleviz.trial import fresh, sandbox
+from ipython_pickleviz.trial.examine import examine
+from ipython_pickleviz.trial.job import Job
+from ipython_pickleviz.trial.limits import MAX_RESTARTS, Clock, Phase, TimeUp
+from ipython_pickleviz.trial.visit import Verdicts, overtime
+
+Tick = Callable[[Phase], None]
+_GRACE = 1.0
+"""Seconds past its deadline after which a child that has not answered is killed."""
+_STALL = 1.0
+_REFORKS = 3
+_HEADER = 8
+
+
+class TrialError(Exception):
+    """The trial itself failed, through no fault of an object's."""
+
+
+@dataclass(frozen=True)
+class _Death:
+    cause: Cause | None
+    """``None`` if it only waited for a lock that another thread held at the fork."""
+    message: str = ""
+
+
+def run_forked(job: Job, scratch: str, tick: Tick) -> Outcome:
+    """Start again after each death, passing over the hook that caused it. Raises ``TimeUp`` if that cannot help."""
+    verdicts: dict[tuple[Phase, int], tuple[Cause, str]] = {}
+    reforks = _REFORKS if threading.active_count() > 1 else 0
+    overruns = 0
+    while len(verdicts) <= MAX_RESTARTS:
+        clock = Clock(job.timeout)
+        answer = _supervise(job, clock, verdicts, scratch, tick, impatient=reforks > 0)
+        if isinstance(answer, Outcome):
+            return answer
+        if answer.cause is None:
+            reforks -= 1
+            continue
+        overruns += answer.cause == "over-limit"
+        if not clock.hook and clock.phase != "load":
+            raise TimeUp if answer.cause == "over-limit" else TrialError(answer.message)
+        if overruns > 2:
+            raise TimeUp
+        verdicts[clock.phase, clock.hook] = answer.cause, answer.message
+    raise TrialError(f"hooks crashed it more than {MAX_RESTARTS} times, which is the limit")
+
+
+def _supervise(
+    job: Job, clock: Clock, verdicts: Verdicts, scratch: str, tick: Tick, *, impatient: bool
+) -> Outcome | _Death:
+    reader, writer = os.pipe()
+    parent, child = os.getpid(), 0
+    try:
+        try:
+            with _environment({k: v for adapter in job.adapters for k, v in adapter.environment.items()}):
+                child = _fork()
+                if not child:
+                    _be_child(job, clock, verdicts, scratch, writer)
+        finally:
+            if os.getpid() != parent:  # interrupted between the fork and the child's own `try`
+                os._exit(1)
+            os.close(writer)
+        answer = _listen(child, reader, clock, tick, impatient=impatient)
+    finally:
+        os.close(reader)
+        status = _end(child) if child else 0
+    if answer is None:
+        code = os.waitstatus_to_exitcode(status)
+        how = f"with {signal.Signals(-code).name}" if -code in signal.valid_signals() else f"with status {code}"
+        return _Death("crashed", f"it ended the interpreter {how}")
+    return answer
+
+
+def _fork() -> int:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Python 3.12 and JAX warn of threads; a child that deadlocks is replaced
+        return os.fork()
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+def _listen(child: int, reader: int, clock: Clock, tick: Tick, *, impatient: bool) -> Outcome | _Death | None:
+    """The child's answer, why it must die, or ``None`` if it has died."""
+    poller = select.poll()
+    poller.register(reader, select.POLLIN)
+    data = bytearray()
+    ticked = time.monotonic()
+    while len(data) < _HEADER or len(data) < _HEADER + int.from_bytes(data[:_HEADER], "big"):
+        if poller.poll(100):
+            if not (chunk := os.read(reader, 1 << 20)):
+                return None
+            data += chunk
+        elif clock.left < -_GRACE:
+            return _Death("over-limit", overtime(clock))
+        elif impatient and clock.hook_seconds > _STALL and _waits_for_lock(child):
+            return _Death(None)
+        elif time.monotonic() - ticked >= 0.5:
+            ticked = time.monotonic()
+            tick(clock.phase)
+    answer, looked_up = pickle.loads(data[_HEADER:])
+    if len(fresh.cache) > fresh.MAX_CACHED:
+        fresh.cache.clear()
+    fresh.cache.update(looked_up)
+    if isinstance(answer, Outcome):
+        return answer
+    raise TimeUp if answer is None else TrialError(answer)
+
+
+def _waits_for_lock(child: int) -> bool:
+    with suppress(OSError), open(f"/proc/{child}/wchan") as file:
+        return "futex" in file.read() and len(os.listdir(f"/proc/{child}/task")) == 1
+    return False
+
+
+def _end(child: int) -> int:
+    """Kill the child and whatever it started, and return its status."""
+    for kill in (os.killpg, os.kill):
+        with suppress(OSError):
+            kill(child, signal.SIGKILL)
+    try:
+        return os.waitpid(child, 0)[1]
+    except ChildProcessError:  # the program ignores SIGCHLD, or reaps for itself
+        return 0
+
+
+def _be_child(job: Job, clock: Clock, verdicts: Verdicts, scratch: str, writer: int) -> NoReturn:
+    def time_up(*_: object) -> None:
+        raise TimeUp
+
+    def set_alarm(seconds: float) -> None:
+        signal.setitimer(signal.ITIMER_REAL, min(seconds, 1e8))
+
+    try:
+        known, me = set(fresh.cache), os.getpid()
+        answer: Outcome | str | None = None
+        try:
+            sandbox.enter(scratch, writer)
+            for adapter in job.adapters:
+                adapter.forked()
+            signal.signal(signal.SIGALRM, time_up)
+            clock.set_alarm = set_alarm
+            clock.allow(job.timeout)
+            answer, _leftovers = examine(job, clock, verdicts, scratch, isolated=True)
+        except TimeUp:
+            pass
+        except BaseException:
+            answer = traceback.format_exc()
+        set_alarm(0)
+        data = pickle.dumps((answer, {key: value for key, value in fresh.cache.items() if key not in known}))
+        unsent = memoryview(len(data).to_bytes(_HEADER, "big") + data)
+        while unsent and os.getpid() == me:  # a hook may have forked
+            unsent = unsent[os.write(writer, unsent) :]
+        os._exit(0)  # here, where nothing has been freed and no finalizer has run
+    finally:
+        os._exit(1)

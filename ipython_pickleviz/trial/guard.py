@@ -1,0 +1,149 @@
+"""Keep users' hooks from changing the world while a trial runs them.
+
+An audit hook refuses what Python code attempts. In a forked child on Linux, Landlock also refuses what C code does.
+This module imports nothing of ours, since the fresh interpreter loads it by its path.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any
+
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+_PATH_EVENTS = {
+    **dict.fromkeys(("os.remove", "os.rmdir", "shutil.rmtree"), "delete a file"),
+    **dict.fromkeys(("os.truncate", "os.chmod", "os.chown", "os.utime", "os.mkdir"), "write to a file"),
+}
+_PAIR_EVENTS = ("os.rename", "os.link", "os.symlink")
+_OTHER_EVENTS = {
+    **dict.fromkeys(("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.exec"), "start a program"),
+    **dict.fromkeys(("os.fork", "os.forkpty"), "start a process"),
+    **dict.fromkeys(("os.killpg", "signal.pthread_kill"), "signal a process"),
+    **dict.fromkeys(("socket.connect", "socket.sendto", "socket.bind"), "use the network"),
+}
+_WATCHED = frozenset({"open", "sqlite3.connect", *_PATH_EVENTS, *_PAIR_EVENTS, *_OTHER_EVENTS})
+_DENIALS = ("permission denied", "readonly database", "unable to open database", "read-only file", "bad file desc")
+
+
+class Refused(PermissionError):  # noqa: N818 - reads as a word in the messages of libraries that wrap it
+    """A hook tried to change something outside the trial."""
+
+
+class _State(threading.local):
+    scratch: str | None = None
+    refused = ""
+
+
+_state = _State()
+_hooked = False
+_confined = False
+
+
+@contextmanager
+def refusing(scratch: str) -> Iterator[None]:
+    """In this thread, refuse to write outside ``scratch``, to start programs and to use the network."""
+    global _hooked
+    if not _hooked:  # an audit hook cannot be removed, so there is only ever one
+        _hooked = True
+        sys.addaudithook(_audit)
+    before, _state.scratch, _state.refused = _state.scratch, scratch, ""
+    try:
+        yield
+    finally:
+        _state.scratch, _state.refused = before, ""
+
+
+@contextmanager
+def guarding_imports(scratch: str) -> Iterator[Callable[[BaseException], str]]:
+    """For the fresh interpreter. Libraries run programs as they load, which is safe only under Landlock."""
+    with nullcontext() if confine(scratch) else refusing(scratch):
+        yield refusal
+
+
+def refusal(error: BaseException) -> str:
+    """Why the guard, and not the object, is to blame for an error; else nothing."""
+    what, _state.refused = _state.refused, ""
+    seen: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and not what and len(seen) < 20:
+        seen.append(link)
+        with suppress(Exception):
+            if _confined and any(denial in str(link).lower() for denial in _DENIALS):
+                what = "write to a file"
+        link = link.__cause__ or link.__context__
+    return what and f"its own code tried to {what}, which a check does not allow"
+
+
+def _audit(event: str, args: tuple[Any, ...]) -> None:
+    if event in _WATCHED and _state.scratch is not None and (what := _forbidden(event, args, _state.scratch)):
+        _state.refused = what
+        raise Refused(f"a pickle check does not let a hook {what}")
+
+
+def _forbidden(event: str, args: tuple[Any, ...], scratch: str) -> str:
+    def outside(path: Any) -> bool:
+        if isinstance(path, int):
+            return False
+        name = os.path.realpath(os.fsdecode(path))
+        return name != os.path.realpath(os.devnull) and not name.startswith(os.path.realpath(scratch) + os.sep)
+
+    if event == "open":
+        return "write to a file" if args[2] & _WRITING and outside(args[0]) else ""
+    if event == "sqlite3.connect":  # the library opens its file unseen; Landlock leaves it read-only
+        harmless = _confined or args[0] in ("", ":memory:") or "mode=ro" in str(args[0]) or not outside(args[0])
+        return "" if harmless else "open a database for writing"
+    if event == "os.mkdir" and os.path.isdir(args[0]):
+        return ""
+    if event in _PATH_EVENTS:
+        relative_to_descriptor = _confined and isinstance(args[-1], int) and args[-1] >= 0 and event != "os.truncate"
+        return _PATH_EVENTS[event] if outside(args[0]) and not relative_to_descriptor else ""
+    if event in _PAIR_EVENTS:
+        return "write to a file" if outside(args[0]) or outside(args[1]) else ""
+    return _OTHER_EVENTS[event]
+
+
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # the same on every architecture
+_WRITE_FILE, _CHANGE_TREE, _REFER, _TRUNCATE = 1 << 1, 0x1FF0, 1 << 13, 1 << 14
+_TCP = 0b11
+_NO_NEW_PRIVILEGES = 38
+
+
+def confine(scratch: str) -> bool:
+    """For good, have the kernel refuse this process's writes outside ``scratch``. False where it cannot."""
+    global _confined
+    if sys.platform != "linux":
+        return False
+    import ctypes
+    import struct
+
+    libc = ctypes.CDLL(None, use_errno=True)
+
+    def call(*arguments: int | bytes | None) -> int:
+        return int(libc.syscall(*(ctypes.c_long(value) if isinstance(value, int) else value for value in arguments)))
+
+    version = call(_CREATE_RULESET, None, 0, 1)
+    if version < 3:  # older ones cannot refuse truncation
+        return False
+    everything = _WRITE_FILE | _CHANGE_TREE | _REFER | _TRUNCATE
+    handled = struct.pack("=QQ", everything, _TCP) if version >= 4 else struct.pack("=Q", everything)
+    ruleset = call(_CREATE_RULESET, handled, len(handled), 0)
+    if ruleset < 0:
+        return False
+    # Locks and shared values live in /dev/shm, and loading one opens it for writing.
+    for path, access in ((scratch, everything), ("/dev", _WRITE_FILE | _TRUNCATE), ("/dev/shm", everything)):
+        with suppress(OSError):
+            descriptor = os.open(path, os.O_PATH)
+            call(_ADD_RULE, ruleset, 1, struct.pack("=Qi", access, descriptor), 0)
+            os.close(descriptor)
+    libc.prctl(_NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+    _confined = call(_RESTRICT_SELF, ruleset, 0) == 0
+    os.close(ruleset)
+    return _confined
+
+
+def confined() -> bool:
+    return _confined

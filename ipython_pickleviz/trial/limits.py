@@ -1,0 +1,89 @@
+"""The limits of a trial, and the clock that a supervising process can read."""
+
+from __future__ import annotations
+
+import mmap
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+MAX_DEPTH = 200_000
+"""Levels of nesting that are searched for culprits below an object that is too deep to pickle."""
+MAX_YIELDED = 20_000_000
+"""Items taken from an iterator that a ``__reduce__`` returns, beyond the length that it announces."""
+MAX_LOCATED = 20_000
+"""Culprits of one type whose paths are worked out; the rest are counted."""
+MAX_NODES = 400
+MAX_RESTARTS = 8
+"""Times that a trial starts again after a hook has crashed or spoilt it."""
+
+Phase = Literal["dump", "lookup", "load", "slow load", "analysis"]
+PHASES: tuple[Phase, ...] = ("dump", "lookup", "load", "slow load", "analysis")
+_PHASE, _HOOK, _SINCE, _DEADLINE = range(4)
+
+
+class TimeUp(BaseException):
+    """Raised inside a trial at its time limit. It is no ``Exception``, so that hooks do not swallow it."""
+
+
+class Clock:
+    """Which hook runs since when, and the deadline, in memory that survives a forked child's crash."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self.set_alarm: Callable[[float], None] = lambda _seconds: None
+        """Arranges for ``TimeUp`` after so many seconds; 0 cancels it."""
+        self._cells = memoryview(mmap.mmap(-1, 32)).cast("d")
+        self._cells[_DEADLINE] = time.monotonic() + seconds
+
+    @property
+    def phase(self) -> Phase:
+        return PHASES[int(self._cells[_PHASE])]
+
+    @property
+    def hook(self) -> int:
+        """The number of the hook or load step that is running, counted from 1; else 0."""
+        return int(self._cells[_HOOK])
+
+    @property
+    def hook_seconds(self) -> float:
+        return time.monotonic() - self._cells[_SINCE] if self.hook else 0.0
+
+    @property
+    def left(self) -> float:
+        return self._cells[_DEADLINE] - time.monotonic()
+
+    def begin(self, phase: Phase) -> None:
+        self._cells[_PHASE], self._cells[_HOOK] = PHASES.index(phase), 0
+
+    def enter(self, hook: int) -> None:
+        self._cells[_HOOK], self._cells[_SINCE] = hook, time.monotonic()
+
+    def leave(self) -> None:
+        self._cells[_HOOK] = 0
+
+    def allow(self, seconds: float) -> None:
+        """Move the deadline to so many seconds from now."""
+        self._cells[_DEADLINE] = time.monotonic() + seconds
+        self.set_alarm(max(seconds, 0.001))
+
+    @contextmanager
+    def paused(self, seconds: float) -> Iterator[None]:
+        """Allow up to ``seconds`` that do not count against the trial."""
+        left = self.left
+        self.allow(seconds)
+        try:
+            yield
+        finally:
+            self.allow(left)
+
+    @contextmanager
+    def share(self, fraction: float) -> Iterator[None]:
+        """Allow only a part of the time that is left."""
+        deadline = self._cells[_DEADLINE]
+        self.allow(self.left * fraction)
+        try:
+            yield
+        finally:
+            self.allow(deadline - time.monotonic())

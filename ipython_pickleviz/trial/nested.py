@@ -1,0 +1,66 @@
+"""Some hooks run a pickler of their own. When that one fails, find the culprits in what it was given."""
+
+from __future__ import annotations
+
+import dataclasses
+import gc
+import traceback
+from typing import Any
+
+from ipython_pickleviz.trial import reflect
+from ipython_pickleviz.trial.job import Engine
+from ipython_pickleviz.trial.visit import Visit
+
+_digging: set[int] = set()
+
+
+def dig(owner: object, error: BaseException, visit: Visit, native: Engine | None) -> bool:
+    """Blame what lies inside ``owner`` for the error of its hook, if a pickler raised it there."""
+    if not isinstance(error, Exception) or isinstance(error, MemoryError) or id(owner) in _digging:
+        return False
+    if len(_digging) > 20:
+        return False
+    given = _given_to_dill(error, owner)
+    message = reflect.error_text(error)
+    if given is not None:
+        engine, payload = given
+    elif native is not None and "pickl" in message.lower() and reflect.instance_dict(owner):
+        engine, payload = native, dict(reflect.instance_dict(owner))
+    else:
+        return False
+    inner = Visit(dataclasses.replace(visit.job, rehearse=False), visit.clock, {}, isolated=visit.isolated)
+    _digging.add(id(owner))
+    try:
+        engine.dump(payload, inner)
+    finally:
+        _digging.remove(id(owner))
+    failures = [failure for failure in inner.failures if failure.obj is not owner]
+    if given is None and not any(failure.error == message for failure in failures):
+        return False  # the hook has an objection of its own
+    known = {id(failure.obj) for failure in visit.failures}
+    for failure in failures:
+        if id(failure.obj) not in known:  # the hook may leave out an attribute that fails in another way
+            certain = given is not None or failure.error == message
+            visit.fail(failure.obj, failure.cause, failure.error, certain=certain, traits=failure.traits)
+    for key, parts in inner.parts.items():
+        visit.parts.setdefault(key, parts)
+    visit.parts[id(owner)] = (payload,)
+    visit.objects += inner.objects
+    visit.named += inner.named
+    visit.gaps += inner.gaps
+    return bool(failures)
+
+
+def _given_to_dill(error: BaseException, owner: object) -> tuple[Engine, Any] | None:
+    """The outermost call of a pure Python pickler's ``dump`` that the error passed through."""
+    from ipython_pickleviz.trial.pure import PureEngine
+
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        pickler = frame.f_locals.get("self") if frame.f_code.co_name == "dump" else None
+        if "pickle._Pickler" in reflect.lineage(type(pickler)) and "obj" in frame.f_locals:
+            recurse = reflect.instance_dict(pickler).get("_recurse")
+            options = {} if recurse is None else {"recurse": recurse}
+            # To sort a set or dict, datasets hashes one member at a time, and only the first failure shows.
+            payload = gc.get_referents(owner) if reflect.is_container(owner) else frame.f_locals["obj"]
+            return PureEngine(type(pickler), options=options), payload
+    return None

@@ -1,0 +1,36 @@
+"""The way in: run a job, and always come back with facts."""
+
+from __future__ import annotations
+
+import os
+import sys
+import tempfile
+
+from ipython_pickleviz.report.facts import Outcome
+from ipython_pickleviz.report.model import Graph, Node, Unchecked
+from ipython_pickleviz.trial import reflect
+from ipython_pickleviz.trial.forked import Tick, TrialError, run_forked
+from ipython_pickleviz.trial.inprocess import run_in_process
+from ipython_pickleviz.trial.job import Job
+from ipython_pickleviz.trial.limits import TimeUp
+
+
+def forks() -> bool:
+    """Whether trials run in a forked child."""
+    return sys.platform == "linux" and os.path.isdir("/proc/self/fd") and not os.environ.get("PICKLECHECK_IN_PROCESS")
+
+
+def run_trial(job: Job, tick: Tick = lambda _: None) -> Outcome:
+    """Raises nothing but ``KeyboardInterrupt``. ``tick`` is called about twice a second."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="picklecheck-", ignore_cleanup_errors=True) as scratch:
+            return run_forked(job, scratch, tick) if forks() else run_in_process(job, scratch)
+    except TimeUp:
+        reason = f"the check reached the time limit of {job.timeout:g} s"
+    except Exception as error:
+        if os.environ.get("PICKLEVIZ_STRICT"):
+            raise
+        what = str(error).strip().rpartition("\n")[2] if isinstance(error, TrialError) else reflect.error_text(error)
+        reason = f"the check itself failed: {reflect.shorten(what, reflect.MESSAGE_LENGTH)}"
+    unchecked = Unchecked(job.arguments[0].path, reason, limit=True)
+    return Outcome(unchecked=(unchecked,), graph=Graph((Node(0, "unchecked", job.label),)))

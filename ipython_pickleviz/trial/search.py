@@ -1,0 +1,165 @@
+"""Find the way to given objects, over what the pickler visited, a level at a time and at the speed of C."""
+
+from __future__ import annotations
+
+import gc
+from bisect import bisect_right
+from collections import Counter, deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import accumulate, compress, count
+from operator import or_
+from typing import Any
+
+from ipython_pickleviz.trial import reflect
+from ipython_pickleviz.trial.limits import MAX_LOCATED
+from ipython_pickleviz.trial.visit import Visit
+
+_CHUNK = 1024
+_MAX_ROUTES = 4
+_ALIAS_BUDGET = 20_000
+"""Objects that are searched for second routes even after every target has been found."""
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Route:
+    """An object, and how the search came to it."""
+
+    obj: Any
+    before: Route | None
+    argument: int
+
+    def objects(self) -> list[Any]:
+        """From the argument down to this object."""
+        route: Route | None = self
+        found = []
+        while route is not None:
+            found.append(route.obj)
+            route = route.before
+        return found[::-1]
+
+
+class _Level:
+    """The objects under some of another level. Routes are worked out only for the objects that need one."""
+
+    def __init__(self, objects: Sequence[Any], above: _Level | None = None) -> None:
+        self.objects, self.above = objects, above
+        self.positions: list[int] = []
+        """Where in the level above the owners stand."""
+        self.views: list[Any] = []
+        self.start = 0
+        """For a slice of a long level, where it starts."""
+        self._ends: list[int] = []
+        self._routes: dict[int, Route] = {}
+
+    def below(self, positions: list[int], views: list[Any]) -> _Level:
+        if len(views) == 1 and type(views[0]) in (list, tuple):
+            level = _Level(views[0], self)
+        else:  # `get_referents` lists a sequence backwards, so it is given the views backwards too
+            level = _Level(gc.get_referents(*views[::-1])[::-1], self)
+        level.positions, level.views = positions, views
+        return level
+
+    def slice(self, start: int) -> _Level:
+        level = _Level(self.objects[start : start + _CHUNK], self.above)
+        level.positions, level.views, level.start, level._ends = self.positions, self.views, start, self._ends
+        return level
+
+    def route(self, at: int) -> Route:
+        climbed, level = [], self
+        while level.above is not None and at not in level._routes:
+            climbed.append((level, at))
+            level, at = level.above, level._owner(at)
+        route = level._routes.get(at) or Route(level.objects[at], None, at)
+        for level, at in reversed(climbed):
+            route = level._routes[at] = Route(level.objects[at], route, route.argument)
+        return route
+
+    def _owner(self, at: int) -> int:
+        if len(self.views) > 1 and not self._ends:
+            self._ends += accumulate(map(len, map(gc.get_referents, self.views)))
+        return self.positions[bisect_right(self._ends, self.start + at)]
+
+
+def find_routes(visit: Visit, targets: Mapping[int, object], hints: Sequence[float] = ()) -> dict[int, list[Route]]:
+    """Routes to the targets, shortest first. ``hints`` say how far into the dump some of them stand, from 0 to 1."""
+    return _Search(visit, targets, hints).run() if targets else {}
+
+
+class _Search:
+    def __init__(self, visit: Visit, targets: Mapping[int, object], hints: Sequence[float]) -> None:
+        self.visit, self.targets, self.hints = visit, dict(targets), sorted(hints) or [0.0]
+        self.missing = set(targets)
+        self.scalar_targets = any(map(reflect.is_scalar, targets.values()))
+        self.located: Counter[int] = Counter()
+        self.routes: dict[int, list[Route]] = {}
+        self.seen: set[int] = set()
+        self.searched = 0
+
+    def run(self) -> dict[int, list[Route]]:
+        small = deque([_Level(self.visit.payload)])
+        large: list[Iterator[_Level]] = []
+        while self.missing or self.searched < _ALIAS_BUDGET:
+            if small:
+                self._expand(small.popleft(), small, large)
+            elif not large:
+                break
+            elif (chunk := next(large[-1], None)) is None:
+                large.pop()
+            else:
+                small.append(chunk)
+        return self.routes
+
+    def _expand(self, level: _Level, small: deque[_Level], large: list[Iterator[_Level]]) -> None:
+        objects = level.objects
+        self.searched += len(objects)
+        with suppress(Exception):  # a metaclass may make a class unhashable
+            if not self.scalar_targets and reflect.SCALARS.issuperset(map(type, objects)):
+                return
+        ids = list(map(id, objects))
+        for at in list(compress(count(), map(self.targets.__contains__, ids))):
+            self._found(ids[at], level, at)
+        parts = self.visit.parts
+        containers = map(reflect.CONTAINER_IDS.__contains__, map(id, map(type, objects)))
+        positions = list(compress(count(), map(or_, containers, map(parts.__contains__, ids))))[::-1]
+        first = dict(zip(map(ids.__getitem__, positions), positions, strict=True))
+        fresh = set(first).difference(self.seen)
+        self.seen |= fresh
+        positions = sorted(map(first.__getitem__, fresh))
+        views = list(map(parts.get, map(ids.__getitem__, positions), map(objects.__getitem__, positions)))
+        if views and max(map(len, views)) > _CHUNK:
+            for at, view in enumerate(views):
+                if len(view) > _CHUNK:
+                    large.append(self._chunks(level.below([positions[at]], [view])))
+                    views[at] = ()
+        below = level.below(positions, views)
+        if len(below.objects) > 16 * _CHUNK:
+            large.append(self._chunks(below))
+        elif below.objects:
+            small.append(below)
+
+    def _found(self, key: int, level: _Level, at: int) -> None:
+        if key not in self.targets:
+            return
+        routes = self.routes.setdefault(key, [])
+        routes.append(level.route(at))
+        if len(routes) == _MAX_ROUTES:
+            del self.targets[key]
+        if key in self.missing:
+            self.missing.remove(key)
+            kind = id(type(level.objects[at]))
+            self.located[kind] += 1
+            if self.located[kind] == MAX_LOCATED:
+                self.targets = {key: obj for key, obj in self.targets.items() if id(type(obj)) != kind}
+                self.missing &= self.targets.keys()
+
+    def _chunks(self, level: _Level) -> Iterator[_Level]:
+        """Slices of a long level, those first that lie nearest to where a target is expected."""
+        total, hints = len(level.objects), self.hints
+
+        def distance(start: int) -> float:
+            after = bisect_right(hints, start / total)
+            return min(abs(hint - start / total) for hint in hints[max(after - 1, 0) : after + 1])
+
+        return map(level.slice, sorted(range(0, total, _CHUNK), key=distance))

@@ -1,0 +1,178 @@
+"""The record of one dump: what the pickler visited, and what failed."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from ipython_pickleviz.report.facts import Cause
+from ipython_pickleviz.report.model import Stage
+from ipython_pickleviz.trial import guard, reflect
+from ipython_pickleviz.trial.job import Adapter, Job, Reducer
+from ipython_pickleviz.trial.limits import Clock, Phase, TimeUp
+
+Verdicts = Mapping[tuple[Phase, int], tuple[Cause, str]]
+"""What an earlier attempt learned about numbered hooks, which must not run again."""
+
+PLACEHOLDER = (tuple, ())
+"""The reduce value that takes a failing object's place."""
+
+_loading = threading.local()
+
+
+@dataclass
+class Failure:
+    """A live object that fails."""
+
+    obj: object
+    stage: Stage
+    cause: Cause
+    error: str = ""
+    certain: bool = True
+    traits: dict[str, Any] = field(default_factory=dict)
+    beyond: tuple[object, ...] = ()
+    """Objects that the pickler did not visit, which lead on from ``obj`` to the culprit."""
+    offset: int | None = None
+    """Roughly where in the dump it stands."""
+
+
+@dataclass
+class Gap:
+    """Something left unchecked."""
+
+    obj: object
+    reason: str
+    limit: bool = False
+
+
+class Sink:
+    """Counts what a pickler writes, and keeps it if it is to be loaded."""
+
+    def __init__(self, *, keep: bool) -> None:
+        self.size = 0
+        self.chunks: list[Any] | None = [] if keep else None
+
+    def write(self, data: Any) -> int:
+        length = len(data) if type(data) is bytes else memoryview(data).nbytes
+        self.size += length
+        if self.chunks is not None:
+            self.chunks.append(data)
+        return length
+
+
+class Visit:
+    """Filled by an engine. Every ``id`` in it stays valid, since the pickler's memo or ``parts`` holds the object."""
+
+    def __init__(self, job: Job, clock: Clock, verdicts: Verdicts, *, isolated: bool) -> None:
+        self.job, self.clock, self.isolated = job, clock, isolated
+        self.verdicts = dict(verdicts)
+        self.payload = tuple(argument.value for argument in job.arguments)
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget a dump that must start again."""
+        self.sink = Sink(keep=self.job.rehearse)
+        self.pickler: Any = None
+        self.parts: dict[int, Sequence[Any]] = {}
+        """What the pickler went on to from each object. An exact builtin container may stand for itself."""
+        self.objects: list[Any] = []
+        """Each visited object that is neither a builtin scalar nor an exact builtin container."""
+        self.named: list[tuple[Any, str, str]] = []
+        """Each object that travels by name, with that module and name."""
+        self.failures: list[Failure] = []
+        self.gaps: list[Gap] = []
+        self.bulk: dict[int, int] = {}
+        """The bytes of each array or storage that was sized and not copied."""
+        self.shared_bytes = 0
+        """How many of those would be shared with the workers, not copied for each."""
+        self.stand_ins: list[Callable[[], object]] = []
+        self.descriptors = 0
+        self.digests: dict[str, str] = {}
+        self.hooks = 0
+        self.complete = True
+
+    @property
+    def size(self) -> int:
+        return self.sink.size + sum(self.bulk.values())
+
+    def view(self, obj: Any) -> Any:
+        """A builtin container of what the pickler went on to from ``obj``."""
+        found = self.parts.get(id(obj))
+        return found if found is not None else obj if reflect.is_container(obj) else ()
+
+    def instances(self, *names: str) -> Iterator[Any]:
+        """The visited objects of the classes with these qualified names."""
+        classes = dict(zip(map(id, map(type, self.objects)), map(type, self.objects), strict=True))
+        wanted = {key for key, cls in classes.items() if not set(names).isdisjoint(reflect.lineage(cls))}
+        return (obj for obj in self.objects if id(type(obj)) in wanted) if wanted else iter(())
+
+    def fail(self, obj: object, cause: Cause, error: str = "", *, stage: Stage | None = None, **details: Any) -> None:
+        """Record a culprit. The stage is the dump's own unless given."""
+        if stage is None:
+            self.sink.chunks, self.complete = None, False
+            details.setdefault("offset", self.sink.size)
+        if stage == "load" and self.job.stage == "return":
+            stage, details["traits"] = "return", {**details.get("traits", {}), "loading": True}
+        self.failures.append(Failure(obj, stage or self.job.stage, cause, error, **details))
+
+    def skip(self, obj: object, reason: str, *, limit: bool = False) -> None:
+        """Record what could not be judged."""
+        self.gaps.append(Gap(obj, reason, limit))
+
+    def raised(self, obj: object, error: BaseException, *, stage: Stage | None = None) -> None:
+        """Record what a hook raised. Raises again where the whole trial must end."""
+        if isinstance(error, TimeUp):
+            if self.clock.hook_seconds >= self.clock.seconds / 5:
+                self.fail(obj, "over-limit", overtime(self.clock), stage=stage, certain=False)
+                self.clock.leave()
+            raise error
+        if isinstance(error, KeyboardInterrupt) and not self.isolated:
+            raise error
+        if refusal := guard.refusal(error):
+            self.skip(obj, refusal)
+            self.sink.chunks = None
+        elif isinstance(error, MemoryError):
+            self.fail(obj, "over-limit", "it ran out of memory", stage=stage)
+        else:
+            self.fail(obj, "raised", reflect.error_text(error), stage=stage)
+
+    def enter_hook(self, obj: object) -> bool:
+        """Announce a call into an object's own code. False if an earlier attempt forbids it."""
+        self.hooks += 1
+        if self.verdicts and (verdict := self.verdicts.get(("dump", self.hooks))):
+            self.fail(obj, *verdict, certain=verdict[0] != "over-limit")
+            return False
+        self.clock.enter(self.hooks)
+        return True
+
+    def adapted(self, cls: type) -> Reducer | None:
+        """The adapters' reducer for a type, if any."""
+        adapters: Sequence[Adapter] = self.job.adapters
+        return next(filter(None, (adapter.reducer(cls, self) for adapter in adapters)), None)
+
+    def stand_in(self, obj: object, size: int, rebuild: Callable[[], object], *extra: object) -> tuple[Any, ...]:
+        """A reduce value for bulk data that is sized, not copied. ``extra`` is pickled beside it."""
+        self.bulk[id(obj)] = size
+        self.stand_ins.append(rebuild)
+        return restore, (len(self.stand_ins) - 1, *extra)
+
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        """Let ``restore`` find this dump's bulk data."""
+        _loading.stand_ins = self.stand_ins
+        try:
+            yield
+        finally:
+            del _loading.stand_ins
+
+
+def restore(index: int, *_extra: object) -> object:
+    """Give a rehearsed load the bulk data that the dump left out."""
+    return _loading.stand_ins[index]()
+
+
+def overtime(clock: Clock) -> str:
+    return f"it had not returned at the time limit of {clock.seconds:g} s"
