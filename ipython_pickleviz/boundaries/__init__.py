@@ -1,0 +1,1 @@
+"""One module a library: install and remove hooks, and describe what crosses there."""

@@ -1,0 +1,37 @@
+"""Install every boundary's hooks while a watcher is open."""
+
+from __future__ import annotations
+
+import threading
+
+from ipython_pickleviz.boundaries import dataloader, hf_datasets, joblib_pools, pools, processes
+from ipython_pickleviz.boundaries.patching import Installer, Patches
+from ipython_pickleviz.boundaries.watcher import Watcher, watchers
+
+_BOUNDARIES = (dataloader, hf_datasets, processes, pools, joblib_pools)
+_installed: list[Patches] = []
+_lock = threading.RLock()
+
+
+def open_watcher(watcher: Watcher) -> None:
+    with _lock:
+        watchers.append(watcher)
+        if not _installed:
+            installers: dict[str, list[Installer]] = {}
+            for boundary in _BOUNDARIES:
+                for module, installer in boundary.INSTALLERS.items():
+                    installers.setdefault(module, []).append(installer)
+            _installed.append(Patches(installers, _fault))
+            _installed[0].start()
+
+
+def close_watcher(watcher: Watcher) -> None:
+    with _lock:
+        watchers[:] = [other for other in watchers if other is not watcher]
+        if not watchers and _installed:
+            _installed.pop().stop()
+
+
+def _fault(module: str, error: Exception) -> None:
+    for watcher in watchers:
+        watcher.fault(f"what crosses in `{module}`", error)

@@ -1,0 +1,60 @@
+"""joblib's default backend, loky, which sends tasks with cloudpickle."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from ipython_pickleviz.boundaries import jobs
+from ipython_pickleviz.boundaries.memory import outline
+from ipython_pickleviz.boundaries.naming import user_stack
+from ipython_pickleviz.boundaries.patching import Installer, Patches
+from ipython_pickleviz.boundaries.processes import call_arguments
+from ipython_pickleviz.boundaries.watcher import Plan, Watcher, active
+from ipython_pickleviz.report.facts import Site
+from ipython_pickleviz.trial.depth import stack_depth
+from ipython_pickleviz.trial.job import Worker
+from ipython_pickleviz.trial.native import NativeEngine
+
+
+def plans(tasks: list[tuple[Any, Any, Any]], watcher: Watcher, workers: int = 0) -> list[Plan]:
+    """Each task is a function, its arguments and its keywords."""
+    scope = watcher.scope()
+    arguments = call_arguments(scope, "function", *tasks[0])
+    if len(tasks) > 1:
+        arguments.append(scope.argument("tasks", tasks))
+    pickler = sys.modules["joblib.externals.loky.backend.reduction"].get_loky_pickler()
+    engine = NativeEngine(pickler, pickle.HIGHEST_PROTOCOL, stack_depth())
+    site = Site("joblib", "joblib.Parallel", "send", "loky", "cloudpickle", workers, stack=scope.stack)
+    return [(site, jobs.make_job(site.label, arguments, scope, engine, worker=Worker(fresh=True), rehearse=True))]
+
+
+def _on_submit(original: Callable[..., Any], backend: Any, batch: Any, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    # Later batches are sent from one of loky's own threads, which must not be stopped.
+    if (watcher := active()) is not None and user_stack():
+        with watcher.contained("`joblib.Parallel`"):
+            key = id(backend), outline(batch.items[0])
+            watcher.cross(lambda: plans(batch.items, watcher, backend._workers._max_workers), key, [backend])
+    return original(backend, batch, *args, **kwargs)
+
+
+def _on_unsendable(original: Callable[..., None], queue: Any, error: Exception, item: Any) -> None:
+    """A later task has failed. The cell is about to get loky's own error, which the trial explains."""
+    if (watcher := active()) is not None:
+        with watcher.contained("`joblib.Parallel`"):
+            watcher.run(plans(item.fn.items, watcher))
+    original(queue, error, item)
+
+
+def _install(module: ModuleType, patches: Patches) -> None:
+    backend = sys.modules["joblib._parallel_backends"].LokyBackend
+    patches.wrap(backend, "submit" if "submit" in vars(backend) else "apply_async", _on_submit)
+    queue = sys.modules["joblib.externals.loky.process_executor"]._SafeQueue
+    patches.wrap(queue, "_on_queue_feeder_error", _on_unsendable)
+
+
+INSTALLERS: dict[str, Installer] = {"joblib": _install}

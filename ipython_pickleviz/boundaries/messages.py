@@ -1,0 +1,100 @@
+"""The trial of one message between a DataLoader and a worker, in the process where it failed."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from ipython_pickleviz.boundaries import jobs
+from ipython_pickleviz.boundaries.naming import Scope
+from ipython_pickleviz.report.facts import Outcome
+from ipython_pickleviz.report.model import Stage
+from ipython_pickleviz.trial import reflect
+from ipython_pickleviz.trial.job import Adapter, Argument
+from ipython_pickleviz.trial.live import NoEngine, walk
+from ipython_pickleviz.trial.run import run_trial
+from ipython_pickleviz.trial.salvage import Salvager
+from ipython_pickleviz.trial.visit import Visit
+
+if TYPE_CHECKING:
+    from ipython_pickleviz.boundaries.queues import Layout, WatchedQueue
+
+DATASET, LOADER = "\ue000", "\ue001"
+"""Stand in a path for the user's names, which only the parent knows."""
+_SHOWN_INDICES = 8
+
+
+def examine_unsendable(message: object, watched: WatchedQueue) -> Outcome | None:
+    """``None`` where the trial finds no culprit, so that the queue's own error is all there is to say."""
+    with suppress(Exception):
+        stage: Stage = "return" if watched.results is None else "dump"
+        outcome = run_trial(jobs.queue_job("worker", _arguments(message, watched), Scope({}), None, stage))
+        return outcome if outcome.culprits else None
+    return None
+
+
+def examine_unloadable(data: bytes, watched: WatchedQueue) -> Outcome | None:
+    with suppress(Exception):
+        salvager = Salvager(bytes(data), lambda module: "multiprocessing." in module)
+        arguments = _arguments(salvager.load(), watched)
+        adapter = _Salvaged(salvager.failures, "return" if watched.results is None else "load")
+        outcome = run_trial(jobs.make_job("worker", arguments, Scope({}), NoEngine(), adapter))
+        return dataclasses.replace(outcome, size=len(data)) if outcome.culprits else None
+    return None
+
+
+class _Salvaged(Adapter):
+    def __init__(self, failures: Sequence[tuple[object, str]], stage: Stage) -> None:
+        self._errors, self._stage = {id(obj): error for obj, error in failures}, stage
+
+    def inspect(self, visit: Visit) -> None:
+        for trail in walk(visit.payload, budget=200_000, ends=50_000, code=False):
+            if error := self._errors.get(id(trail[-1])) or self._errors.get(id(type(trail[-1]))):
+                if not reflect.is_a(trail[-1], type) or len(trail) == 1 or type(trail[-2]) is not trail[-1]:
+                    visit.fail(trail[0], "raised", error, stage=self._stage, beyond=trail[1:], traits={"loading": True})
+
+
+def _arguments(message: Any, watched: WatchedQueue) -> list[Argument]:
+    """Take a message apart into what the user would recognise."""
+    layout = watched.layout
+    if watched.results is not None:
+        index = message[1] if type(message) is tuple else message
+        index = index[0] if layout.stateful and type(index) is tuple else index
+        return [Argument("sampler", index, f"{LOADER}.sampler<{'batch' if layout.batched else 'index'}>", False)]
+    number, data = message
+    state = Argument(
+        "dataset", reflect.instance_dict(data).get("initial_state"), f"{DATASET}.state_dict()<sent>", False
+    )
+    if state.value is not None:
+        return [state]
+    states = []
+    if layout.stateful and type(data) is tuple:
+        data, _, changes = data
+        states = [dataclasses.replace(state, name="state", value=changes)] if changes else []
+    sent = [entry[1] for entry in list(watched.indices) if type(entry) is tuple and entry[0] == number]
+    index = (sent[-1][0] if layout.stateful else sent[-1]) if sent else None
+    return [*items(data, index, number, layout), *states]
+
+
+def items(data: Any, index: Any, number: object, layout: Layout) -> list[Argument]:
+    """Name what a worker made from ``index``, as its answer to the request with this number."""
+    if not layout.indexed or index is None:
+        return [Argument("dataset", data, f"{DATASET}<{'batch' if layout.batched else 'item'} {number}>", False)]
+    if not layout.batched:
+        return [Argument("dataset", data, f"{DATASET}[{_literal(index)}]", _literal(index) != "…")]
+    index = list(index)
+    shown = ", ".join(map(_literal, index[:_SHOWN_INDICES])) + ", …" * (len(index) > _SHOWN_INDICES)
+    path = f"{LOADER}.collate_fn([{DATASET}[i] for i in [{shown}]])"
+    if type(data) is list and len(data) == len(index) <= 1024 and not layout.columns:
+        return [
+            Argument("dataset", item, f"{DATASET}[{_literal(at)}]", False) for at, item in zip(index, data, strict=True)
+        ]
+    return [Argument("dataset", data, path, "…" not in shown)]
+
+
+def _literal(index: object) -> str:
+    if type(index) is int or (type(index) is str and len(index) <= 40):
+        return repr(index)
+    return str(int(index)) if reflect.qualified(type(index)).startswith("numpy.int") else "…"  # type: ignore[call-overload]

@@ -1,0 +1,106 @@
+"""Replace methods for a while, also in modules that have yet to be imported."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+Hook = Callable[..., Any]
+"""Is given the original function, and then the call's own arguments."""
+Installer = Callable[[ModuleType, "Patches"], None]
+_INHERITED = object()
+
+
+class Patches:
+    """A set of replaced methods that can all be put back."""
+
+    def __init__(
+        self, installers: Mapping[str, Sequence[Installer]], on_fault: Callable[[str, Exception], None]
+    ) -> None:
+        self._waiting = dict(installers)
+        self._on_fault = on_fault
+        self._applied: list[tuple[Any, str, object, object]] = []
+        self._finder = _Finder(self._waiting, self._install)
+        self.live = False
+
+    def start(self) -> None:
+        self.live = True
+        for name in list(self._waiting):
+            if sys.modules.get(name) is not None:
+                self._install(sys.modules[name], name)
+        sys.meta_path.insert(0, self._finder)
+
+    def stop(self) -> None:
+        self.live = False
+        if self._finder in sys.meta_path:
+            sys.meta_path.remove(self._finder)
+        while self._applied:
+            owner, name, before, ours = self._applied.pop()
+            if vars(owner).get(name) is not ours:
+                continue  # someone has patched over ours, which from now on only passes calls through
+            if before is _INHERITED:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, before)
+
+    def wrap(self, owner: Any, name: str, hook: Hook) -> None:
+        """Send calls of ``owner.name`` through ``hook``. Raises ``AttributeError`` if the library lacks it."""
+        original, before = getattr(owner, name), vars(owner).get(name, _INHERITED)
+
+        @functools.wraps(original)
+        def patched(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            return hook(original, *args, **kwargs) if self.live else original(*args, **kwargs)
+
+        ours = staticmethod(patched) if isinstance(before, staticmethod) else patched
+        setattr(owner, name, ours)
+        self._applied.append((owner, name, before, ours))
+
+    def _install(self, module: ModuleType, name: str) -> None:
+        for installer in self._waiting.pop(name, ()) if self.live else ():
+            try:
+                installer(module, self)
+            except Exception as error:
+                self._on_fault(name, error)
+
+
+class _Finder:
+    """Finds no module of its own; it arranges to hear when one of the awaited ones has been run."""
+
+    def __init__(self, awaited: Mapping[str, object], loaded: Callable[[ModuleType, str], None]) -> None:
+        self._awaited, self._loaded = awaited, loaded
+        self._asking: set[str] = set()
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name not in self._awaited or name in self._asking:
+            return None
+        self._asking.add(name)
+        try:
+            finders = (finder for finder in list(sys.meta_path) if hasattr(finder, "find_spec"))
+            spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+        finally:
+            self._asking.discard(name)
+        if spec is not None and hasattr(spec.loader, "exec_module"):
+            spec.loader = _Loader(spec, self._loaded)  # type: ignore[assignment]
+        return spec
+
+
+class _Loader:
+    """Stands in for a loader only until the module runs."""
+
+    def __init__(self, spec: ModuleSpec, loaded: Callable[[ModuleType, str], None]) -> None:
+        self._spec, self._real, self._loaded = spec, spec.loader, loaded
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        __tracebackhide__ = True
+        assert self._real is not None
+        self._spec.loader = module.__loader__ = self._real
+        self._real.exec_module(module)
+        self._loaded(module, self._spec.name)

@@ -1,0 +1,157 @@
+"""``multiprocessing.Pool`` and ``ProcessPoolExecutor``, which pickle every task, under fork too."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+import weakref
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from ipython_pickleviz.boundaries import jobs
+from ipython_pickleviz.boundaries.memory import outline
+from ipython_pickleviz.boundaries.naming import Scope
+from ipython_pickleviz.boundaries.patching import Hook, Installer, Patches
+from ipython_pickleviz.boundaries.processes import call_arguments, starting_plan
+from ipython_pickleviz.boundaries.starting import start_method
+from ipython_pickleviz.boundaries.watcher import Plan, Watcher, active
+from ipython_pickleviz.report.facts import Site
+from ipython_pickleviz.trial import reflect
+from ipython_pickleviz.trial.job import Argument, Worker
+
+_MAPS = ("map", "map_async", "starmap", "starmap_async")
+_LAZY_MAPS = ("imap", "imap_unordered")
+_main_at_fork: weakref.WeakKeyDictionary[Any, frozenset[str]] = weakref.WeakKeyDictionary()
+
+
+def _main_now() -> frozenset[str]:
+    return frozenset(reflect.instance_dict(sys.modules["__main__"]))
+
+
+def _uses_processes(pool: object) -> bool:
+    return not any(name.endswith(".ThreadPool") or name.startswith("joblib.") for name in reflect.lineage(type(pool)))
+
+
+def task_plan(label: str, pool: Any, arguments: list[Argument], scope: Scope, watcher: Watcher) -> Plan:
+    is_executor = hasattr(pool, "_mp_context")
+    method = watcher.start_method(start_method(pool._mp_context if is_executor else pool._ctx))
+    owner = scope.expression(pool, "pool")[0]
+    if method == "fork" and pool not in _main_at_fork:
+        watcher.note(owner, "it was forked before the check, so its workers may lack what has been defined since")
+    workers = pool._max_workers if is_executor else pool._processes
+    site = Site("multiprocessing", label, "send", method, workers=workers, owner=owner, stack=scope.stack)
+    return site, jobs.queue_job(label, arguments, scope, Worker(method != "fork", _main_at_fork.get(pool)))
+
+
+def _judge_initializer(label: str, context: Any, function: object, args: Any, workers: int, watcher: Watcher) -> None:
+    __tracebackhide__ = True
+
+    def plans() -> list[Plan]:
+        scope = watcher.scope()
+        site = Site("multiprocessing", label, "send", start_method(context), workers=workers, stack=scope.stack)
+        return [starting_plan(site, call_arguments(scope, "initializer", function, args), scope, watcher)]
+
+    if function is not None:
+        watcher.cross(plans)
+
+
+def _given(function: Callable[..., Any], *args: Any, **kwargs: Any) -> dict[str, Any]:
+    """Empty for a call that the library is about to reject."""
+    try:
+        return dict(inspect.signature(function).bind(*args, **kwargs).arguments)
+    except TypeError:
+        return {}
+
+
+def _on_pool(original: Callable[..., None], pool: Any, *args: Any, **kwargs: Any) -> None:
+    __tracebackhide__ = True
+    if (watcher := active()) is not None and _uses_processes(pool):
+        pool._pool, pool._state = [], "INIT"  # or its `__del__` complains of being half built
+        with watcher.contained("a pool"):
+            given = _given(original, pool, *args, **kwargs)
+            initializer = given.get("initializer"), given.get("initargs", ())
+            _judge_initializer("Pool", given.get("context"), *initializer, given.get("processes") or 0, watcher)
+            _main_at_fork[pool] = _main_now()
+    original(pool, *args, **kwargs)
+
+
+def _on_tasks(name: str) -> Hook:
+    def hook(original: Callable[..., Any], pool: Any, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        watcher = active()
+        given = _given(original, pool, *args, **kwargs) if watcher is not None and _uses_processes(pool) else {}
+        if watcher is None or not given or pool._state != "RUN":
+            return original(pool, *args, **kwargs)
+        if name in _MAPS and not hasattr(given["iterable"], "__len__"):
+            given["iterable"] = list(given["iterable"])  # as the pool itself is about to do
+        with watcher.contained(f"`Pool.{name}`"):
+            _judge_tasks(f"Pool.{name}", pool, given, watcher)
+        return original(**given)
+
+    return hook
+
+
+def _judge_tasks(label: str, pool: Any, given: dict[str, Any], watcher: Watcher) -> None:
+    __tracebackhide__ = True
+    tasks = given.get("iterable")
+    listed = type(tasks) is list or type(tasks) is tuple
+
+    def plans() -> list[Plan]:
+        scope = watcher.scope()
+        arguments = call_arguments(scope, "func", given["func"], given.get("args", ()), given.get("kwds"))
+        if listed:
+            arguments.append(scope.argument("iterable", tasks))
+        elif tasks is not None and type(tasks) is not range:
+            watcher.note(
+                scope.expression(tasks, "iterable")[0], "a check does not iterate it, so its items are not seen"
+            )
+        return [task_plan(label, pool, arguments, scope, watcher)]
+
+    values = given["func"], given.get("args"), given.get("kwds")
+    watcher.cross(plans, None if listed else (id(pool), label, outline(values)), [pool])
+
+
+def _on_submit(original: Callable[..., Any], executor: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    if (watcher := active()) is not None:
+        with watcher.contained("`ProcessPoolExecutor`"):
+            _judge_submission(executor, function, args, kwargs, watcher)
+    return original(executor, function, *args, **kwargs)
+
+
+def _judge_submission(executor: Any, function: Any, args: Any, kwargs: Any, watcher: Watcher) -> None:
+    __tracebackhide__ = True
+    label = "ProcessPoolExecutor.submit"
+    if executor._shutdown_thread:
+        return
+    if not executor._processes:  # it starts its workers now
+        _main_at_fork[executor] = _main_now()
+        initializer = executor._initializer, executor._initargs
+        _judge_initializer("ProcessPoolExecutor", executor._mp_context, *initializer, executor._max_workers, watcher)
+    if type(function) is functools.partial and getattr(function.func, "__name__", "") == "_process_chunk":
+        chunk = args[0]
+        label, function, args = "ProcessPoolExecutor.map", function.args[0], chunk[0] if len(chunk) == 1 else chunk
+
+    def plans() -> list[Plan]:
+        scope = watcher.scope()
+        return [task_plan(label, executor, call_arguments(scope, "fn", function, args, kwargs), scope, watcher)]
+
+    watcher.cross(plans, (id(executor), label, outline((function, args, kwargs))), [executor])
+
+
+def _install_pool(module: ModuleType, patches: Patches) -> None:
+    patches.wrap(module.Pool, "__init__", _on_pool)
+    for name in (*_MAPS, *_LAZY_MAPS, "apply_async"):
+        patches.wrap(module.Pool, name, _on_tasks(name))
+
+
+def _install_executor(module: ModuleType, patches: Patches) -> None:
+    patches.wrap(module.ProcessPoolExecutor, "submit", _on_submit)
+
+
+INSTALLERS: dict[str, Installer] = {
+    "multiprocessing.pool": _install_pool,
+    "concurrent.futures.process": _install_executor,
+}

@@ -1,0 +1,24 @@
+"""Judge objects by a destination that the user names."""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+from collections.abc import Sequence
+
+from ipython_pickleviz.boundaries import hf_datasets, jobs
+from ipython_pickleviz.boundaries.naming import Scope
+from ipython_pickleviz.boundaries.watcher import START_METHODS, Options, Plan
+from ipython_pickleviz.report.facts import Site
+from ipython_pickleviz.trial.job import Argument
+
+
+def plan(site: Site, arguments: Sequence[Argument], scope: Scope, options: Options) -> Plan:
+    target = options.target or "spawn"
+    site = dataclasses.replace(site, target=target, action="inherit" if target == "fork" else "send")
+    if target in START_METHODS:
+        return site, jobs.start_job(site.label, arguments, scope, target)
+    if target == "datasets":
+        importlib.import_module("datasets")
+        return hf_datasets.hash_plan(site, arguments, scope, options)
+    return dataclasses.replace(site, pickler=target, workers=0), jobs.library_job(site.label, arguments, scope, target)
