@@ -1,0 +1,33 @@
+"""A pickling hook that hangs, crashes or never ends."""
+
+from __future__ import annotations
+
+from ipython_pickleviz.report.facts import Culprit, Problem
+from ipython_pickleviz.rules.rule import Rule, last_if, short_type
+
+
+def _recognise(culprit: Culprit) -> int | None:
+    return last_if(culprit, culprit.cause in ("crashed", "over-limit"))
+
+
+def _message(problem: Problem) -> str:
+    doing = "loading" if problem.culprit.stage == "load" else "pickling"
+    return f"The code for {doing} this {short_type(problem.blamed)} did not come back: {problem.culprit.error}."
+
+
+RULE = Rule(
+    id="bad-hook",
+    title="A hook hangs or crashes",
+    explanation=(
+        "The object's own `__reduce__`, `__getstate__` or `__setstate__` did not come back: it ran past the time "
+        "limit, used up the memory, kept yielding, or ended the interpreter. The check contained that; the real call "
+        "would not."
+    ),
+    symptoms=(
+        "The kernel appears to have died",
+        "DataLoader worker is killed by signal: Segmentation fault",
+    ),
+    advice="Look at the class's pickling methods. If they are only slow, raise `--timeout`.",
+    recognise=_recognise,
+    message=_message,
+)

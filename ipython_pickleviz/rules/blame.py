@@ -1,0 +1,105 @@
+"""Turn a trial's culprits into problems: choose the rule and the object to blame, and join the repeats."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from ipython_pickleviz.report.facts import Culprit, Problem, Thing, Trial
+from ipython_pickleviz.rules import bound_method, unknown
+from ipython_pickleviz.rules.registry import RULES
+from ipython_pickleviz.rules.rule import Rule
+
+_PICKLING = ("dump", "load")
+_ORDER = {rule: position for position, rule in enumerate(RULES)}
+
+
+class _Blame(NamedTuple):
+    rule: Rule
+    culprit: Culprit
+    at: int
+
+    @property
+    def thing(self) -> Thing:
+        return self.culprit.chain[self.at]
+
+    @property
+    def family(self) -> str:
+        """Stages in which one object's failures are the same trouble."""
+        return "pickling" if self.culprit.stage in _PICKLING else self.culprit.stage
+
+
+def problems_of(trial: Trial) -> list[Problem]:
+    blames = _outermost_only([_blame(culprit) for culprit in trial.outcome.culprits])
+    groups: dict[Hashable, list[_Blame]] = {}
+    for blame in blames:
+        groups.setdefault(_cause(blame), []).append(blame)
+    return [_problem(trial, group) for group in groups.values()]
+
+
+def count_of(problem: Problem) -> int:
+    """How many objects share the problem. Several culprits inside one object are repeated together."""
+    members = ((problem.culprit, problem.index), *problem.others)
+    repeats: dict[Hashable, int] = {}
+    for culprit, at in members:
+        inside = tuple(thing.step.label for thing in culprit.chain[at + 1 :])
+        repeats[inside] = repeats.get(inside, 0) + culprit.repeats
+    return len({culprit.chain[at].identity for culprit, at in members}) + max(repeats.values())
+
+
+def _blame(culprit: Culprit) -> _Blame:
+    claims = ((rule.recognise(culprit), rule) for rule in RULES.values() if rule is not unknown.RULE)
+    known = [(at, rule) for at, rule in claims if at is not None]
+    at, rule = min(known, key=lambda claim: claim[0]) if known else (unknown.RULE.recognise(culprit) or 0, unknown.RULE)
+    dragged = culprit.stage in (*_PICKLING, "hash") and culprit.cause not in ("missing-global", "stale-module-state")
+    if dragged and bound_method.dragging_method(culprit, at) is not None:
+        rule = bound_method.RULE
+    return _Blame(rule, culprit, at)
+
+
+def _outermost_only(blames: list[_Blame]) -> list[_Blame]:
+    """Drop what fails inside an object that is blamed as a whole, and second rules for that object."""
+    wholes: dict[tuple[str, int], _Blame] = {}
+    for blame in sorted(blames, key=lambda blame: _ORDER[blame.rule.id]):
+        if blame.rule.whole and blame.culprit.certain == (blame.family != "fork"):
+            wholes.setdefault((blame.family, blame.thing.identity), blame)
+
+    def stands(blame: _Blame) -> bool:
+        if any((blame.family, thing.identity) in wholes for thing in blame.culprit.chain[: blame.at]):
+            return False
+        rival = wholes.get((blame.family, blame.thing.identity))
+        return rival is None or rival.rule is blame.rule or blame.culprit.cause == "main-name"
+
+    return list(filter(stands, blames))
+
+
+def _cause(blame: _Blame) -> Hashable:
+    """Equal for the instances of one failing class, and for what sits in the same attribute of the same class."""
+    culprit, thing = blame.culprit, blame.thing
+    kind = blame.rule.id, culprit.stage, culprit.certain
+    if culprit.definition is not None and not blame.rule.whole:
+        return *kind, culprit.definition
+    if culprit.cause in ("missing-global", "stale-module-state"):
+        return *kind, thing.path
+    holders = [
+        at
+        for at in range(blame.at)
+        if culprit.chain[at].kind != "container" and "length" not in culprit.chain[at].traits
+    ]
+    start = holders[-1] if holders else 0
+    steps = tuple("" if below.step.repeated else below.step.label for below in culprit.chain[start + 1 : blame.at + 1])
+    owner = culprit.chain[start].type if holders else culprit.argument
+    return *kind, thing.type, owner, tuple(dict.fromkeys(steps))
+
+
+def _problem(trial: Trial, group: list[_Blame]) -> Problem:
+    first = group[0]
+    return Problem(
+        first.rule.id,
+        trial.site,
+        "error" if trial.is_error(first.culprit) else "warning",
+        first.culprit,
+        first.at,
+        tuple((blame.culprit, blame.at) for blame in group[1:]),
+        elsewhere=trial.site.action == "inherit" and first.culprit.stage in _PICKLING,
+    )

@@ -1,0 +1,52 @@
+"""A bound method that brings its whole owner along."""
+
+from __future__ import annotations
+
+from ipython_pickleviz.report.facts import Culprit, Problem
+from ipython_pickleviz.rules.rule import Rule, short_type
+
+
+def dragging_method(culprit: Culprit, blamed: int) -> int | None:
+    """The position of a method that is the only way to the blamed object, and has no use for it."""
+    chain = culprit.chain
+    for at, thing in enumerate(chain[: max(blamed - 1, 0)]):
+        uses = thing.traits.get("self_uses")
+        if isinstance(uses, tuple) and chain[at + 1].step.key == "__self__":
+            held = chain[at + 2].step
+            only_way = all(any(other.identity == thing.identity for other in alias) for alias in culprit.aliases)
+            if only_way and held.kind == "attribute" and "*" not in uses and held.key not in uses:
+                return at
+    return None
+
+
+def _recognise(culprit: Culprit) -> int | None:
+    """Another rule finds the object to blame, and this one then takes over."""
+    return None
+
+
+def _message(problem: Problem) -> str:
+    at = dragging_method(problem.culprit, problem.index) or 0
+    method, owner = problem.culprit.chain[at : at + 2]
+    return (
+        f"The method `{method.definition.qualname}` takes its whole {short_type(owner)} along, and with it this "
+        f"{short_type(problem.blamed)}, which cannot make the trip. The method does not use it."
+    )
+
+
+RULE = Rule(
+    id="bound-method",
+    title="A method drags in its owner",
+    explanation=(
+        "A bound method is pickled as its object plus a name. Passing `self.collate` therefore sends all of `self`: "
+        "the trainer, its loaders and their iterators, whether the method uses them or not."
+    ),
+    symptoms=(
+        "TypeError: cannot pickle 'torch._C.Generator' object",
+        "NotImplementedError: ('{} cannot be pickled', '_StatefulMultiProcessingDataLoaderIter')",
+        "cannot pickle 'weakref.ReferenceType' object",
+    ),
+    advice="Make the method a plain function, and bind the few values that it needs with `functools.partial`.",
+    recognise=_recognise,
+    message=_message,
+    whole=True,
+)

@@ -1,0 +1,41 @@
+"""An object that pickles, but cannot be loaded."""
+
+from __future__ import annotations
+
+from ipython_pickleviz.report.facts import Culprit, Problem
+from ipython_pickleviz.rules.rule import Rule, last_if, raised_in_dump, short_type
+
+
+def _recognise(culprit: Culprit) -> int | None:
+    return last_if(culprit, culprit.cause == "raised" and not raised_in_dump(culprit))
+
+
+def _message(problem: Problem) -> str:
+    error, name = problem.culprit.error, short_type(problem.blamed)
+    if error.startswith("RecursionError"):
+        return f"This {name} pickles, but loading it recurses without end, as when `__getattr__` reads a missing attribute."
+    if error.startswith("TypeError") and "required" in error:
+        return f"This {name} pickles, but loading calls its constructor without the arguments that it needs."
+    return f"This {name} pickles, but its own code raises an error when the other process loads it."
+
+
+RULE = Rule(
+    id="fails-to-rebuild",
+    title="It cannot be rebuilt",
+    explanation=(
+        "Loading makes an object without calling `__init__`, and then restores its state. That fails where "
+        "`__getattr__` reads an attribute that is not there yet, where `__new__` or an exception's `__init__` needs "
+        "arguments that were not saved, or where `__setstate__` raises."
+    ),
+    symptoms=(
+        "DataLoader worker exited unexpectedly",
+        "RecursionError: maximum recursion depth exceeded",
+        "TypeError: __new__() missing 1 required positional argument",
+    ),
+    advice=(
+        "In `__getattr__`, raise `AttributeError` for the attribute that it forwards to. Give a class with its own "
+        "`__new__` a `__getnewargs__`, and an exception with its own arguments a `__reduce__`."
+    ),
+    recognise=_recognise,
+    message=_message,
+)

@@ -1,0 +1,39 @@
+"""Millions of small Python objects."""
+
+from __future__ import annotations
+
+from ipython_pickleviz.report.facts import Culprit, Problem
+from ipython_pickleviz.rules.rule import Rule, last_if, short_type
+
+
+def _recognise(culprit: Culprit) -> int | None:
+    return last_if(culprit, culprit.cause == "many-objects")
+
+
+def _message(problem: Problem) -> str:
+    millions = int(str(problem.culprit.traits["objects"])) / 1e6
+    return (
+        f"This {short_type(problem.blamed)} holds most of about {millions:.1f} million Python objects. Each worker "
+        "ends up with a copy of its own, under fork too."
+    )
+
+
+RULE = Rule(
+    id="many-objects",
+    title="Millions of small objects",
+    explanation=(
+        "Reading a Python object changes its reference count. So each forked worker ends up with a copy of every page "
+        "that holds such objects, and memory grows through the epoch like a leak. Under spawn they are all pickled "
+        "for each worker."
+    ),
+    symptoms=(
+        "Memory grows during the epoch when num_workers > 0",
+        "DataLoader worker is killed by signal: Killed",
+    ),
+    advice=(
+        "Hold the records in a few NumPy arrays, tensors or an Arrow table, and make Python objects only for the item "
+        "that is asked for."
+    ),
+    recognise=_recognise,
+    message=_message,
+)

@@ -1,0 +1,32 @@
+"""A global that stays behind when its function is sent by value."""
+
+from __future__ import annotations
+
+from ipython_pickleviz.report.facts import Culprit, Problem
+from ipython_pickleviz.rules.rule import Rule, last_if
+
+
+def _recognise(culprit: Culprit) -> int | None:
+    return last_if(culprit, culprit.cause == "missing-global")
+
+
+def _message(problem: Problem) -> str:
+    function = problem.culprit.chain[max(problem.index - 1, 0)].definition.qualname
+    return (
+        f"`{function}` uses the global `{problem.culprit.traits['global']}`, which is not sent with it. A spawned "
+        "worker raises `NameError` when it gets there."
+    )
+
+
+RULE = Rule(
+    id="missing-global",
+    title="A global stays behind",
+    explanation=(
+        "`datasets` sends a notebook's function to `num_proc` workers as code, but without the globals that it uses. "
+        "Forked workers have them anyway. Spawned ones, as on Windows, do not."
+    ),
+    symptoms=("NameError: name 'tokenizer' is not defined",),
+    advice="Pass the value through `fn_kwargs` or `gen_kwargs`, and import modules inside the function.",
+    recognise=_recognise,
+    message=_message,
+)

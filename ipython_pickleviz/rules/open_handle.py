@@ -1,0 +1,98 @@
+"""An open file, database or memory map."""
+
+from __future__ import annotations
+
+import re
+
+from ipython_pickleviz.report.facts import Culprit, Problem, Thing
+from ipython_pickleviz.rules.rule import (
+    Rule,
+    is_users,
+    library_owner,
+    outermost,
+    pickler_of,
+    raised_in_dump,
+    short_type,
+)
+
+HANDLES = (
+    "_io._IOBase",
+    "mmap.mmap",
+    "memoryview",
+    "sqlite3.Connection",
+    "sqlite3.Cursor",
+    "zipfile.ZipFile",
+    "tarfile.TarFile",
+    "shelve.Shelf",
+    "csv.DictReader",
+    "csv.DictWriter",
+    "_csv.reader",
+    "_csv.writer",
+    "wave.Wave_read",
+    "tempfile._TemporaryFileWrapper",
+    "logging.StreamHandler",
+    "numpy.lib.npyio.NpzFile",
+    "numpy.lib._npyio_impl.NpzFile",
+    "h5py._hl.base.HLObject",
+    "Environment",
+    "Transaction",
+    "pyarrow.lib.NativeFile",
+    "pyarrow.parquet.core.ParquetFile",
+    "soundfile.SoundFile",
+    "cv2.VideoCapture",
+    "builtins.safe_open",
+    "safe_open",
+)
+_LIBRARIES = ("lmdb", "tables", "netCDF4", "duckdb", "_duckdb", "rasterio", "pysam", "av", "decord", "_gdbm", "_dbm")
+_NAME = re.compile(r"(File|Reader|Writer|Archive|Capture|Cursor)$")
+
+
+def is_handle(thing: Thing) -> bool:
+    if thing.kind != "instance" or is_users(thing):
+        return False
+    return thing.is_a(*HANDLES) or thing.type.partition(".")[0] in _LIBRARIES
+
+
+def _recognise(culprit: Culprit) -> int | None:
+    if not raised_in_dump(culprit):
+        return None
+    if (at := outermost(culprit, is_handle)) is not None:
+        return library_owner(culprit, at)
+    at = library_owner(culprit, len(culprit.chain) - 1)
+    thing = culprit.chain[at]
+    return (
+        at if thing.definition.origin == "installed" and thing.kind == "instance" and _NAME.search(thing.type) else None
+    )
+
+
+def _message(problem: Problem) -> str:
+    thing = problem.blamed
+    state = "a file object, though a closed one" if thing.traits.get("closed") else "an open handle of this process"
+    verb = "is" if is_handle(thing) else "holds"
+    return f"This {short_type(thing)} {verb} {state}, and {pickler_of(problem)} cannot carry that anywhere else."
+
+
+RULE = Rule(
+    id="open-handle",
+    title="An open file or database",
+    explanation=(
+        "An open file, archive, database connection or memory map stands for something that the operating system has "
+        "given to this process, and that cannot be sent to another. A dataset that opens its file lazily has one too "
+        "as soon as you have looked at an item."
+    ),
+    symptoms=(
+        "TypeError: cannot pickle '_io.BufferedReader' object",
+        "cannot pickle '_io.TextIOWrapper' object",
+        "h5py objects cannot be pickled",
+        "cannot pickle 'sqlite3.Connection' object",
+        "cannot pickle 'Environment' object",
+        "cannot pickle 'mmap.mmap' object",
+    ),
+    advice=(
+        "Keep the path, and open the file in each worker when it is first needed. Leave the handle out in "
+        "`__getstate__`."
+    ),
+    recognise=_recognise,
+    message=_message,
+    whole=True,
+)

@@ -1,0 +1,40 @@
+"""Say where something is defined, without giving away the folders of this machine."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from ipython_pickleviz.repair.workspace import Workspace
+from ipython_pickleviz.report.facts import Definition
+
+_PACKAGES = re.compile(r"^.*[/\\](?:(?:site|dist)-packages|python3\.\d+t?|Lib)[/\\]")
+
+
+class Places:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._counts = {cell.id: cell.execution_count for cell in workspace.cells}
+
+    def of_definition(self, definition: Definition) -> str:
+        return "" if definition.place is None else self._describe(definition.place.file, definition.place.line)
+
+    def of_text(self, place: str) -> str:
+        """For a place written as ``file:line``."""
+        file, _, line = place.rpartition(":")
+        return self._describe(file, int(line)) if file else ""
+
+    def _describe(self, file: str, line: int) -> str:
+        if (compiled := self._workspace.compiled.get(file)) is not None:
+            count = self._counts.get(compiled.cell)
+            return f"{'a cell' if count is None else f'In [{count}]'}, line {line}"
+        path = Path(file)
+        if _PACKAGES.match(file):
+            name = _PACKAGES.sub("", file)
+        else:
+            name = (
+                path.relative_to(self._workspace.root).as_posix()
+                if path.is_relative_to(self._workspace.root)
+                else path.name
+            )
+        return f"{name}:{line}" if line else name

@@ -1,0 +1,87 @@
+"""What a rule is, and the ways of reading a chain that several rules share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ipython_pickleviz.report.facts import Culprit, Problem, Thing
+
+
+@dataclass(frozen=True)
+class Rule:
+    """In all its texts, backticks mark code."""
+
+    id: str
+    title: str
+    explanation: str
+    """For the manual: why this kind fails."""
+    symptoms: tuple[str, ...]
+    """What users see without this package, and would search for."""
+    advice: str
+    recognise: Callable[[Culprit], int | None]
+    """The position in the chain of the object to blame, or ``None`` if the culprit is of another kind."""
+    message: Callable[[Problem], str]
+    whole: bool = False
+    """True if the blamed object answers for all that fails inside it."""
+
+
+_TRANSPARENT = (
+    "torch.utils.data.dataset.Dataset",
+    "torch.utils.data.sampler.Sampler",
+    "torch.utils.data.dataloader.DataLoader",
+    "torch.nn.modules.module.Module",
+    "datasets.arrow_dataset.Dataset",
+    "datasets.iterable_dataset.IterableDataset",
+    "datasets.iterable_dataset._BaseExamplesIterable",
+    "functools.partial",
+    "types.SimpleNamespace",
+    "argparse.Namespace",
+)
+_CONTAINERS = ("dict", "list", "tuple", "set", "collections.deque")
+
+
+def raised_in_dump(culprit: Culprit) -> bool:
+    """Whether a pickler raised on it, as opposed to a load."""
+    return culprit.cause == "raised" and culprit.stage != "load" and not culprit.traits.get("loading")
+
+
+def last_if(culprit: Culprit, condition: object) -> int | None:
+    return len(culprit.chain) - 1 if condition else None
+
+
+def outermost(culprit: Culprit, test: Callable[[Thing], object]) -> int | None:
+    return next((at for at, thing in enumerate(culprit.chain) if test(thing)), None)
+
+
+def is_users(thing: Thing) -> bool:
+    return thing.definition.origin in ("notebook", "script", "user")
+
+
+def library_owner(culprit: Culprit, at: int) -> int:
+    """The outermost library object of whose private workings the object at this position is a part."""
+    chain, owner = culprit.chain, at
+    for above in range(at - 1, -1, -1):
+        thing, step = chain[above], chain[above + 1].step
+        if is_users(thing) or thing.is_a(*_TRANSPARENT):
+            break
+        if thing.kind == "instance" and not thing.is_a(*_CONTAINERS):
+            private = step.kind == "state" or str(step.key).startswith("_")
+            owner = above if private or (owner < at and thing.definition.origin == "installed" and above) else owner
+    return owner
+
+
+def short_type(thing: Thing) -> str:
+    """The type as a user would write it, in backticks."""
+    return f"`{thing.type.rpartition('.')[2]}`"
+
+
+def name_of(problem: Problem) -> str:
+    """The failing class or function, in backticks."""
+    definition = problem.culprit.definition or problem.blamed.definition
+    return f"`{definition.qualname.rpartition('<locals>.')[2]}`"
+
+
+def pickler_of(problem: Problem) -> str:
+    site = problem.site
+    return "the fingerprint of datasets" if site.action == "hash" else site.pickler

@@ -1,0 +1,46 @@
+"""An open handle that forked workers share."""
+
+from __future__ import annotations
+
+from ipython_pickleviz.report.facts import Culprit, Problem
+from ipython_pickleviz.rules.open_handle import is_handle
+from ipython_pickleviz.rules.rule import Rule, library_owner, outermost, short_type
+
+
+def _recognise(culprit: Culprit) -> int | None:
+    if culprit.cause != "shared-handle":
+        return None
+    at = outermost(culprit, is_handle)
+    return library_owner(culprit, len(culprit.chain) - 1 if at is None else at)
+
+
+def _message(problem: Problem) -> str:
+    return (
+        f"Every forked worker inherits this open {short_type(problem.blamed)}, and shares its position or its "
+        "connection with the others. Reads can then return the wrong data."
+    )
+
+
+RULE = Rule(
+    id="shared-handle",
+    title="Forked workers share this handle",
+    explanation=(
+        "Fork pickles nothing, so an open file or connection gets into every worker. But they all share one position "
+        "in the file, or one stream, with each other and with the parent. The result is garbled data or errors that "
+        "come and go. Memory maps, loggers and files that are open for appending are safe, and are not reported."
+    ),
+    symptoms=(
+        "zipfile.BadZipFile: Bad CRC-32",
+        "zlib.error: Error -3 while decompressing data",
+        "OSError: Can't read data",
+        "sqlite3.DatabaseError: database disk image is malformed",
+        "SSL error: decryption failed or bad record mac",
+    ),
+    advice=(
+        "Open it in each worker, when it is first needed there: remember `os.getpid()` with the handle, and open it "
+        "again when that has changed."
+    ),
+    recognise=_recognise,
+    message=_message,
+    whole=True,
+)

@@ -1,0 +1,42 @@
+"""A class or function whose name now belongs to something else."""
+
+from __future__ import annotations
+
+from ipython_pickleviz.report.facts import Culprit, Problem
+from ipython_pickleviz.rules.rule import Rule, last_if, name_of, raised_in_dump
+
+
+def _recognise(culprit: Culprit) -> int | None:
+    named = culprit.definition is not None and culprit.definition.origin != "stdlib"
+    gone = culprit.traits.get("bound_to") or culprit.chain[-1].kind == "function"
+    by_name = "not the same object" in culprit.error or (named and gone and "PicklingError" in culprit.error)
+    return last_if(culprit, raised_in_dump(culprit) and by_name)
+
+
+def _message(problem: Problem) -> str:
+    traits, name = problem.culprit.traits, name_of(problem)
+    if traits.get("wrapped"):
+        return f"The name {name} belongs to a wrapper around this object, so pickle cannot find the object by it."
+    if traits.get("same_name"):
+        return f"{name} was defined again after this object was made, so the name now leads to a different definition."
+    if not traits.get("bound_to", True):
+        return f"The name {name} no longer exists in its module, so pickle cannot find this object by it."
+    return f"The name {name} has been given to something else, so pickle cannot find this object by it."
+
+
+RULE = Rule(
+    id="stale-name",
+    title="Its name now means something else",
+    explanation=(
+        "pickle checks that a class's or function's name still leads to that very object. It does not once the "
+        "defining cell has run again or the module was reloaded, once the name was given to something else, or where "
+        "a decorator has replaced the function with a wrapper."
+    ),
+    symptoms=("Can't pickle <class '__main__.MyDataset'>: it's not the same object as __main__.MyDataset",),
+    advice=(
+        "After running a definition again, make the objects that use it again too. For a decorator, give the wrapper "
+        "a name of its own, or use `functools.wraps` and pass the decorated function."
+    ),
+    recognise=_recognise,
+    message=_message,
+)

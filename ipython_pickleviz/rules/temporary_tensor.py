@@ -1,0 +1,37 @@
+"""A tensor that a pickling hook makes on the spot."""
+
+from __future__ import annotations
+
+from ipython_pickleviz.report.facts import Culprit, Problem
+from ipython_pickleviz.rules.rule import Rule, outermost, short_type
+
+
+def _recognise(culprit: Culprit) -> int | None:
+    if culprit.cause != "temporary-tensor":
+        return None
+    made = outermost(culprit, lambda thing: thing.step.kind == "state")
+    return len(culprit.chain) - 1 if made is None else made - 1
+
+
+def _message(problem: Problem) -> str:
+    return (
+        f"Pickling this {short_type(problem.blamed)} makes a tensor that nothing keeps. Its shared memory is gone "
+        "when the worker starts, and the worker dies."
+    )
+
+
+RULE = Rule(
+    id="temporary-tensor",
+    title="A tensor made while pickling",
+    explanation=(
+        "On Linux a tensor goes to a starting worker as a file descriptor for shared memory. If `__getstate__` or "
+        "`__reduce__` makes the tensor and nothing else keeps it, the descriptor is closed before the worker starts."
+    ),
+    symptoms=(
+        "RuntimeError: unable to resize file <filename not specified> to the right size",
+        "ValueError: bad value(s) in fds_to_keep",
+    ),
+    advice="Have the hook return a NumPy array, a list or bytes, or a tensor that the object goes on holding.",
+    recognise=_recognise,
+    message=_message,
+)

@@ -1,0 +1,34 @@
+"""Nesting deeper than a pickler's stack."""
+
+from __future__ import annotations
+
+from ipython_pickleviz.report.facts import Culprit, Problem
+from ipython_pickleviz.rules.rule import Rule, last_if, short_type
+
+
+def _recognise(culprit: Culprit) -> int | None:
+    return last_if(culprit, culprit.cause == "too-deep")
+
+
+def _message(problem: Problem) -> str:
+    return (
+        f"From this {short_type(problem.blamed)} on, objects hold one another more deeply than the pickler can follow."
+    )
+
+
+RULE = Rule(
+    id="too-deep",
+    title="Nested too deeply",
+    explanation=(
+        "Picklers recurse, and each level of a linked list or tree costs several frames. A few hundred levels are "
+        "enough on Python 3.10 and 3.11. Densely linked graphs get there too, since the pickler follows one edge "
+        "after another."
+    ),
+    symptoms=(
+        "RecursionError: maximum recursion depth exceeded while pickling an object",
+        "maximum recursion depth exceeded while calling a Python object",
+    ),
+    advice="Store the nodes in a flat list and link them by index, or flatten them in `__getstate__`.",
+    recognise=_recognise,
+    message=_message,
+)

@@ -1,0 +1,39 @@
+"""More separate tensors than there are file descriptors for."""
+
+from __future__ import annotations
+
+from ipython_pickleviz.report.facts import Culprit, Problem
+from ipython_pickleviz.rules.rule import Rule, last_if
+
+
+def _recognise(culprit: Culprit) -> int | None:
+    return last_if(culprit, culprit.cause == "too-many-tensors")
+
+
+def _message(problem: Problem) -> str:
+    traits = problem.culprit.traits
+    return (
+        f"{traits['tensors']:,} separate tensors cross here, each as a file descriptor, and there is room for "
+        f"{traits['most']:,}."
+    )
+
+
+RULE = Rule(
+    id="too-many-tensors",
+    title="Too many separate tensors",
+    explanation=(
+        "On Linux each tensor that goes to a starting worker takes a file descriptor. A fork server accepts 245 of "
+        "them for a DataLoader's worker, and any process only as many as `ulimit -n` allows."
+    ),
+    symptoms=(
+        "ValueError: too many fds",
+        "OSError: [Errno 24] Too many open files",
+        "unable to open shared memory object",
+    ),
+    advice=(
+        "Stack the tensors into one and index it, keep them as NumPy arrays, or call "
+        '`torch.multiprocessing.set_sharing_strategy("file_system")`.'
+    ),
+    recognise=_recognise,
+    message=_message,
+)

@@ -1,0 +1,28 @@
+"""A file that dill would empty."""
+
+from __future__ import annotations
+
+from ipython_pickleviz.report.facts import Culprit, Problem
+from ipython_pickleviz.rules.rule import Rule, last_if
+
+
+def _recognise(culprit: Culprit) -> int | None:
+    return last_if(culprit, culprit.cause == "truncates")
+
+
+def _message(problem: Problem) -> str:
+    return "dill opens this file again in mode `w` wherever it is loaded, which erases what has been written to it."
+
+
+RULE = Rule(
+    id="truncated-file",
+    title="Loading would empty this file",
+    explanation=(
+        "dill sends an open file as its name and mode, and the worker opens it again. For mode `w` that empties the "
+        "file, even if it has been closed since."
+    ),
+    symptoms=("The log file is empty after map(num_proc=...)",),
+    advice="Pass the file's name and open it for appending in the function, or close over nothing but the path.",
+    recognise=_recognise,
+    message=_message,
+)

@@ -1,0 +1,45 @@
+"""Something that is hashed differently in every run."""
+
+from __future__ import annotations
+
+from ipython_pickleviz.report.facts import Culprit, Problem
+from ipython_pickleviz.rules.rule import Rule, last_if, short_type
+
+_WHY = {
+    "hash-order": "has its strings in the order of a set, which Python shuffles anew in every run",
+    "random-id": "is a random id, made anew in every run",
+    "timestamp": "holds the time of this run",
+    "process-id": "holds the id of this process",
+    "address": "holds a memory address",
+    "unseeded": "is a random generator with no seed",
+    "changed": "hashes differently than in the earlier run",
+}
+
+
+def _recognise(culprit: Culprit) -> int | None:
+    return last_if(culprit, culprit.cause == "unstable")
+
+
+def _message(problem: Problem) -> str:
+    why = _WHY[str(problem.culprit.traits["why"])]
+    return f"This {short_type(problem.blamed)} {why}. So the fingerprint changes, and `datasets` does the work again."
+
+
+RULE = Rule(
+    id="unstable-fingerprint",
+    title="The cache will not be reused",
+    explanation=(
+        "`datasets` finds its cache by a hash of the function and of everything that the function uses. If any of "
+        "that differs between runs, the work is silently done again each time: strings in the order of a set, random "
+        "ids, timestamps, addresses, and generators with no seed."
+    ),
+    symptoms=(
+        "map is recomputed in every run",
+        "The fingerprint changes after a restart",
+    ),
+    advice=(
+        "Sort what comes from a set, seed random generators, and keep ids and times out of what the function refers to."
+    ),
+    recognise=_recognise,
+    message=_message,
+)
