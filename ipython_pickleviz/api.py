@@ -1,0 +1,130 @@
+"""The Python entry points."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from types import FrameType, TracebackType
+from typing import Any
+
+from ipython_pickleviz.boundaries.naming import variables_of
+from ipython_pickleviz.report.errors import PickleCheckError
+from ipython_pickleviz.report.model import Finding
+from ipython_pickleviz.session.inspection import check_object
+from ipython_pickleviz.session.options import Settings
+from ipython_pickleviz.session.public import Report, summary
+from ipython_pickleviz.session.run import Run, running_shell
+
+__all__ = ["Report", "Watch", "assert_picklable", "check", "watch"]
+
+
+def check(
+    obj: object, target: str | None = None, timeout: float = 30, *, sample: int = 0, baseline: str | Path | None = None
+) -> Report:
+    """Find everything in ``obj`` that would not get to ``target``. Never raises for a bad object.
+
+    ``target`` is ``spawn``, ``forkserver``, ``fork``, ``datasets``, ``pickle``, ``dill`` or ``cloudpickle``. With
+    none, a DataLoader is judged by its own settings, and any other object by ``spawn``. ``sample`` fetches so many
+    items of a DataLoader to try their way back. ``baseline`` is a file for comparing fingerprints between runs.
+    """
+    return _check(obj, Settings(target, timeout=timeout, sample=sample, baseline=baseline), sys._getframe(1))
+
+
+def assert_picklable(obj: object, target: str | None = None, timeout: float = 30, *, sample: int = 0) -> Report:
+    """Like ``check``, but raise ``PickleCheckError``, with the whole report as text, unless the report is ``ok``."""
+    __tracebackhide__ = True
+    report = _check(obj, Settings(target, timeout=timeout, sample=sample), sys._getframe(1))
+    if not report.ok:
+        raise PickleCheckError(f"{summary(report)}\n\n{report}", report)
+    return report
+
+
+def _check(obj: object, settings: Settings, caller: FrameType) -> Report:
+    scope = [variables_of(caller)]
+    try:
+        run = Run(settings, lambda: scope[0])
+        run.inspection = True
+        check_object(obj, run.watcher)
+        run.finish()
+        return run.report()
+    finally:
+        scope.clear()  # the run is part of a cycle, and must not keep the caller's objects until it is collected
+
+
+class Watch:
+    """Checks every crossing inside a ``with`` block. Its report is complete once the block has ended."""
+
+    def __init__(self, settings: Settings, *, quiet: bool) -> None:
+        self._caller: FrameType | None = None
+        self._quiet, self._used = quiet, False
+        self._run = Run(settings, self._variables, self._show)
+
+    def _variables(self) -> Mapping[str, object]:
+        return {} if self._caller is None else variables_of(self._caller)
+
+    def _show(self, report: Report) -> None:
+        if not self._quiet:
+            report.show() if running_shell() is not None else print_report(report)
+
+    def __enter__(self) -> Watch:
+        if self._used:
+            raise RuntimeError("a watch can be entered only once; call watch() again")
+        self._caller, self._used = sys._getframe(1), True
+        self._run.start()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        __tracebackhide__ = True
+        try:
+            stop = self._run.finish(error)
+        finally:
+            self._caller = None
+        if self._run.troubled():
+            self._run.present()
+        if isinstance(error, PickleCheckError) and stop is not None:
+            error.report = stop.report
+        elif stop is not None:
+            raise stop from error
+
+    @property
+    def report(self) -> Report:
+        return self._run.report()
+
+    @property
+    def ok(self) -> bool:
+        return self.report.ok
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.report.findings
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.report.to_dict()
+
+
+def watch(
+    target: str | None = None,
+    timeout: float = 30,
+    *,
+    keep_going: bool = False,
+    sample: int = 0,
+    baseline: str | Path | None = None,
+    quiet: bool = False,
+) -> Watch:
+    """What ``%%picklecheck`` does for a cell, for a ``with`` block.
+
+    A call that is sure to fail raises ``PickleCheckError``, unless ``keep_going``. If anything is wrong, the report
+    is printed to standard error, unless ``quiet``.
+    """
+    return Watch(Settings(target, keep_going, timeout, sample, baseline), quiet=quiet)
+
+
+def print_report(report: Report) -> None:
+    """To standard error, in colour on a terminal."""
+    stream = sys.stderr
+    color = bool(os.environ.get("FORCE_COLOR")) or (stream.isatty() and not os.environ.get("NO_COLOR"))
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    stream.write(report.to_text(color=color).encode(encoding, "replace").decode(encoding) + "\n")
+    stream.flush()

@@ -1,0 +1,271 @@
+"""``%%picklecheck`` and ``%picklecheck``. The engine is imported only when one of them is used."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import keyword
+import re
+import shlex
+import sys
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from IPython.core.async_helpers import _should_be_async
+from IPython.core.error import UsageError
+from IPython.core.magic import needs_local_scope, no_var_expand
+
+from ipython_pickleviz.repair.history import History
+from ipython_pickleviz.session.cells import Body, run_to_end, trim_traceback
+from ipython_pickleviz.session.options import Settings, add_options
+
+if TYPE_CHECKING:
+    from ipython_pickleviz.session.run import Run
+
+NAME = "picklecheck"
+_CALL = f"get_ipython().run_cell_magic('{NAME}', "
+_AWAITED = "--awaited "
+_OPTION = re.compile(r"""\s*(--keep-going\b|-h\b|--help\b|(-o|--[a-z][\w-]*)((=|\s+)("[^"]*"|'[^']*'|\S+))?)(?=\s|$)""")
+_USAGE = f"""%%{NAME} [options]        check all that this cell hands to workers or to datasets
+       %{NAME} [options] EXPRESSION   inspect one object
+       %{NAME} [options]              explain the error that was just raised
+       %{NAME} [options] on | off     watch every cell"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See `%{NAME} --help`.")
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog=f"%{NAME}", usage=_USAGE.replace("%", "%%"), add_help=False, allow_abbrev=False)
+    parser.add_argument("-h", "--help", action="store_true", help="show this text")
+    parser.add_argument("-o", dest="output", metavar="NAME", help="store the report in this variable")
+    add_options(parser)
+    return parser
+
+
+def _parse(line: str) -> tuple[Settings, str | None] | None:
+    """``None`` if the user only asked for help."""
+    try:
+        words = shlex.split(line.replace("\\", "\\\\"), comments=True)
+        arguments = _parser().parse_args(words)
+        if arguments.help:
+            print(_parser().format_help())
+            return None
+        name = arguments.output
+        if name is not None and (not name.isidentifier() or keyword.iskeyword(name)):
+            raise ValueError(f"-o needs the name of a variable, not {name!r}")
+        return Settings.parsed(arguments), name
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+
+
+class Extension:
+    """The magics of one shell."""
+
+    def __init__(self, shell: Any) -> None:
+        self.shell = shell
+        self.history = History(shell)
+        self._always: tuple[Settings, str | None] | None = None
+        self._watching: tuple[object, Run, str | None] | None = None
+
+    def load(self) -> None:
+        @no_var_expand
+        @needs_local_scope
+        def picklecheck(line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None) -> Any:
+            __tracebackhide__ = True
+            return self.line(line, local_ns or {}) if cell is None else self.cell(line, cell)
+
+        picklecheck.__doc__ = f"Find what cannot be pickled, and why.\n\n{_parser().format_help()}"
+        self.history.start()
+        self.shell.register_magic_function(picklecheck, "line_cell", NAME)
+        self.shell.input_transformers_post.append(self._await_body)
+
+    def unload(self) -> None:
+        self._switch(None)
+        self.history.stop()
+        self.shell.input_transformers_post.remove(self._await_body)
+        for magics in self.shell.magics_manager.magics.values():
+            magics.pop(NAME, None)
+
+    def _await_body(self, lines: list[str]) -> list[str]:
+        """IPython awaits a cell only if it sees ``await`` there, and a magic's body is a string to it."""
+        if len(lines) != 1 or not lines[0].startswith(_CALL) or not self.shell.autoawait:
+            return lines
+        try:
+            line, body = ast.literal_eval(f"({lines[0][len(_CALL) :]}")
+            awaits = _should_be_async(self.shell.input_transformer_manager.transform_cell(body))
+        except (SyntaxError, ValueError):
+            return lines
+        return [f"await {_CALL}{_AWAITED + line!r}, {body!r})\n"] if awaits else lines
+
+    def _run(self, settings: Settings, variables: dict[str, Any] | None = None, *, at_once: bool = False) -> Run:
+        from ipython_pickleviz.session.run import Run
+
+        shell, local = self.shell, variables or {}
+        try:
+            return Run(settings, lambda: {**shell.user_ns, **local}, lambda report: report.show(), at_once=at_once)
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+
+    def _conclude(self, run: Run, name: str | None, *, show: bool = True) -> None:
+        if name is not None:
+            self.shell.user_ns[name] = run.report()
+        if show:
+            run.present()
+
+    def cell(self, line: str, source: str) -> Coroutine[Any, Any, None] | None:
+        __tracebackhide__ = True
+        if line.startswith(_AWAITED):
+            return self._cell_async(line.removeprefix(_AWAITED), source)
+        if (options := _parse(line)) is not None:
+            body = Body(self.shell, source)
+            if body.awaits:
+                run_to_end(self.shell, self._cell_async(line, source))
+                return None
+            with self._watched(body, *options):
+                body.run()
+        return None
+
+    async def _cell_async(self, line: str, source: str) -> None:
+        __tracebackhide__ = True
+        if (options := _parse(line)) is not None:
+            body = Body(self.shell, source)
+            with self._watched(body, *options):
+                await body.run_async()
+
+    @contextmanager
+    def _watched(self, body: Body, settings: Settings, name: str | None) -> Iterator[None]:
+        __tracebackhide__ = True
+        run, stop = self._run(settings), None
+        run.start()
+        try:
+            yield
+        except BaseException as error:
+            with _harmless():
+                stop = run.finish(error)
+                self._conclude(run, name, show=bool(run.watcher.trials))
+            if stop is not None:
+                raise stop from None
+            trim_traceback(self.shell, error, body.filename)
+            raise
+        with _harmless():
+            run.finish()
+            self._conclude(run, name)
+
+    def line(self, line: str, local: dict[str, Any]) -> None:
+        __tracebackhide__ = True
+        end = 0
+        while option := _OPTION.match(line, end):
+            end = option.end()
+        if (options := _parse(line[:end])) is None:
+            return
+        source = line[end:].strip()
+        word = source.partition("#")[0].strip()
+        if word in ("on", "off"):
+            self._switch(options if word == "on" else None)
+            print(f"{NAME} is watching every cell." if word == "on" else f"{NAME} has stopped watching.")
+        elif word:
+            self._inspect(source, local, *options)
+        else:
+            self._explain(*options)
+
+    def _inspect(self, source: str, local: dict[str, Any], settings: Settings, name: str | None) -> None:
+        __tracebackhide__ = True
+        from ipython_pickleviz.session.inspection import check_object, destinations
+
+        try:
+            tree = ast.parse(source, mode="eval")
+        except SyntaxError as error:
+            raise UsageError(f"{source!r} is not an expression ({error.msg}). See `%{NAME} --help`.") from None
+        obj = eval(compile(tree, f"<%{NAME}>", "eval"), self.shell.user_global_ns, local)
+        text = ast.get_source_segment(source, tree.body) or source
+        simple = isinstance(tree.body, (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.List, ast.Dict))
+        expression = text if simple else f"({text})", True
+        run = self._run(settings, None if local is self.shell.user_ns else local)
+        run.inspection = True
+        check_object(obj, run.watcher, expression)
+        with run.watcher.contained("other destinations"):
+            run.destinations = destinations(obj, run.watcher, expression)
+        run.finish()
+        self._conclude(run, name)
+
+    def _explain(self, settings: Settings, name: str | None) -> None:
+        from ipython_pickleviz.boundaries.postmortem import explain
+
+        error = getattr(sys, "last_value", None)
+        if error is None:
+            raise UsageError(f"there is no error to explain. To inspect an object, use `%{NAME} EXPRESSION`.")
+        if (report := getattr(error, "report", None)) is not None and type(error).__name__ == "PickleCheckError":
+            self.shell.user_ns.update({name: report} if name else {})
+            report.show()
+            return
+        run = self._run(settings)
+        with run.watcher.contained("the error"):
+            explain(error, run.watcher, bare_dumps=True)
+        if not run.watcher.trials and not run.watcher.notes:
+            print(
+                f"The last error ({type(error).__name__}) shows no hand-over to a pickler or a worker. "
+                f"Put %%{NAME} on its cell, or name an object: %{NAME} EXPRESSION"
+            )
+            return
+        if not run.troubled():
+            reason = f"nothing that was sent explains the last error; to watch the workers, put %%{NAME} on its cell"
+            run.watcher.note("", reason, limit=True)
+        run.finish()
+        self._conclude(run, name)
+
+    def _switch(self, options: tuple[Settings, str | None] | None) -> None:
+        events = self.shell.events
+        if self._watching is not None:
+            self._after(None)
+        if self._always is not None:
+            events.unregister("pre_run_cell", self._before)
+            events.unregister("post_run_cell", self._after)
+        self._always = None
+        if options is not None:
+            self._run(options[0])  # a bad baseline is refused now, and the engine is imported now
+            events.register("pre_run_cell", self._before)
+            events.register("post_run_cell", self._after)
+            self._always = options
+
+    def _before(self, info: Any) -> None:
+        if self._always is not None and self._watching is None:
+            with _harmless():
+                run = self._run(self._always[0], at_once=True)
+                self._watching = info, run, self._always[1]
+                run.start()
+
+    def _after(self, result: Any) -> None:
+        if self._watching is None or (result is not None and result.info is not self._watching[0]):
+            return
+        (_, run, name), self._watching = self._watching, None
+        with _harmless():
+            run.finish(None if result is None else result.error_in_exec, bare_dumps=True)
+            if run.watcher.trials or run.watcher.notes:
+                self._conclude(run, name, show=run.troubled())
+
+
+@contextmanager
+def _harmless() -> Iterator[None]:
+    """A fault of ours costs the report, and never the cell."""
+    try:
+        yield
+    except Exception as error:
+        print(f"{NAME} could not make its report: {type(error).__name__}: {error}", file=sys.stderr)
+
+
+_extensions: dict[int, Extension] = {}
+
+
+def load(shell: Any) -> None:
+    unload(shell)
+    _extensions[id(shell)] = Extension(shell)
+    _extensions[id(shell)].load()
+
+
+def unload(shell: Any) -> None:
+    if (extension := _extensions.pop(id(shell), None)) is not None:
+        extension.unload()

@@ -1,0 +1,1 @@
+"""Wires boundaries, rules and renderers together for the entry points."""

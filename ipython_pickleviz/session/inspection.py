@@ -1,0 +1,83 @@
+"""Check one object that the user has named."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+
+from ipython_pickleviz.boundaries import dataloader, jobs, targets
+from ipython_pickleviz.boundaries.inherited import Inherited
+from ipython_pickleviz.boundaries.naming import Expression, Scope
+from ipython_pickleviz.boundaries.tensors import FORKSERVER_DESCRIPTORS
+from ipython_pickleviz.boundaries.watcher import Plan, Watcher
+from ipython_pickleviz.report.facts import Site, Trial
+from ipython_pickleviz.report.model import Destination
+from ipython_pickleviz.rules.assemble import verdict_of
+from ipython_pickleviz.rules.blame import problems_of
+from ipython_pickleviz.rules.registry import RULES
+from ipython_pickleviz.trial.job import Argument
+from ipython_pickleviz.trial.live import NoEngine
+
+_HASH_SECONDS = 5
+"""The table is an extra, and dill is slow."""
+
+
+def check_object(obj: object, watcher: Watcher, expression: Expression | None = None) -> None:
+    scope = watcher.scope()
+    with watcher.contained("the object"):
+        if not dataloader.is_loader(obj):
+            watcher.run([targets.plan(*_subject(obj, scope, expression), scope, watcher.options)])
+            return
+        plans = dataloader.plans(obj, scope, watcher.options, started=False, asked=True, owner=expression)
+        watcher.run(plans)
+        if plans[0][1] is not None and not watcher.options.sample:
+            watcher.note(plans[0][0].owner, dataloader.RETURN_UNCHECKED)
+
+
+def _subject(obj: object, scope: Scope, expression: Expression | None) -> tuple[Site, list[Argument]]:
+    if dataloader.is_loader(obj):
+        return dataloader.describe(obj, scope, expression)
+    path, exact = expression or scope.expression(obj, "obj")
+    site = Site("object", "check", "send", "spawn", stack=scope.stack, started=False)
+    return site, [Argument("obj", obj, path, exact)]
+
+
+def destinations(obj: object, watcher: Watcher, expression: Expression) -> tuple[Destination, ...]:
+    """The verdict for each place that a dataset may go to. The trial that has run already is used again."""
+    scope = watcher.scope()
+    site, arguments = _subject(obj, scope, expression)
+    done = {
+        trial.site.target: trial
+        for trial in watcher.trials
+        if trial.outcome.graph.nodes and trial.site.action != "return"
+    }
+
+    def trial(target: str, seconds: float = watcher.options.timeout, plan: Plan | None = None) -> Trial:
+        if target not in done:
+            aside = Watcher(dataclasses.replace(watcher.options, target=target, timeout=seconds), watcher.listener)
+            aside.run([plan or targets.plan(site, arguments, scope, aside.options)])
+            done[target] = aside.trials[0]
+        return done[target]
+
+    inherited = jobs.make_job(site.label, arguments, scope, NoEngine(), Inherited())
+    fork = trial("fork", plan=(dataclasses.replace(site, action="inherit", target="fork"), inherited))
+    spawn = trial("spawn")
+    # A fork server differs from spawn only in how many descriptors it takes.
+    forkserver = trial("forkserver") if spawn.outcome.descriptors > FORKSERVER_DESCRIPTORS else spawn
+    table = [_row("fork", fork), _row("spawn", spawn), _row("forkserver", forkserver)]
+    if "datasets" not in sys.modules:
+        return *table, Destination("datasets", "unchecked", "datasets has not been imported")
+    return *table, _row("datasets", trial("datasets", min(watcher.options.timeout, _HASH_SECONDS)))
+
+
+def _row(target: str, trial: Trial) -> Destination:
+    problems = [problem for problem in problems_of(trial) if not problem.elsewhere]
+    verdict = verdict_of(trial, problems)
+    if verdict == "unchecked":
+        return Destination(target, verdict, next(item.reason for item in trial.outcome.unchecked if item.limit))
+    if not problems:
+        fine = {"fork": "nothing is pickled", "datasets": "it can be hashed"}
+        return Destination(target, verdict, fine.get(target, "it can be sent and loaded"))
+    worst = min(problems, key=lambda problem: problem.severity)
+    more = f" (and {len(problems) - 1} more)" * (len(problems) > 1)
+    return Destination(target, verdict, f"{RULES[worst.rule].title}: `{worst.blamed.path[:120]}`{more}")

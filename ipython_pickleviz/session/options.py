@@ -1,0 +1,55 @@
+"""Check the options that every entry point takes."""
+
+from __future__ import annotations
+
+import argparse
+import difflib
+import math
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+TARGETS = ("spawn", "forkserver", "fork", "datasets", "pickle", "dill", "cloudpickle")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the user asked for. Raises ``ValueError`` for anything that makes no sense."""
+
+    target: str | None = None
+    keep_going: bool = False
+    timeout: float = 30
+    sample: int = 0
+    baseline: str | Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.target is not None and self.target not in TARGETS:
+            close = difflib.get_close_matches(str(self.target), TARGETS, n=1)
+            hint = f" Did you mean {close[0]!r}?" if close else ""
+            raise ValueError(f"unknown target {self.target!r}; choose from {', '.join(TARGETS)}.{hint}")
+        if self.target in ("datasets", "dill", "cloudpickle") and find_spec(self.target) is None:
+            raise ValueError(f"the target {self.target!r} needs that package: pip install {self.target}")
+        timeout: object = self.timeout
+        if isinstance(timeout, bool) or not isinstance(timeout, (int, float)) or not 0 < timeout < math.inf:
+            raise ValueError(f"the timeout must be a positive number of seconds, not {timeout!r}")
+        if type(self.sample) is not int or self.sample < 0:
+            raise ValueError(f"sample must be a number of items, 0 or more, not {self.sample!r}")
+
+    @classmethod
+    def parsed(cls, arguments: argparse.Namespace) -> Settings:
+        return cls(arguments.target, arguments.keep_going, arguments.timeout, arguments.sample, arguments.baseline)
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--target", help=f"judge by this destination: {', '.join(TARGETS)}")
+    add("--keep-going", action="store_true", help="let a call proceed although it is sure to fail")
+    add("--timeout", type=float, default=30, metavar="SECONDS", help="time limit of each check (default 30)")
+    add(
+        "--sample",
+        type=int,
+        default=0,
+        metavar="N",
+        help="try the way back with N items of a loader that is not iterated",
+    )
+    add("--baseline", metavar="FILE", help="compare datasets fingerprints with the run that last wrote FILE")

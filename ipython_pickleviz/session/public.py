@@ -1,0 +1,104 @@
+"""The public ``Report``: a facade over the data and its renderers."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from ipython_pickleviz.repair.plan import RepairPlan
+from ipython_pickleviz.report.codec import read_report, to_json
+from ipython_pickleviz.report.model import Crossing, Destination, Finding, Graph, ReportData, Unchecked
+
+
+class Report:
+    """What a check found. It holds types, names and sizes, and none of the objects."""
+
+    def __init__(self, data: ReportData, root: Path | None = None) -> None:
+        self._data = data
+        self._repair = None if data.repair is None else RepairPlan(data.repair, root or Path.cwd())
+
+    @classmethod
+    def from_dict(cls, saved: object) -> Report:
+        """Read what ``to_dict`` gave, in this release or an earlier one. Raises ``ValueError`` for anything else."""
+        return cls(read_report(saved))
+
+    @property
+    def ok(self) -> bool:
+        """True if there is no error, and no limit has left anything unchecked."""
+        return self._data.ok
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Worst first."""
+        return list(self._data.findings)
+
+    @property
+    def unchecked(self) -> list[Unchecked]:
+        return list(self._data.unchecked)
+
+    @property
+    def crossings(self) -> list[Crossing]:
+        return list(self._data.crossings)
+
+    @property
+    def destinations(self) -> list[Destination]:
+        """For ``%picklecheck EXPRESSION``, the verdict for each place that the object could go to."""
+        return list(self._data.destinations)
+
+    @property
+    def graph(self) -> Graph:
+        return self._data.graph
+
+    @property
+    def repair(self) -> RepairPlan | None:
+        """The best fix of every finding, composed; ``None`` if no edit is known."""
+        return self._repair
+
+    def to_dict(self) -> dict[str, Any]:
+        return to_json(self._data)  # type: ignore[no-any-return]
+
+    def to_text(self, *, color: bool = False) -> str:
+        from ipython_pickleviz.render.text import to_text
+
+        return to_text(self._data, color=color)
+
+    def to_html(self) -> str:
+        """A page that stands alone."""
+        from ipython_pickleviz.render.html import to_page
+
+        return to_page(self._data)
+
+    def to_dot(self) -> str:
+        from ipython_pickleviz.render.dot import to_dot
+
+        return to_dot(self._data)
+
+    def show(self) -> None:
+        """Display it in a notebook, or print it."""
+        from ipython_pickleviz.render.bundle import show
+
+        show(self._data)
+
+    def __str__(self) -> str:
+        return self.to_text()
+
+    def __repr__(self) -> str:
+        return f"<Report ok={self.ok}, findings={len(self._data.findings)}>"
+
+    def _ipython_display_(self) -> None:
+        self.show()
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, Any]:
+        from ipython_pickleviz.render.bundle import mime_bundle
+
+        return mime_bundle(self._data, live=False)
+
+
+def summary(report: Report) -> str:
+    """One line for the error that stops a cell."""
+    errors = [finding for finding in report.findings if finding.severity == "error"]
+    if not errors:
+        return "; ".join(item.reason for item in report.unchecked if item.limit)
+    first, more = errors[0], f" (and {len(errors) - 1} more)" * (len(errors) > 1)
+    path = first.path if len(first.path) <= 120 else f"{first.path[:80]}…{first.path[-39:]}"
+    return f"{first.title}: {path}{more}"

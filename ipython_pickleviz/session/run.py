@@ -1,0 +1,157 @@
+"""One check, from its first crossing to its report. Every entry point makes one."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ipython_pickleviz.boundaries import hooks, postmortem
+from ipython_pickleviz.boundaries.watcher import Options, Watcher
+from ipython_pickleviz.render.progress import Progress
+from ipython_pickleviz.repair.history import History
+from ipython_pickleviz.repair.verify import Ledger
+from ipython_pickleviz.repair.workspace import Workspace
+from ipython_pickleviz.report.errors import PickleCheckError
+from ipython_pickleviz.report.model import Destination, ReportData
+from ipython_pickleviz.rules.assemble import assemble
+from ipython_pickleviz.session.baseline import read_baseline, write_baseline
+from ipython_pickleviz.session.options import Settings
+from ipython_pickleviz.session.public import Report, summary
+from ipython_pickleviz.session.ranks import Ranks
+from ipython_pickleviz.trial.limits import Phase
+
+_DOING = {"dump": "pickling", "lookup": "importing your modules afresh", "analysis": "finding paths and sizes"}
+_ledger = Ledger()
+
+
+def running_shell() -> Any:
+    ipython = sys.modules.get("IPython")
+    return ipython.get_ipython() if ipython is not None and hasattr(ipython, "get_ipython") else None
+
+
+class Run:
+    """``show`` is given a report that cannot wait for the end. With ``at_once`` none that fails can."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        variables: Callable[[], Mapping[str, object]],
+        show: Callable[[Report], None] = lambda _: None,
+        *,
+        at_once: bool = False,
+    ) -> None:
+        self.settings, self.variables, self._show, self._at_once = settings, variables, show, at_once
+        self._baseline = None if settings.baseline is None else Path(settings.baseline).absolute()
+        digests = None if self._baseline is None else read_baseline(self._baseline)
+        options = Options(settings.target, settings.keep_going, settings.timeout, settings.sample, digests)
+        self.watcher = Watcher(options, self)
+        self.inspection = False
+        self.destinations: tuple[Destination, ...] = ()
+        self._ranks = Ranks()
+        self._progress, self._since = Progress(), 0.0
+        self._built: tuple[object, ReportData, Report] | None = None
+        self._shown: object = None
+
+    def start(self) -> None:
+        hooks.open_watcher(self.watcher)
+
+    def finish(self, error: BaseException | None = None, *, bare_dumps: bool = False) -> PickleCheckError | None:
+        """Remove the hooks and check what is left. Returns the error that should take the place of the given one."""
+        watcher = self.watcher
+        hooks.close_watcher(watcher)
+        try:
+            self._ranks.collect(watcher)
+            explained = isinstance(error, Exception) and self._explains(error, bare_dumps=bare_dumps)
+            if not isinstance(error, KeyboardInterrupt):
+                watcher.run_deferred()
+            self._save_digests()
+        finally:
+            watcher.deferred.clear()
+            stop, watcher.stop = watcher.stop, None
+        if not explained or (self.settings.keep_going and stop is None):
+            return None
+        report = self.report()
+        return PickleCheckError(summary(report), report)
+
+    def _explains(self, error: Exception, *, bare_dumps: bool) -> bool:
+        """Whether the error is our own stop, however wrapped, or a failure to cross that a trial accounts for."""
+        watcher = self.watcher
+        links = list(postmortem.chain(error))
+        if watcher.stop is not None and any(link is watcher.stop for link in links):
+            return True
+        if any(isinstance(link, PickleCheckError) for link in links):  # another check's
+            return False
+        if not postmortem.looks_like_pickling(error, *([str(watcher.stop)] if watcher.stop else [])):
+            return False
+        if any(trial.fails and trial.site.started for trial in watcher.trials):
+            return True
+        with watcher.contained("the error"):
+            return watcher.failed(postmortem.explain(error, watcher, bare_dumps=bare_dumps))
+        return False
+
+    def _save_digests(self) -> None:
+        digests = {key: value for trial in self.watcher.trials for key, value in trial.outcome.digests.items()}
+        if self._baseline is not None and digests:
+            try:
+                write_baseline(self._baseline, digests)
+            except (OSError, ValueError) as error:
+                self.watcher.note(self._baseline.name, f"the baseline could not be saved: {error}")
+
+    def report(self) -> Report:
+        """The report on all that has crossed so far."""
+        watcher = self.watcher
+        state = tuple(trial.times for trial in watcher.trials), len(watcher.notes), self.inspection, self.destinations
+        if self._built is None or self._built[0] != state:
+            shell = running_shell()
+            workspace = Workspace.for_script() if shell is None else History.of(shell).workspace()
+            data = assemble(watcher.trials, watcher.notes, workspace, _ledger)
+            verified = (*(self._built[1].verified if self._built else ()), *data.verified)
+            data = dataclasses.replace(
+                data, inspection=self.inspection, destinations=self.destinations, verified=verified
+            )
+            self._built = state, data, Report(data, workspace.root)
+        return self._built[2]
+
+    def present(self) -> None:
+        """Show the report, unless one with the same findings has been shown."""
+        report = self.report()
+        gist = [(finding.rule, finding.stage, finding.path) for finding in report.findings]
+        if gist != self._shown:
+            self._shown = gist
+            self._show(report)
+
+    def troubled(self) -> bool:
+        """Whether anything is wrong here, as opposed to under another start method. Cheap if nothing is."""
+        watcher = self.watcher
+        for trial in watcher.trials:
+            here = (c.stage not in ("dump", "load") or trial.site.action != "inherit" for c in trial.outcome.culprits)
+            if any(here) or any(item.limit for item in trial.outcome.unchecked):
+                return True
+        return any(item.limit for item in watcher.notes)
+
+    # What the watcher asks of its listener.
+
+    def waiting(self, phase: Phase | None) -> None:
+        if phase is None:
+            self._since = 0.0
+            self._progress.close()
+            return
+        self._since = self._since or time.monotonic() - 0.5
+        if (seconds := time.monotonic() - self._since) >= 1:
+            self._progress.update(seconds, _DOING.get(phase, "rehearsing the load"))
+
+    def recorded(self) -> None:
+        pass
+
+    def follower(self, function: Callable[..., object]) -> Callable[..., object]:
+        return self._ranks.follower(function, self.settings)
+
+    def failing(self) -> PickleCheckError:
+        if self._at_once or self.settings.keep_going:  # the real call may hang
+            self.present()
+        report = self.report()
+        return PickleCheckError(summary(report), report)
