@@ -12,6 +12,7 @@ from typing import Any
 from ipython_pickleviz.trial import bytecode, names, reflect
 from ipython_pickleviz.trial.describe import file_traits, raw_file
 from ipython_pickleviz.trial.job import Adapter
+from ipython_pickleviz.trial.links import leading, links
 from ipython_pickleviz.trial.visit import Visit
 
 
@@ -38,15 +39,15 @@ def _missing_globals(visit: Visit, present: set[str]) -> None:
     for function in sorted(functions, key=lambda function: id(function) not in called):
         if function.__globals__ is not namespace:
             continue
-        known = (
-            present | set(vars(builtins)) - {"get_ipython", "display"} | bytecode.assigned_globals(function.__code__)
-        )
-        for name in bytecode.global_names(function.__code__):
-            if name in namespace and name not in known | reported and not name.startswith("__"):
+        known = present | reported | bytecode.assigned_names(function.__code__, attributes=False)
+        for link in links(function, leading(0)):
+            name = str(link.step.key)
+            if link.step.kind == "global" and name not in known and not name.startswith("__"):
                 reported.add(name)
-                error = f"NameError: name {name!r} is not defined"
-                details = {"beyond": (namespace[name],), "certain": id(function) in called, "traits": {"global": name}}
-                visit.fail(function, "missing-global", error, stage="load", **details)
+                error, certain = f"NameError: name {name!r} is not defined", id(function) in called
+                # A global that shadows a builtin is missed without an error.
+                details = {"certain": certain and not hasattr(builtins, name), "traits": {"global": name}}
+                visit.fail(function, "missing-global", error, stage="load", onward=(link,), **details)
 
 
 def _called(callee: Any) -> Iterator[types.FunctionType]:

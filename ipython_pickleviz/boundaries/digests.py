@@ -36,9 +36,9 @@ def compare_digests(visit: Visit, hash_value: Callable[[object], str], baseline:
                 changed.append(trail)
         if len(trail) < _DEPTH and id(trail[-1]) not in by_name and not reflect.is_a(trail[-1], set, frozenset):
             for link in links(trail[-1], leading(_ITEMS), visit.job.adapters):
-                if id(link.target) in saved and not any(link.target is above for above in trail):
-                    if type(link.target) is not types.CodeType:
-                        pending.append((follow(path, True, link)[0], (*trail, link.target)))
+                is_part = id(link.target) in saved and type(link.target) is not types.CodeType
+                if is_part and not any(link.target is above for above in trail):
+                    pending.append((follow(path, True, link)[0], (*trail, link.target)))
     above = {tuple(map(id, trail[:end])) for trail in changed for end in range(1, len(trail))}
     known = {id(failure.obj) for failure in visit.failures}
     for trail in changed:

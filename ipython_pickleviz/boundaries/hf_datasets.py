@@ -6,7 +6,7 @@ import dataclasses
 import inspect
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from types import FrameType, ModuleType
@@ -73,7 +73,7 @@ class _Call:
         owner, exact = scope.expression(self.dataset, "dataset")
         return [scope.argument("transform", self.transform, (f"{owner}.format['format_kwargs']['transform']", exact))]
 
-    def key(self, action: str) -> tuple[Any, ...]:
+    def key(self, action: str) -> tuple[Hashable, list[object]]:
         values = [*self.values.values(), self.transform]
         held = [item for name in _KEYWORDS if type(self.given.get(name)) is dict for item in self.given[name].values()]
         anchors = [value for value in (*values, *held) if type(value) is not dict and not reflect.is_scalar(value)]

@@ -51,9 +51,10 @@ class _Salvaged(Adapter):
 
     def inspect(self, visit: Visit) -> None:
         for trail in walk(visit.payload, budget=200_000, ends=50_000, code=False):
-            if error := self._errors.get(id(trail[-1])) or self._errors.get(id(type(trail[-1]))):
-                if not reflect.is_a(trail[-1], type) or len(trail) == 1 or type(trail[-2]) is not trail[-1]:
-                    visit.fail(trail[0], "raised", error, stage=self._stage, beyond=trail[1:], traits={"loading": True})
+            error = self._errors.get(id(trail[-1])) or self._errors.get(id(type(trail[-1])))
+            is_class_of_holder = len(trail) > 1 and type(trail[-2]) is trail[-1]
+            if error and not is_class_of_holder:
+                visit.fail(trail[0], "raised", error, stage=self._stage, beyond=trail[1:], traits={"loading": True})
 
 
 def _arguments(message: Any, watched: WatchedQueue) -> list[Argument]:

@@ -105,11 +105,11 @@ class Scope:
         if reflect.is_scalar(obj):
             return ""
         opaque = (type, types.ModuleType, types.FunctionType)
-        pairs = sorted(list(self.variables.items()), key=lambda pair: pair[0] not in self.mentioned)
+        pairs = sorted(self.variables.items(), key=lambda pair: pair[0] not in self.mentioned)
         level = [(name, value) for name, value in pairs if is_user_name(name) and name not in ("exit", "quit")]
         seen: set[int] = set()
         for _ in range(3):
-            below = []
+            below: list[tuple[str, object]] = []
             for path, holder in level:
                 if id(holder) in seen or len(seen) + len(below) > _SEARCHED or reflect.is_a(holder, *opaque):
                     continue

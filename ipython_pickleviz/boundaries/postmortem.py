@@ -33,7 +33,7 @@ _DUMPERS = {
 
 def chain(error: BaseException) -> Iterator[BaseException]:
     """The error, and all that are chained to it or grouped in it."""
-    pending, seen = [error], set()
+    pending, seen = [error], set[int]()
     while pending and len(seen) < 50:
         if id(link := pending.pop(0)) not in seen:
             seen.add(id(link))
@@ -62,7 +62,7 @@ def explain(error: BaseException, watcher: Watcher, *, bare_dumps: bool) -> list
         watcher.traceback = frames[::-1]
         try:
             plans = next(filter(None, (_at_boundary(frame, watcher) for frame, _ in frames)), None)
-            plans = plans or _in_pool(link, frames, watcher) or (bare_dumps and _in_dump(frames, watcher))
+            plans = plans or _in_pool(link, frames, watcher) or (_in_dump(frames, watcher) if bare_dumps else [])
             if plans:
                 return watcher.run(plans)
         finally:
@@ -93,7 +93,7 @@ def _at_boundary(frame: FrameType, watcher: Watcher) -> list[Plan]:
 
 def _loader_of(iterator: Any, scope: Scope) -> Any:
     candidates = (value for within in (*scope.inner, scope.variables) for value in list(within.values()))
-    loaders = (value for value in candidates if dataloader.is_loader(value))
+    loaders: Iterator[Any] = (value for value in candidates if dataloader.is_loader(value))
     same = [loader for loader in loaders if loader._index_sampler is iterator._index_sampler]
     return same[0] if same else dataloader.remains(iterator)
 

@@ -51,6 +51,7 @@ class Layout:
 class WatchedQueue(_Queue):  # type: ignore[misc]
     """What both kinds of a loader's queue are turned into. Healthy messages cost nothing more than before."""
 
+    _recv_bytes: Any
     results: WatchedQueue | None
     """For a queue of indices, the queue on which the worker answers."""
 

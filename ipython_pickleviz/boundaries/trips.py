@@ -42,7 +42,7 @@ def is_watched(iterator: Any) -> bool:
 
 
 def take_mishap(iterator: Any) -> Mishap | None:
-    return iterator._worker_result_queue.mishaps.popleft() if _has_mishap(iterator) else None  # type: ignore[no-any-return]
+    return iterator._worker_result_queue.mishaps.popleft() if _has_mishap(iterator) else None
 
 
 def _has_mishap(iterator: Any) -> bool:

@@ -83,7 +83,7 @@ class Watcher:
 
     def start_method(self, real: str) -> str:
         """The start method to judge by."""
-        return self.options.target if self.options.target in START_METHODS else real  # type: ignore[return-value]
+        return self.options.target if self.options.target in START_METHODS else real
 
     def run(self, plans: Sequence[Plan]) -> list[int]:
         """Run the trials and keep them. Returns their numbers."""

@@ -33,7 +33,7 @@ def _recognise(culprit: Culprit) -> int | None:
 def _message(problem: Problem) -> str:
     thing = problem.blamed
     if thing.is_a(*_SCRIPTED):
-        return f"This {short_type(thing)} is compiled code that lives outside Python, and {pickler_of(problem)} fails on it."
+        return f"This {short_type(thing)} is compiled code, and {pickler_of(problem)} fails on it."
     return f"`torch.compile` has wrapped this in the compiler's own state, on which {pickler_of(problem)} fails."
 
 

@@ -13,7 +13,7 @@ def _recognise(culprit: Culprit) -> int | None:
 def _message(problem: Problem) -> str:
     error, name = problem.culprit.error, short_type(problem.blamed)
     if error.startswith("RecursionError"):
-        return f"This {name} pickles, but loading it recurses without end, as when `__getattr__` reads a missing attribute."
+        return f"This {name} pickles, but loading it recurses, as when `__getattr__` reads a missing attribute."
     if error.startswith("TypeError") and "required" in error:
         return f"This {name} pickles, but loading calls its constructor without the arguments that it needs."
     return f"This {name} pickles, but its own code raises an error when the other process loads it."

@@ -44,6 +44,7 @@ def _fixers(problem: Problem) -> tuple[Fixer, ...]:
         loading,
         local,
         methods,
+        module_state,
         rebuild,
         sharing,
         stability,
@@ -82,7 +83,8 @@ def _fixers(problem: Problem) -> tuple[Fixer, ...]:
         "bad-hook": (loading.guard_getattr, library.subclass),
         "shared-handle": (rebuild.rebuild_attribute,),
         "unstable-fingerprint": (stability.thaw, stability.sort, stability.seed, lazy.leave_behind),
-        "stale-module-state": (),
+        "stale-module-state": (module_state.set_in_workers,),
+        "truncated-file": (sharing.append_to_file,),
         "large-payload": (),
         "many-objects": (),
     }

@@ -33,8 +33,10 @@ def global_names(code: types.CodeType) -> tuple[str, ...]:
     return tuple(dict.fromkeys(step.argval for step in _operations(code) if step.opname == "LOAD_GLOBAL"))
 
 
-def assigned_globals(code: types.CodeType) -> set[str]:
-    return {step.argval for step in _operations(code) if step.opname == "STORE_GLOBAL"}
+def assigned_names(code: types.CodeType, *, attributes: bool = True) -> set[str]:
+    """The globals and attributes that the code assigns."""
+    stores = ("STORE_GLOBAL", "STORE_ATTR") if attributes else ("STORE_GLOBAL",)
+    return {step.argval for step in _operations(code) if step.opname in stores}
 
 
 def global_attributes(code: types.CodeType) -> set[tuple[str, str]]:

@@ -68,7 +68,7 @@ class _Locator:
     def _subjects(self, failure: Failure) -> tuple[list[Any], int]:
         """Where a class fails, its instances are what the user would look for. Also says how many more there are."""
         cls, objects = failure.obj, self.visit.objects
-        if reflect.is_a(cls, type) and not failure.beyond:
+        if reflect.is_a(cls, type) and failure.is_direct:
             instances = list(islice(compress(objects, map(is_, map(type, objects), repeat(cls))), _KEPT))
             if len(instances) == _KEPT:
                 return instances, countOf(map(is_, map(type, objects), repeat(cls)), True) - _KEPT
@@ -76,9 +76,10 @@ class _Locator:
                 return instances, 0
         return [failure.obj], 0
 
-    def _way(self, route: Route, objects: list[Any], beyond: tuple[object, ...] = ()) -> Way:
+    def _way(self, route: Route, objects: list[Any], failure: Failure | None = None) -> Way:
         argument = self.visit.job.arguments[route.argument]
-        return argument, self.namer.steps(shown(argument), [*objects, *beyond])
+        beyond, onward = (failure.beyond, failure.onward) if failure else ((), ())
+        return argument, [*self.namer.steps(shown(argument), [*objects, *beyond]), *onward]
 
     def run(self) -> Located:
         groups: dict[Hashable, _Group] = {}
@@ -89,11 +90,11 @@ class _Locator:
                 if not (routes := self.routes.get(id(obj))):
                     lost.append(failure)
                     continue
-                way = self._way(*routes[0], failure.beyond)
+                way = self._way(*routes[0], failure)
                 group = groups.setdefault((_kind(failure), _shape(way)), _Group())
                 first_of_type.setdefault(_kind(failure), group)
                 if len(group.members) < _KEPT:
-                    others = [self._way(*route, failure.beyond) for route in routes[1:]]
+                    others = [self._way(*route, failure) for route in routes[1:]]
                     group.members.append((failure, [way, *others]))
                 else:
                     group.repeats += 1
@@ -110,8 +111,7 @@ class _Locator:
 
     def _nowhere(self, failure: Failure) -> Way:
         """A way for an object that a hook has since moved or dropped."""
-        target = (failure.obj, *failure.beyond)[-1]
-        return self.visit.job.arguments[0], [Link(Step("state", None, "…"), target, ".<…>", exact=False)]
+        return self.visit.job.arguments[0], [Link(Step("state", None, "…"), failure.target, ".<…>", exact=False)]
 
     def _located(self, groups: list[_Group]) -> Located:
         located = Located(unchecked=list(self._unchecked()), tainted=self.namer.wanted)
@@ -142,7 +142,7 @@ class _Locator:
             certain=failure.certain,
             traits=failure.traits,
         )
-        if failure.beyond or not reflect.is_a(failure.obj, type, types.FunctionType):
+        if not failure.is_direct or not reflect.is_a(failure.obj, type, types.FunctionType):
             return culprit
         definition = origins.definition_of(failure.obj, aliases=failure.cause == "raised")
         traits = {**name_traits(failure.obj, definition), **failure.traits}
@@ -164,7 +164,7 @@ class _Locator:
 
 
 def _kind(failure: Failure) -> Hashable:
-    obj: Any = (failure.obj, *failure.beyond)[-1]
+    obj: Any = failure.target
     what = obj.__code__ if type(obj) is types.FunctionType else obj if reflect.is_a(obj, type) else type(obj)
     return failure.stage, failure.cause, failure.error.partition(":")[0], id(what)
 

@@ -3,8 +3,8 @@
 Traits, by kind of object:
 
 - container: ``length``
-- instance: ``attributes`` (names) and ``iterator``; a file also has ``mode`` and ``closed``; a generator ``function``, ``file``,
-  ``line`` and ``started``
+- instance: ``attributes`` (names) and ``iterator``; a file also has ``mode`` and ``closed``; a generator
+  ``function``, ``file``, ``line`` and ``started``
 - function: ``freevars``, ``globals``, ``code_name`` and ``code_module`` (which ``functools.wraps`` leaves alone)
 - method: those of its function, and ``self_uses``: the attributes of ``self`` that it needs, with ``*`` for any
 - a class or function that fails by name, in ``Culprit.traits``: ``bound_to``, which is the type of whatever has

@@ -19,6 +19,8 @@ Name = tuple[str, str]
 class Answer(NamedTuple):
     error: str = ""
     unchecked: str = ""
+    digest: str = ""
+    """Of the value, if it is a small literal."""
     limit: bool = False
 
 

@@ -8,7 +8,7 @@ import sys
 import tokenize
 from contextlib import suppress
 
-from ipython_pickleviz.trial import fresh, origins, reflect
+from ipython_pickleviz.trial import fresh, module_state, origins, reflect
 from ipython_pickleviz.trial.job import Worker
 from ipython_pickleviz.trial.visit import Visit
 
@@ -85,7 +85,15 @@ def _predict_imports(visit: Visit, *, look_up: bool) -> None:
                 visit.fail(obj, "not-importable", error, stage="load", certain=certain)
         return
     # Importing one module may be what provides another, so for an absent one the worker's order is kept.
-    answers = fresh.look_up([entry[1:] for entry in doubtful], modules if absent else [], visit.clock)
+    changes = module_state.changes(visit) if certain else []
+    wanted = [*(entry[1:] for entry in doubtful), *((change.module, change.name) for change in changes)]
+    answers = fresh.look_up(wanted, modules if absent else [], visit.clock)
+    for change in changes:
+        if answers[change.module, change.name].digest == change.original:
+            traits = {"module": change.module, "global": change.name}
+            visit.fail(
+                change.start, "stale-module-state", stage="load", certain=False, onward=change.way, traits=traits
+            )
     for obj, module, name in doubtful:
         answer = answers[module, name]
         if answer.error:

@@ -20,7 +20,7 @@ _NATIVE_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 
 
 def mro(cls: type) -> tuple[type, ...]:
-    return _TYPE["__mro__"].__get__(cls) or (cls,)  # type: ignore[no-any-return]
+    return _TYPE["__mro__"].__get__(cls) or (cls,)
 
 
 def class_dict(cls: type) -> Mapping[str, Any]:
@@ -100,7 +100,7 @@ def module_name(module: object) -> str:
 
 def text(value: object) -> str:
     """The value if it is a string, else nothing."""
-    return shorten(str.__str__(value), NAME_LENGTH) if is_a(value, str) else ""  # type: ignore[arg-type]
+    return shorten(str.__str__(value), NAME_LENGTH) if is_a(value, str) else ""
 
 
 def shorten(whole: str, length: int) -> str:

@@ -35,7 +35,7 @@ class Salvager(CarefulLoader):
         for base in reflect.mro(cls) if cls else ():
             if not base.__flags__ & (1 << 9):  # the first that is not written in Python
                 with suppress(Exception):
-                    return base.__new__(cls)
+                    return vars(base)["__new__"](cls)
         return _Resource()
 
     def failed(self, step: Step, rebuilt: object, error: BaseException) -> None:

@@ -48,7 +48,7 @@ def _silence() -> None:
     for stream in (sys.stdout, sys.stderr):
         with suppress(AttributeError, TypeError):  # Python's own streams write to the descriptors alone
             cls = type(stream)
-            cls.write, cls.flush = lambda _, text: len(text), lambda _: None  # type: ignore[method-assign, assignment]
+            cls.write, cls.flush = lambda _, text: len(text), lambda _: None  # type: ignore[method-assign]
     with suppress(AttributeError, KeyError):
         sys.modules["IPython"].get_ipython().display_pub.publish = lambda *_, **__: None
 

@@ -127,7 +127,7 @@ class _Search:
         fresh = set(first).difference(self.seen)
         self.seen |= fresh
         positions = sorted(map(first.__getitem__, fresh))
-        views = list(map(parts.get, map(ids.__getitem__, positions), map(objects.__getitem__, positions)))
+        views: list[Any] = list(map(parts.get, map(ids.__getitem__, positions), map(objects.__getitem__, positions)))
         if views and max(map(len, views)) > _CHUNK:
             for at, view in enumerate(views):
                 if len(view) > _CHUNK:

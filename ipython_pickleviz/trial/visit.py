@@ -13,6 +13,7 @@ from ipython_pickleviz.report.model import Stage
 from ipython_pickleviz.trial import guard, reflect
 from ipython_pickleviz.trial.job import Adapter, Job, Reducer
 from ipython_pickleviz.trial.limits import Clock, Phase, TimeUp
+from ipython_pickleviz.trial.links import Link
 
 Verdicts = Mapping[tuple[Phase, int], tuple[Cause, str]]
 """What an earlier attempt learned about numbered hooks, which must not run again."""
@@ -35,8 +36,19 @@ class Failure:
     traits: dict[str, Any] = field(default_factory=dict)
     beyond: tuple[object, ...] = ()
     """Objects that the pickler did not visit, which lead on from ``obj`` to the culprit."""
+    onward: tuple[Link, ...] = ()
+    """The same as links, where the culprit's identity would not tell them, as for a small number."""
     offset: int | None = None
     """Roughly where in the dump it stands."""
+
+    @property
+    def target(self) -> object:
+        """The culprit itself."""
+        return (self.obj, *self.beyond, *(link.target for link in self.onward))[-1]
+
+    @property
+    def is_direct(self) -> bool:
+        return not self.beyond and not self.onward
 
 
 @dataclass

@@ -156,6 +156,10 @@ class Program:
             return []
         document, line = self.locate(wanted.place)
         name = re.sub(r"<(listcomp|setcomp|dictcomp|genexpr)>\.(<locals>\.)?", "", wanted.qualname)
+        if document is None and wanted.place.file.startswith("<timed"):  # `%time` keeps no source
+            timed = (cell for cell in self.cells if "%time" in cell.source)
+            alike = [node for cell in timed for node in find(cell.tree, ast.Lambda) if qualname(node) == name]
+            return alike if len(alike) == 1 else []
         found = [node for node in find(document.tree, ast.Lambda) if node.lineno == line] if document else []
         found = [node for node in found if qualname(node) == name]
         if len(found) > 1 and (column := wanted.place.column) is not None:

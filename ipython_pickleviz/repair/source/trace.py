@@ -32,7 +32,7 @@ from ipython_pickleviz.repair.source.scopes import (
     results,
     value_of,
 )
-from ipython_pickleviz.report.facts import Culprit, Definition, Origin, Place, Site, Step
+from ipython_pickleviz.report.facts import Culprit, Definition, Origin, Place, Site, Step, Thing
 
 _FIRST = {"dataset", "generator", "function", "func", "fn", "transform", "obj", "object"}
 _SAME_VALUE = {"list", "tuple", "dict", "OrderedDict", "delayed", "ModuleList"}
@@ -149,7 +149,7 @@ class Tracer:
             found = self.follow(self._step(position, above) if position else self._root())
             for name in self.chain[position].variables:
                 found += [node for node in self.variable(name) if node not in found]
-            self._trails[position] = found
+            self._trails[position] = found or self._constructions(self.chain[position])
         return self._trails[index]
 
     def makers(self, index: int, fits: Callable[[ast.expr], bool]) -> list[ast.expr]:
@@ -171,10 +171,32 @@ class Tracer:
         origin: Origin = "notebook" if module == "__main__" and self.program.cells else "user"
         named = self.program.definition(Definition(module, short, origin)) if name else None
         source = named or next((node for node in spanning if isinstance(node, (ast.ClassDef, Function))), None)
+        if source is None and self.site.boundary == "torch":  # the dataset is wrapped, as by `Subset`
+            own = [node for node in self.related if isinstance(node, ast.ClassDef) and _serves_items(node)]
+            source = own[0] if len(own) == 1 else None
         if not isinstance(source, ast.ClassDef):
             return source or next((node for node in spanning if isinstance(node, ast.Lambda)), None)
         entries = ("__getitems__", "__getitem__", "__next__", "__iter__", "__call__")
         return next(filter(None, (classes.method(self.program.lineage(source), entry) for entry in entries)), None)
+
+    def _constructions(self, thing: Thing) -> list[ast.expr]:
+        """Return the calls of a thing's class: all if the user wrote it, else the only one."""
+        own = thing.definition.origin not in ("installed", "stdlib")
+        if thing.kind != "instance" or thing.definition.origin == "stdlib":
+            return []
+        calls = (node for root in self.related for node in find(root, ast.expr))
+        found = list(dict.fromkeys(node for node in calls if callee(node) == thing.definition.qualname))
+        return found if own or len(found) == 1 else []
+
+    def _collated(self) -> list[ast.expr]:
+        """Return what the loader's own ``collate_fn`` returns."""
+        given = keyword(self.call, "collate_fn") if self.call else None
+        for node in self.follow([given]) if given else ():
+            source = node.args[0] if isinstance(node, ast.Call) and callee(node) == "partial" and node.args else node
+            function = source if isinstance(source, ast.Lambda) else self.program.resolve(source)
+            if isinstance(function, (Function, ast.Lambda)):
+                return results(function)
+        return []
 
     def _calls_at(self, place: Place) -> list[ast.Call]:
         document, line = self.program.locate(place)
@@ -182,15 +204,19 @@ class Tracer:
 
     def _root(self) -> list[ast.expr]:
         if self.culprit.stage == "return":
+            if "collate_fn(" in self.chain[0].path and (made := self._collated()):
+                return made
             return results(self.producer) if self.producer else []
         call, name = self.call, self.culprit.argument
         if call is None:
             return []
         if given := keyword(call, name):
-            return [given]
+            return [given] if name != "args" else []
         if self.site.boundary == "joblib":
             return [call.func] if name in _FIRST else []
-        return call.args[:1] if name in _FIRST else []
+        if name in _FIRST:
+            return call.args[:1]
+        return call.args[1:2] if name == "iterable" else []
 
     def _step(self, index: int, above: Sequence[ast.expr]) -> list[ast.expr]:
         step = self.chain[index].step
@@ -211,7 +237,7 @@ class Tracer:
             return []
         if step.kind == "default":
             return [value for name, value in defaults(function).items() if name == step.key]
-        return [*(node for node in find(function, ast.Name) if node.id == step.key)][:1]
+        return [node for node in find(function, ast.expr) if getattr(node, "id", None) == step.key][:1]
 
     def _fields(self, lineage: Sequence[ast.ClassDef], name: str, above: Sequence[ast.expr]) -> list[ast.expr]:
         names = classes.fields(lineage)
@@ -300,6 +326,10 @@ class Tracer:
 
 def _spans(node: ast.AST, line: int) -> bool:
     return getattr(node, "lineno", line + 1) <= line <= end(node)[0]
+
+
+def _serves_items(owner: ast.ClassDef) -> bool:
+    return any(method.name in ("__getitem__", "__iter__") for method in classes.methods(owner))
 
 
 def _arguments(call: ast.Call) -> list[ast.expr]:
