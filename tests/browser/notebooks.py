@@ -1,0 +1,58 @@
+"""Notebooks as a user might write them."""
+
+LOAD = "%load_ext ipython_pickleviz"
+
+LOADER = [
+    LOAD,
+    """\
+import sqlite3
+import threading
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+
+class Reviews(Dataset):
+    def __init__(self, path):
+        self.db = sqlite3.connect(path)
+        self.ids = list(range(1, 50_001))
+        self.weights = torch.ones(50_000)
+        self.cache = {"lock": threading.Lock(), "hits": 0}
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        with self.cache["lock"]:
+            return self.db.execute("select ? * 10", (self.ids[index],)).fetchone()[0]
+
+
+reviews = Reviews("reviews.db")""",
+    """\
+%%picklecheck
+loader = DataLoader(reviews, batch_size=2, num_workers=2, multiprocessing_context="spawn")
+print([batch.tolist() for batch in loader])""",
+]
+
+GENERATOR = [
+    """\
+import torch
+from datasets import Dataset
+
+
+def make_model():
+    model = torch.nn.Linear(1, 1, bias=False).requires_grad_(False)
+    model.weight.fill_(3)
+    return model
+
+
+model = torch.jit.script(make_model())""",
+    """\
+def rows():
+    for n in range(1, 4):
+        yield {"y": model(torch.tensor([float(n)])).item()}""",
+    LOAD,
+    """\
+%%picklecheck
+print(list(Dataset.from_generator(rows)["y"]))""",
+]

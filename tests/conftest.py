@@ -1,0 +1,50 @@
+import os
+import sys
+import textwrap
+import uuid
+from importlib import import_module, invalidate_caches
+
+import pytest
+
+os.environ["PICKLEVIZ_STRICT"] = "1"  # a fault of ours fails the test, instead of becoming a line of the report
+
+
+@pytest.fixture(params=["forked", "in process"])
+def isolation(request, monkeypatch):
+    """Run a test as on Linux, and again as on Windows and macOS."""
+    if request.param == "in process":
+        monkeypatch.setenv("PICKLECHECK_IN_PROCESS", "1")
+    return request.param
+
+
+@pytest.fixture
+def make_module(tmp_path, monkeypatch):
+    """Write a module that workers can import, and import it."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    names = []
+
+    def make(source, name=None):
+        names.append(name or f"user_{uuid.uuid4().hex[:8]}")
+        (tmp_path / f"{names[-1]}.py").write_text(textwrap.dedent(source))
+        invalidate_caches()
+        return import_module(names[-1])
+
+    yield make
+    for name in names:
+        sys.modules.pop(name, None)
+
+
+@pytest.fixture
+def cell(monkeypatch):
+    """Run source in a `__main__` that has no file, as a notebook's has not."""
+    main = type(sys)("__main__")
+    monkeypatch.setitem(sys.modules, "__main__", main)
+    if "dill" in sys.modules:
+        monkeypatch.setattr(sys.modules["dill"]._dill, "_main_module", main)
+
+    def run(source):
+        exec(compile(textwrap.dedent(source), "<cell>", "exec"), vars(main))
+        return main
+
+    return run

@@ -1,0 +1,175 @@
+"""Prove a repair: check a notebook in a real kernel, apply the repair there, and run the result afresh.
+
+A notebook is one text. `# %%` starts a cell and `# %% file NAME` a file. The last cell gets the magic and assigns
+`result`. `result = SPAWNED(f, x)` is short for calling `f(x)` in a real spawned process.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass, field
+
+from ipython_pickleviz.repair.files import apply_files
+from ipython_pickleviz.report.codec import read_report
+from tests.support.kernel import Kernel
+
+MAGIC = "%%picklecheck\n"
+STRICT = {"PICKLEVIZ_STRICT": "1"}
+_SPAWNED = re.compile(r"^result = SPAWNED\((.*)\)$", re.M)
+_POOL = """\
+import concurrent.futures, multiprocessing
+with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    result = pool.submit(\\1).result()"""
+_AFRESH = """
+import json, sys
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
+shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
+for cell in json.load(sys.stdin):
+    shell.run_cell(cell, store_history=True).raise_error()
+assert "ipython_pickleviz" not in sys.modules
+print("\\n<<" + repr(shell.user_ns["result"]))
+"""
+
+
+def split(text, prefix="c"):
+    """Return the cells by id, and the files by name."""
+    cells, files = {}, {}
+    for section in re.split(r"^# %%", "# %%\n" + textwrap.dedent(text), flags=re.M)[1:]:
+        title, _, body = section.partition("\n")
+        if title.strip():
+            files[title.split()[1]] = body.strip("\n") + "\n"
+        elif body.strip():
+            cells[f"{prefix}{len(cells)}"] = _SPAWNED.sub(_POOL, body.strip("\n"))
+    return cells, files
+
+
+def write(folder, files):
+    folder.mkdir(exist_ok=True)
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(text.encode())
+
+
+@dataclass
+class Notebook:
+    """A notebook that is open in a kernel."""
+
+    kernel: Kernel
+    cells: dict
+    reports: list = field(default_factory=list)
+    last: object = None
+
+    @property
+    def report(self):
+        return self.reports[-1]
+
+    def run(self, *ids):
+        for cell in ids:
+            checked = self.cells[cell].startswith(MAGIC)
+            self.last = self.kernel.run(self.cells[cell], cell_id=cell)
+            if checked:
+                assert self.last.reports, self.last
+                self.reports.append(read_report(self.last.report))
+            else:
+                assert not self.last.error, f"{self.cells[cell]}\n{self.last.traceback}"
+
+    def apply(self, repair):
+        """Do what the view's button does."""
+        for edit in repair.cells:
+            assert self.cells[edit.id].strip() == edit.before.strip()
+            self.cells[edit.id] = edit.after
+        apply_files(repair.files, self.kernel.folder)
+        code = f"__import__('ipython_pickleviz.repair.files').repair.files.reload_modules({list(repair.reload)})"
+        self.kernel.ok(code)
+        self.run(*repair.rerun)
+
+    def sources(self):
+        found = (path for path in self.kernel.folder.rglob("*.py") if not any(p[0] == "." for p in path.parts))
+        return {str(path.relative_to(self.kernel.folder)): path.read_bytes().decode() for path in found}
+
+    @property
+    def text(self):
+        return "\n".join([*self.cells.values(), *self.sources().values()])
+
+
+def opened(kernel, text, prefix="c"):
+    """Run a notebook from top to bottom."""
+    cells, files = split(text, prefix)
+    write(kernel.folder, files)
+    last = list(cells)[-1]
+    cells[last] = MAGIC + cells[last]
+    kernel.ok("%load_ext ipython_pickleviz")
+    notebook = Notebook(kernel, cells)
+    notebook.run(*cells)
+    return notebook
+
+
+def start(tmp_path):
+    (tmp_path / "k").mkdir()
+    return Kernel(tmp_path / "k", STRICT)
+
+
+def troubles(report):
+    return [finding for finding in report.findings if not finding.elsewhere and finding.stage != "cost"]
+
+
+def prove(tmp_path, text, expected, *, rounds=1, has=(), afresh=True):
+    """Repair the notebook in so many clicks, and compare its result in that kernel and in a new interpreter."""
+    with start(tmp_path) as kernel:
+        notebook = opened(kernel, text)
+        assert troubles(notebook.report), "the notebook is healthy as it is"
+        for _ in range(rounds):
+            assert notebook.report.repair, [
+                (f.rule, f.path, [fix.note for fix in f.fixes]) for f in notebook.report.findings
+            ]
+            print(notebook.report.repair.diff)
+            notebook.apply(notebook.report.repair)
+        assert not troubles(notebook.report), [(f.rule, f.path) for f in notebook.report.findings]
+        assert not notebook.last.error, notebook.last.traceback
+        assert kernel.value("repr(result)") == repr(expected)
+    for piece in [has] if isinstance(has, str) else has:
+        assert piece in notebook.text
+    if afresh:
+        write(tmp_path / "fresh", notebook.sources())
+        assert run_afresh(tmp_path / "fresh", notebook.cells.values()) == repr(expected)
+    return notebook
+
+
+def run_afresh(folder, cells):
+    """Run cells in a new interpreter that never sees the extension."""
+    env = {**os.environ, "HF_DATASETS_CACHE": str(folder / ".hf"), "IPYTHONDIR": str(folder / ".ipy")}
+    code = json.dumps([cell.removeprefix(MAGIC) for cell in cells])
+    done = subprocess.run(
+        [sys.executable, "-c", _AFRESH], input=code, cwd=folder, env=env, text=True, capture_output=True, timeout=300
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout.rpartition("<<")[2].strip()
+
+
+def declined(tmp_path, text):
+    """Return the advice for a notebook that no edit can repair."""
+    with start(tmp_path) as kernel:
+        report = opened(kernel, text).report
+    findings = [finding for finding in troubles(report) if finding.rule != "notebook-definition"]
+    assert findings
+    fixes = [fix for finding in findings for fix in finding.fixes]
+    assert all(fix.safety == "advice" for fix in fixes), [fix.diff for fix in fixes]
+    return " ".join(fix.note for fix in fixes)
+
+
+def repair_each(tmp_path, prelude, cells):
+    """Repair several cells, one after another, in one kernel."""
+    with start(tmp_path) as kernel:
+        kernel.ok(prelude)
+        for number, (cell, expected, piece) in enumerate(cells):
+            notebook = opened(kernel, cell, prefix=f"n{number}-")
+            assert notebook.report.repair, (cell, notebook.report.findings)
+            print(notebook.report.repair.diff)
+            notebook.apply(notebook.report.repair)
+            assert not [finding for finding in notebook.report.findings if not finding.elsewhere], cell
+            assert kernel.value("result") == expected
+            assert piece in notebook.text

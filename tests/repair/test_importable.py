@@ -1,0 +1,245 @@
+"""Definitions move from cells into a module, with all that they need."""
+
+from tests.repair.harness import declined, opened, prove, start
+
+
+def test_imports_helpers_and_constants_go_along(tmp_path):
+    text = """
+    import math as m
+    from fractions import Fraction
+    # How much larger.
+    SCALE = 3  # keep it odd
+    OTHER = 9
+    # %%
+    def helper(x):
+        return m.floor(Fraction(x) * SCALE)
+    # %%
+    # The job.
+    class Job:
+        def run(self, x):
+            return helper(x)  # scaled
+    job = Job()
+    # %%
+    result = SPAWNED(job.run, OTHER)
+    """
+    notebook = prove(tmp_path, text, 27)
+    module = notebook.sources()["job_defs.py"]
+    assert "# How much larger.\nSCALE = 3  # keep it odd\n" in module
+    assert "# The job.\nclass Job:" in module
+    assert "OTHER" not in module
+    assert notebook.reports[0].repair.safety == "safe"
+    assert notebook.report.verified == ("Move `Job` into a module that workers can import",)
+
+
+def test_values_computed_in_the_notebook_are_passed_and_not_computed_again(tmp_path):
+    text = """
+    import random
+    table = {}
+    for word in "ab":
+        table[word] = random.random()
+    def look_up(word):
+        return table[word]
+    class Rows:
+        def get(self, word):
+            return look_up(word)
+    # %%
+    rows = Rows()
+    # %%
+    result = SPAWNED(rows.get, "b")
+    result = result == table["b"]
+    """
+    notebook = prove(tmp_path, text, True, has="Rows(table=table)")
+    assert notebook.reports[0].repair.safety == "review"
+    assert "random" not in notebook.sources()["rows_defs.py"]
+
+
+def test_a_function_takes_a_run_time_global_through_partial(tmp_path):
+    text = """
+    from pathlib import Path
+    Path("n.txt").write_text("7")
+    offset = int(Path("n.txt").read_text())
+    def shift(x):
+        return x + offset
+    first = shift(1)
+    # %%
+    result = SPAWNED(shift, first)
+    """
+    prove(tmp_path, text, 15, has="partial(shift, offset=offset)")
+
+
+def test_base_classes_dataclasses_enums_and_registries(tmp_path):
+    text = """
+    from __future__ import annotations
+    import enum
+    from dataclasses import dataclass
+    try:
+        import ujson_that_is_missing as json
+    except ImportError:
+        import json
+    class Side(enum.Enum):
+        LEFT = 1
+    STEPS = {}
+    def register(function):
+        STEPS[function.__name__] = function
+        return function
+    # %%
+    @register
+    def dump(x):
+        return json.dumps(x)
+    class Base:
+        def run(self):
+            return STEPS["dump"]([self.side.name])
+    @dataclass
+    class Task(Base):
+        side: Side = Side.LEFT
+    # %%
+    result = SPAWNED(Task().run)
+    """
+    prove(tmp_path, text, '["LEFT"]')
+
+
+def test_magics_shell_lines_await_tabs_crlf_and_other_alphabets_survive(tmp_path):
+    cell = (
+        "%%time\r\n!echo don't\r\nimport asyncio\r\nfiles = !echo a\r\n%time größe = 2\r\n"
+        "class Maß:\r\n\tdef __init__(self, n):\r\n\t\tself.ü = 'é'; self.f = lambda x: x * n\r\n"
+        "%env A=1\r\nmaß = Maß(größe)"
+    )
+    text = f"{cell}\n# %%\nawait asyncio.sleep(0)\nresult = SPAWNED(maß.f, 4)"
+    notebook = prove(tmp_path, text, 8)
+    edited = notebook.cells["c0"]
+    assert edited.startswith("%%time\r\n")
+    assert edited.count("\n") == edited.count("\r\n")
+    for line in ("!echo don't", "files = !echo a", "%time größe = 2", "%env A=1"):
+        assert f"{line}\r\n" in edited
+
+
+def test_editing_the_module_and_running_the_cell_again_takes_effect(tmp_path):
+    with start(tmp_path) as kernel:
+        notebook = opened(kernel, "def f(x):\n    return x + 1\n# %%\nresult = SPAWNED(f, 1)\nresult = result, f(1)")
+        notebook.apply(notebook.report.repair)
+        module = kernel.folder / "f_defs.py"
+        module.write_text(module.read_text().replace("x + 1", "x + 100"))
+        notebook.run("c0", "c1")
+        assert kernel.value("result") == [101, 101]
+        assert notebook.report.repair is None
+
+        notebook.cells["c0"] = "def f(x):\n    return -x"
+        notebook.run("c0", "c1")
+        notebook.apply(notebook.report.repair)
+        assert kernel.value("result") == [-1, -1]
+        assert "x + 100" in module.read_text()
+
+
+def test_cells_that_ran_before_the_extension_was_loaded(tmp_path):
+    with start(tmp_path) as kernel:
+        source = "def twice(x):\n    return 2 * x\nsteps = [abs, lambda x: twice(x)]"
+        kernel.ok(source)
+        repair = opened(kernel, "result = SPAWNED(steps[1], 4)").report.repair
+    early = next(edit for edit in repair.cells if edit.before == source)
+    assert early.id.startswith("sha256:")
+    assert repair.rerun == (early.id, "c0")
+    assert "lambda" not in early.after
+
+
+def test_an_object_of_a_class_whose_cell_ran_again_needs_no_edit(tmp_path):
+    text = "class A:\n    n = 1\n# %%\na = A()\n# %%\nunrelated = 1\n# %%\nresult = SPAWNED(getattr, a, 'n')"
+    with start(tmp_path) as kernel:
+        notebook = opened(kernel, text)
+        notebook.cells["c3"] = notebook.cells["c3"].replace("spawn", "fork")
+        notebook.run("c0", "c3")
+        repair = notebook.report.repair
+        assert (repair.cells, repair.files, repair.rerun) == ((), (), ("c1", "c3"))
+        notebook.apply(repair)
+        assert kernel.value("result") == 1
+        assert notebook.report.verified
+
+
+def test_two_definitions_of_one_class_become_one(tmp_path):
+    text = """
+    class A:
+        def n(self): return 1
+    a = A()
+    # %%
+    class A:
+        def n(self): return 2
+    # %%
+    result = SPAWNED(a.n)
+    """
+    assert prove(tmp_path, text, 2).reports[0].repair.safety == "review"
+
+
+def test_a_function_whose_name_was_taken_by_its_partial(tmp_path):
+    text = """
+    from functools import partial
+    def scale(x, by):
+        return x * by
+    scale = partial(scale, by=3)
+    # %%
+    result = SPAWNED(scale, 2)
+    """
+    prove(tmp_path, text, 6)
+
+
+def test_a_function_whose_name_was_taken_by_a_decorator_object(tmp_path):
+    text = """
+    # %% file steps.py
+    class Twice:
+        def __init__(self, function):
+            self.function = function
+        def __call__(self, x):
+            return self.function(self.function(x))
+    @Twice
+    def grow(x):
+        return x + 1
+    # %%
+    from steps import grow
+    # %%
+    result = SPAWNED(grow, 2)
+    """
+    prove(tmp_path, text, 4, has="grow = Twice(_grow)")
+
+
+def test_a_module_that_was_loaded_by_its_file(tmp_path):
+    text = """
+    # %% file lib/far.py
+    def f(x):
+        return x + 1
+    # %%
+    import importlib.util, sys
+    spec = importlib.util.spec_from_file_location("far", "lib/far.py")
+    far = sys.modules["far"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(far)
+    # %%
+    result = SPAWNED(far.f, 2)
+    """
+    prove(tmp_path, text, 3)
+
+
+def test_a_writefile_cell_is_edited_with_its_file(tmp_path):
+    text = """
+    %%writefile made.py
+    class Box:
+        def __init__(self):
+            self.names = {"a": 1}.keys()
+    # %%
+    from made import Box
+    box = Box()
+    # %%
+    result = SPAWNED(getattr, box, "names")
+    """
+    assert "list(" in prove(tmp_path, text, ["a"]).cells["c0"]
+
+
+def test_a_closure_that_counts_gets_advice(tmp_path):
+    text = """
+    def counter():
+        n = 0
+        def step():
+            nonlocal n
+            n += 1
+            return n
+        return step
+    # %%
+    result = SPAWNED(counter())
+    """
+    assert "would not share" in declined(tmp_path, text)

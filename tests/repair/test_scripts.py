@@ -1,0 +1,67 @@
+"""Where there are no cells, the repair is a diff to the script."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from ipython_pickleviz.repair.files import apply_files
+from ipython_pickleviz.report.codec import read_report
+from tests.repair.harness import STRICT
+
+SCRIPTS = {
+    "under the guard": """
+        import multiprocessing
+        if __name__ == "__main__":
+            import math, sys
+            POWER = 2
+            extra = len(sys.argv)
+            # The task.
+            def task(n):
+                return int(math.pow(n, POWER)) + extra
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(pool.map(task, [2]))
+    """,
+    "in main": """
+        import multiprocessing, threading
+        def main():
+            offset = 1
+            class Job:
+                def __init__(self):
+                    self.n = 4
+                def __call__(self, _):
+                    return self.n + offset
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(pool.map(Job(), [0]))
+        if __name__ == "__main__":
+            main()
+    """,
+    "a lambda over a guarded value": """
+        import multiprocessing, sys
+        if __name__ == "__main__":
+            extra = len(sys.argv)
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(pool.map(lambda n: n + extra, [4]))
+    """,
+}
+
+
+@pytest.mark.parametrize("text", SCRIPTS.values(), ids=SCRIPTS)
+def test_the_repaired_script_runs(tmp_path, text):
+    (tmp_path / "job.py").write_text(textwrap.dedent(text).lstrip())
+
+    def run(*arguments):
+        options = {"cwd": tmp_path, "env": {**os.environ, **STRICT}, "text": True, "capture_output": True}
+        return subprocess.run([sys.executable, *arguments], timeout=120, **options)
+
+    checked = run("-m", "ipython_pickleviz", "--json", "report.json", "job.py")
+    assert checked.returncode == 1, checked.stderr
+    repair = read_report(json.loads((tmp_path / "report.json").read_text())).repair
+    print(repair.diff)
+    assert (repair.cells, repair.rerun, [edit.path for edit in repair.files]) == ((), (), ["job.py"])
+    apply_files(repair.files, tmp_path)
+    done = run("job.py")
+    assert done.stdout == "[5]\n", done.stderr
