@@ -28,7 +28,7 @@ _KINDS = (
 _MODULES = ("threading.", "asyncio.", "_asyncio.", "multiprocessing.", "multiprocess.")
 
 
-def _is_concurrent(thing: Thing) -> bool:
+def is_concurrent(thing: Thing) -> bool:
     if thing.kind != "instance":
         return False
     if is_users(thing):  # a process of the user's own class is what is being started, and no culprit in itself
@@ -37,7 +37,7 @@ def _is_concurrent(thing: Thing) -> bool:
 
 
 def _recognise(culprit: Culprit) -> int | None:
-    at = outermost(culprit, _is_concurrent) if raised_in_dump(culprit) else None
+    at = outermost(culprit, is_concurrent) if raised_in_dump(culprit) else None
     return None if at is None else library_owner(culprit, at)
 
 
@@ -45,7 +45,7 @@ def _message(problem: Problem) -> str:
     thing = problem.blamed
     if "inheritance" in problem.culprit.error:
         return f"A {short_type(thing)} of `multiprocessing` can go to a process only as it starts, not at this point."
-    if not _is_concurrent(thing):
+    if not is_concurrent(thing):
         inner = short_type(problem.culprit.chain[-1])
         return f"This {short_type(thing)} works with threads or locks (a {inner}), which exist in this process alone."
     return f"A {short_type(thing)} coordinates work inside this process alone, so {pickler_of(problem)} refuses it."

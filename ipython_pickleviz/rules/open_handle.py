@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from ipython_pickleviz.report.facts import Culprit, Problem, Thing
+from ipython_pickleviz.rules.concurrency import is_concurrent
 from ipython_pickleviz.rules.rule import (
     Rule,
     is_users,
@@ -57,7 +58,8 @@ def _recognise(culprit: Culprit) -> int | None:
     if not raised_in_dump(culprit):
         return None
     if (at := outermost(culprit, is_handle)) is not None:
-        return library_owner(culprit, at)
+        owner = library_owner(culprit, at)
+        return None if is_concurrent(culprit.chain[owner]) else owner  # a thread keeps the standard error stream
     at = library_owner(culprit, len(culprit.chain) - 1)
     thing = culprit.chain[at]
     return (

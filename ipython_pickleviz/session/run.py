@@ -33,6 +33,14 @@ def running_shell() -> Any:
     return ipython.get_ipython() if ipython is not None and hasattr(ipython, "get_ipython") else None
 
 
+def _detached(work: Callable[[], ReportData]) -> ReportData:
+    """A traceback that a library leaves in a cycle keeps all frames above it, and so the user's objects.
+
+    That chain ends at a suspended generator.
+    """
+    return next(work() for _ in range(1))
+
+
 class Run:
     """``show`` is given a report that cannot wait for the end. With ``at_once`` none that fails can."""
 
@@ -108,7 +116,7 @@ class Run:
         if self._built is None or self._built[0] != state:
             shell = running_shell()
             workspace = Workspace.for_script() if shell is None else History.of(shell).workspace()
-            data = assemble(watcher.trials, watcher.notes, workspace, _ledger)
+            data = _detached(lambda: assemble(watcher.trials, watcher.notes, workspace, _ledger))
             verified = (*(self._built[1].verified if self._built else ()), *data.verified)
             data = dataclasses.replace(
                 data, inspection=self.inspection, destinations=self.destinations, verified=verified

@@ -16,7 +16,7 @@ from __future__ import annotations
 import io
 import sys
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -28,6 +28,7 @@ from ipython_pickleviz.trial.links import Link, is_name, leading, length, links
 Traits = dict[str, str | int | bool | tuple[str, ...]]
 _MAX_NAMES = 200
 _MAX_PATH = 4000
+_MAX_STEPS, _LAST_STEPS = _MAX_PATH // 2, 20
 _HISTORY = ("_", "__", "___", "In", "Out", "_oh", "_ih", "_dh")
 
 
@@ -66,9 +67,12 @@ class Describer:
                 self._variables.setdefault(id(value), []).append(name)
         self._classes: dict[int, tuple[tuple[str, ...], Definition]] = {}
 
-    def chain(self, argument: Argument, steps: Iterable[Link]) -> tuple[Thing, ...]:
+    def chain(self, argument: Argument, steps: Sequence[Link]) -> tuple[Thing, ...]:
         path, exact = argument.path, argument.exact
         things = [self.thing(shown(argument), Step("root", argument.name, argument.name), path, exact)]
+        if len(steps) > _MAX_STEPS:  # no path is exact at that length, so its middle tells nothing
+            gap = Link(Step("state", None, "…"), steps[-_LAST_STEPS - 1].target, ".<…>", exact=False)
+            steps = [*steps[: _MAX_STEPS - _LAST_STEPS], gap, *steps[-_LAST_STEPS:]]
         for link in steps:
             path, exact = follow(path, exact, link)
             things.append(self.thing(link.target, link.step, path, exact))

@@ -6,6 +6,7 @@ This module imports nothing of ours, since the fresh interpreter loads it by its
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 import threading
@@ -41,6 +42,7 @@ class _State(threading.local):
 _state = _State()
 _hooked = False
 _confined = False
+_cut_off = False
 
 
 @contextmanager
@@ -74,6 +76,8 @@ def refusal(error: BaseException) -> str:
         with suppress(Exception):
             if _confined and any(denial in str(link).lower() for denial in _DENIALS):
                 what = "write to a file"
+            elif _cut_off and isinstance(link, OSError) and link.errno == errno.ENOTCONN:
+                what = "use the network"
         link = link.__cause__ or link.__context__
     return what and f"its own code tried to {what}, which a check does not allow"
 
@@ -114,7 +118,8 @@ _NO_NEW_PRIVILEGES = 38
 
 def confine(scratch: str) -> bool:
     """For good, have the kernel refuse this process's writes outside ``scratch``. False where it cannot."""
-    global _confined
+    global _confined, _cut_off
+    _cut_off = True  # a forked child's sockets have been replaced by then
     if sys.platform != "linux":
         return False
     import ctypes

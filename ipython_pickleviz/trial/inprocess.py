@@ -11,8 +11,9 @@ import tempfile
 import threading
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any
 
 from ipython_pickleviz.report.facts import Outcome
 from ipython_pickleviz.trial import guard
@@ -23,9 +24,7 @@ from ipython_pickleviz.trial.limits import Clock, TimeUp
 
 def run_in_process(job: Job, scratch: str) -> Outcome:
     clock = Clock(job.timeout)
-    main_thread = threading.current_thread() is threading.main_thread()
-    free_alarm = main_thread and hasattr(signal, "setitimer") and not signal.getitimer(signal.ITIMER_REAL)[0]
-    with _undisturbed(scratch), (_signal_alarm if free_alarm else _thread_alarm)(clock):
+    with _undisturbed(scratch), _alarm(clock):
         clock.allow(job.timeout)
         outcome, leftovers = examine(job, clock, {}, scratch, isolated=False)
         with guard.refusing(scratch):  # the copies' finalizers are users' code too
@@ -47,42 +46,55 @@ def _undisturbed(scratch: str) -> Iterator[None]:
 
 
 @contextmanager
-def _signal_alarm(clock: Clock) -> Iterator[None]:
-    def time_up(*_: object) -> None:
-        raise TimeUp
-
-    def set_alarm(seconds: float) -> None:
-        signal.setitimer(signal.ITIMER_REAL, min(seconds, 1e8))
-
-    before = signal.signal(signal.SIGALRM, time_up)
-    clock.set_alarm = set_alarm
-    try:
-        yield
-    finally:
-        set_alarm(0)
-        signal.signal(signal.SIGALRM, before if before is not None else signal.SIG_DFL)
-
-
-@contextmanager
-def _thread_alarm(clock: Clock) -> Iterator[None]:
-    """Interrupts Python code, though not a call that blocks."""
-    thread, done = ctypes.c_ulong(threading.get_ident()), threading.Event()
-    due = [float("inf")]
+def _alarm(clock: Clock) -> Iterator[None]:
+    """Has a thread keep the time, since the process's own timer may be in use, and Windows has none."""
+    done, due = threading.Event(), [float("inf")]
 
     def watch() -> None:
         while not done.wait(0.05):
             if time.monotonic() > due[0]:
                 due[0] = float("inf")
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(TimeUp))
+                ring()
 
     def set_alarm(seconds: float) -> None:
         due[0] = time.monotonic() + seconds
 
-    watcher = threading.Thread(target=watch, name="picklecheck-timer", daemon=True)
     clock.set_alarm = set_alarm
-    watcher.start()
+    with _by_signal() if threading.current_thread() is threading.main_thread() else _by_exception() as ring:
+        watcher = threading.Thread(target=watch, name="picklecheck-timer", daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            done.set()
+            watcher.join()
+
+
+@contextmanager
+def _by_signal() -> Iterator[Callable[[], None]]:
+    """Also ends a sleep. A signal that is not ours goes to its own handler."""
+    number, thread, rung = getattr(signal, "SIGALRM", signal.SIGINT), threading.get_ident(), threading.Event()
+
+    def handle(*arguments: Any) -> None:
+        if rung.is_set():
+            rung.clear()
+            raise TimeUp
+        if callable(before):
+            before(*arguments)
+
+    def ring() -> None:
+        rung.set()
+        signal.raise_signal(number) if sys.platform == "win32" else signal.pthread_kill(thread, number)
+
+    before = signal.signal(number, handle)
     try:
-        yield
+        yield ring
     finally:
-        done.set()
-        watcher.join()
+        signal.signal(number, before if before is not None else signal.SIG_DFL)
+
+
+@contextmanager
+def _by_exception() -> Iterator[Callable[[], None]]:
+    """Interrupts Python code, though not a call that blocks."""
+    thread = ctypes.c_ulong(threading.get_ident())
+    yield lambda: ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(TimeUp))

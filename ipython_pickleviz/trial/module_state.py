@@ -100,13 +100,16 @@ def _literals(module: str) -> dict[str, str]:
             if isinstance(node, ast.ClassDef):
                 read(node.body, f"{prefix}{node.name}.")
             elif isinstance(node, (ast.Assign, ast.AnnAssign)) and node.value is not None:
-                targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-                with suppress(ValueError, TypeError):
-                    value = ast.literal_eval(node.value)
-                    if value or reflect.is_scalar(value):
-                        found.update(
-                            {prefix + name.id: digest(value) for name in targets if isinstance(name, ast.Name)}
-                        )
+                for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                    bind(target, node.value, prefix)
+
+    def bind(target: ast.expr, source: ast.expr, prefix: str) -> None:
+        with suppress(ValueError, TypeError):
+            if isinstance(target, ast.Tuple) and isinstance(source, ast.Tuple):
+                for inner, part in zip(target.elts, source.elts, strict=True):
+                    bind(inner, part, prefix)
+            elif isinstance(target, ast.Name) and ((value := ast.literal_eval(source)) or reflect.is_scalar(value)):
+                found[prefix + target.id] = digest(value)
 
     if module in sys.modules:
         with suppress(OSError, SyntaxError, ValueError), tokenize.open(origins.module_file(module)) as file:

@@ -13,6 +13,7 @@ from itertools import islice
 from typing import Any
 
 from ipython_pickleviz.trial import depth, nested, reflect
+from ipython_pickleviz.trial.changes import Changes, is_change
 from ipython_pickleviz.trial.job import Reducer
 from ipython_pickleviz.trial.limits import MAX_RESTARTS, MAX_YIELDED
 from ipython_pickleviz.trial.visit import PLACEHOLDER, Sink, Visit
@@ -39,8 +40,9 @@ class NativeEngine:
 
     def dump(self, payload: object, visit: Visit) -> None:
         malformed: dict[int, str] = {}
+        changes: Changes | None = None
         for _ in range(MAX_RESTARTS):
-            observer = _Observer(self, visit, malformed)
+            observer = _Observer(self, visit, malformed, changes)
             try:
                 with depth.like_the_real_call(self.stack):
                     observer.pickler.dump(payload)
@@ -48,28 +50,34 @@ class NativeEngine:
                 message = reflect.error_text(error)
             except Exception as error:
                 # The pickler itself objects, and the hook that ran last is the one that gave it cause.
-                if observer.last is None:
+                if is_change(error):
+                    changes = changes or Changes(visit, error)
+                elif observer.last is None:
                     raise
-                if isinstance(error, (pickle.PicklingError, TypeError)):
+                elif isinstance(error, (pickle.PicklingError, TypeError)):
                     malformed[id(type(observer.last))] = reflect.error_text(error)
                 else:
                     visit.verdicts["dump", visit.hooks] = "raised", reflect.error_text(error)
                 visit.reset()
                 continue
             else:
+                if changes is not None:
+                    changes.conclude()
                 return
             observer.walking = True
             depth.explain(payload, visit, message, observer.expand, observer.overflows)
             return
         visit.complete = False
-        visit.skip(payload, f"its hooks spoilt the dump {MAX_RESTARTS} times, which is the limit", limit=True)
+        visit.skip(
+            payload, f"hooks or other threads spoilt the dump {MAX_RESTARTS} times, which is the limit", limit=True
+        )
 
 
 class _Observer:
     """Does for each object what the pickler would, but records a failure instead of raising it."""
 
-    def __init__(self, engine: NativeEngine, visit: Visit, malformed: dict[int, str]) -> None:
-        self.engine, self.visit, self.malformed = engine, visit, malformed
+    def __init__(self, engine: NativeEngine, visit: Visit, malformed: dict[int, str], changes: Changes | None) -> None:
+        self.engine, self.visit, self.malformed, self.changes = engine, visit, malformed, changes
         self.pickler = visit.pickler = self._pickler(visit.sink)
         self.inherited: Reducer | None = getattr(self.pickler, "reducer_override", None)
         self.table = getattr(self.pickler, "dispatch_table", copyreg.dispatch_table)
@@ -104,12 +112,13 @@ class _Observer:
         visit.parts[id(obj)] = ()
         if not visit.enter_hook(obj):
             return PLACEHOLDER
-        self.last = obj
+        if not reflect.is_a(obj, type, types.FunctionType):
+            self.last = obj
         try:
             if error := self.malformed.get(id(type(obj))):
                 visit.fail(obj, "raised", error)
                 return PLACEHOLDER
-            return self._reduce(obj)
+            return self._reduce(obj) if self.changes is None else self.changes.around(self._reduce, obj)
         except _EndlessError:
             visit.fail(obj, "over-limit", f"its `__reduce__` was still yielding after {MAX_YIELDED:,} items")
         except BaseException as error:

@@ -24,7 +24,7 @@ def dig(owner: object, error: BaseException, visit: Visit, native: Engine | None
     message = reflect.error_text(error)
     if given is not None:
         engine, payload = given
-    elif native is not None and "pickl" in message.lower() and reflect.instance_dict(owner):
+    elif native is not None and "pickl" in message.lower() and reflect.instance_dict(owner) and _from_a_hook(error):
         engine, payload = native, dict(reflect.instance_dict(owner))
     else:
         return False
@@ -49,6 +49,12 @@ def dig(owner: object, error: BaseException, visit: Visit, native: Engine | None
     visit.named += inner.named
     visit.gaps += inner.gaps
     return bool(failures)
+
+
+def _from_a_hook(error: BaseException) -> bool:
+    """As opposed to the interpreter's own refusal of a type."""
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(not module.startswith(("ipython_pickleviz.", "copyreg")) for module in modules)
 
 
 def _given_to_dill(error: BaseException, owner: object) -> tuple[Engine, Any] | None:

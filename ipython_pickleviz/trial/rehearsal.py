@@ -91,7 +91,6 @@ class _Rehearser(CarefulLoader):
         number = len(self.memo) if step.makes else self.indices.get(id(rebuilt), -1)
         original = self.originals.get(number, self.visit.payload[0])
         if isinstance(error, _ForbiddenError):
-            cause, message = self.visit.verdicts["slow load", self.steps]
-            self.visit.fail(original, cause, message, stage="load", certain=cause != "over-limit")
+            self.visit.condemn(original, *self.visit.verdicts["slow load", self.steps], "load")
         elif isinstance(error, TimeUp) or not self.spoilt([rebuilt, *step.given]):
             self.visit.raised(original, error, stage="load")

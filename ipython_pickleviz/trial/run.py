@@ -9,6 +9,7 @@ import tempfile
 from ipython_pickleviz.report.facts import Outcome
 from ipython_pickleviz.report.model import Graph, Node, Unchecked
 from ipython_pickleviz.trial import reflect
+from ipython_pickleviz.trial.changes import BY_A_THREAD, is_change
 from ipython_pickleviz.trial.forked import Tick, TrialError, run_forked
 from ipython_pickleviz.trial.inprocess import run_in_process
 from ipython_pickleviz.trial.job import Job
@@ -28,9 +29,13 @@ def run_trial(job: Job, tick: Tick = lambda _: None) -> Outcome:
     except TimeUp:
         reason = f"the check reached the time limit of {job.timeout:g} s"
     except Exception as error:
-        if os.environ.get("PICKLEVIZ_STRICT"):
-            raise
-        what = str(error).strip().rpartition("\n")[2] if isinstance(error, TrialError) else reflect.error_text(error)
-        reason = f"the check itself failed: {reflect.shorten(what, reflect.MESSAGE_LENGTH)}"
+        reason = BY_A_THREAD if is_change(error) else _fault(error)
     unchecked = Unchecked(job.arguments[0].path, reason, limit=True)
     return Outcome(unchecked=(unchecked,), graph=Graph((Node(0, "unchecked", job.label),)))
+
+
+def _fault(error: Exception) -> str:
+    if os.environ.get("PICKLEVIZ_STRICT"):
+        raise error
+    what = str(error).strip().rpartition("\n")[2] if isinstance(error, TrialError) else reflect.error_text(error)
+    return f"the check itself failed: {reflect.shorten(what, reflect.MESSAGE_LENGTH)}"

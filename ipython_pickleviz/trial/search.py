@@ -6,7 +6,6 @@ import gc
 from bisect import bisect_right
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate, compress, count
 from operator import or_
@@ -114,9 +113,8 @@ class _Search:
     def _expand(self, level: _Level, small: deque[_Level], large: list[Iterator[_Level]]) -> None:
         objects = level.objects
         self.searched += len(objects)
-        with suppress(Exception):  # a metaclass may make a class unhashable
-            if not self.scalar_targets and reflect.SCALARS.issuperset(map(type, objects)):
-                return
+        if not self.scalar_targets and reflect.SCALAR_IDS.issuperset(map(id, map(type, objects))):
+            return
         ids = list(map(id, objects))
         for at in list(compress(count(), map(self.targets.__contains__, ids))):
             self._found(ids[at], level, at)

@@ -155,10 +155,16 @@ class Visit:
         """Announce a call into an object's own code. False if an earlier attempt forbids it."""
         self.hooks += 1
         if self.verdicts and (verdict := self.verdicts.get(("dump", self.hooks))):
-            self.fail(obj, *verdict, certain=verdict[0] != "over-limit")
+            self.condemn(obj, *verdict)
             return False
         self.clock.enter(self.hooks)
         return True
+
+    def condemn(self, obj: object, cause: Cause, error: str, stage: Stage | None = None) -> None:
+        """Record an earlier attempt's verdict. A hook that ran out of time may only be slow."""
+        self.fail(obj, cause, error, stage=stage, certain=cause != "over-limit")
+        if cause == "over-limit":
+            self.skip(obj, f"its hook reached the time limit of {self.clock.seconds:g} s", limit=True)
 
     def adapted(self, cls: type) -> Reducer | None:
         """The adapters' reducer for a type, if any."""

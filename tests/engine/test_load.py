@@ -113,7 +113,7 @@ def test_a_name_added_to_a_module_at_run_time(make_module, isolation):
     assert gist(check(late)) == {("not-importable", "late")}
 
 
-def test_a_file_that_has_been_broken_since_and_then_mended(make_module):
+def test_a_file_that_has_been_broken_since_and_then_mended(make_module, cell):
     module = make_module("class Rows: pass")
     rows = module.Rows()
     assert check(rows).ok
@@ -158,7 +158,7 @@ SETTINGS = """
 """
 
 
-def test_module_state_that_a_worker_will_not_see(make_module):
+def test_module_state_that_a_worker_will_not_see(make_module, cell):
     module = make_module(SETTINGS)
     rows = module.Rows()
     rows[0]
@@ -171,7 +171,7 @@ def test_module_state_that_a_worker_will_not_see(make_module):
     assert [eval(finding.path, {"rows": rows}) for finding in report.findings] == [5, {"size": 2}, 3]
 
 
-def test_module_state_read_through_the_module(make_module):
+def test_module_state_read_through_the_module(make_module, cell):
     settings = make_module("gain = 2", "run_settings")
     module = make_module("import run_settings\ndef scale(n): return n * run_settings.gain")
     settings.gain = 3

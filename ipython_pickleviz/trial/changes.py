@@ -1,0 +1,41 @@
+"""A dict or set changed size while it was being pickled. Find the hook that did it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ipython_pickleviz.trial import reflect
+from ipython_pickleviz.trial.job import Reducer
+from ipython_pickleviz.trial.live import walk
+from ipython_pickleviz.trial.visit import Visit
+
+BY_A_THREAD = "another thread changed it during the check"
+
+
+def is_change(error: BaseException) -> bool:
+    return type(error) is RuntimeError and "during iteration" in str(error)
+
+
+class Changes:
+    """Watches the containers near the top during the next dump."""
+
+    def __init__(self, visit: Visit, error: BaseException) -> None:
+        self._visit, self._error, self._blamed = visit, reflect.error_text(error), False
+        near = (trail[-1] for trail in walk(visit.payload, budget=2000, ends=50, code=False))
+        self._watched = [obj for obj in near if type(obj) is dict or type(obj) is set]
+
+    def around(self, reduce: Reducer, obj: object) -> Any:
+        before = list(map(len, self._watched))
+        value = reduce(obj)
+        if self._visit.isolated and before != list(map(len, self._watched)):
+            self._visit.verdicts["dump", self._visit.hooks] = "raised", self._error
+            self._blamed = True
+        return value
+
+    def conclude(self) -> None:
+        """A later dump got through, but the real one is the first."""
+        visit = self._visit
+        if not visit.isolated:
+            visit.skip(visit.payload, f"{BY_A_THREAD}, or one of its hooks did", limit=True)
+        elif not self._blamed:  # a forked child has no other thread
+            visit.fail(visit.payload[0], "raised", self._error)
