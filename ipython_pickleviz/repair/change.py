@@ -21,8 +21,8 @@ class Restore:
     """The expression that travels in its place; ``None`` to leave the attribute out."""
     load: tuple[str, ...] = ()
     """The statements that bring it back. ``self.attribute`` holds what was saved."""
-    prepare: tuple[str, ...] = ()
-    """The statements that ``save`` needs."""
+    condition: str = ""
+    """Unless this holds, before saving and after loading alike, the attribute travels as it is."""
     per_process: bool = False
     """True to run ``load`` at first use in each process, which also covers forked workers."""
     line: int = 0

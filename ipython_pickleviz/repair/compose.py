@@ -15,13 +15,15 @@ from dataclasses import dataclass
 from ipython_pickleviz.repair import diffs, rerun
 from ipython_pickleviz.repair.change import Change
 from ipython_pickleviz.repair.editing.export import export
+from ipython_pickleviz.repair.editing.ops import Import, Op, Replace
 from ipython_pickleviz.repair.editing.rewrite import rewrite
 from ipython_pickleviz.repair.editing.state import state_edits
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.files import sha256
-from ipython_pickleviz.repair.source.document import Document
-from ipython_pickleviz.repair.source.program import Program, module_file
-from ipython_pickleviz.repair.source.scopes import global_names, locals_of
+from ipython_pickleviz.repair.source.document import Document, document_of
+from ipython_pickleviz.repair.source.modules import module_file
+from ipython_pickleviz.repair.source.program import Program
+from ipython_pickleviz.repair.source.scopes import bound_name, global_names, locals_of
 from ipython_pickleviz.repair.wording import snake
 from ipython_pickleviz.report.model import CellEdit, FileEdit, Hunk, Repair
 
@@ -56,7 +58,7 @@ def compose(program: Program, changes: Sequence[Change], module: str, last: Coll
     edits = [edit for change in changes for edit in change.edits]
     edits += state_edits(program, [restore for change in changes for restore in change.restores])
     exported = export(program.edited(rewrite(edits)), [wish for change in changes for wish in change.exports], module)
-    after = exported.program
+    after = _without_idle_imports(exported.program, edits) if exported.module else exported.program
     pairs = [(old, new) for old in program.documents if (new := after.document(old.key)) and new.source != old.source]
     for old, new in pairs:
         _check(_unknown_names(program, old), after, new)
@@ -87,6 +89,19 @@ def compose(program: Program, changes: Sequence[Change], module: str, last: Coll
         diff="".join(parts.diffs),
     )
     return Composed(repair, "\n\n".join(parts.snippets))
+
+
+def _without_idle_imports(program: Program, edits: Sequence[Op]) -> Program:
+    """Take back the imports that were added to a cell for code which has moved on into the module."""
+    idle: list[Op] = []
+    for edit in (item for item in edits if isinstance(item, Import)):
+        cell = program.document(document_of(edit.node).key)
+        if cell is None or edit.text in map(ast.unparse, edit.node.body):
+            continue
+        for statement in cell.tree.body:
+            if isinstance(statement, (ast.Import, ast.ImportFrom)) and ast.unparse(statement) == edit.text:
+                idle += [Replace(statement, "")] * (bound_name(statement.names[0]) not in cell.names)
+    return program.edited(rewrite(idle))
 
 
 def _unknown_names(program: Program, document: Document) -> set[str]:
@@ -132,8 +147,9 @@ class _Parts:
         except ValueError as error:
             raise CannotFixError("its file is on another drive than the working directory") from error
         self.files.append(FileEdit(path, sha256(self.program.contents[old.key]), diffs.hunks(old.source, new.source)))
-        self.diffs.append(diffs.unified(path, old.source, new.source, context=0))
-        self.snippets.append(diffs.snippet(path, old.source, new.source))
+        name = diffs.file_label(path, old.key)
+        self.diffs.append(diffs.unified(name, old.source, new.source, context=0))
+        self.snippets.append(diffs.snippet(name, old.source, new.source))
         for cell in self.program.cells:  # running such a cell again would bring the old file back
             writes = re.match(r"\s*%%(?:writefile|file) +(\S+) *\r?\n", cell.source)
             same_file = writes and os.path.realpath(os.path.join(root, writes[1].strip("'\""))) == old.key

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import difflib
+import os
+from pathlib import Path
 
 from ipython_pickleviz.report.model import Hunk
 
@@ -12,6 +14,14 @@ def hunks(before: str, after: str) -> tuple[Hunk, ...]:
     old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
     steps = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
     return tuple(Hunk(i, j, "".join(new[k:m])) for tag, i, j, k, m in steps if tag != "equal")
+
+
+def file_label(relative: str, absolute: str) -> str:
+    """Return how to show a file: by its relative path if it is near, else from the home folder or the root."""
+    if not relative.startswith("../../"):
+        return relative
+    path, home = Path(absolute), Path(os.path.expanduser("~"))
+    return f"~/{path.relative_to(home).as_posix()}" if home.name and path.is_relative_to(home) else path.as_posix()
 
 
 def unified(name: str, before: str | None, after: str, *, context: int) -> str:

@@ -62,7 +62,11 @@ class History:
         compiled = {
             name: replace(item, cell=self._renamed.get(item.cell, item.cell)) for name, item in compiled.items()
         }
-        names = frozenset(name for name in list(self._shell.user_ns) if type(name) is str)
+        provided = getattr(self._shell, "user_ns_hidden", {})  # such as IPython's own `open`
+        variables = list(self._shell.user_ns.items())
+        names = frozenset(
+            name for name, value in variables if type(name) is str and provided.get(name, self) is not value
+        )
         return Workspace(Path.cwd(), tuple(self._cells.values()), compiled, names)
 
     def _read_earlier_cells(self) -> None:

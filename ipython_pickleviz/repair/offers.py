@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from ipython_pickleviz.repair.change import Change
@@ -37,7 +38,9 @@ class Offers:
         self.fixes: list[tuple[Fix, ...]] = []
         """For each problem, best first. Where no edit is right and a fixer knows why, one piece of advice."""
         for problem, own in zip(problems, fixers, strict=True):
-            self._offer(problem, own)
+            changes, fixes = self._attempt(partial(self._offer, problem, own)) or ([], [])
+            self._choices.append(changes)
+            self.fixes.append(tuple(fixes))
 
     def repair(self) -> Repair | None:
         """Compose the best fix of each problem that fits with those of the more serious ones."""
@@ -62,16 +65,15 @@ class Offers:
         key = tuple(part for item in changes for part in (*item.edits, *item.restores, *item.exports, *item.notes))
         key = (*dict.fromkeys(key), *(cell for item in changes for cell in item.rerun), *sorted(self._last))
         if key not in self._composed:
-            names = [wish.name for change in changes for wish in change.exports]
-            if names and not self._module:
+            if not self._module and any(change.exports for change in changes):
                 defined = (item.culprit.definition for item in self._problems if item.rule == "notebook-definition")
-                self._module = module_name(self._program, next((item.qualname for item in defined if item), names[0]))
+                self._module = module_name(self._program, next((item.qualname for item in defined if item), "worker"))
             self._composed[key] = compose(self._program, changes, self._module, self._last)
         return self._composed[key]
 
-    def _offer(self, problem: Problem, fixers: Sequence[Fixer]) -> None:
+    def _offer(self, problem: Problem, fixers: Sequence[Fixer]) -> tuple[list[Change], list[Fix]]:
         self._reasons = []
-        requests = list(self._requests(problem))
+        requests = list(self._requests(problem)) if fixers else []
         changes: list[Change] = []
         fixes: list[Fix] = []
         for fixer in fixers if requests else ():
@@ -82,8 +84,7 @@ class Offers:
                 fixes.append(_fix(change, composed))
         if all(change.on_request_only for change in changes) and (reason := next(filter(None, self._reasons), "")):
             fixes.insert(0, Fix("No edit would be right here", "advice", note=f"{reason[0].upper()}{reason[1:]}."))
-        self._choices.append(changes)
-        self.fixes.append(tuple(fixes))
+        return changes, fixes
 
     def _requests(self, problem: Problem) -> Iterator[Request]:
         """Yield the problem's culprit, its repeats, and the other ways to each."""
@@ -105,7 +106,7 @@ class Offers:
         if main := requests[0].tracer.main:
             self._last.add(main.key)
         for request in requests[1:]:
-            other = self._attempt(lambda: fixer(request))  # noqa: B023
+            other = self._attempt(partial(fixer, request))
             if other and not clash(list(dict.fromkeys([*first.edits, *other.edits]))):
                 first.notes += [note for note in other.notes if note not in first.notes]
                 first.edits += other.edits

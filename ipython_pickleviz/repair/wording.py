@@ -2,8 +2,28 @@
 
 from __future__ import annotations
 
+import ast
+import keyword
 import re
 from collections.abc import Iterable
+
+from ipython_pickleviz.repair.source.document import parent
+from ipython_pickleviz.repair.source.scopes import callee, last_word
+
+_ROLES = {
+    "defaultdict": "default_value",
+    "filter": "keep",
+    "lambda": "transform",
+    "map": "transform",
+    "imap": "transform",
+    "set_transform": "transform",
+    "with_transform": "transform",
+    "from_generator": "generate_rows",
+    "submit": "task",
+    "apply_async": "task",
+    "starmap": "task",
+    "append": "step",
+}
 
 
 def listed(names: Iterable[str]) -> str:
@@ -16,3 +36,21 @@ def snake(name: str) -> str:
     """Return a name in lower case with underscores, fit to be part of an identifier."""
     spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name)
     return re.sub(r"\W+", "_", spaced).strip("_").lower()
+
+
+def lambda_name(node: ast.Lambda) -> str:
+    """Return a name for a lambda, from what it is stored or passed as, or else from what it calls."""
+    above, word = parent(node), ""
+    if isinstance(above, ast.keyword):
+        word = above.arg or ""
+    elif isinstance(above, ast.Assign):
+        word = last_word(above.targets[0]).strip("_")
+        word += "_fn" * isinstance(above.targets[0], ast.Name)
+    elif isinstance(above, ast.Dict) and node in above.values:
+        word = snake(str(getattr(above.keys[above.values.index(node)], "value", "")))
+        word += "_fn" * (bool(word) and not word.endswith("_fn"))
+    elif called := snake(callee(above)):
+        word = _ROLES.get(called) or (called.removeprefix("register_") if called.endswith("hook") else f"{called}_fn")
+    if word.isidentifier() and not keyword.iskeyword(word):
+        return word
+    return f"apply_{snake(callee(node.body))}" if callee(node.body) else "step"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from ipython_pickleviz.repair.workspace import Workspace
 from ipython_pickleviz.report.facts import Problem
 from ipython_pickleviz.report.model import Fix, Repair
+from ipython_pickleviz.rules.rule import is_users
 
 if TYPE_CHECKING:
     from ipython_pickleviz.repair.request import Fixer
@@ -18,9 +19,9 @@ _MAX_PROBLEMS = 40
 
 def propose(problems: Sequence[Problem], workspace: Workspace) -> tuple[list[tuple[Fix, ...]], Repair | None]:
     """Return the fixes of each problem, best first, and the repair that composes the best of them."""
-    if any(problem.culprit.stage != "cost" for problem in problems):
+    if any(problem.culprit.stage != "cost" and _has_source(problem, workspace) for problem in problems):
         try:
-            from ipython_pickleviz.repair.offers import Offers  # LibCST is slow to import
+            from ipython_pickleviz.repair.offers import Offers
 
             fixers = [_fixers(problem) if index < _MAX_PROBLEMS else () for index, problem in enumerate(problems)]
             offers = Offers(problems, fixers, workspace)
@@ -31,6 +32,13 @@ def propose(problems: Sequence[Problem], workspace: Workspace) -> tuple[list[tup
     return [() for _ in problems], None
 
 
+def _has_source(problem: Problem, workspace: Workspace) -> bool:
+    """Whether there is a cell, or a file of the user's behind the call or its objects."""
+    site = problem.site
+    in_files = any(place.file.endswith(".py") for place in (*site.stack, *site.built_at))
+    return bool(workspace.cells) or in_files or any(map(is_users, problem.culprit.chain))
+
+
 def _fixers(problem: Problem) -> tuple[Fixer, ...]:
     from ipython_pickleviz.repair.fixes import (
         arguments,
@@ -38,6 +46,7 @@ def _fixers(problem: Problem) -> tuple[Fixer, ...]:
         dynamic,
         importable,
         inside,
+        items,
         iterators,
         lazy,
         library,
@@ -45,23 +54,46 @@ def _fixers(problem: Problem) -> tuple[Fixer, ...]:
         local,
         methods,
         module_state,
+        narrowing,
         rebuild,
         sharing,
         stability,
         tensors,
     )
 
-    own: tuple[Fixer, ...] = (rebuild.rebuild_attribute, inside.move_inside, inside.move_argument_inside)
+    own: tuple[Fixer, ...] = (
+        items.plain_item,
+        narrowing.take_only_values,
+        rebuild.rebuild_attribute,
+        inside.move_inside,
+        inside.move_argument_inside,
+    )
     foreign = (library.register_reducer, library.subclass, library.remake, iterators.fresh_copy, lazy.leave_behind)
     remade = (*own, *foreign)
-    named = (dynamic.name_after_variable, local.rebuild_by_factory)
+    named = (dynamic.name_after_variable, dynamic.name_at_call, local.rebuild_by_factory)
+    rebuilt = (loading.guard_getattr, methods.findable_method, loading.attributes_first, loading.hashable_first)
+    by_name = problem.culprit.cause == "main-name"
     by_rule: dict[str, tuple[Fixer, ...]] = {
         "lambda": (local.name_lambda, *remade),
         "local-definition": (local.wrap_decorated, local.lift_definition, *named, *remade),
         "notebook-definition": (importable.move_to_module,),
         "not-importable": (importable.extend_path,),
-        "stale-name": (importable.renew, importable.own_name, local.lift_definition, dynamic.name_after_variable),
-        "dynamic-class": (*named, dynamic.make_at_top, dynamic.make_on_demand, dynamic.plain_config, *remade),
+        "stale-name": (
+            importable.remake_after_reload,
+            importable.renew,
+            importable.own_name,
+            local.lift_definition,
+            *named,
+            *own,
+        ),
+        "dynamic-class": (
+            named[0],
+            dynamic.make_at_top,
+            *named[1:],
+            dynamic.make_on_demand,
+            dynamic.plain_config,
+            *remade,
+        ),
         "generator": (
             iterators.pass_function,
             *_for_generator(problem, own, iterators.materialise),
@@ -73,16 +105,25 @@ def _fixers(problem: Problem) -> tuple[Fixer, ...]:
         "concurrency": (sharing.use_manager, *remade),
         "wrong-context": (sharing.use_workers_context, sharing.use_manager),
         "compiled-model": (inside.compile_whole_model, *remade),
-        "tensor-graph": (tensors.detach, tensors.without_graph, lazy.leave_behind),
+        "tensor-graph": (tensors.detach, tensors.without_graph, tensors.detach_in_place, lazy.leave_behind),
         "temporary-tensor": (tensors.share_by_file,),
         "too-many-tensors": (tensors.share_by_file,),
-        "bound-method": (methods.detach_method, lazy.leave_behind, *remade),
+        "bound-method": (
+            methods.detach_method,
+            *([importable.move_to_module] if by_name else [lazy.leave_behind, *remade]),
+        ),
         "missing-global": (arguments.pass_globals,),
         "too-deep": (loading.guard_getattr, depth.raise_limit),
-        "fails-to-rebuild": (loading.guard_getattr, loading.bypass_constructor, library.subclass),
+        "fails-to-rebuild": (*rebuilt, loading.complete_reduce, loading.bypass_constructor, library.subclass),
         "bad-hook": (loading.guard_getattr, library.subclass),
-        "shared-handle": (rebuild.rebuild_attribute,),
-        "unstable-fingerprint": (stability.thaw, stability.sort, stability.seed, lazy.leave_behind),
+        "shared-handle": (rebuild.rebuild_attribute, inside.move_inside),
+        "unstable-fingerprint": (
+            stability.thaw,
+            stability.sort,
+            stability.seed,
+            narrowing.take_only_values,
+            lazy.leave_behind,
+        ),
         "stale-module-state": (module_state.set_in_workers,),
         "truncated-file": (sharing.append_to_file,),
         "large-payload": (),

@@ -155,7 +155,12 @@ class Closure:
             changing = effects.mutations(program, name, self.main.tree)
             later = (item for item in changing if not outer or program.order(item) > program.order(outer[-1]))
             statements += [user for item in later for user in self._with_callers(item)]
+        if any(map(function_of, bindings)):  # its readers must see what the function assigns
+            statements += [top_statement(use) for use in program.uses(name, self.main.tree) if _in_definition(use)]
         for statement in statements:
+            if isinstance(statement, Definition):
+                self._move(statement)
+                continue
             risky = {effects.WRITES, effects.TRAINS} & set(effects.side_effects(program, statement))
             if risky or effects.is_random(program, statement) or isinstance(statement, ast.With):
                 raise CannotFixError(f"it needs `{name}`, which a worker could not compute again with the same result")
@@ -169,3 +174,7 @@ class Closure:
         uses = self.program.uses(bound_name(top) or "", self.main.tree)
         callers = (top_statement(use) for use in uses if function_of(use) is None)
         return [top, *(item for item in callers if isinstance(item, (ast.Expr, Definition)))]
+
+
+def _in_definition(use: ast.Name) -> bool:
+    return function_of(use) is not None and isinstance(top_statement(use), Definition)

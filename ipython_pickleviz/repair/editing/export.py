@@ -26,7 +26,15 @@ from ipython_pickleviz.repair.source.document import (
     with_comments,
 )
 from ipython_pickleviz.repair.source.program import Program
-from ipython_pickleviz.repair.source.scopes import Definition, bound_name, function_of, home, locals_of, value_of
+from ipython_pickleviz.repair.source.scopes import (
+    Definition,
+    bound_name,
+    function_of,
+    home,
+    import_text,
+    locals_of,
+    value_of,
+)
 from ipython_pickleviz.repair.wording import listed
 
 _MAX_ROUNDS = 60
@@ -126,7 +134,7 @@ def _check_order(program: Program, moved: Sequence[ast.stmt], risky: Sequence[as
 def _lift(result: Exported, closure: Closure) -> None:
     program = closure.program
     statements = sorted(filter(is_guarded, closure.moved + closure.copied), key=program.order)
-    imports = [_import_text(node) for node in closure.imports if is_guarded(node)]
+    imports = [import_text(node) for node in closure.imports if is_guarded(node)]
     if not statements and not imports:
         return
     guard = outermost(next(filter(is_guarded, [*statements, *closure.imports])))
@@ -158,7 +166,7 @@ def _move(result: Exported, closure: Closure, module: str, superseding: set[str]
             lines = _opening(program, change, module, first) + lines
         change.edits.append(Replace(first, "\n".join(lines), takes_comments=True))
         change.edits += [Replace(statement, "", takes_comments=True) for statement in rest]
-    imports = {_import_text(node) for node in closure.imports}
+    imports = {import_text(node) for node in closure.imports}
     imports |= {"from IPython.display import display"} if closure.displays else set()
     imports |= {
         line.strip() for cell in program.cells for line in cell.lines if line.startswith("from __future__ import")
@@ -191,12 +199,6 @@ def _names(statement: ast.stmt) -> list[str]:
 def _from_import(module: str, names: Sequence[str]) -> str:
     line = f"from {module} import {', '.join(names)}"
     return line if len(line) <= 100 else f"from {module} import (\n" + "".join(f"    {name},\n" for name in names) + ")"
-
-
-def _import_text(alias: ast.alias) -> str:
-    statement = parent(alias)
-    prefix = f"from {statement.module} " if isinstance(statement, ast.ImportFrom) else ""
-    return f"{prefix}import {ast.unparse(alias)}"
 
 
 def _sorted_imports(lines: set[str]) -> list[str]:

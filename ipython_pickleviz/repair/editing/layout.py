@@ -1,8 +1,11 @@
-"""Blank lines and comments around LibCST statements."""
+"""Lay out new code in a LibCST tree: its indentation, blank lines and comments, and the place of an import."""
 
 from __future__ import annotations
 
+import ast
+import sys
 from collections.abc import Sequence
+from typing import Any
 
 import libcst as cst
 
@@ -41,3 +44,42 @@ def blank_lines(statement: Statement, count: int, *, exactly: bool = False) -> S
     if present == count or (present > count and not exactly):
         return statement
     return statement.with_changes(leading_lines=[*[cst.EmptyLine(indent=False)] * count, *lines[present:]])
+
+
+def parse_expression(text: str) -> cst.BaseExpression:
+    """Parse a new expression, with parentheses only where it needs them."""
+    node = cst.parse_expression(f"({text})")
+    try:
+        ast.parse(text, mode="eval")
+    except SyntaxError:
+        return node
+    return node.with_changes(lpar=node.lpar[1:], rpar=node.rpar[:-1])
+
+
+def with_import(module: cst.Module, text: str) -> cst.Module:
+    """Add an import to those that open the module, in sorted order where they are sorted."""
+    body: list[Any] = list(module.body)
+    codes = [module.code_for_node(item.with_changes(leading_lines=())).strip() for item in body]
+    first = int(module.get_docstring() is not None)
+    while first < len(body) and codes[first].startswith("from __future__"):
+        first += 1
+    last = first
+    while last < len(body) and codes[last].startswith(("import ", "from ")):
+        last += 1
+    if text in codes[first:last]:
+        return module
+
+    def rank(code: str) -> tuple[bool, bool, str]:
+        return code.split()[1].split(".")[0].rstrip(",") not in sys.stdlib_module_names, code.startswith("from "), code
+
+    at = next((index for index in range(first, last) if rank(codes[index]) > rank(text)), last)
+    new = parse_statements(text)[0]
+    if at == first and at < len(body):
+        blanks, comments = split_comments(body[at].leading_lines)
+        new = new.with_changes(leading_lines=blanks[:1])
+        body[at] = body[at].with_changes(leading_lines=comments)
+    if at == last and at < len(body):
+        body[at] = blank_lines(body[at], 2 if isinstance(body[at], (cst.FunctionDef, cst.ClassDef)) else 1)
+    elif at < last and rank(codes[at])[0] != rank(text)[0]:
+        body[at] = blank_lines(body[at], 1)
+    return module.with_changes(body=[*body[:at], new, *body[at:]])

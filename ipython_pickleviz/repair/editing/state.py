@@ -9,7 +9,7 @@ from ipython_pickleviz.repair.change import Change, Restore
 from ipython_pickleviz.repair.editing.ops import Append, Insert, Op, Replace
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.source import classes
-from ipython_pickleviz.repair.source.document import expression, find, indent, segment
+from ipython_pickleviz.repair.source.document import expression, find, indent, segment, statement_of
 from ipython_pickleviz.repair.source.program import Program, unused
 from ipython_pickleviz.repair.source.scopes import Function, function_of
 
@@ -27,6 +27,7 @@ def state_edits(program: Program, restores: Sequence[Restore]) -> list[Op]:
         for restore in ordered:
             if restore.per_process:
                 change.edits.append(Append(owner, _properties(restore, change.name(program, "os", owner))))
+                change.edits += _make_room(restore)
         inherited = bool(planned or classes.method(bases, "__getstate__"))
         change.edits += _getstate(owner, ordered, inherited=inherited, slots=classes.has_slots([owner, *bases]))
         inherited = any(map(_is_eager, planned)) or classes.method(bases, "__setstate__") is not None
@@ -45,30 +46,46 @@ def _storage(restore: Restore) -> tuple[str, str]:
     return unused(stem if stem not in taken else f"{stem}_handle", taken), unused(f"{stem}_pid", taken)
 
 
+def _make_room(restore: Restore) -> list[Op]:
+    """Return the edits for what the property replaces: a field or class variable, and a key of the state."""
+    value, pid = _storage(restore)
+    hook = classes.method([restore.owner], "__getstate__")
+    keys = [node for node in find(hook, ast.Constant) if node.value == restore.attribute] if hook else []
+    edits: list[Op] = [Replace(key, f'"{value}"') for key in keys]
+    if target := classes.class_variable([restore.owner], restore.attribute):
+        edits.append(Replace(statement_of(target), f"{value} = {pid} = None"))
+    return edits
+
+
 def _properties(restore: Restore, os: str) -> str:
     name, (value, pid) = restore.attribute, _storage(restore)
     load = indent("\n".join(restore.load), 2)
+    stale = " and ".join(filter(None, [restore.condition, f"self.{pid} != {os}.getpid()"]))
     return (
         f"@property\ndef {name}(self):\n"
         '    """Opened anew in each process, because workers cannot share it."""\n'
-        f"    if self.{pid} != {os}.getpid():\n{load}\n    return self.{value}\n\n"
+        f"    if {stale}:\n{load}\n    return self.{value}\n\n"
         f"@{name}.setter\ndef {name}(self, value):\n    self.{value}, self.{pid} = value, {os}.getpid()"
     )
+
+
+def _under(condition: str, lines: Sequence[str]) -> list[str]:
+    return [f"if {condition}:", *map(indent, lines)] if condition else list(lines)
 
 
 def _saving(restores: Sequence[Restore], state: str) -> list[str]:
     lines: list[str] = []
     for restore in restores:
-        lines += restore.prepare
         if restore.per_process:
             value, pid = _storage(restore)
-            lines.append(f'{state}["{value}"] = {state}["{pid}"] = None')
+            line = f'{state}["{value}"] = {state}["{pid}"] = None'
         elif restore.submodule:
-            lines.append(f'{state}["_modules"] = {{**{state}["_modules"], "{restore.attribute}": {restore.save}}}')
+            line = f'{state}["_modules"] = {{**{state}["_modules"], "{restore.attribute}": {restore.save}}}'
         elif restore.save is None:
-            lines.append(f'{state}.pop("{restore.attribute}", None)')
+            line = f'{state}.pop("{restore.attribute}", None)'
         else:
-            lines.append(f'{state}["{restore.attribute}"] = {restore.save}')
+            line = f'{state}["{restore.attribute}"] = {restore.save}'
+        lines += _under(restore.condition, [line])
     return lines
 
 
@@ -103,8 +120,8 @@ def _only_return(function: Function) -> ast.Return:
 
 
 def _setstate(owner: ast.ClassDef, restores: Sequence[Restore], *, inherited: bool, slots: bool) -> list[Op]:
-    loads = dict.fromkeys(restore.load for restore in restores if _is_eager(restore))
-    lines = [line for load in loads for line in load]
+    loads = dict.fromkeys((restore.condition, restore.load) for restore in restores if _is_eager(restore))
+    lines = [line for condition, load in loads for line in _under(condition, load)]
     existing = classes.method([owner], "__setstate__")
     if existing is not None:
         if lines and (find(existing, ast.Return) or classes.self_name(existing) != "self"):

@@ -44,16 +44,13 @@ def _carry(request: Request, change: Change, function: Function | ast.Lambda) ->
     if isinstance(function, ast.Lambda):
         if bindings and (late or function.args.kwarg):
             raise CannotFixError("the lambda uses a global that gets its value later")
-        star = [] if function.args.vararg or function.args.kwonlyargs else ["*"]
-        signature = ", ".join(
-            filter(None, [ast.unparse(function.args), *star, *(f"{name}={name}" for name in bindings)])
-        )
+        signature = scopes.signature_with(function, {name: name for name in bindings})
         change.edits += [ops.Replace(function, f"lambda {signature}: {segment(function.body)}")] * bool(bindings)
         return list(bindings)
     imports = [binding for binding in bindings.values() if isinstance(binding, ast.alias)]
     if imports:
         lines = (
-            _import(alias)
+            scopes.import_text(alias)
             for binding in imports
             for alias in program.bindings(scopes.bound_name(binding) or "", function)
             if isinstance(alias, ast.alias)
@@ -70,10 +67,3 @@ def _carry(request: Request, change: Change, function: Function | ast.Lambda) ->
     if values:
         change.notes.append("After giving one of these globals a new value, run the function's definition again.")
     return values
-
-
-def _import(alias: ast.alias) -> str:
-    statement = parent(alias)
-    return (
-        f"from {statement.module} " if isinstance(statement, ast.ImportFrom) else ""
-    ) + f"import {ast.unparse(alias)}"

@@ -12,12 +12,21 @@ from ipython_pickleviz.repair.source import classes, effects
 from ipython_pickleviz.repair.source.document import (
     document_of,
     enclosing,
+    expression,
     parent,
     segment,
     statement_of,
     top_statement,
 )
-from ipython_pickleviz.repair.source.scopes import callee, free_names, function_of, locals_of, owner_of, value_of
+from ipython_pickleviz.repair.source.scopes import (
+    callee,
+    free_names,
+    function_of,
+    locals_of,
+    owner_of,
+    results,
+    value_of,
+)
 from ipython_pickleviz.repair.wording import snake
 
 
@@ -101,6 +110,41 @@ def make_at_top(request: Request) -> Change | None:
     if request.needs_module:
         change.export(name, call)
     return change
+
+
+def name_at_call(request: Request) -> Change | None:
+    """Call the user's class factory once, at the top level, and let the class go by the name that it is given there."""
+    program, short = request.program, request.definition.qualname.rpartition(".")[2]
+    program.module(request.definition.module)
+    calls = [call for call in program.nodes(ast.Call) if _returns_class(request, call, short)]
+    calls = [call for call in calls if short in (getattr(item, "value", "") for item in call.args)] or calls
+    if len(calls) != 1 or not short.isidentifier():
+        return None
+    call = calls[0]
+    top = top_statement(call)
+    bindings = (program.binding(use.id, use) for use in free_names(call))
+    if any(owner_of(use.id, use) for use in free_names(call)) or any(
+        node and program.order(node) > program.order(top) for node in bindings
+    ):
+        return None
+    name = program.fresh(short, (call, "class"), call, only_here=True)
+    change = Change(f"Make the class once, as `{name}`, at the top level")
+    text = f'{name} = {expression(call)}\n{name}.__module__, {name}.__qualname__ = __name__, "{name}"'
+    change.edits += [Insert(top, text), Replace(call, name)]
+    if request.needs_module:
+        change.export(name, call)
+    return change
+
+
+def _returns_class(request: Request, call: ast.Call, name: str) -> bool:
+    """Whether a call runs a function of the user's that makes and returns a class, which may have this name."""
+    function = request.program.called(call)
+    for node in request.tracer.follow(results(function)) if function else ():
+        if isinstance(made := request.program.resolve(node), ast.ClassDef) and function_of(made):
+            return made.name == name or "__name__" in ast.unparse(function or node)
+        if isinstance(node, ast.Call) and callee(node) in effects.CLASS_MAKERS and len(node.args) > 1:
+            return _type_name(node) in (name, "")
+    return False
 
 
 def make_on_demand(request: Request) -> Change | None:

@@ -28,7 +28,7 @@ from ipython_pickleviz.repair.source.document import (
 )
 from ipython_pickleviz.repair.source.program import unused
 from ipython_pickleviz.repair.source.scopes import Definition, Function, callee, free_names, last_word, owner_of
-from ipython_pickleviz.repair.wording import snake
+from ipython_pickleviz.repair.wording import lambda_name
 
 _FACTORIES = {"0": "int", "0.0": "float", "[]": "list", "{}": "dict", "''": "str", "False": "bool", "()": "tuple"}
 
@@ -57,7 +57,7 @@ class Hoister:
         named = isinstance(statement, ast.Assign) and statement.value is node and len(statement.targets) == 1
         target = statement.targets[0] if isinstance(statement, ast.Assign) and named else None
         in_place = isinstance(target, ast.Name) and statement is top_statement(node) and not given and not keywords
-        name = last_word(target) if target and in_place else self._name(_wish(node), node)
+        name = last_word(target) if target and in_place else self._name(lambda_name(node), node)
         body = "\n".join([*imports, f"return {expression(node.body, swaps)}"])
         text = f"def {name}({', '.join(filter(None, [*given, signature]))}):\n{indent(body)}"
         if in_place:
@@ -107,7 +107,7 @@ class Hoister:
             self.change.export(name, at)
 
     def _name(self, wish: str, node: ast.AST) -> str:
-        return self.program.fresh(f"_{wish}" if document_of(node).kind == "file" else wish, node, node)
+        return self.program.fresh(f"_{wish}" if document_of(node).kind == "file" else wish, node, node, only_here=True)
 
     def _bound(self, name: str, arguments: list[str], at: ast.AST) -> str:
         if not arguments:
@@ -196,7 +196,7 @@ class Hoister:
         if looped or len(earlier) < len(bindings):
             self.change.notes.append(f"The function keeps the value that `{use.id}` has when it is made.")
 
-    def _reach(self, use: ast.Name) -> None:
+    def _reach(self, use: ast.expr) -> None:
         """A captured value now crosses, so the lambdas and the notebook's classes behind it must be importable too."""
         for source in self.request.tracer.follow([use]):
             if isinstance(source, ast.Lambda) and not inside(use, source):
@@ -228,6 +228,7 @@ class Hoister:
         for read in reads:
             swaps[read] = unused(read.attr, taken)
             given[swaps[read]] = segment(read)
+            self._reach(read)
         return given
 
 
@@ -275,13 +276,3 @@ def _signature(node: ast.Lambda) -> tuple[str, list[str]]:
     arguments = copy.copy(node.args)
     arguments.defaults, arguments.kw_defaults = [], [None] * len(arguments.kwonlyargs)
     return ast.unparse(arguments), [f"{name}={expression(value)}" for name, value in given.items()]
-
-
-def _wish(node: ast.Lambda) -> str:
-    above = parent(node)
-    if isinstance(above, ast.keyword) and above.arg:
-        return above.arg
-    if isinstance(above, ast.Assign) and (word := last_word(above.targets[0]).strip("_")):
-        return word if isinstance(above.targets[0], ast.Attribute) else f"{word}_fn"
-    word = snake(callee(above))
-    return {"defaultdict": "default_value", "lambda": "transform", "": "step"}.get(word, f"{word}_fn")

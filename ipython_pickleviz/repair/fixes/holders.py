@@ -1,4 +1,4 @@
-"""Find the user's own classes whose attributes lead to a culprit."""
+"""The user's own classes whose attributes lead to a culprit, and the wish to make such an attribute again."""
 
 from __future__ import annotations
 
@@ -6,13 +6,22 @@ import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ipython_pickleviz.repair.change import Restore
+from ipython_pickleviz.repair.change import Change, Restore
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source import classes
-from ipython_pickleviz.repair.source.document import document_of
+from ipython_pickleviz.repair.source import classes, effects
+from ipython_pickleviz.repair.source.document import document_of, inside
+from ipython_pickleviz.repair.source.flow import Flow
+from ipython_pickleviz.repair.source.recipe import Recipe
+from ipython_pickleviz.repair.source.scopes import defaults, function_of, value_of
 
 _TORCH_MODULE = "torch.nn.modules.module.Module"
+_HANDLES = ("open-handle", "shared-handle")
+_NOTES = {
+    "open-handle": "Each worker opens it anew: it starts at the beginning, and sees only what was saved or committed.",
+    "generator": "Each worker starts it from the beginning.",
+    "concurrency": "Each process gets its own, so nothing passes through it between processes.",
+}
 
 
 @dataclass(frozen=True)
@@ -51,7 +60,9 @@ class Holder:
     def allows_property(self) -> bool:
         """Whether a property can take the attribute's place."""
         special = any(classes.method(self.lineage, name) for name in (self.attribute, "__setattr__"))
-        shadowed = special or classes.class_variable(self.lineage, self.attribute) or "__" in self.attribute
+        target = classes.class_variable(self.lineage, self.attribute)
+        declared = target is not None and not (inside(target, self.owner) and classes.gives_way(self.owner, target))
+        shadowed = special or declared or "__" in self.attribute
         return not (
             shadowed
             or classes.has_slots(self.lineage)
@@ -59,10 +70,31 @@ class Holder:
             or self._is_submodule(self.index)
         )
 
+    @property
+    def constructions(self) -> list[ast.Call]:
+        """The calls in the user's source that make an instance of the class."""
+        program = self.request.program
+        return [call for call in program.nodes(ast.Call) if program.resolve(call.func) is self.lineage[0]]
+
+    @property
+    def may_be_none(self) -> bool:
+        """Whether the source shows that some instances hold ``None`` in the attribute."""
+        program = self.request.program
+        values = Flow(program).follow(classes.given_values(self.lineage, self.attribute))
+        target = classes.class_variable(self.lineage, self.attribute)
+        values += filter(None, [value_of(target) if target else None])
+        bindings = (program.binding(node.id, node) for node in values if isinstance(node, ast.Name))
+        for item in [binding for binding in bindings if isinstance(binding, ast.arg)]:
+            function = function_of(item)
+            values += filter(None, [defaults(function).get(item.arg) if function else None])
+        return any(ast.unparse(node) == "None" for node in values)
+
     def _is_submodule(self, index: int) -> bool:
         return all(thing.is_a(_TORCH_MODULE) for thing in self.request.chain[index : index + 2])
 
-    def restore(self, save: str | None, load: list[str], line: int = 0, *, per_process: bool = False) -> Restore:
+    def restore(
+        self, save: str | None, load: list[str], line: int = 0, *, per_process: bool = False, condition: str = ""
+    ) -> Restore:
         """Return the wish to leave the attribute out of the state, and to bring it back with these statements."""
         if load and classes.is_frozen(self.lineage):
             prefix = f"{self.target} = "
@@ -75,6 +107,7 @@ class Holder:
             self.attribute,
             save,
             tuple(load),
+            condition=condition,
             per_process=per_process,
             line=line,
             torch_module=self.request.chain[self.index].is_a(_TORCH_MODULE),
@@ -93,3 +126,29 @@ def holders(request: Request) -> Iterator[Holder]:
             lineage = request.tracer.lineage(index)
             if lineage and not chain[index].is_a("tuple"):
                 yield Holder(request, index, lineage, step.key)
+
+
+def title(holder: Holder, *, per_process: bool = False) -> str:
+    """Return the title of a fix that brings the attribute back in the workers."""
+    name = f"`{holder.lineage[0].name}.{holder.attribute}`"
+    return f"Open {name} lazily in each worker" if per_process else f"Make {name} again in each worker"
+
+
+def remade(holder: Holder, change: Change, recipe: Recipe, load: list[str], line: int, condition: str = "") -> Change:
+    """Complete a change in which ``load`` repeats the recipe in each worker."""
+    request = holder.request
+    rule = request.problem.rule
+    for node in recipe.nodes if rule not in ("generator", "compiled-model") else ():
+        if effects.is_random(request.program, node):
+            raise CannotFixError(f"`{holder.attribute}` is made at random, so a worker would get another one")
+    for node in recipe.nodes:
+        if {effects.WRITES, effects.TRAINS} & set(effects.side_effects(request.program, node)) and not recipe.swaps:
+            raise CannotFixError(f"making `{holder.attribute}` again would also write files or train")
+    per_process = rule in _HANDLES and holder.allows_property
+    if rule == "shared-handle" and not per_process:
+        raise CannotFixError(f"`{holder.attribute}` cannot become a property of `{holder.lineage[0].name}`")
+    change.title = title(holder, per_process=per_process)
+    note = _NOTES.get("open-handle" if rule in _HANDLES else rule) if holder.is_direct else None
+    change.notes += [note or f"Later changes to `{holder.attribute}` do not reach the workers.", *recipe.notes]
+    change.restores.append(holder.restore(None, load, line, per_process=per_process, condition=condition))
+    return change

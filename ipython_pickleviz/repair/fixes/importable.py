@@ -10,9 +10,11 @@ from ipython_pickleviz.repair.editing.ops import Insert, Rename, Replace
 from ipython_pickleviz.repair.editing.scratch import copy_of, text_of
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source.document import document_of, inside, segment
-from ipython_pickleviz.repair.source.program import module_file
-from ipython_pickleviz.repair.source.scopes import Definition, function_of, home
+from ipython_pickleviz.repair.source.document import document_of, inside, segment, top_statement
+from ipython_pickleviz.repair.source.effects import mutations
+from ipython_pickleviz.repair.source.modules import module_file
+from ipython_pickleviz.repair.source.program import Program
+from ipython_pickleviz.repair.source.scopes import Definition, function_of, global_names, home, import_text
 
 
 def move_to_module(request: Request) -> Change | None:
@@ -49,6 +51,40 @@ def renew(request: Request) -> Change | None:
         if len({ast.dump(node) for node in definitions}) > 1:
             change.notes.append(f"The earlier, different definition of `{name}` gives way to the latest one.")
     return change if change.rerun or change.exports else None
+
+
+def remake_after_reload(request: Request) -> Change | None:
+    """Where the source reloads a module after it has made objects of its classes, make them again there."""
+    program, module = request.program, request.definition.module
+    reloads = [
+        top_statement(call)
+        for call in program.nodes(ast.Call)
+        if program.dotted(call.func) == "importlib.reload" and not function_of(call)
+        if call.args and program.dotted(call.args[0]) == module
+    ]
+    if not reloads or not request.culprit.traits.get("same_name"):
+        return None
+    reload = max(reloads, key=program.order)
+    names = (name for thing in request.chain for name in thing.variables)
+    bindings = [node for name in names if (node := request.tracer.global_binding(name))]
+    bindings += [use for root in request.tracer.related for use in _imported_from(program, module, root)]
+    stale = [node for node in bindings if not function_of(node) and program.order(node) < program.order(reload)]
+    if not stale:
+        return None
+    if changed := [node.id for node in stale if isinstance(node, ast.Name) and mutations(program, node.id, node)]:
+        raise CannotFixError(
+            f"`{changed[0]}` is from before `{module}` was reloaded: reload it before making `{changed[0]}`"
+        )
+    stale.sort(key=program.order)
+    lines = (import_text(node) if isinstance(node, ast.alias) else segment(top_statement(node)) for node in stale)
+    change = Change(f"Make the objects again after reloading `{module}`", ["They get the reloaded code."])
+    change.edits.append(Insert(reload, "\n".join(dict.fromkeys(lines)), after=True))
+    return change
+
+
+def _imported_from(program: Program, module: str, root: ast.AST) -> list[ast.AST]:
+    bindings = (program.binding(use.id, use) for use in global_names(root))
+    return [node for node in bindings if node and program.imported(node).rpartition(".")[0] == module]
 
 
 def own_name(request: Request) -> Change | None:

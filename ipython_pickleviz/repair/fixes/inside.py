@@ -26,6 +26,7 @@ from ipython_pickleviz.repair.source.scopes import Function, callee, free_names,
 
 _NOTES = {
     "open-handle": "The function opens it anew, and sees only what was saved or committed.",
+    "shared-handle": "Each process opens it anew: it starts at the beginning, and sees only what was saved.",
     "generator": "The function starts it from the beginning.",
     "concurrency": "Each process gets its own, so it does not coordinate processes.",
 }
@@ -57,7 +58,8 @@ def move_inside(request: Request) -> Change | None:
         raise CannotFixError(f"the function assigns to `{name}`, so it cannot be given one of its own")
     label = f"`{function.name}`" if isinstance(function, Function) else "the function"
     if isinstance(binding, ast.alias):
-        return _import_inside(function, binding, f"Import `{name}` inside {label}")
+        edits = [ops.prepend(function, scopes.import_text(binding))] if isinstance(function, Function) else []
+        return Change(f"Import `{name}` inside {label}", edits=[*edits]) if edits else None
     change = Change(f"Make `{name}` inside {label}")
     making = _making(request, change, binding, function, index)
     _install(request, change, function, making, name, once=index == 1)
@@ -123,14 +125,6 @@ def _without(whole: ast.expr, value: ast.expr) -> str:
     assert isinstance(whole, ast.Call)
     rest = [*whole.args, *(item for item in whole.keywords if item.value is not value)]
     return f"dict({', '.join(map(segment, rest))})"
-
-
-def _import_inside(function: Function | ast.Lambda, alias: ast.alias, title: str) -> Change | None:
-    statement = parent(alias)
-    if not isinstance(function, Function):
-        return None
-    source = f"from {'.' * statement.level}{statement.module or ''} " if isinstance(statement, ast.ImportFrom) else ""
-    return Change(title, edits=[ops.prepend(function, f"{source}import {ast.unparse(alias)}")])
 
 
 def _making(request: Request, change: Change, binding: ast.AST, user: ast.AST | None, index: int) -> _Making:
@@ -218,6 +212,8 @@ def _install(
     generator = once and scopes.is_generator(function) and "from_generator" in request.site.label
     if isinstance(function, Function) and generator and not (used - {local}) & set(locals_of(function)):
         lines = making.lines + [f"{local} = {making.name}"] * (local != making.name)
+        if len(making.lines) == 1 and lines[0].startswith(f"{making.name} = "):
+            lines = [local + lines[0].removeprefix(making.name)]
         change.edits.append(ops.prepend(function, "\n".join(lines)))
         return
     getter = program.fresh(f"{making.name.lstrip('_')}_for", (making.name, "getter", *making.lines), function)

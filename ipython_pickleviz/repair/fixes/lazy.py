@@ -27,6 +27,8 @@ _WORKER_CALLS = (
     "forward",
 )
 _PARENT_ONLY = (*classes.CONSTRUCTORS, "close", "shutdown", "stop", "__exit__")
+_CALLED = ("function", "generator", "transform", "func", "fn", "target")
+_MAX_HOLDERS = 20
 _BARE_BASES = {"object", "Dataset", "IterableDataset", "Generic", "ABC"}
 
 
@@ -119,28 +121,48 @@ def _is_unused(holder: Holder) -> bool:
     if above is not None and above.kind == "method":
         uses = above.traits.get("self_uses")
         return isinstance(uses, tuple) and "*" not in uses and name not in uses
-    own = {owner.name for owner in lineage}
-    bases = {
-        last_word(getattr(base, "value", base) if isinstance(base, ast.Subscript) else base)
-        for owner in lineage
-        for base in owner.bases
-    }
-    if bases - own - _BARE_BASES:
+    if request.site.boundary == "object" or _has_unknown_bases(lineage):
+        return False  # nothing shows what a worker will do with it
+    program = request.program
+    for thing in (item for problem in request.siblings for item in problem.culprit.chain[:_MAX_HOLDERS]):
+        program.definition(thing.definition)  # so that the source of all that holds it is searched too
+    if any(node.value == name for node in program.nodes(ast.Constant)):
         return False
-    nodes = [node for document in request.program.documents for node in document.nodes]
-    if any(isinstance(node, ast.Constant) and node.value == name for node in nodes):
-        return False
-    reads = [node for node in nodes if isinstance(node, ast.Attribute) and node.attr == name and function_of(node)]
+    reads = [node for node in program.nodes(ast.Attribute) if node.attr == name and function_of(node)]
     reads = [node for node in reads if isinstance(node.ctx, ast.Load) or effects.changes(node)]
     if any(not classes.is_self(node.value) for node in reads):
         return False
-    if holder.index == 0 and request.site.boundary == "torch":
-        reached = classes.reached(lineage, _WORKER_CALLS)
-        hooks = any(
-            callee(node) == "get_worker_info"
-            for owner in request.program.documents
-            for node in find(owner.tree, ast.Call)
+    if (reached := _reached(holder)) is not None:
+        return name not in reached
+    return not _is_opened_up(holder) and all(getattr(function_of(node), "name", "") in _PARENT_ONLY for node in reads)
+
+
+def _has_unknown_bases(lineage: list[ast.ClassDef]) -> bool:
+    bases = (base.value if isinstance(base, ast.Subscript) else base for owner in lineage for base in owner.bases)
+    return bool(set(map(last_word, bases)) - {owner.name for owner in lineage} - _BARE_BASES)
+
+
+def _reached(holder: Holder) -> set[str] | None:
+    """Return the attributes that a worker's calls lead to; ``None`` if its calls are not known."""
+    request, program = holder.request, holder.request.program
+    if request.site.boundary == "torch":
+        hooked = any(callee(node) == "get_worker_info" for node in program.nodes(ast.Call))
+        wrappers = all(
+            thing.kind == "container" or thing.type.startswith("torch.utils.data.")
+            for thing in request.chain[: holder.index]
         )
-        if reached is not None and not hooks:
-            return name not in reached
-    return all(getattr(function_of(node), "name", "") in _PARENT_ONLY for node in reads)
+        return classes.reached(holder.lineage, _WORKER_CALLS) if wrappers and not hooked else None
+    if holder.index == 0 and request.culprit.argument in _CALLED:
+        return classes.reached(holder.lineage, _WORKER_CALLS)
+    # Whoever holds it can call only the methods that the source names.
+    named = {
+        node.attr for node in program.nodes(ast.Attribute) if function_of(node) and not classes.is_self(node.value)
+    }
+    mine = all(thing.definition.origin != "installed" for thing in request.chain[: holder.index])
+    return classes.reached(holder.lineage, [*_WORKER_CALLS, *named]) if holder.index and mine else None
+
+
+def _is_opened_up(holder: Holder) -> bool:
+    """Whether the class reads its attributes wholesale."""
+    names = (last_word(node) for owner in holder.lineage for node in find(owner, ast.Name, ast.Attribute))
+    return any(name in ("vars", "getattr", "asdict") for name in names)

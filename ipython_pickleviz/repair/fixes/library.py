@@ -11,7 +11,15 @@ from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.fixes.standins import fill, stand_in
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.source import effects
-from ipython_pickleviz.repair.source.document import document_of, find, indent, inside, segment, top_statement
+from ipython_pickleviz.repair.source.document import (
+    document_of,
+    find,
+    indent,
+    inside,
+    is_guarded,
+    segment,
+    top_statement,
+)
 from ipython_pickleviz.repair.source.recipe import recipe_for, recipe_for_value
 from ipython_pickleviz.repair.source.scopes import callee, function_of, owner_of, root_name, value_of
 from ipython_pickleviz.repair.wording import snake
@@ -19,9 +27,14 @@ from ipython_pickleviz.repair.wording import snake
 
 def setting_place(request: Request) -> ast.stmt:
     """Return the statement before which a process-wide setting reaches the process that pickles."""
-    if request.culprit.stage == "fork" or (request.culprit.stage == "return" and request.needs_module):
+    if request.culprit.stage == "fork":
         raise CannotFixError("")
-    return request.crossing_statement()
+    if request.culprit.stage != "return" or not request.needs_module:
+        return request.crossing_statement()
+    producer = request.tracer.producer  # a spawned worker runs only the modules that it imports
+    if producer is None or document_of(producer).kind == "cell" or is_guarded(producer):
+        raise CannotFixError("")
+    return top_statement(producer)
 
 
 def register_reducer(request: Request) -> Change | None:
@@ -33,28 +46,27 @@ def register_reducer(request: Request) -> Change | None:
         return None  # a lock that is handed to tasks is meant to be shared between them
     program, at = request.program, setting_place(request)
     short = request.blamed.type.rpartition(".")[2]
-    word = program.fresh(snake(short), ("reducer", short), at) if known.save else "_"
     change = Change(f"Tell pickle how to send a `{short}`", [known.note] if known.note else [])
     change.notes.append(f"This holds for every `{short}` that this process pickles or copies.")
-    saved = f"({fill(known.save, request, change, at, word)},)" if known.save else "()"
-    lines = []
-    if (
-        direct := None
-        if known.then or "weakref" in known.load or "Proxy" in known.load
-        else re.fullmatch(r"([\w<>.]+)\(\$?\)", known.load)
+    parts = []
+    if not known.then and (
+        direct := re.fullmatch(r"(\w+|<(?:threading|struct|importlib|zipfile)>\.\w+)\(\$?\)", known.load)
     ):
         loader = fill(direct[1], request, change, at)
     else:
         loader = program.fresh(f"load_{snake(short)}", ("loader", short), at)
         value = fill(known.load, request, change, at, "saved")
-        then = fill(known.then, request, change, at, "saved", word)
-        body = f"{word} = {value}\n{then}\nreturn {word}" if then else f"return {value}"
-        lines.append(f"def {loader}(saved):\n{indent(body)}")
+        then = fill(known.then, request, change, at, "saved", "obj")
+        parts.append(
+            f"def {loader}(saved):\n" + indent(f"obj = {value}\n{then}\nreturn obj" if then else f"return {value}")
+        )
         if request.needs_module:
             change.export(loader, at)
-    copyreg = change.name(program, "copyreg", at)
-    lines.append(f"{copyreg}.pickle({fill(known.cls, request, change, at)}, lambda {word}: ({loader}, {saved}))")
-    change.edits.append(Insert(at, "\n".join(lines)))
+    reducer = program.fresh(f"reduce_{snake(short)}", ("reducer", short), at)
+    saved = f"saved = {fill(known.save, request, change, at, 'obj')}\n" if known.save else ""
+    parts.append(f"def {reducer}(obj):\n" + indent(f"{saved}return {loader}, ({'saved,' * bool(saved)})"))
+    parts.append(f"{change.name(program, 'copyreg', at)}.pickle({fill(known.cls, request, change, at)}, {reducer})")
+    change.edits.append(Insert(at, "\n".join(parts)))
     return change
 
 
@@ -104,7 +116,9 @@ def subclass(request: Request) -> Change | None:
         ):
             continue
         _check_repeatable(request, index, call)
-        name = program.fresh(f"Picklable{short}", ("subclass", short, document_of(call).key), call)
+        name = program.fresh(
+            f"Picklable{short[0].upper()}{short[1:]}", ("subclass", short, document_of(call).key), call
+        )
         change = Change(f"Make the `{short}` again in each worker, from its arguments")
         change.notes.append(f"Changes made to the `{short}` after it is built do not reach the workers.")
         text = (
@@ -143,7 +157,7 @@ def remake(request: Request) -> Change | None:
         short = thing.type.rpartition(".")[2]
         change = Change(f"Make `{name}` again in each worker", recipe.notes)
         change.notes.append(f"Every `{short}` that this process pickles or copies comes back as `{maker}()`.")
-        body = indent("\n".join([*recipe.lines(), f"return {name}"]))
+        body = indent("\n".join(recipe.lines(result=name)))
         register = f"{change.name(program, 'copyreg', at)}.pickle(type({name}), lambda _: ({maker}, ()))"
         last = top_statement(recipe.nodes[-1])
         late = program.order(last) >= program.order(at) or not all(

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import ast
+import re
 
 from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing.ops import Append, Insert, prepend
+from ipython_pickleviz.repair.editing.ops import Append, Insert, Replace, prepend
 from ipython_pickleviz.repair.fixes.library import setting_place
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.source import classes, scopes
-from ipython_pickleviz.repair.source.document import enclosing, find, parent
+from ipython_pickleviz.repair.source.document import enclosing, find, parent, segment
+from ipython_pickleviz.repair.wording import listed
 from ipython_pickleviz.report.facts import Thing
 
 _VALUES = ("tuple", "str", "bytes", "int", "float", "frozenset")
@@ -92,3 +94,66 @@ def bypass_constructor(request: Request) -> Change | None:
         cls = change.name(program, f"{thing.definition.module}:{short}", at)
         change.edits.append(Insert(at, f"{change.name(program, 'copyreg', at)}.pickle({cls}, lambda obj: ({value}))"))
     return change if change.edits else None
+
+
+def attributes_first(request: Request) -> Change | None:
+    """Pickle fills a dict or list before it restores its attributes, which the subclass's own methods may need."""
+    lineage, bases = request.tracer.lineage(request.index), request.blamed.bases
+    fillers = ("__setitem__",) if "dict" in bases else ("append", "extend") if "list" in bases else ()
+    filler = next(filter(None, (classes.method(lineage, name) for name in fillers)), None)
+    owner = enclosing(filler, ast.ClassDef) if filler else None
+    if owner is None or "collections.defaultdict" in bases or any(classes.method(lineage, name) for name in _HOOKS):
+        return None
+    items, fill = ("list(self)", "super().extend(items)")
+    if "dict" in bases:
+        items, fill = "list(self.items())", "for key, value in items:\n        super().__setitem__(key, value)"
+    text = (
+        f"def __reduce__(self):\n    return type(self).__new__, (type(self),), (vars(self), {items})\n\n"
+        f"def __setstate__(self, state):\n    attributes, items = state\n    vars(self).update(attributes)\n    {fill}"
+    )
+    return Change(f"Restore the attributes of `{owner.name}` before its items", edits=[Append(owner, text)])
+
+
+def hashable_first(request: Request) -> Change | None:
+    """In a cycle, an object becomes a key or a member before it has the attributes that its ``__hash__`` reads."""
+    lacking = re.search(r"AttributeError: '(\w+)' object has no attribute '(\w+)'", request.culprit.error)
+    if lacking is None:
+        return None
+    for index in range(request.index, -1, -1):
+        lineage = request.tracer.lineage(index)
+        if not lineage or lineage[0].name != lacking[1] or classes.has_slots(lineage):
+            continue
+        reached = classes.reached(lineage, ["__hash__"]) or set()
+        keys = sorted(name for name in reached if classes.stores(lineage, name) or name in classes.fields(lineage))
+        if lacking[2] not in keys or any(classes.method(lineage, name) for name in _HOOKS):
+            return None
+        values = ", ".join(f'"{key}": self.{key}' for key in keys)
+        text = (
+            "@classmethod\ndef _hashable(cls, keys):\n"
+            "    obj = cls.__new__(cls)\n    vars(obj).update(keys)\n    return obj\n\n"
+            f"def __reduce__(self):\n    return self._hashable, ({{{values}}},), vars(self)"
+        )
+        return Change(f"Give each `{lacking[1]}` its {listed(keys)} first", edits=[Append(lineage[0], text)])
+    return None
+
+
+def complete_reduce(request: Request) -> Change | None:
+    """Add to the class's own ``__reduce__`` the arguments that its constructor has gained."""
+    lineage = request.tracer.lineage(request.index)
+    hook, constructor = classes.method(lineage, "__reduce__"), classes.method(lineage, "__init__")
+    returned = scopes.results(hook) if hook else []
+    if constructor is None or len(returned) != 1 or "missing" not in request.culprit.error:
+        return None
+    parts = returned[0].elts if isinstance(returned[0], ast.Tuple) else []
+    makers = (lineage[0].name, "type(self)", "self.__class__")
+    if len(parts) < 2 or ast.unparse(parts[0]) not in makers or not isinstance(parts[1], ast.Tuple):
+        return None
+    kept = {
+        ast.unparse(value): node for node in classes.own_attributes(constructor) if (value := scopes.value_of(node))
+    }
+    missing = [item.arg for item in scopes.parameters(constructor)[1 + len(parts[1].elts) :]]
+    if not missing or any(name not in kept for name in missing):
+        return None
+    values = [*map(segment, parts[1].elts), *(f"self.{kept[name].attr}" for name in missing)]
+    edit = Replace(parts[1], f"({', '.join(values)}{',' * (len(values) == 1)})")
+    return Change(f"Let `{lineage[0].name}.__reduce__` pass {listed(missing)}", edits=[edit])

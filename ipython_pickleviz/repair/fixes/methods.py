@@ -1,4 +1,4 @@
-"""Detach a bound method from its owner, so that only what it uses has to travel."""
+"""Fixes for bound methods, which travel as their whole owner and a name."""
 
 from __future__ import annotations
 
@@ -99,3 +99,36 @@ def _delegation(method: Function, name: str, attributes: list[str]) -> ops.Repla
     first, *others = copy.body
     edits: list[ops.Op] = [ops.Replace(first, f"return {name}({', '.join(arguments)})", takes_comments=True)]
     return ops.Replace(method, text_of(copy, edits + [ops.Replace(item, "") for item in others]), takes_comments=True)
+
+
+def findable_method(request: Request) -> Change | None:
+    """A bound method is loaded as ``getattr(owner, its name)``, which fails if it goes by another name there."""
+    if request.blamed.kind != "method" or not request.culprit.error.startswith("AttributeError"):
+        return None
+    method = request.tracer.function(request.index)
+    owner = parent(method) if method else None
+    if isinstance(method, Function) and isinstance(owner, ast.ClassDef) and method.name[:2] == "__" != method.name[-2:]:
+        uses = [node for node in find(owner, ast.Attribute) if node.attr == method.name]
+        name = unused(
+            method.name[1:],
+            {
+                *(node.attr for node in request.program.nodes(ast.Attribute)),
+                *(node.name for node in request.program.nodes(*scopes.FUNCTIONS)),
+            },
+        )
+        edits = [ops.Replace(use, f"{segment(use.value)}.{name}") for use in uses]
+        return Change(
+            f"Rename `{method.name}` to `{name}`, which pickle can look up", edits=[ops.Rename(method, name), *edits]
+        )
+    change = Change("Bind the function with `functools.partial`")
+    for call in request.tracer.makers(request.index, lambda node: scopes.callee(node) in ("MethodType", "__get__")):
+        if not isinstance(call, ast.Call) or not call.args:
+            continue
+        partial = change.name(request.program, "functools:partial", call)
+        if scopes.callee(call) == "MethodType":
+            change.edits.append(ops.Replace(call.func, partial))
+        elif isinstance(call.func, ast.Attribute):
+            change.edits.append(ops.Replace(call, f"{partial}({segment(call.func.value)}, {segment(call.args[0])})"))
+    if request.needs_module and isinstance(method, Function) and isinstance(owner, ast.Module):
+        change.export(method.name, method)
+    return change if change.edits else None

@@ -8,32 +8,23 @@ from itertools import islice
 from ipython_pickleviz.repair.change import Change
 from ipython_pickleviz.repair.editing.ops import Import, Insert
 from ipython_pickleviz.repair.errors import CannotFixError
-from ipython_pickleviz.repair.fixes.holders import Holder, holders
+from ipython_pickleviz.repair.fixes.holders import Holder, holders, remade, title
 from ipython_pickleviz.repair.fixes.lazy import reset
+from ipython_pickleviz.repair.fixes.passed import by_callers_source, by_maker
 from ipython_pickleviz.repair.fixes.standins import StandIn, fill, stand_in
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.source import classes, effects
 from ipython_pickleviz.repair.source.document import (
     document_of,
-    enclosing,
-    expression,
     find,
     inside,
-    is_guarded,
     parent,
     segment,
     statement_of,
 )
 from ipython_pickleviz.repair.source.program import unused
-from ipython_pickleviz.repair.source.recipe import Recipe, recipe_for, recipe_for_value
+from ipython_pickleviz.repair.source.recipe import Recipe, recipe_for
 from ipython_pickleviz.repair.source.scopes import Function, callee, function_of, owner_of, value_of
-
-_HANDLES = ("open-handle", "shared-handle")
-_NOTES = {
-    "open-handle": "Each worker opens it anew: it starts at the beginning, and sees only what was saved or committed.",
-    "generator": "Each worker starts it from the beginning.",
-    "concurrency": "Each process gets its own, so nothing passes through it between processes.",
-}
 
 
 def rebuild_attribute(request: Request) -> Change | None:
@@ -67,9 +58,14 @@ def _rebuild(holder: Holder) -> Change:
     outside = [node for node in trail if _is_stored_from_outside(node, holder.attribute)]
     if stores and not outside and not _is_passed_in(request, stores[0]):
         return _by_own_source(holder, stores)
-    if known and not forked:
-        return _by_type(holder, known)
-    return _by_callers_source(holder, outside or trail)
+    plain = known is not None and not forked
+    try:
+        if not outside and (change := by_maker(holder, unless_plain=plain)):
+            return change
+    except CannotFixError:
+        if not plain and len(holder.constructions) > 1:
+            raise
+    return _by_type(holder, known) if known and plain else by_callers_source(holder, outside or trail)
 
 
 def _is_stored_from_outside(value: ast.expr, attribute: str) -> bool:
@@ -102,39 +98,16 @@ def _is_passed_in(request: Request, store: ast.Attribute) -> bool:
     return False
 
 
-def _title(holder: Holder, *, per_process: bool = False) -> str:
-    name = f"`{holder.lineage[0].name}.{holder.attribute}`"
-    return f"Open {name} lazily in each worker" if per_process else f"Make {name} again in each worker"
-
-
 def _by_type(holder: Holder, known: StandIn) -> Change:
     request, owner, target = holder.request, holder.owner, holder.target
-    change = Change(_title(holder), [known.note] if known.note else [])
+    change = Change(title(holder), [known.note] if known.note else [])
     save = fill(known.save, request, change, owner, target) if known.save else None
     load = [f"{target} = {fill(known.load, request, change, owner, target)}"]
     if known.then:
         load = [f"saved = {target}", f"{target} = {fill(known.load, request, change, owner, 'saved')}"]
         load += fill(known.then, request, change, owner, "saved", target).split("\n")
-    change.restores.append(holder.restore(save, load))
-    return change
-
-
-def _finish(holder: Holder, change: Change, recipe: Recipe, load: list[str], line: int) -> Change:
-    request = holder.request
-    rule = request.problem.rule
-    for node in recipe.nodes if rule not in ("generator", "compiled-model") else ():
-        if effects.is_random(request.program, node):
-            raise CannotFixError(f"`{holder.attribute}` is made at random, so a worker would get another one")
-    for node in recipe.nodes:
-        if {effects.WRITES, effects.TRAINS} & set(effects.side_effects(request.program, node)) and not recipe.swaps:
-            raise CannotFixError(f"making `{holder.attribute}` again would also write files or train")
-    per_process = rule in _HANDLES and holder.allows_property
-    if rule == "shared-handle" and not per_process:
-        raise CannotFixError(f"`{holder.attribute}` cannot become a property of `{holder.lineage[0].name}`")
-    change.title = _title(holder, per_process=per_process)
-    note = _NOTES.get("open-handle" if rule in _HANDLES else rule) if holder.is_direct else None
-    change.notes += [note or f"Later changes to `{holder.attribute}` do not reach the workers.", *recipe.notes]
-    change.restores.append(holder.restore(None, load, line, per_process=per_process))
+    condition = f"{target} is not None" if save and holder.may_be_none else ""
+    change.restores.append(holder.restore(save, load, condition=condition))
     return change
 
 
@@ -159,7 +132,7 @@ def _by_own_source(holder: Holder, stores: list[ast.Attribute]) -> Change:
                 change.edits.append(Import(document_of(use).tree, segment(statement_of(binding))))
             else:
                 swaps[use] = _kept(holder, change, use, recipe)
-    return _finish(holder, change, recipe, recipe.lines(swaps), store.lineno)
+    return remade(holder, change, recipe, recipe.lines(swaps), store.lineno)
 
 
 def _check_complete(holder: Holder, recipe: Recipe, store: ast.Attribute) -> None:
@@ -193,63 +166,3 @@ def _kept(holder: Holder, change: Change, use: ast.Name, recipe: Recipe) -> str:
     statement = statement_of(next(node for node in recipe.nodes if inside(use, node)))
     change.edits.append(Insert(statement, f"self.{name} = {use.id}"))
     return f"self.{name}"
-
-
-def _by_callers_source(holder: Holder, trail: list[ast.expr]) -> Change:
-    """Repeat in the class the expression that its one caller passes in, if that needs nothing from the caller."""
-    program, owner = holder.request.program, holder.owner
-    made = [
-        node for node in trail if isinstance(node, ast.Call) and enclosing(node, ast.ClassDef) not in holder.lineage
-    ]
-    called = {program.called(node) for node in made}
-    made = [node for node in made if function_of(node) not in called - {None}]
-    target = classes.class_variable(holder.lineage, holder.attribute)
-    default = value_of(target) if target else None
-    if (
-        not made
-        and isinstance(default, ast.Call)
-        and (factory := next((k.value for k in default.keywords if k.arg == "default_factory"), None))
-    ):
-        text = expression(factory.body) if isinstance(factory, ast.Lambda) else f"{segment(factory)}()"
-        return _finish(holder, Change(""), Recipe(), [f"{holder.target} = {text}"], 0)
-    if len({ast.dump(node) for node in made}) != 1:
-        raise CannotFixError(f"`{holder.attribute}` is passed in, and no single expression shows how it is made")
-    value = made[0]
-    variable = next((node for node in getattr(parent(value), "targets", ()) if isinstance(node, ast.Name)), None)
-    recipe = recipe_for(program, variable) if variable else recipe_for_value(program, value)
-    change = Change("")
-    swaps: dict[ast.AST, str] = {use: _spelled_in(holder, change, use) for use in recipe.inputs(program)}
-    lines = recipe.lines(swaps)
-    if variable and len(lines) > 1:
-        lines.append(f"{holder.target} = {variable.id}")
-    else:
-        lines = [f"{holder.target} = {expression(value, {**recipe.swaps, **swaps})}"]
-    change.notes.append(
-        f"Every `{owner.name}` gets its `{holder.attribute}` from this expression in a worker, whatever it was given."
-    )
-    return _finish(holder, change, recipe, lines, 0)
-
-
-def _spelled_in(holder: Holder, change: Change, use: ast.Name) -> str:
-    """Return how the holder's class can refer to what a name means elsewhere."""
-    program, owner = holder.request.program, holder.owner
-    binding = program.binding(use.id, use)
-    if binding is None:
-        return use.id
-    shared = document_of(use) in program.namespace(document_of(owner))
-    if shared and owner_of(use.id, use) is None and not is_guarded(binding) and len(program.bindings(use.id, use)) == 1:
-        return use.id
-    source = program.resolve(use)
-    if source is not None and source in program.bindings(getattr(source, "name", ""), owner):
-        return str(getattr(source, "name", ""))
-    if isinstance(binding, ast.alias):
-        full = program.imported(binding)
-        module, _, member = full.rpartition(".")
-        if isinstance(parent(binding), ast.Import):
-            spelling = change.name(program, binding.name, owner)
-            return spelling if binding.asname else spelling.partition(".")[0]
-        return change.name(program, f"{module}:{member}", owner)
-    value = value_of(binding)
-    if isinstance(value, ast.Constant) and len(program.bindings(use.id, use)) == 1:
-        return segment(value)
-    raise CannotFixError(f"`{holder.attribute}` is made from `{use.id}`, which its class cannot reach")

@@ -45,7 +45,8 @@ def use_manager(request: Request) -> Change | None:
         thing.kind == "instance" and thing.definition.origin not in ("stdlib", "installed")
         for thing in request.chain[: request.index]
     )
-    makers = _makers(request, _MANAGED)
+    locked = any(node.attr == "get_lock" for node in request.program.nodes(ast.Attribute))  # a proxy has none
+    makers = [call for call in _makers(request, _MANAGED | {"Value"}) if callee(call) != "Value" or not locked]
     if (
         request.site.boundary not in ("multiprocessing", "joblib", "datasets")
         or not makers

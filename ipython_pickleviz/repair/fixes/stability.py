@@ -7,7 +7,7 @@ import inspect
 import sys
 
 from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing.ops import AddArgument, Replace, Wrap
+from ipython_pickleviz.repair.editing.ops import AddArgument, Insert, Replace, Wrap
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.source.document import find, parent, segment
 from ipython_pickleviz.repair.source.scopes import callee, keyword, last_word
@@ -76,11 +76,15 @@ def seed(request: Request) -> Change | None:
     """Give a random number generator a seed."""
     trails = (request.tracer.trail(index) for index in range(request.index, max(request.index - 3, -1), -1))
     calls = [node for trail in trails for node in trail if isinstance(node, ast.Call) and callee(node) in _GENERATORS]
-    bare = [call for call in calls if not call.args and not call.keywords]
-    if not bare:
-        return None
-    edits = [Replace(call, f"{segment(call.func)}(0)") for call in bare]
-    return Change(f"Seed `{last_word(bare[0].func)}`", ["It draws the same numbers in every run."], [*edits])
+    change = Change("Seed the random generator", ["It draws the same numbers in every run."])
+    for call in dict.fromkeys(calls):
+        given = request.tracer.follow([*call.args, *(item.value for item in call.keywords)])
+        change.edits += [Replace(node, "0") for node in given if ast.unparse(node) == "None"]
+        change.edits += [Replace(call, f"{segment(call.func)}(0)")] * (not given)
+    if not calls and request.blamed.type == "random.Random" and request.blamed.step.key in ("__self__", "_inst"):
+        at = request.crossing_statement()  # the generator behind `random.choice` and its like
+        change.edits.append(Insert(at, f"{change.name(request.program, 'random', at)}.seed(0)"))
+    return change if change.edits else None
 
 
 def fixed_fingerprint(request: Request) -> Change | None:

@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 from ipython_pickleviz.repair.change import Change
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.source import effects
-from ipython_pickleviz.repair.source.document import segment
+from ipython_pickleviz.repair.source.document import find, parent, segment
 from ipython_pickleviz.repair.source.recipe import is_in_memory
 from ipython_pickleviz.repair.source.scopes import callee, free_names
+from ipython_pickleviz.repair.wording import listed
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ _REOPENED = "Each worker opens the file again for reading, and starts at its beg
 _SCRIPT = StandIn("$.save_to_buffer()", "<torch>.jit.load(<io>.BytesIO($))", faithful=True)
 _VIEW = "Workers get a list of the entries, which has no set operations."
 _H5_PART = StandIn("($.file.filename, $.name)", '<h5py>.File($[0], "r")[$[1]]', note=_REOPENED)
+_NPZ = StandIn("$.zip.filename", "<numpy>.load($)", "<numpy>.lib.npyio.NpzFile", _REOPENED)
 _PLAIN = "(bool, int, float, str, bytes, tuple, list, dict, set, frozenset, type(None), <os>.PathLike)"
 _BY_TYPE = {
     "_thread.lock": StandIn(None, "<threading>.Lock()", "type(<threading>.Lock())", _OWN_LOCK),
@@ -72,8 +74,18 @@ _BY_TYPE = {
     "h5py._hl.group.Group": replace(_H5_PART, cls="<h5py>.Group"),
     "zipfile.ZipFile": StandIn("$.filename", "<zipfile>.ZipFile($)", "<zipfile>.ZipFile", _REOPENED),
     "tarfile.TarFile": StandIn("$.name", "<tarfile>.open($)", "<tarfile>.TarFile", _REOPENED),
-    "numpy.lib.npyio.NpzFile": StandIn("$.zip.filename", "<numpy>.load($)", note=_REOPENED),
-    "numpy.lib._npyio_impl.NpzFile": StandIn("$.zip.filename", "<numpy>.load($)", note=_REOPENED),
+    "numpy.lib.npyio.NpzFile": _NPZ,
+    "numpy.lib._npyio_impl.NpzFile": _NPZ,
+    "re.Match": StandIn(
+        "($.re, $.string, $.start(), $.endpos)",
+        "$[0].match(*$[1:])",
+        "<re>.Match",
+        "The pattern is matched again at the same place, which may find less than a `fullmatch` did.",
+    ),
+    "sqlite3.Row": StandIn(
+        "dict($)", "dict($)", "<sqlite3>.Row", "A row arrives as a dict, with names but no positions."
+    ),
+    "random.SystemRandom": StandIn(None, "<random>.SystemRandom()", "<random>.SystemRandom"),
     "_io.BufferedReader": StandIn(
         "($.name, $.tell())",
         'open($[0], "rb")',
@@ -96,10 +108,13 @@ def stand_in(request: Request, index: int) -> StandIn | None:
         return None
     if thing.kind == "module":
         return _module(request, index)
+    streams = {"sys.stdout", "sys.stderr"} & set(map(request.program.dotted, request.tracer.trail(index)))
+    if len(streams) == 1:
+        return StandIn(None, f"<sys>.{streams.pop()[4:]}", note="Each worker writes to its own stream.", faithful=True)
     if thing.type == "sqlite3.Connection":
         return _database([call for call in calls if callee(call) == "connect"])
     if thing.type == "_io.TextIOWrapper" and thing.traits.get("mode") in ("r", "rt"):
-        return StandIn("($.name, $.encoding)", "open($[0], encoding=$[1])", note=_REOPENED)
+        return StandIn("($.name, $.encoding)", "open($[0], encoding=$[1])", "<io>.TextIOWrapper", _REOPENED)
     if thing.type.endswith(".OptimizedModule"):
         call = next((call for call in calls if request.program.dotted(call.func) == "torch.compile"), None)
         if call is None or any(free_names(item.value) for item in call.keywords):
@@ -112,17 +127,40 @@ def stand_in(request: Request, index: int) -> StandIn | None:
 
 def _module(request: Request, index: int) -> StandIn | None:
     wanted = request.chain[index].definition
-    if wanted.origin in ("installed", "stdlib"):
+    own = wanted.origin == "user" and wanted.place is not None
+    if not own and wanted.origin not in ("installed", "stdlib"):
+        return None
+    changed = _changed_globals(request, wanted.module) if own else []
+    if changed == []:
         note = f"Each worker imports `{wanted.module}` for itself, without any change made to it here."
         return StandIn("$.__name__", "<importlib>.import_module($)", "<types>.ModuleType", note, faithful=True)
-    if wanted.origin != "user" or wanted.place is None:
-        return None
-    values = f'{{k: v for k, v in vars($).items() if k[0] != "_" and isinstance(v, {_PLAIN})}}'
-    note = (
-        f"Each worker imports `{wanted.module}` and takes over its plain values, but no other change made to it here."
-    )
+    if changed is None:
+        values, taken = (
+            f'{{k: v for k, v in vars($).items() if k[0] != "_" and isinstance(v, {_PLAIN})}}',
+            "plain values",
+        )
+    else:
+        names = ", ".join(f'"{name}"' for name in changed)
+        values, taken = f"{{k: v for k, v in vars($).items() if k in [{names}]}}", listed(changed)
+    note = f"Each worker imports `{wanted.module}` and takes over its {taken}, but no other change made to it here."
     load = "<importlib>.import_module($[0])"
     return StandIn(f"($.__name__, {values})", load, "<types>.ModuleType", note, "vars(@).update($[1])", faithful=True)
+
+
+def _changed_globals(request: Request, module: str) -> list[str] | None:
+    """Return the globals of a module that the source changes; ``None`` if it may change any."""
+    program = request.program
+    document = program.module(module)
+    if document is None or find(document.tree, ast.Global):
+        return None
+    found = []
+    for node in program.nodes(ast.Name):
+        above = parent(node)
+        if isinstance(node.ctx, ast.Load) and program.dotted(node) == module and effects.changes(node):
+            if not isinstance(above, ast.Attribute) or isinstance(parent(above), ast.Call):
+                return None
+            found.append(above.attr)
+    return sorted(set(found))
 
 
 def _database(calls: list[ast.Call]) -> StandIn | None:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
+import re
 
 from ipython_pickleviz.repair.change import Change
 from ipython_pickleviz.repair.editing.ops import Decorate, Insert, Wrap
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source.document import enclosing, parent
+from ipython_pickleviz.repair.source.document import enclosing
 from ipython_pickleviz.repair.source.scopes import Function, callee
 
 _NO_GRADIENT = "Gradients no longer flow back through it; they could not cross to another process in any case."
@@ -17,21 +18,32 @@ def detach(request: Request) -> Change | None:
     """Detach the tensor where it is put into its holder."""
     if request.index and request.chain[request.index - 1].is_a("torch.nn.modules.module.Module"):
         return None  # the model may still be trained through it
-    trail = request.tracer.trail(request.index)
-    passed_on = set(request.tracer.follow([node for start in trail for node in request.tracer.follow([start])[1:]]))
-    places = [
-        node for node in trail if node not in passed_on and not isinstance(node, (ast.Constant, ast.List, ast.Dict))
-    ]
-    if len(places) != 1:
-        places = [node for node in places if not isinstance(parent(node), ast.Return)] if request.index else places
-    if len(places) != 1 or callee(places[0]) == "detach":
+    trail, place = request.tracer.trail(request.index), request.tracer.placing(request.index)
+    if place is None or callee(place) == "detach":
         return None
-    place = places[0]
     # A class may be given other things than tensors, so the caller's expression is the safer place.
     if enclosing(place, ast.ClassDef) and isinstance(place, ast.Name) and request.culprit.stage != "return":
         outside = [node for node in trail if not enclosing(node, ast.ClassDef)]
         place = outside[0] if outside else place
     return Change("Detach the tensor from its graph", [_NO_GRADIENT], [Wrap(place, "", ".detach()")])
+
+
+def detach_in_place(request: Request) -> Change | None:
+    """Just before the crossing, put a detached tensor where the tensor is."""
+    thing = request.blamed
+    settable = thing.step.kind == "attribute" or (
+        request.index and request.chain[request.index - 1].is_a("dict", "list")
+    )
+    if not thing.exact or not settable or request.culprit.stage == "return" or request.culprit.repeats:
+        return None
+    named = next((item for item in request.chain[request.index - 1 :: -1] if item.variables), None)
+    path = named.variables[0] + thing.path.removeprefix(named.path) if named else thing.path
+    at = request.crossing_statement()
+    binding = request.tracer.global_binding(re.split(r"\W", path)[0])
+    if binding is None or request.program.order(binding) > request.program.order(at):
+        return None
+    edit = Insert(at, f"{path} = {path}.detach()")
+    return Change("Detach the tensor before the workers start", [_NO_GRADIENT], [edit])
 
 
 def without_graph(request: Request) -> Change | None:

@@ -72,6 +72,20 @@ def class_variable(lineage: Iterable[ast.ClassDef], name: str) -> ast.Name | Non
     return None
 
 
+def is_dataclass(owner: ast.ClassDef) -> bool:
+    """Whether its constructor is made from its annotations."""
+    return bool(decorators(owner) & {"dataclass", "define"})
+
+
+def gives_way(owner: ast.ClassDef, target: ast.Name) -> bool:
+    """Whether a name in a class's body only announces an attribute, and is no argument of a made constructor."""
+    value = value_of(target)
+    if is_dataclass(owner) and isinstance(parent(target), ast.AnnAssign):
+        options = {ast.unparse(item) for item in getattr(value, "keywords", ())}
+        return "init=False" in options and options <= {"init=False", "repr=False", "compare=False", "default=None"}
+    return value is None or ast.unparse(value) == "None"
+
+
 def fields(lineage: Sequence[ast.ClassDef]) -> list[str]:
     """Return the annotated names, in the order in which a dataclass takes them."""
     annotated = (node for owner in lineage[::-1] for node in owner.body if isinstance(node, ast.AnnAssign))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Literal, TypeVar, cast
 
 from ipython_pickleviz.repair.errors import CannotFixError
@@ -37,6 +38,15 @@ class Document:
             for child in ast.iter_child_nodes(node):
                 if not isinstance(child, _SHARED_NODES):
                     vars(child).update(_parent=node, _document=self)
+
+    @cached_property
+    def names(self) -> Mapping[str, list[ast.Name]]:
+        """The places at which each name stands."""
+        table: dict[str, list[ast.Name]] = {}
+        for node in self.nodes:
+            if isinstance(node, ast.Name):
+                table.setdefault(node.id, []).append(node)
+        return table
 
     def edited(self, text: str) -> Document:
         """Return this document with other Python in it."""

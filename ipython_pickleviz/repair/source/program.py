@@ -9,17 +9,16 @@ import importlib.util
 import keyword
 import os
 import re
-import sys
-import sysconfig
-import types
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from ipython_pickleviz.repair.files import decode
 from ipython_pickleviz.repair.source.classes import method
 from ipython_pickleviz.repair.source.document import (
     Document,
+    N,
+    ancestors,
     document_of,
     enclosing,
     end,
@@ -28,9 +27,12 @@ from ipython_pickleviz.repair.source.document import (
     parent,
     start,
 )
+from ipython_pickleviz.repair.source.modules import is_users, module_file, users_modules
+from ipython_pickleviz.repair.source.ordering import in_order
 from ipython_pickleviz.repair.source.scopes import (
     DEFINITIONS,
     FUNCTIONS,
+    SCOPES,
     Definition,
     Function,
     bound_name,
@@ -46,31 +48,15 @@ from ipython_pickleviz.repair.workspace import Workspace
 from ipython_pickleviz.report import facts
 
 Order = tuple[int, int, int]
-
-
-def is_users(path: str) -> bool:
-    """Whether a file is the user's own, and not part of Python or of an installed package."""
-    real = Path(path).resolve()
-    if real.suffix != ".py" or {"site-packages", "dist-packages"} & set(real.parts):
-        return False
-    ours = Path(__file__).resolve().parents[2]
-    return not real.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve()) and not real.is_relative_to(ours)
-
-
-def module_file(name: str) -> str:
-    """Return the file of a module that is already imported."""
-    module = sys.modules.get(name)
-    if not issubclass(type(module), types.ModuleType):
-        return ""
-    file = object.__getattribute__(module, "__dict__").get("__file__")
-    return file if type(file) is str else ""
+_parsed = lru_cache(maxsize=1024)(Document)
+"""Most cells and files are the same at the next check."""
 
 
 class Program:
     """The cells, which share one namespace, and the user's files, which are read as they are needed."""
 
     def __init__(self, workspace: Workspace, base: Program | None = None, edited: Iterable[Document] = ()) -> None:
-        self.workspace = workspace
+        self.workspace, self._base = workspace, base
         self.contents: dict[str, bytes] = base.contents if base else {}
         """The bytes of each file as it was read."""
         self.scripts: set[str] = base.scripts if base else {os.path.realpath(module_file("__main__") or ".")}
@@ -78,7 +64,7 @@ class Program:
         self._files: dict[str, Document | None] = dict(base._files) if base else {}
         changed = {document.key: document for document in edited}
         self._files.update({key: item for key, item in changed.items() if item.kind != "cell"})
-        cells = base.cells if base else _in_order([Document(cell.id, "cell", cell.source) for cell in workspace.cells])
+        cells = base.cells if base else in_order([_parsed(cell.id, "cell", cell.source) for cell in workspace.cells])
         self.cells: list[Document] = [changed.get(cell.key, cell) for cell in cells]
         self._index = {cell.key: index for index, cell in enumerate(self.cells)}
 
@@ -101,7 +87,7 @@ class Program:
             if is_users(path):
                 try:
                     text, _ = decode(self.contents.get(path) or self.contents.setdefault(path, Path(path).read_bytes()))
-                    self._files[path] = Document(path, "script" if path in self.scripts else "file", text)
+                    self._files[path] = _parsed(path, "script" if path in self.scripts else "file", text)
                 except (OSError, SyntaxError, ValueError):
                     pass
         return self._files[path]
@@ -179,7 +165,17 @@ class Program:
         owner = owner_of(name, at)
         if owner is not None:
             return locals_of(owner).get(name, [])
-        return [node for item in self.namespace(document_of(at)) for node in locals_of(item.tree).get(name, ())]
+        document = document_of(at)
+        return list((self._globals if document.key in self._index else locals_of(document.tree)).get(name, ()))
+
+    @cached_property
+    def _globals(self) -> Mapping[str, list[ast.AST]]:
+        """The bindings of each name, over all cells."""
+        table: dict[str, list[ast.AST]] = {}
+        for cell in self.cells:
+            for name, nodes in locals_of(cell.tree).items():
+                table.setdefault(name, []).extend(nodes)
+        return table
 
     def binding(self, name: str, at: ast.AST) -> ast.AST | None:
         """Return the binding that is in force when this node runs."""
@@ -193,7 +189,7 @@ class Program:
         """Return all reads of the variable which ``name`` means at this node."""
         owner = owner_of(name, at)
         documents = [document_of(at)] if owner else self.namespace(document_of(at))
-        found = (node for item in documents for node in item.nodes if isinstance(node, ast.Name) and node.id == name)
+        found = (node for item in documents for node in item.names.get(name, ()))
         reads = (node for node in found if isinstance(node.ctx, ast.Load) and owner_of(name, node) is owner)
         return sorted(reads, key=self.order)
 
@@ -267,18 +263,25 @@ class Program:
     @cached_property
     def module_names(self) -> Mapping[str, str]:
         """The name of each of the user's imported modules, by its file."""
-        files = ((name, module_file(name)) for name in list(sys.modules) if name not in ("__main__", "__mp_main__"))
-        stdlib = sysconfig.get_path("stdlib")
-        own = ((name, file) for name, file in files if "site-packages" not in file and not file.startswith(stdlib))
-        return {os.path.realpath(file): name for name, file in own if file and is_users(file)}
+        return self._base.module_names if self._base else users_modules()
 
-    def fresh(self, wish: str, key: object, at: ast.AST) -> str:
-        """Return a name like ``wish`` that nothing here uses. One ``key`` always gets the same name."""
+    def nodes(self, *kinds: type[N]) -> list[N]:
+        """Return the nodes of these kinds in all of `documents`."""
+        return [node for document in self.documents for node in document.nodes if isinstance(node, kinds)]
+
+    def fresh(self, wish: str, key: object, at: ast.AST, *, only_here: bool = False) -> str:
+        """Return a name like ``wish`` for a new global. One ``key`` always gets the same name.
+
+        A name that is used ``only_here`` may be that of a local variable in some other function.
+        """
         if key not in self._chosen:
             taken = {*dir(builtins), *keyword.kwlist, *self._chosen.values()}
             for document in self.namespace(document_of(at)):
-                taken |= {node.id for node in document.nodes if isinstance(node, ast.Name)}
-                taken |= {bound_name(node) or "" for node in document.nodes}
+                if only_here:
+                    taken |= {*locals_of(document.tree), *(node.id for node in global_names(document.tree))}
+                else:
+                    taken |= {*document.names, *(bound_name(node) or "" for node in document.nodes)}
+            taken |= {name for above in ancestors(at) if isinstance(above, SCOPES) for name in locals_of(above)}
             if document_of(at).kind == "cell":
                 taken |= self.workspace.names
             self._chosen[key] = unused(wish, taken)
@@ -289,32 +292,3 @@ def unused(wish: str, taken: set[str] | frozenset[str]) -> str:
     """Return ``wish``, or else it with the lowest number that is free."""
     names = (wish if number == 1 else f"{wish}_{number}" for number in range(1, len(taken) + 2))
     return next(name for name in names if name not in taken)
-
-
-def _in_order(cells: list[Document]) -> list[Document]:
-    """Sort cells from the order of their last runs into one in which they could run afresh."""
-    ordered: list[Document] = []
-    entered: set[str] = set()
-    bound: set[str] = set()
-    binders: dict[str, list[Document]] = {}
-    for cell in cells:
-        for name in locals_of(cell.tree):
-            binders.setdefault(name, []).append(cell)
-
-    def enter(cell: Document, depth: int) -> None:
-        entered.add(cell.key)
-        own = locals_of(cell.tree)
-        for node in global_names(cell.tree):
-            if node.id in bound or function_of(node) or depth > 100:
-                continue
-            if node.id in own and max(end(own[node.id][0]), end(value_of(own[node.id][0]) or cell.tree)) <= start(node):
-                continue
-            if earlier := next((item for item in binders.get(node.id, ()) if item.key not in entered), None):
-                enter(earlier, depth + 1)
-        ordered.append(cell)
-        bound.update(own)
-
-    for cell in cells:
-        if cell.key not in entered:
-            enter(cell, 0)
-    return ordered

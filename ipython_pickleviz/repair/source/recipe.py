@@ -64,33 +64,43 @@ class Recipe:
         """Whether the recipe repeats this binding."""
         return binding is not None and (binding in self.targets or any(inside(binding, node) for node in self.nodes))
 
-    def lines(self, swaps: Mapping[ast.AST, str] | None = None) -> list[str]:
-        """Return the statements, with other text for the nodes in ``swaps``."""
+    def lines(self, swaps: Mapping[ast.AST, str] | None = None, *, result: str = "") -> list[str]:
+        """Return the statements, with other text for the nodes in ``swaps``, and one that returns ``result``."""
         every = {**self.swaps, **(swaps or {})}
-        return [
+        lines = [
             f"{segment(step[0], every)} = {expression(step[1], every)}"
             if isinstance(step, tuple)
             else segment(step, every)
             for step in self.steps
         ]
+        last = self.steps[-1]
+        if result and isinstance(last, tuple) and segment(last[0]) == result:
+            return [*lines[:-1], f"return {expression(last[1], every)}"]
+        return lines + [f"return {result}"] * bool(result)
 
 
 def recipe_for(program: Program, target: ast.expr, unpicklable: frozenset[str] = frozenset()) -> Recipe:
     """Return how to make again what is assigned to ``target``, together with the handles that it hangs on."""
     recipe = Recipe()
     _gather(program, recipe, target, unpicklable)
-    recipe.steps = sorted(
-        dict.fromkeys(recipe.steps), key=lambda step: program.order(step[1] if isinstance(step, tuple) else step)
-    )
     return _checked(program, recipe)
 
 
-def recipe_for_value(program: Program, value: ast.expr) -> Recipe:
-    """Return the recipe of an expression that is not assigned to anything. Its `Recipe.lines` mean nothing."""
-    return _checked(program, Recipe([(value, value)]))
+def recipe_for_value(program: Program, value: ast.expr, unpicklable: frozenset[str] | None = None) -> Recipe:
+    """Return the recipe of an expression that is not assigned to anything. Its `Recipe.lines` need a ``result``.
+
+    Given the names that are ``unpicklable``, it also makes the handles that the expression hangs on.
+    """
+    recipe = Recipe([(value, value)])
+    if unpicklable is not None:
+        _gather_inputs(program, recipe, value, value, unpicklable)
+    return _checked(program, recipe)
 
 
 def _checked(program: Program, recipe: Recipe) -> Recipe:
+    recipe.steps = sorted(
+        dict.fromkeys(recipe.steps), key=lambda step: program.order(step[1] if isinstance(step, tuple) else step)
+    )
     for node in recipe.nodes:
         if PLACEHOLDER.search(segment(node)) or any(isinstance(item, ast.Await) for item in ast.walk(node)):
             raise CannotFixError("it is made by a magic or an `await`, which cannot be repeated in a worker")
@@ -114,14 +124,20 @@ def _gather(program: Program, recipe: Recipe, target: ast.expr, unpicklable: fro
     new += _follow_ups(program, recipe, whole, text, filling=is_blank(value))
     recipe.steps += new
     for step in new:
-        for name in free_names(step[1] if isinstance(step, tuple) else step):
-            binding = program.binding(name.id, name)
-            if not isinstance(binding, ast.Name) or recipe.makes(binding):
-                continue
-            local = function_of(binding) is function_of(target)
-            blamed = name.id in unpicklable and binding is program.bindings(name.id, name)[-1]
-            if local and (name is value or blamed or effects.opens(program, value_of(binding))):
-                _gather(program, recipe, binding, unpicklable)
+        _gather_inputs(program, recipe, step[1] if isinstance(step, tuple) else step, value, unpicklable)
+
+
+def _gather_inputs(
+    program: Program, recipe: Recipe, node: ast.AST, value: ast.expr, unpicklable: frozenset[str]
+) -> None:
+    """Add the making of those variables in ``node`` that could not travel either."""
+    for name in free_names(node):
+        binding = program.binding(name.id, name)
+        if not isinstance(binding, ast.Name) or recipe.makes(binding) or function_of(binding) is not function_of(value):
+            continue
+        blamed = name.id in unpicklable and binding is program.bindings(name.id, name)[-1]
+        if name is value or blamed or effects.opens(program, value_of(binding)):
+            _gather(program, recipe, binding, unpicklable)
 
 
 def _in_loop(statement: ast.stmt) -> bool:

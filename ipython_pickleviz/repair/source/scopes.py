@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import cast
 
-from ipython_pickleviz.repair.source.document import ancestors, find, inside, parent, start
+from ipython_pickleviz.repair.source.document import ancestors, find, inside, parent, start, statement_of
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 FUNCTIONS: tuple[type[Function], ...] = (ast.FunctionDef, ast.AsyncFunctionDef)
 DEFINITIONS: tuple[type[Definition], ...] = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+SCOPES = (*DEFINITIONS, ast.Lambda, *COMPREHENSIONS)
 
 
 def bound_name(node: ast.AST) -> str | None:
@@ -26,6 +27,13 @@ def bound_name(node: ast.AST) -> str | None:
     if isinstance(node, (Definition, ast.ExceptHandler, ast.MatchAs, ast.MatchStar)):
         return node.name
     return node.rest if isinstance(node, ast.MatchMapping) else None
+
+
+def import_text(alias: ast.alias) -> str:
+    """Return a statement that imports this one name."""
+    statement = parent(alias)
+    source = f"from {'.' * statement.level}{statement.module or ''} " if isinstance(statement, ast.ImportFrom) else ""
+    return f"{source}import {ast.unparse(alias)}"
 
 
 def home(node: ast.AST) -> ast.AST:
@@ -82,6 +90,12 @@ def owner_of(name: str, at: ast.AST) -> ast.AST | None:
 
 def free_names(root: ast.AST) -> list[ast.Name]:
     """Return every use in ``root`` of a variable from outside it."""
+    if "_free" not in vars(root):
+        vars(root)["_free"] = _free_names(root)
+    return list(vars(root)["_free"])
+
+
+def _free_names(root: ast.AST) -> list[ast.Name]:
     found = []
     for node in find(root, ast.Name):
         above = parent(node)
@@ -89,7 +103,7 @@ def free_names(root: ast.AST) -> list[ast.Name]:
             continue
         owner = owner_of(node.id, node)
         if isinstance(owner, ast.ClassDef) and all(
-            start(binding) > start(node) or inside(node, parent(binding) or binding)
+            start(binding) > start(node) or inside(node, statement_of(binding))
             for binding in locals_of(owner).get(node.id, ())
         ):
             owner = owner_of(node.id, owner)  # `size = size` in a class body
@@ -183,6 +197,12 @@ def defaults(function: Function | ast.Lambda) -> dict[str, ast.expr]:
     ]
     pairs = [*pairs[::-1], *zip(function.args.kwonlyargs, function.args.kw_defaults, strict=True)]
     return {item.arg: value for item, value in pairs if value is not None}
+
+
+def signature_with(function: ast.Lambda, given: Mapping[str, str]) -> str:
+    """Return a lambda's parameters, followed by keyword-only ones that have these defaults."""
+    star = "" if function.args.vararg or function.args.kwonlyargs else "*"
+    return ", ".join(filter(None, [ast.unparse(function.args), star, *(f"{key}={given[key]}" for key in given)]))
 
 
 def results(function: Function | ast.Lambda) -> list[ast.expr]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from ipython_pickleviz.repair.source import classes
@@ -17,44 +17,22 @@ from ipython_pickleviz.repair.source.document import (
     top_statement,
 )
 from ipython_pickleviz.repair.source.effects import mutations
+from ipython_pickleviz.repair.source.flow import Flow, parts
 from ipython_pickleviz.repair.source.program import Program
 from ipython_pickleviz.repair.source.scopes import (
     Function,
     callee,
     defaults,
-    function_of,
     global_names,
-    home,
     keyword,
     last_word,
     locals_of,
-    parameters,
     results,
     value_of,
 )
 from ipython_pickleviz.report.facts import Culprit, Definition, Origin, Place, Site, Step, Thing
 
 _FIRST = {"dataset", "generator", "function", "func", "fn", "transform", "obj", "object"}
-_SAME_VALUE = {"list", "tuple", "dict", "OrderedDict", "delayed", "ModuleList"}
-_MAX_TRAIL = 200
-
-
-def call_sites(program: Program, function: Function) -> list[ast.Call]:
-    """Return the calls in the user's source that run this function."""
-    owner = parent(function)
-    built = isinstance(owner, ast.ClassDef) and function.name == "__init__"
-    calls = (node for document in program.documents for node in document.nodes if isinstance(node, ast.Call))
-    return [call for call in calls if (built or callee(call) == function.name) and program.called(call) is function]
-
-
-def argument_for(call: ast.Call, function: Function, name: str) -> ast.expr | None:
-    """Return what a call passes for one parameter."""
-    names = [item.arg for item in parameters(function)]
-    if isinstance(parent(function), ast.ClassDef) and "staticmethod" not in classes.decorators(function):
-        names = names[1:]
-    if name in names[: len(call.args)] and not any(isinstance(item, ast.Starred) for item in call.args):
-        return call.args[names.index(name)]
-    return keyword(call, name) or defaults(function).get(name)
 
 
 class Tracer:
@@ -63,15 +41,16 @@ class Tracer:
     def __init__(self, program: Program, site: Site, culprit: Culprit) -> None:
         self.program, self.site, self.culprit, self.chain = program, site, culprit, culprit.chain
         self._trails: dict[int, list[ast.expr]] = {}
-        self._preferred: list[ast.expr] = []
+        self._flow = Flow(program)
         for place in (*site.stack, *site.built_at):
             program.locate(place)
 
     @cached_property
     def main(self) -> Document | None:
         """The cell or script in which the objects crossed."""
-        documents = (self.program.locate(place)[0] for place in self.site.stack[::-1])
-        return next(filter(None, documents), self.program.cells[-1] if self.program.cells else None)
+        cells = self.program.cells
+        documents = filter(None, (self.program.locate(place)[0] for place in self.site.stack[::-1]))
+        return next((item for item in documents if item.kind == "cell" or not cells), cells[-1] if cells else None)
 
     @cached_property
     def statement(self) -> ast.stmt | None:
@@ -131,7 +110,7 @@ class Tracer:
     def variable(self, name: str) -> list[ast.expr]:
         """Return the trail of one of the user's globals."""
         binding = self.global_binding(name)
-        return self.follow(self._values(binding)) if binding else []
+        return self.follow(self._flow.values(binding)) if binding else []
 
     def global_binding(self, name: str) -> ast.AST | None:
         """Return the binding that gave one of the user's globals its value."""
@@ -141,16 +120,30 @@ class Tracer:
         limit = (self.program.order(self.main.tree)[0], end(self.statement)[0] if self.statement else 10**9, 0)
         return next(reversed([node for node in found if self.program.order(node)[:2] <= limit[:2]] or found), None)
 
+    def follow(self, starts: Sequence[ast.expr]) -> list[ast.expr]:
+        """Return these expressions, and all whose values they pass on."""
+        return self._flow.follow(starts)
+
     def trail(self, index: int) -> list[ast.expr]:
         """Return the expressions through which a thing of the chain came."""
         for position in range(len(self._trails), index + 1):
             above = self._trails.get(position - 1, [])
-            self._preferred = above
+            self._flow = Flow(self.program, above)
             found = self.follow(self._step(position, above) if position else self._root())
             for name in self.chain[position].variables:
                 found += [node for node in self.variable(name) if node not in found]
             self._trails[position] = found or self._constructions(self.chain[position])
         return self._trails[index]
+
+    def placing(self, index: int) -> ast.expr | None:
+        """Return the one expression whose value goes straight into a thing's place."""
+        trail = self.trail(index)
+        passed_on = set(self.follow([node for start in trail for node in self.follow([start])[1:]]))
+        places = [node for node in trail if node not in passed_on]
+        places = [node for node in places if not isinstance(node, (ast.Constant, ast.List, ast.Dict))]
+        if len(places) != 1 and index:
+            places = [node for node in places if not isinstance(parent(node), ast.Return)]
+        return places[0] if len(places) == 1 else None
 
     def makers(self, index: int, fits: Callable[[ast.expr], bool]) -> list[ast.expr]:
         """Return the expressions of a known shape that made a thing: those on its trail, else the only one around."""
@@ -210,19 +203,28 @@ class Tracer:
         call, name = self.call, self.culprit.argument
         if call is None:
             return []
+        if name == "args":
+            return self._passed(call)
         if given := keyword(call, name):
-            return [given] if name != "args" else []
+            return [given]
         if self.site.boundary == "joblib":
             return [call.func] if name in _FIRST else []
         if name in _FIRST:
             return call.args[:1]
         return call.args[1:2] if name == "iterable" else []
 
+    def _passed(self, call: ast.Call) -> list[ast.expr]:
+        """Return the expression for one of the arguments with which a pool or process calls its function."""
+        packed = keyword(call, "args") or keyword(call, "initargs") or next(iter(call.args[1:]), None)
+        values = call.args[1:] if callee(call) == "submit" else getattr(packed, "elts", [])
+        path = self.chain[0].path
+        return [value for at, value in enumerate(values) if path in (f"args[{at}]", ast.unparse(value))]
+
     def _step(self, index: int, above: Sequence[ast.expr]) -> list[ast.expr]:
         step = self.chain[index].step
         if step.kind in ("global", "closure", "default"):
             return self._of_function(index - 1, step)
-        found = [item for node in above for item in _parts(node, step)]
+        found = [item for node in above for item in parts(node, step)]
         if step.kind == "attribute" and isinstance(step.key, str):
             lineage = self.lineage(index - 1)
             if own := classes.given_values(lineage, step.key):
@@ -271,58 +273,6 @@ class Tracer:
             return [node for node in classes.own_attributes(owner) if node.attr == holder.attr]
         return []
 
-    def follow(self, starts: Sequence[ast.expr]) -> list[ast.expr]:
-        """Return these expressions, and all whose values they pass on."""
-        found = list(dict.fromkeys(starts))
-        for node in found:
-            if len(found) < _MAX_TRAIL:
-                found += [item for item in dict.fromkeys(self._behind(node)) if item not in found]
-        return found
-
-    def _behind(self, node: ast.expr) -> list[ast.expr]:
-        """Return the expressions whose value this one passes on."""
-        if isinstance(node, ast.IfExp):
-            return [node.body, node.orelse]
-        if isinstance(node, ast.BoolOp):
-            return node.values
-        if isinstance(node, (ast.Await, ast.NamedExpr)):
-            return [node.value]
-        if isinstance(node, ast.Call):
-            if callee(node) in _SAME_VALUE:
-                return [
-                    item for item in node.args[:1] if isinstance(item, (ast.Name, ast.List, ast.Dict, ast.ListComp))
-                ]
-            function = self.program.called(node)
-            returns = find(function, ast.Return) if function else []
-            return [item.value for item in returns if item.value and function_of(item) is function]
-        if isinstance(node, (ast.Name, ast.Attribute)) and (binding := self.program.resolve(node)):
-            return self._values(binding)
-        return self._member(node)
-
-    def _member(self, node: ast.expr) -> list[ast.expr]:
-        if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name):
-            key = node.slice.value if isinstance(node.slice, ast.Constant) else None
-            step = Step("item", key if isinstance(key, (str, int)) else None)
-            return [item for whole in self._behind(node.value) for item in _parts(whole, step)]
-        if not isinstance(node, ast.Attribute):
-            return []
-        owners: list[ast.AST | None] = [enclosing(node, ast.ClassDef)]
-        if not classes.is_self(node.value):
-            made = self._behind(node.value) if isinstance(node.value, ast.Name) else []
-            owners = [self.program.resolve(call.func) for call in made if isinstance(call, ast.Call)]
-        lineages = (self.program.lineage(owner) for owner in owners if isinstance(owner, ast.ClassDef))
-        return [value for lineage in lineages for value in classes.given_values(lineage, node.attr)]
-
-    def _values(self, binding: ast.AST) -> list[ast.expr]:
-        function = home(binding)
-        if not isinstance(binding, ast.arg):
-            return [value] if (value := value_of(binding)) else []
-        if not isinstance(function, Function):
-            return []
-        calls = call_sites(self.program, function)
-        calls = [call for call in calls if call in self._preferred] or calls
-        return [value for call in calls if (value := argument_for(call, function, binding.arg))]
-
 
 def _spans(node: ast.AST, line: int) -> bool:
     return getattr(node, "lineno", line + 1) <= line <= end(node)[0]
@@ -351,34 +301,3 @@ def _label(value: ast.expr) -> str:
     if isinstance(above, ast.Dict) and value in above.values:
         return str(getattr(above.keys[above.values.index(value)], "value", ""))
     return next((last_word(target).lstrip("_") for target in _targets(value)), "")
-
-
-def _parts(whole: ast.expr, step: Step) -> Iterator[ast.expr]:
-    """Yield the parts of an expression that may become the given attribute or item of its value."""
-    if isinstance(whole, ast.Attribute) and step.key == "__self__":
-        yield whole.value
-    elif isinstance(whole, ast.Call):
-        yield from _call_parts(whole, step)
-    elif step.kind not in ("item", "member"):
-        return
-    elif isinstance(whole, ast.Dict):
-        for key, value in zip(whole.keys, whole.values, strict=True):
-            if key is not None and (not isinstance(key, ast.Constant) or step.key in (None, key.value)):
-                yield value
-    elif isinstance(whole, (ast.List, ast.Tuple, ast.Set)):
-        exact = isinstance(step.key, int) and not any(isinstance(item, ast.Starred) for item in whole.elts)
-        yield from (item for position, item in enumerate(whole.elts) if not exact or position == step.key)
-    elif isinstance(whole, (ast.ListComp, ast.SetComp, ast.GeneratorExp, ast.DictComp)):
-        yield whole.value if isinstance(whole, ast.DictComp) else whole.elt
-
-
-def _call_parts(call: ast.Call, step: Step) -> Iterator[ast.expr]:
-    if callee(call) == "partial":
-        if step.key == "func":
-            yield from call.args[:1]
-        elif step.key in ("args", "keywords"):
-            yield call
-        elif isinstance(step.key, int):
-            yield from call.args[step.key + 1 : step.key + 2]
-    if isinstance(step.key, str):
-        yield from (item.value for item in call.keywords if item.arg in (step.key, step.key.lstrip("_")))

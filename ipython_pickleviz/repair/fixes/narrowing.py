@@ -1,0 +1,71 @@
+"""Give a function that travels as code the few values that it reads, in place of the object that holds them."""
+
+from __future__ import annotations
+
+import ast
+from keyword import iskeyword
+
+from ipython_pickleviz.repair.change import Change
+from ipython_pickleviz.repair.editing import ops
+from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.source import classes, effects
+from ipython_pickleviz.repair.source.document import find, parent, segment
+from ipython_pickleviz.repair.source.program import unused
+from ipython_pickleviz.repair.source.scopes import Function, free_names, function_of, signature_with
+from ipython_pickleviz.repair.wording import listed
+from ipython_pickleviz.report.facts import Thing
+
+
+def take_only_values(request: Request) -> Change | None:
+    """Bind ``config.size`` or ``config["size"]`` as a default, so that ``config`` stays behind."""
+    chain = request.chain
+    index = next((i for i in range(request.index - 1, 0, -1) if chain[i].step.kind in ("global", "closure")), None)
+    function = request.tracer.function(index - 1) if index else None
+    if index is None or function is None or request.by_name or function.args.kwarg:
+        return None
+    name = str(chain[index].step.key)
+    uses = [use for use in free_names(function) if use.id == name]
+    reads = dict(filter(None, (_read(chain[index], use) for use in uses)))
+    if not uses or len(reads) < len(uses) or chain[index + 1].step.key in reads.values():
+        return None
+    if chain[index + 1].step.key is None or not _is_settled(request, uses[0], function):
+        return None
+    taken = {node.id for node in find(function, ast.Name)} | {node.arg for node in find(function, ast.arg)}
+    swaps: dict[ast.AST, str] = {node: unused(key, taken) for node, key in reads.items()}
+    given = {swaps[node]: segment(node) for node in reads}
+    label = f"`{function.name}`" if isinstance(function, Function) else "the lambda"
+    change = Change(f"Give {label} only {listed(given.values())}, not all of `{name}`")
+    change.notes.append(f"It keeps the values that `{name}` holds when the function is defined.")
+    if isinstance(function, ast.Lambda):
+        text = f"lambda {signature_with(function, given)}: {segment(function.body, swaps)}"
+        change.edits.append(ops.Replace(function, text))
+    else:
+        change.edits += [ops.AddParameter(function, key, value) for key, value in given.items()]
+        change.edits += [ops.Replace(node, swaps[node]) for node in reads]
+    return change
+
+
+def _read(holder: Thing, use: ast.Name) -> tuple[ast.expr, str] | None:
+    """Return the expression that reads one stored value through this use, and the value's key."""
+    above = parent(use)
+    stored = holder.traits.get("attributes")
+    if isinstance(above, ast.Attribute) and isinstance(above.ctx, ast.Load):
+        return (
+            (above, above.attr)
+            if isinstance(stored, tuple) and above.attr in stored and above.attr[:2] != "__"
+            else None
+        )
+    if not isinstance(above, ast.Subscript) or not isinstance(above.ctx, ast.Load):
+        return None
+    key = above.slice.value if isinstance(above.slice, ast.Constant) else None
+    return (above, key) if isinstance(key, str) and key.isidentifier() and not iskeyword(key) else None
+
+
+def _is_settled(request: Request, use: ast.Name, function: Function | ast.Lambda) -> bool:
+    """Whether the variable and its object are complete by the time the function is defined."""
+    program = request.program
+    if classes.is_self(use):
+        return getattr(function_of(function), "name", "") not in classes.CONSTRUCTORS
+    changes = [item for item in effects.mutations(program, use.id, use) if function_of(item) is function_of(function)]
+    bindings = program.bindings(use.id, use)
+    return bool(bindings) and all(program.order(node) < program.order(function) for node in [*bindings, *changes])
