@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from ipython_pickleviz.boundaries import jobs
+from ipython_pickleviz.boundaries.carriers import Carrier, Task, unwrapped
 from ipython_pickleviz.boundaries.memory import outline
 from ipython_pickleviz.boundaries.naming import user_stack
 from ipython_pickleviz.boundaries.patching import Installer, Patches
@@ -35,18 +36,21 @@ def plans(tasks: list[tuple[Any, Any, Any]], watcher: Watcher, workers: int = 0)
 def _on_submit(original: Callable[..., Any], backend: Any, batch: Any, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
     # Later batches are sent from one of loky's own threads, which must not be stopped.
-    if (watcher := active()) is not None and user_stack():
+    sent = batch
+    if (watcher := active()) is not None:
         with watcher.contained("`joblib.Parallel`"):
-            key = id(backend), outline(batch.items[0])
-            watcher.cross(lambda: plans(batch.items, watcher, backend._workers._max_workers), key, [backend])
-    return original(backend, batch, *args, **kwargs)
+            if user_stack():
+                key = id(backend), outline(batch.items[0])
+                watcher.cross(lambda: plans(batch.items, watcher, backend._workers._max_workers), key, [backend])
+            sent = Carrier(batch, Task.of("joblib.Parallel", "loky", batch.items[0][0], chunked=True))
+    return original(backend, sent, *args, **kwargs)
 
 
 def _on_unsendable(original: Callable[..., None], queue: Any, error: Exception, item: Any) -> None:
     """A later task has failed. The cell is about to get loky's own error, which the trial explains."""
     if (watcher := active()) is not None:
         with watcher.contained("`joblib.Parallel`"):
-            watcher.run(plans(item.fn.items, watcher))
+            watcher.run(plans(unwrapped(item.fn).items, watcher))
     original(queue, error, item)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -36,10 +36,15 @@ def examine_unsendable(message: object, watched: WatchedQueue) -> Outcome | None
 
 
 def examine_unloadable(data: bytes, watched: WatchedQueue) -> Outcome | None:
+    return salvaged(data, lambda message: _arguments(message, watched), "return" if watched.results is None else "load")
+
+
+def salvaged(data: bytes, take_apart: Callable[[Any], list[Argument]], stage: Stage) -> Outcome | None:
+    """The trial of a message that has arrived and cannot be rebuilt."""
     with suppress(Exception):
-        salvager = Salvager(bytes(data), lambda module: "multiprocessing." in module)
-        arguments = _arguments(salvager.load(), watched)
-        adapter = _Salvaged(salvager.failures, "return" if watched.results is None else "load")
+        salvager = Salvager(bytes(data), lambda module: "multiprocessing." in module and not module.endswith(".pool"))
+        arguments = take_apart(salvager.load())
+        adapter = _Salvaged(salvager.failures, stage)
         outcome = run_trial(jobs.make_job("worker", arguments, Scope({}), NoEngine(), adapter))
         return dataclasses.replace(outcome, size=len(data)) if outcome.culprits else None
     return None

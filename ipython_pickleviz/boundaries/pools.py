@@ -10,7 +10,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from ipython_pickleviz.boundaries import jobs
+from ipython_pickleviz.boundaries import jobs, results
+from ipython_pickleviz.boundaries.carriers import Carrier, Task
 from ipython_pickleviz.boundaries.memory import outline
 from ipython_pickleviz.boundaries.naming import Scope
 from ipython_pickleviz.boundaries.patching import Hook, Installer, Patches
@@ -77,6 +78,18 @@ def _on_pool(original: Callable[..., None], pool: Any, *args: Any, **kwargs: Any
     original(pool, *args, **kwargs)
 
 
+def _on_queues(original: Callable[..., None], pool: Any) -> None:
+    original(pool)
+    if (watcher := active()) is not None and _uses_processes(pool):
+        with watcher.contained("what a pool's workers send back"):
+            pool._quick_get = results.pool_receiver(pool)
+
+
+def _carried(pool: Any, label: str, context: Any, function: Any, own: Any, *, chunked: bool) -> Carrier:
+    results.last_task[pool] = task = Task.of(label, start_method(context), own, chunked=chunked)
+    return Carrier(function, task)
+
+
 def _on_tasks(name: str) -> Hook:
     def hook(original: Callable[..., Any], pool: Any, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
@@ -88,6 +101,8 @@ def _on_tasks(name: str) -> Hook:
             given["iterable"] = list(given["iterable"])  # as the pool itself is about to do
         with watcher.contained(f"`Pool.{name}`"):
             _judge_tasks(f"Pool.{name}", pool, given, watcher)
+            chunked = name in _MAPS or given.get("chunksize", 1) != 1
+            given["func"] = _carried(pool, f"Pool.{name}", pool._ctx, given["func"], given["func"], chunked=chunked)
         return original(**given)
 
     return hook
@@ -117,17 +132,19 @@ def _on_submit(original: Callable[..., Any], executor: Any, function: Any, /, *a
     __tracebackhide__ = True
     if (watcher := active()) is not None:
         with watcher.contained("`ProcessPoolExecutor`"):
-            _judge_submission(executor, function, args, kwargs, watcher)
+            function = _judge_submission(executor, function, args, kwargs, watcher)
     return original(executor, function, *args, **kwargs)
 
 
-def _judge_submission(executor: Any, function: Any, args: Any, kwargs: Any, watcher: Watcher) -> None:
+def _judge_submission(executor: Any, function: Any, args: Any, kwargs: Any, watcher: Watcher) -> Any:
+    """Returns what to submit."""
     __tracebackhide__ = True
-    label = "ProcessPoolExecutor.submit"
+    label, given = "ProcessPoolExecutor.submit", function
     if executor._shutdown_thread:
-        return
+        return given
     if not executor._processes:  # it starts its workers now
         _main_at_fork[executor] = _main_now()
+        results.watch_executor(executor)
         initializer = executor._initializer, executor._initargs
         _judge_initializer("ProcessPoolExecutor", executor._mp_context, *initializer, executor._max_workers, watcher)
     if type(function) is functools.partial and getattr(function.func, "__name__", "") == "_process_chunk":
@@ -139,10 +156,12 @@ def _judge_submission(executor: Any, function: Any, args: Any, kwargs: Any, watc
         return [task_plan(label, executor, call_arguments(scope, "fn", function, args, kwargs), scope, watcher)]
 
     watcher.cross(plans, (id(executor), label, outline((function, args, kwargs))), [executor])
+    return _carried(executor, label, executor._mp_context, given, function, chunked=given is not function)
 
 
 def _install_pool(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module.Pool, "__init__", _on_pool)
+    patches.wrap(module.Pool, "_setup_queues", _on_queues)
     for name in (*_MAPS, *_LAZY_MAPS, "apply_async"):
         patches.wrap(module.Pool, name, _on_tasks(name))
 

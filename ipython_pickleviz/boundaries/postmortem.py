@@ -12,7 +12,7 @@ from contextlib import suppress
 from types import FrameType, FunctionType, MethodType
 from typing import Any
 
-from ipython_pickleviz.boundaries import dataloader, hf_datasets, joblib_pools, jobs, pools, processes
+from ipython_pickleviz.boundaries import dataloader, hf_datasets, joblib_pools, jobs, pools, processes, results
 from ipython_pickleviz.boundaries.naming import Scope, is_users, locals_of, variables_of
 from ipython_pickleviz.boundaries.watcher import Plan, Watcher
 from ipython_pickleviz.report.facts import Site
@@ -46,6 +46,8 @@ def looks_like_pickling(error: BaseException, *quotes: str) -> bool:
     """Whether it, or an error chained to it, has the wording of a failed crossing or holds one of the quotes."""
     for link in chain(error):
         with suppress(Exception):
+            if results.is_marked(link):
+                return True
             text = f"{reflect.class_qualname(type(link))}: {link}".lower()
             if any(sign.lower() in text for sign in (*_SIGNS, *quotes)):
                 return True
@@ -61,6 +63,8 @@ def explain(error: BaseException, watcher: Watcher, *, bare_dumps: bool) -> list
         frames = list(traceback.walk_tb(link.__traceback__))
         watcher.traceback = frames[::-1]
         try:
+            if numbers := results.record_marked(link, watcher):
+                return numbers
             plans = next(filter(None, (_at_boundary(frame, watcher) for frame, _ in frames)), None)
             plans = plans or _in_pool(link, frames, watcher) or (_in_dump(frames, watcher) if bare_dumps else [])
             if plans:

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from ipython_pickleviz.boundaries import jobs
+from ipython_pickleviz.boundaries.carriers import unwrapped
 from ipython_pickleviz.boundaries.dataloader import is_worker
 from ipython_pickleviz.boundaries.memory import outline
 from ipython_pickleviz.boundaries.naming import Scope
@@ -24,7 +25,7 @@ _POOLS = ("multiprocessing.", "concurrent.futures.", "joblib.", "loky.")
 
 def call_arguments(scope: Scope, name: str, function: object, args: Any = (), kwargs: Any = None) -> list[Argument]:
     """A function and what it is called with. An argument that has a variable of its own goes by that."""
-    found = [] if function is None else [scope.argument(name, function)]
+    found = [] if function is None else [scope.argument(name, unwrapped(function))]
     if scope.variable(args) or len(args) > 8:
         found.append(scope.argument("args", args))
     else:

@@ -19,6 +19,7 @@ from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
+from ipython_pickleviz.boundaries import twister
 from ipython_pickleviz.boundaries.digests import compare_digests
 from ipython_pickleviz.trial import origins, reflect
 from ipython_pickleviz.trial.job import Adapter
@@ -26,6 +27,7 @@ from ipython_pickleviz.trial.visit import Visit
 
 _READ = 200
 """Entries of each container that are looked at."""
+_PLAIN = ("functools.partial", "cell", "types.SimpleNamespace", "argparse.Namespace", "pathlib.PosixPath")
 _UNSEEDED = 1 << 96
 _IMPORTED, _PID = time.time(), os.getpid()
 
@@ -81,16 +83,14 @@ class _Signs:
                 pending += [(part, own) for part in islice(self.visit.view(obj), _READ)]
 
     def _is_own(self, obj: object) -> bool:
-        plain = ("functools.partial", "cell", "types.SimpleNamespace", "argparse.Namespace", "pathlib.PosixPath")
-        return reflect.qualified(type(obj)) in plain or origins.definition_of(obj).origin in (
-            "notebook",
-            "script",
-            "user",
-        )
+        origin = origins.definition_of(obj).origin
+        return reflect.qualified(type(obj)) in _PLAIN or origin in ("notebook", "script", "user")
 
     def _why(self, obj: Any, *, own: bool) -> str:
         cls = type(obj)
         if cls is str:
+            if own and self._joins_a_set(obj):
+                return "hash-order"
             return self._text(obj) if own and 6 <= len(obj) <= 500 and obj not in self.source else ""
         if cls is int or cls is float:
             return self._number(obj) if own else ""
@@ -129,6 +129,22 @@ class _Signs:
             items
         )
 
+    def _joins_a_set(self, text: str) -> bool:
+        """Whether a text, such as a pattern of stop words, lists the members of one of the user's sets in order."""
+        if len(text) < 5 or not self.says(r"\.join\(") or text in self.source:
+            return False
+        for members in self._sets:
+            words = re.findall(r"\w+", re.sub(r"\\[bB]", " ", text[:2000]))
+            first = [word for member in islice(members, 8) for word in re.findall(r"\w+", member)]
+            if len(first) > 2 and f" {' '.join(first)} " in f" {' '.join(words)} " and first != sorted(first):
+                return True
+        return False
+
+    @cached_property
+    def _sets(self) -> list[Any]:
+        sets: list[Any] = [value for value in self.visit.job.namespace.values() if type(value) in (set, frozenset)]
+        return [each for each in sets if self._varies(each) and all(type(word) is str for word in islice(each, 8))]
+
     def _written_out(self, items: Sequence[str]) -> bool:
         return self.says(r"[\[(]\s*['\"]" + r"['\"],\s*['\"]".join(map(re.escape, items[:3])))
 
@@ -161,6 +177,8 @@ class _Signs:
 
     def _object(self, obj: Any) -> str:
         name = reflect.qualified(type(obj))
+        if name == "re.Pattern":
+            return "hash-order" if type(obj.pattern) is str and self._joins_a_set(obj.pattern) else ""
         if name == "uuid.UUID":
             return "random-id" if obj.version in (1, 4) and self.says(r"\buuid[14]\(") else ""
         if type(obj) is datetime.datetime:
@@ -173,6 +191,8 @@ class _Signs:
             return (
                 "unseeded" if type(entropy) is int and entropy >= _UNSEEDED and str(entropy) not in self.source else ""
             )
+        if type(obj) is random.Random and (seeded := twister.was_seeded(obj.getstate()[1])) is not None:
+            return "" if seeded else "unseeded"
         if type(obj) is random.Random and not self.says(r"\b(seed|set_seed|seed_everything|setstate)\("):
             shared = obj is random.random.__self__  # type: ignore[attr-defined]
             return "unseeded" if shared or self.says(r"\bRandom\(\s*\)") else ""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -46,9 +47,11 @@ def assemble(trials: Sequence[Trial], notes: Sequence[Unchecked], workspace: Wor
     listed = list(dict.fromkeys([*(entry.trial for entry in entries), *range(len(trials))]))[:MAX_CROSSINGS]
     roots: dict[int, int | None] = {}
     nodes: dict[int, int] = {}
+    calls = Counter(label for label, _ in {(trial.site.label, trial.site.action) for trial in trials})
+    repeated = {label for label, actions in calls.items() if actions > 1}
     for trial in listed:
         own = {number: entry.problem for number, entry in enumerate(entries) if entry.trial == trial}
-        roots[trial], blamed = picture.add(trials[trial], own)
+        roots[trial], blamed = picture.add(trials[trial], own, ambiguous=trials[trial].site.label in repeated)
         nodes |= blamed
     listed.sort()
     findings = tuple(
@@ -132,4 +135,6 @@ def _summary(site: Site) -> str:
         "return": f"sent back by {workers}",
         "send": f"sent to {workers} started by {site.target}",
     }[site.action]
+    if site.boundary == "object" and site.action in ("send", "inherit"):
+        return f"as if {summary}"
     return summary + (", not iterated" if site.boundary == "torch" and not site.started and site.workers else "")

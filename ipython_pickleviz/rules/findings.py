@@ -54,7 +54,7 @@ def _consequence(problem: Problem) -> str:
     if culprit.stage == "hash" and not site.fatal:
         return _UNHASHED
     if culprit.stage == "return" and not culprit.traits.get("loading"):
-        return _HANGS
+        return _HANGS if site.boundary == "torch" else "The worker cannot send it back."
     if site.action == "copy" and site.boundary == "datasets":
         return "`datasets` makes a deep copy of a dataset's transform in this call."
     return ""

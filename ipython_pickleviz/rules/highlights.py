@@ -24,9 +24,14 @@ class Picture:
     def graph(self) -> Graph:
         return Graph(tuple(self._nodes), tuple(self._edges))
 
-    def add(self, trial: Trial, problems: Mapping[int, Problem]) -> tuple[int | None, dict[int, int]]:
-        """``problems`` are by the numbers of their findings. Returns the root, and the node of each finding."""
-        graph = trial.outcome.graph
+    def add(
+        self, trial: Trial, problems: Mapping[int, Problem], *, ambiguous: bool
+    ) -> tuple[int | None, dict[int, int]]:
+        """``problems`` are by the numbers of their findings. Returns the root, and the node of each finding.
+
+        ``ambiguous`` says that the same call also crosses in another way.
+        """
+        graph = _labelled(trial, ambiguous=ambiguous)
         if not graph.nodes:
             return None, {}
         nodes = list(graph.nodes)
@@ -43,6 +48,19 @@ class Picture:
         edges = (edge for edge in graph.edges if edge.source in ids and edge.target in ids)
         self._edges += [replace(edge, source=ids[edge.source], target=ids[edge.target]) for edge in edges]
         return ids[0], {number: ids[node] for number, node in blamed.items()}
+
+
+def _labelled(trial: Trial, *, ambiguous: bool) -> Graph:
+    graph, site = trial.outcome.graph, trial.site
+
+    def label(edge: Edge) -> str:
+        if edge.source == 0 and site.action == "return" and edge.label == "dataset":
+            return "sent back"
+        return graph.nodes[edge.target].path[:60] if edge.source == 0 and edge.label == "obj" else edge.label
+
+    root = f"{site.label.rpartition('.')[2]} ({site.action})" if ambiguous else site.label
+    nodes = (*(replace(node, label=root) for node in graph.nodes[:1]), *graph.nodes[1:])
+    return Graph(nodes, tuple(replace(edge, label=label(edge)) for edge in graph.edges))
 
 
 def _mark(nodes: list[Node], parents: Mapping[int, int], trial: Trial, number: int, problem: Problem) -> int:

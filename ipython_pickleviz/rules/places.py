@@ -30,7 +30,7 @@ class Places:
             return f"{'a cell' if count is None else f'In [{count}]'}, line {line}"
         path = Path(file)
         if _PACKAGES.match(file):
-            name = _PACKAGES.sub("", file)
+            name = _PACKAGES.sub("", file) if line else ""  # a library's file alone says no more than the type does
         else:
             name = (
                 path.relative_to(self._workspace.root).as_posix()

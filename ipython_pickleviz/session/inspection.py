@@ -64,6 +64,9 @@ def destinations(obj: object, watcher: Watcher, expression: Expression) -> tuple
     spawn = trial("spawn")
     # A fork server differs from spawn only in how many descriptors it takes.
     forkserver = trial("forkserver") if spawn.outcome.descriptors > FORKSERVER_DESCRIPTORS else spawn
+    if costs := [culprit for culprit in spawn.outcome.culprits if culprit.cause == "many-objects"]:
+        culprits = (*fork.outcome.culprits, *costs)  # a forked worker copies each page whose objects it touches
+        fork = dataclasses.replace(fork, outcome=dataclasses.replace(fork.outcome, culprits=culprits))
     table = [_row("fork", fork), _row("spawn", spawn), _row("forkserver", forkserver)]
     if "datasets" not in sys.modules:
         return *table, Destination("datasets", "unchecked", "datasets has not been imported")

@@ -87,7 +87,7 @@ def _exercise(visit: Visit, scratch: str) -> list[object]:
     names.predict(visit, job.worker, look_up=loadable)
     if not loadable:
         if job.rehearse:
-            visit.skip(visit.payload, "loading it was predicted and not rehearsed, since the dump did not get through")
+            visit.skip(visit.payload, "loading it in a worker is tried only once it pickles, and may then show more")
         return []
     with guard.refusing(scratch):
         return rehearsal.rehearse(visit, job.worker)

@@ -33,7 +33,7 @@ def enter(scratch: str, keep: int) -> None:
         signal.signal(number, signal.SIG_DFL)
     faulthandler.disable()
     _silence()
-    _detach_descriptors(keep)
+    _detach_descriptors(keep, scratch)
     _limit_memory()
     _die_with_parent()
     sys.dont_write_bytecode = True
@@ -53,7 +53,7 @@ def _silence() -> None:
         sys.modules["IPython"].get_ipython().display_pub.publish = lambda *_, **__: None
 
 
-def _detach_descriptors(keep: int) -> None:
+def _detach_descriptors(keep: int, scratch: str) -> None:
     """Give each open file an offset of its own, and send writes to files, pipes and sockets nowhere."""
     import fcntl
 
@@ -69,7 +69,7 @@ def _detach_descriptors(keep: int) -> None:
             elif stat.S_ISSOCK(status.st_mode):
                 _replace(descriptor, _dead_socket())
             elif stat.S_ISREG(status.st_mode):
-                _replace(descriptor, _private_file(descriptor, flags & os.O_ACCMODE, status.st_size))
+                _replace(descriptor, _private_file(descriptor, flags & os.O_ACCMODE, status.st_size, scratch))
     os.close(null)
 
 
@@ -84,13 +84,14 @@ def _dead_socket() -> int:
     return socket.socket(socket.AF_UNIX).detach()
 
 
-def _private_file(descriptor: int, access: int, size: int) -> int:
+def _private_file(descriptor: int, access: int, size: int, scratch: str) -> int:
     path, offset = f"/proc/self/fd/{descriptor}", os.lseek(descriptor, 0, os.SEEK_CUR)
     shared_memory = os.readlink(path).startswith(("/dev/shm/", "/memfd:")) or "/pymp-" in os.readlink(path)
     if access == os.O_RDONLY or (access == os.O_RDWR and size > _PRIVATE_COPY and not shared_memory):
         private = os.open(path, os.O_RDONLY)
     else:
-        private = os.memfd_create("picklecheck")
+        private, name = tempfile.mkstemp(dir=scratch)
+        os.unlink(name)
         if access == os.O_RDWR and size <= _PRIVATE_COPY:
             os.write(private, os.pread(descriptor, size, 0))
         os.ftruncate(private, size)
