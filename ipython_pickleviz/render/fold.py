@@ -81,7 +81,7 @@ def fold(data: ReportData) -> list[Branch]:
         if not leads and (depth >= levels or crowded or (depth > 1 and _is_long(branch.node, width))):
             branch.folded = bool(edges or tree.shared[index]) or branch.node.truncated
             continue
-        _open(tree, branch, 0 if crowded else width)
+        _open(tree, branch, 0 if crowded or (leads and depth >= 2) else width)
         drawn += len(branch.children)
         queue.extend((child, depth + 1) for child in branch.children if child.node.status != "more")
     return roots

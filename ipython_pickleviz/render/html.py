@@ -15,6 +15,9 @@ from ipython_pickleviz.report.model import Finding, Fix, ReportData
 MAX_PICTURED = 120
 """With more nodes than this, a picture is slow to lay out and too small to read."""
 
+_SHORT_DIFF = 20
+"""A longer diff starts folded, or it would push the graph out of sight."""
+
 # Middle tones, which stand out from light and dark backgrounds alike. Text keeps the page's own colour.
 _TONES = {"fails": "#e5484d", "warns": "#c98a00", "ok": "#2f9e5b", "unchecked": "#8b949e"}
 _LINES = {"+": "rgba(47,158,91,0.18)", "-": "rgba(229,72,77,0.18)"}
@@ -101,10 +104,11 @@ def _finding(number: int, finding: Finding) -> str:
     ]
     if details := words.finding_details(finding):
         parts.append(_details("Details", "".join(_row(f"{label}: {_code(value)}") for label, value in details)))
-    for position, fix in enumerate(finding.fixes):
+    for position, fix in enumerate(words.finding_fixes(finding)):
         content = _fix(fix, finding.advice)
         heading = _prose(words.fix_heading(fix, position))
-        parts.append(_details(heading, content, opened=number == 1 and not position) if content else _row(heading))
+        opened = number == 1 and not position and fix.diff.count("\n") < _SHORT_DIFF
+        parts.append(_details(heading, content, opened=opened) if content else _row(heading))
     return f'<div style="margin:10px 0;padding:0 10px;border-left:3px solid {tone}">{"".join(parts)}</div>'
 
 

@@ -70,7 +70,7 @@ class _Writer:
         for label, value in words.finding_details(finding):
             yield from self.prose(f"{label}: {value}", 3, "dim")
         yield from self.prose(finding.advice, 3)
-        for position, fix in enumerate(finding.fixes):
+        for position, fix in enumerate(words.finding_fixes(finding)):
             yield from self.fix(fix, position, finding.advice)
 
     def fix(self, fix: Fix, position: int, advice: str) -> Iterator[str]:

@@ -162,6 +162,11 @@ def finding_details(finding: Finding) -> list[tuple[str, str]]:
     return [(label, value) for label, value in details if value]
 
 
+def finding_fixes(finding: Finding) -> list[Fix]:
+    """Its fixes, but for one that only repeats its advice."""
+    return [fix for fix in finding.fixes if fix.safety != "advice" or fix.note != finding.advice or fix.snippet]
+
+
 def fix_heading(fix: Fix, position: int) -> str:
     """Such as "Fix (safe): Reopen the file in each worker"."""
     if fix.safety == "advice":
@@ -174,7 +179,8 @@ def node_facts(node: Node) -> str:
     facts = []
     if node.length is not None and node.status != "more":
         facts.append(counted(node.length, "item"))
-    if node.size:
+    # A culprit is measured with a placeholder where pickling failed, so a small size says nothing.
+    if node.size and (not node_flag(node) or node.size >= 1000):
         facts.append(size_text(node.size, estimated=node.estimated))
     return ", ".join(facts)
 

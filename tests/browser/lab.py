@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import subprocess
 import sys
@@ -145,6 +146,13 @@ class Notebook:
             "path => [...jupyterapp.shell.widgets('main')].find(w => w.context?.path === path)?.dispose()", self.path
         )
 
+    def reopen(self, kernel=True):
+        """Come back another day."""
+        self.save()
+        self.close()
+        self.server.stop_kernel(self.path)
+        return self.open(kernel)
+
     def save(self):
         self.page.evaluate(f"{PANEL}.context.save()")
         return nbformat.read(self.server.root / self.path, 4)
@@ -182,6 +190,17 @@ class Notebook:
 
     def node(self, name):
         return self.view.get_by_role("treeitem", name=name)
+
+    def apply_all(self):
+        """Press the button of the last report, and see the repair through to a check that passes."""
+        self.button("Apply all").click()
+        expect(self.bar.get_by_role("button", name="Undo")).to_be_visible()
+        assert "without error" in self.bar.inner_text(), self.cells
+        expect(self.view).to_contain_text(re.compile("Pickles fine|Works here"))
+
+    def undo(self, outcome="Repair undone"):
+        self.bar.get_by_role("button", name="Undo").click()
+        expect(self.bar).to_contain_text(outcome)
 
 
 def showing(data, **changes):

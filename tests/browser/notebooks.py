@@ -56,3 +56,14 @@ def rows():
 %%picklecheck
 print(list(Dataset.from_generator(rows)["y"]))""",
 ]
+
+POOL = [
+    LOAD,
+    "def square(n):\n    return n * n",
+    """\
+%%picklecheck
+import multiprocessing
+
+with multiprocessing.get_context("spawn").Pool(1) as pool:
+    print(pool.map(square, [1, 2, 3]))""",
+]

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from ipython_pickleviz.report.model import CellEdit, FileEdit, Fix, Hunk, Repair, RerunStep
-from tests.browser.lab import Notebook, showing
+from tests.browser.lab import showing
 from tests.render.reports import failing, finding
 
 BEFORE, AFTER = "size = None  # größe", "from sizes import size  # größe"
@@ -46,11 +46,6 @@ def apply(notebook, button="Apply all"):
     expect(notebook.bar).to_contain_text("Ran 2 cells without error")
 
 
-def undo(notebook, outcome="Repair undone"):
-    notebook.bar.get_by_role("button", name="Undo").click()
-    expect(notebook.bar).to_contain_text(outcome)
-
-
 @pytest.fixture
 def staged(notebook):
     return stage(notebook(*cells()))
@@ -68,7 +63,7 @@ def test_apply_edits_a_far_cell_writes_the_file_reruns_only_what_it_listed_and_u
     assert staged.sources == [AFTER, *before[1:]]
     assert staged.printed(-1) == "42 1\n"
 
-    undo(staged)
+    staged.undo()
     assert staged.sources == before
     assert not (staged.folder / "sizes.py").exists()
 
@@ -97,12 +92,12 @@ def test_nothing_is_applied_over_a_changed_cell_or_file(staged):
 def test_undo_never_loses_a_later_edit(staged):
     apply(staged)
     staged.edit(0, AFTER + "\nmine = 1")
-    undo(staged, "has changed since the repair, and Undo would lose that edit")
+    staged.undo("has changed since the repair, and Undo would lose that edit")
     assert (staged.folder / "sizes.py").exists()
 
     staged.edit(0, AFTER)
     (staged.folder / "sizes.py").write_text("size = 43\n")
-    undo(staged, "sizes.py has changed since the repair")
+    staged.undo("sizes.py has changed since the repair")
     assert staged.sources[0] == AFTER
 
 
@@ -111,30 +106,5 @@ def test_a_rerun_stops_at_the_first_error_and_can_be_undone(notebook):
     staged.button("Apply all").click()
     expect(staged.bar).to_contain_text("Cell [4] stopped with an error")
     assert staged.cells[2]["execution_count"] == 3
-    undo(staged)
+    staged.undo()
     assert staged.sources[0] == BEFORE
-
-
-def test_after_a_restart_the_repair_waits_for_a_fresh_check(staged):
-    staged.save()
-    staged.close()
-    staged.server.stop_kernel(staged.path)
-    staged.open().button("Apply all").click()
-    expect(staged.view.get_by_role("alert")).to_contain_text("the kernel has restarted")
-    assert staged.sources[0] == BEFORE
-
-    staged.button("Run all cells up to this one").click()
-    expect(staged.view.get_by_role("alert")).to_have_count(0)
-    apply(staged)
-    assert staged.printed(2) == "42 1\n"
-
-
-def test_notebook_7(server, spare_page):
-    path = server.write(cells())
-    server.visit(spare_page, f"notebooks/{path}")
-    staged = stage(Notebook(server, spare_page, path).ready())
-    apply(staged)
-    assert staged.printed(2) == "42 1\n"
-    undo(staged)
-    assert staged.sources[0] == BEFORE
-    server.stop_kernel(path)

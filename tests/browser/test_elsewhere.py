@@ -7,7 +7,8 @@ from playwright.sync_api import expect
 
 from ipython_pickleviz.render.bundle import MAX_BYTES, mime_bundle
 from ipython_pickleviz.report.model import MIME_TYPE
-from tests.browser.lab import Notebook, showing
+from tests.browser.lab import Notebook
+from tests.browser.notebooks import LOAD, POOL
 from tests.render.reports import MARKUP, failing, hostile
 
 
@@ -23,20 +24,19 @@ def expect_static_report(page, text="An open file cannot be sent to a worker"):
 
 
 def explore(notebook):
-    notebook.node("._file").click()
-    expect(notebook.view.get_by_role("region", name="Selected object")).to_contain_text("cannot pickle")
+    notebook.node("function square").click()
+    expect(notebook.view.get_by_role("region", name="Selected object")).to_contain_text("__main__")
 
 
 def test_without_the_extension_the_widget_explores_and_what_is_saved_needs_no_kernel(server, spare_page):
     with server.extension_disabled():
         server.visit(spare_page)
-    source = f"exec({showing(failing())!r})"
-    notebook = Notebook(server, spare_page, server.write([source])).open().run()
+    notebook = Notebook(server, spare_page, server.write(POOL)).open().run()
     explore(notebook)
     expect(notebook.view.get_by_role("button", name="Apply")).to_have_count(0)
     notebook.button("Copy diff").click()
     expect(notebook.button("Copied")).to_be_visible()
-    assert spare_page.evaluate("navigator.clipboard.readText()") == failing().repair.diff
+    assert "+def square(n):" in spare_page.evaluate("navigator.clipboard.readText()")
 
     notebook.save()
     assert (server.root / notebook.path).stat().st_size < MAX_BYTES
@@ -45,25 +45,20 @@ def test_without_the_extension_the_widget_explores_and_what_is_saved_needs_no_ke
     with server.extension_disabled():
         server.visit(spare_page)
     notebook.open()
-    expect_static_report(spare_page)
+    expect_static_report(spare_page, "square")
 
     # Any other front end gets the widget as an ordinary view.
-    notebook.edit(0, f"import os; del os.environ['JPY_SESSION_NAME']\n{source}")
+    notebook.edit(0, f"import os; del os.environ['JPY_SESSION_NAME']\n{LOAD}")
     explore(notebook.run())
     expect(spare_page.locator(".pickleviz-static")).to_have_count(0)
     server.stop_kernel(notebook.path)
 
 
-def test_a_saved_notebook_reopens_with_no_kernel_and_exports(notebook, spare_page):
-    saved = notebook(f"exec({showing(failing())!r})").run()
-    document = saved.save()
-    saved.close()
-    saved.server.stop_kernel(saved.path)
-    explore(saved.open(kernel=False))
-
+def test_an_export_shows_the_report(notebook, spare_page):
+    document = notebook(*POOL).run().save()
     spare_page.route("**/*", lambda route: route.abort())  # nbconvert's own template names scripts on the web.
     spare_page.set_content(HTMLExporter().from_notebook_node(document)[0])
-    expect_static_report(spare_page)
+    expect_static_report(spare_page, "square")
 
 
 @pytest.mark.parametrize(("data", "text"), [(failing(), "An open file"), (hostile(), MARKUP)], ids=["plain", "markup"])

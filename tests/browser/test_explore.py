@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from ipython_pickleviz.render import words
-from ipython_pickleviz.report.model import Crossing, ReportData, Unchecked
+from ipython_pickleviz.report.model import Crossing, Fix, ReportData, Unchecked
 from tests.browser.lab import Notebook, showing
 from tests.render.reports import MARKUP, failing, finding, healthy, hostile, inspection
 
@@ -186,10 +186,22 @@ def test_markup_stays_text_on_the_page_and_in_both_exports(show):
 def test_a_fix_shows_its_diff_its_reruns_and_can_be_copied(show):
     notebook = show(failing())
     expect(notebook.view.get_by_role("region", name="Repair")).to_contain_text("Cell [2]: It downloads a file.")
+    notebook.button("Show fix").click()
     expect(notebook.view.locator(".fix .added")).to_have_text("+frames = Frames(rows, path)")
     notebook.button("Copy").click()
     expect(notebook.button("Copied")).to_be_visible()
     assert clipboard(notebook) == "frames = Frames(rows, path)"
+
+
+def test_a_lone_finding_shows_its_best_fix_and_folds_the_others(show):
+    best = failing().findings[0].fixes[0]
+    fixes = (best, replace(best, title="Another way"), Fix("Said already", "advice", note="Keep the path."))
+    notebook = show(replace(failing(), findings=(finding(fixes=fixes, advice="Keep the path."),)))
+    expect(notebook.view.locator(".fix .added")).to_have_count(1)
+    expect(notebook.button("Another way")).to_have_count(0)
+    notebook.view.get_by_text("Details, and 1 other fix").click()
+    notebook.button("Another way").click()
+    expect(notebook.button("Apply")).to_have_count(2)
 
 
 def test_the_inspector_shows_bytes_cost_and_destinations(show):

@@ -5,26 +5,20 @@ import re
 from playwright.sync_api import expect
 
 from ipython_pickleviz.render.bundle import MAX_BYTES
-from tests.browser.notebooks import GENERATOR, LOAD, LOADER
-
-
-def apply_all(notebook):
-    notebook.button("Apply all").click()
-    expect(notebook.bar.get_by_role("button", name="Undo")).to_be_visible()
-    assert "without error" in notebook.bar.inner_text(), notebook.cells
-    expect(notebook.view).to_contain_text("Pickles fine")
+from tests.browser.lab import Notebook
+from tests.browser.notebooks import GENERATOR, LOAD, LOADER, POOL
 
 
 def test_apply_all_repairs_a_data_loader_and_undo_restores_the_notebook(notebook):
     opened = notebook(*LOADER).run()
     expect(opened.node(re.compile(r"^\.db Connection ✗ fails"))).to_be_visible()
-    apply_all(opened)
+    opened.apply_all()
     assert opened.printed(2) == "[[10, 20], [30, 40]]\n"
+    expect(opened.view).to_contain_text("Verified")
     assert "num_workers=2" in opened.sources[2]
     assert list(opened.folder.glob("*.py"))
 
-    opened.bar.get_by_role("button", name="Undo").click()
-    expect(opened.bar).to_contain_text("Repair undone")
+    opened.undo()
     assert opened.sources == LOADER
     assert not list(opened.folder.glob("*.py"))
 
@@ -36,9 +30,38 @@ def test_apply_all_moves_a_model_inside_the_generator_in_cells_that_ran_before_l
     expect(opened.view.get_by_role("alert")).to_contain_text("has changed")
 
     opened.edit(1, GENERATOR[1])
-    apply_all(opened)
+    opened.apply_all()
     assert opened.printed(3) == "[3.0, 6.0, 9.0]\n"
     assert re.search(r"def rows\(\):\n +model = torch\.jit\.script\(", "\n".join(opened.sources))
+
+
+def test_notebook_7_repairs_and_undoes(server, spare_page):
+    path = server.write(POOL)
+    server.visit(spare_page, f"notebooks/{path}")
+    opened = Notebook(server, spare_page, path).ready().run()
+    opened.apply_all()
+    assert opened.printed(2) == "[1, 4, 9]\n"
+    opened.undo()
+    assert opened.sources == POOL
+    server.stop_kernel(path)
+
+
+def test_a_reopened_report_explores_with_no_kernel_and_repairs_after_a_fresh_check(notebook):
+    opened = notebook(*POOL).run()
+    opened.reopen(kernel=False)
+    opened.node("function square").click()
+    expect(opened.view.get_by_role("region", name="Selected object")).to_contain_text("In [2]")
+    opened.button("Apply all").click()
+    expect(opened.view.get_by_role("alert")).to_contain_text("no kernel")
+
+    opened.reopen()
+    opened.button("Apply all").click()
+    expect(opened.view.get_by_role("alert")).to_contain_text("the kernel has restarted")
+    assert opened.sources == POOL
+    opened.button("Run all cells up to this one").click()
+    expect(opened.view.get_by_role("alert")).to_have_count(0)
+    opened.apply_all()
+    assert opened.printed(2) == "[1, 4, 9]\n"
 
 
 def test_the_cell_toolbar_and_the_palette_check_a_cell(notebook):

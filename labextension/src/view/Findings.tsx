@@ -4,9 +4,10 @@ import type { Host } from "./host";
 import { Disclosure, Facts, Prose } from "./parts";
 import { FixRow } from "./Repair";
 import { type Finding, type Report, hasEdits } from "./report";
-import { elsewhereText, findingDetails, findingFacts, findingTitle, isQuiet, printable } from "./words";
+import { elsewhereText, findingDetails, findingFacts, findingFixes, findingTitle, isQuiet, printable } from "./words";
 
 const FIRST = 4;
+const SHORT_DIFF = 20;
 
 interface Props {
   report: Report;
@@ -49,8 +50,14 @@ export function Findings(props: Props) {
 function Card({ index, finding, report, selected, onSelect, host }: Props & { index: number; finding: Finding }) {
   const current = selected.includes(index);
   const details = findingDetails(finding);
-  const call = report.crossings.length > 1 ? report.crossings[finding.crossing]?.label : undefined;
-  const repairable = finding.fixes.some(hasEdits);
+  const call =
+    new Set(report.crossings.map(({ label }) => label)).size > 1 && report.crossings[finding.crossing]?.label;
+  const fixes = findingFixes(finding);
+  const repairable = fixes.some(hasEdits);
+  const [best, ...others] = fixes;
+  // A long diff, or one for each of several findings, would push the graph out of sight.
+  const alone = !index && report.findings.filter(({ elsewhere }) => !elsewhere).length <= 1;
+  const open = alone && (best?.diff.split("\n").length ?? 0) <= SHORT_DIFF;
   const advice = finding.advice && (
     <p>
       <Prose text={finding.advice} />
@@ -58,39 +65,48 @@ function Card({ index, finding, report, selected, onSelect, host }: Props & { in
   );
   return (
     <article class={`finding ${finding.severity === "error" ? "fails" : "warns"}`} aria-current={current}>
-      <h4>
-        <button
-          id={`finding${index}`}
-          class="title"
-          aria-pressed={current}
-          title="Show in the graph"
-          onClick={() => onSelect(index)}
-        >
-          <span class="number">
-            #{index + 1} {finding.severity}
-          </span>
-          <span>
-            <Prose text={findingTitle(finding)} />
-          </span>
-        </button>
-      </h4>
-      <p>
-        <code class="where">{printable(finding.path)}</code>{" "}
-        <span class="muted">{printable([...findingFacts(finding), ...(call ? [call] : [])].join(" · "))}</span>
-      </p>
+      <div class="heading">
+        <h4>
+          <button
+            id={`finding${index}`}
+            class="title"
+            aria-pressed={current}
+            title="Show in the graph"
+            onClick={() => onSelect(index)}
+          >
+            <span class="number">
+              #{index + 1} {finding.severity}
+            </span>
+            <span>
+              <Prose text={findingTitle(finding)} />
+            </span>
+          </button>
+        </h4>
+        <p>
+          <code class="where">{printable(finding.path)}</code>{" "}
+          <span class="muted">{printable([...findingFacts(finding), ...(call ? [call] : [])].join(" · "))}</span>
+        </p>
+      </div>
       <p>
         <Prose text={finding.message} />
       </p>
       {!repairable && advice}
-      {finding.fixes.map((fix, position) => (
-        <FixRow fix={fix} open={!position && !index} advice={finding.advice} host={host} />
-      ))}
-      {((repairable && advice) || details.some(([, value]) => value)) && (
-        <Disclosure summary="Details">
-          {repairable && advice}
-          <Facts rows={details} />
+      {best && <FixRow fix={best} open={open} advice={finding.advice} host={host} />}
+      {((repairable && advice) || others.length > 0 || details.some(([, value]) => value)) && (
+        <Disclosure summary={`Details${otherFixesText(others.length)}`}>
+          <div class="more">
+            {repairable && advice}
+            <Facts rows={details} />
+            {others.map((fix) => (
+              <FixRow fix={fix} open={false} advice={finding.advice} host={host} />
+            ))}
+          </div>
         </Disclosure>
       )}
     </article>
   );
+}
+
+function otherFixesText(count: number): string {
+  return count ? `, and ${count} other ${count > 1 ? "fixes" : "fix"}` : "";
 }

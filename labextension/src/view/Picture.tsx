@@ -58,7 +58,8 @@ function NodeShape({ item, selected, matches, onSelect, onToggle }: Props & { it
   const foldable = children.length > 0 || waiting > 0;
   let root = item;
   while (root.parent) root = root.parent;
-  const share = item.parent && !tone ? Math.min(1, (node.size ?? 0) / (root.branch.node.size || Infinity)) : 0;
+  const weighty = item.parent && !tone && (node.size ?? 0) >= 1000;
+  const share = weighty ? Math.min(1, (node.size ?? 0) / (root.branch.node.size || Infinity)) : 0;
   const toggle = (event: Event) => {
     event.stopPropagation();
     onToggle(node.id);

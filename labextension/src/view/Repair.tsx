@@ -37,8 +37,12 @@ function Plan({ edits, host }: { edits: Edits; host?: Host }) {
       excerpt: "",
       caution,
     }));
-  const changes = edits.files.map(({ path, base }) => `${base === null ? "creates" : "edits"} \`${path}\``);
-  if (edits.cells.length) changes.unshift(`edits ${counted(edits.cells.length, "cell")}`);
+  const files = (fresh: boolean) =>
+    edits.files.filter(({ base }) => (base === null) === fresh).map(({ path }) => `\`${path}\``);
+  const edited = [...(edits.cells.length ? [counted(edits.cells.length, "cell")] : []), ...files(false)];
+  const changes = Object.entries({ edits: edited, creates: files(true) })
+    .filter(([, names]) => names.length)
+    .map(([verb, names]) => `${verb} ${names.join(" and ")}`);
   const then = !runs.length ? "." : host ? ", then runs" : ". Afterwards, run";
   return (
     <div class="plan">
@@ -69,12 +73,14 @@ function Plan({ edits, host }: { edits: Edits; host?: Host }) {
 export function RepairBar({ repair, total, host }: { repair: Repair; total: number; host?: Host }) {
   const { busy, run, alert } = useAction();
   const covered = repair.covers.length || total;
-  const scope = covered < total ? `${covered} of ${total} findings` : total > 1 ? `all ${total} findings` : "this";
+  const scope =
+    covered < total ? `${covered} of ${total} findings` : total === 2 ? "both findings" : `all ${total} findings`;
   return (
     <section class="repair" aria-label="Repair">
       <div class="row">
         <div class="grow">
-          <b>One repair for {scope}</b> <span class={`tag ${repair.safety}`}>{SAFETY[repair.safety]}</span>
+          <b>{total > 1 ? `One repair for ${scope}` : "A repair is ready"}</b>{" "}
+          <span class={`tag ${repair.safety}`}>{SAFETY[repair.safety]}</span>
           <Plan edits={repair} host={host} />
         </div>
         {host ? (
@@ -85,11 +91,11 @@ export function RepairBar({ repair, total, host }: { repair: Repair; total: numb
           <CopyButton class="primary" label="Copy diff" text={repair.diff} />
         )}
       </div>
-      {repair.notes.map((note) => (
+      {repair.notes.length > 0 && (
         <p class="note">
-          <Prose text={note} />
+          <Prose text={repair.notes.join(" ")} />
         </p>
-      ))}
+      )}
       {alert}
       <Disclosure summary="All changes">
         {repair.diff && <Diff text={repair.diff} />}

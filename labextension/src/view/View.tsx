@@ -119,7 +119,8 @@ function Body({ report, host }: Props) {
         <footer>
           {report.unchecked.map(({ path, reason }) => (
             <p>
-              <Mark verdict="unchecked" /> Unchecked: {path && <code>{printable(path)}</code>} <Prose text={reason} />
+              <Mark verdict="unchecked" /> Unchecked{path && " "}
+              {path && <code>{printable(path)}</code>}: <Prose text={reason} />
             </p>
           ))}
           {report.abridged && (

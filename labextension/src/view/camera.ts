@@ -2,7 +2,7 @@
 import type { Box } from "./layout";
 
 export const MARGIN = 18;
-const READABLE = 0.72;
+const READABLE = 0.68;
 
 export interface Camera {
   x: number;

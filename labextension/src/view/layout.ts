@@ -113,7 +113,7 @@ export function layOut(roots: Branch[], shared: Edge[]): Layout {
     const lane = lanes.get(edge.source) ?? 0;
     if (!source || !target || source.branch.waiting || lane >= 3) continue;
     lanes.set(edge.source, lane + 1);
-    links.push(link(edge, source, target, lane));
+    links.push(link(edge, source, target, lane, [...placed.values()]));
   }
   const labels = links.map(({ x, y, text }) => {
     const width = measure(text, "edge");
@@ -126,8 +126,8 @@ export function middle(box: Box): number {
   return box.y + box.height / 2;
 }
 
-/** A second way to an object: an arc beside the column if both stand in it, or else over the top. */
-function link(edge: Edge, source: Placed, target: Placed, lane: number): Link {
+/** A second way to an object: an arc beside the column if both stand in it, or else over or under the rest. */
+function link(edge: Edge, source: Placed, target: Placed, lane: number, all: Placed[]): Link {
   const text = clip(edge.label, 24);
   if (source.depth === target.depth) {
     const [x1, y1, x2, y2] = [source.x + source.width, source.y + 31, target.x + target.width + 2, target.y + 9];
@@ -137,13 +137,20 @@ function link(edge: Edge, source: Placed, target: Placed, lane: number): Link {
     return { edge, text, x, y, line: `M${x1},${y1}C${reach},${y1} ${reach},${y2} ${x2},${y2}` };
   }
   const back = source.depth > target.depth;
-  const under = back && source.y > target.y;
+  // An arrow that came out from behind the target's neighbour would seem to start there.
+  const blocked = (direction: number) =>
+    all.some(({ depth, y }) => depth === target.depth && Math.abs(y - target.y - direction * ROW) < ROW / 2);
+  const under = blocked(-1) === blocked(1) ? back && source.y > target.y : blocked(-1);
   const side = (box: Box) => (under ? box.y + box.height + 1 : box.y - 1);
   const [x1, y1] = [source.x + (back ? 14 : source.width - 14), side(source)];
   const [x2, y2] = [target.x + target.width / 2, side(target)];
-  const crest = under ? Math.max(y1, y2) + 34 + lane * 20 : Math.min(y1, y2) - 34 - lane * 20;
-  const y = (y1 + y2) / 8 + crest * 0.75 + 4;
-  return { edge, text, x: (x1 + x2) / 2, y, line: `M${x1},${y1}C${x1},${crest} ${x2},${crest} ${x2},${y2}` };
+  const [x, reach] = [(x1 + x2) / 2, measure(text, "edge") / 2 + 8];
+  const labelAt = (crest: number) => (y1 + y2) / 8 + crest * 0.75 + 4;
+  const hidden = (y: number) =>
+    all.some((box) => x + reach > box.x && x - reach < box.x + box.width && Math.abs(y - 4 - middle(box)) < 32);
+  let crest = under ? Math.max(y1, y2) + 34 + lane * 20 : Math.min(y1, y2) - 34 - lane * 20;
+  for (let tries = 0; tries < 8 && hidden(labelAt(crest)); tries++) crest += under ? 16 : -16;
+  return { edge, text, x, y: labelAt(crest), line: `M${x1},${y1}C${x1},${crest} ${x2},${crest} ${x2},${y2}` };
 }
 
 export function around(boxes: Box[]): Box {

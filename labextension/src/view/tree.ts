@@ -97,7 +97,7 @@ export class Tree {
     return this.nodes.filter(matches).map(({ id }) => id);
   }
 
-  /** The ways to findings are open. A healthy report opens its top levels. */
+  /** The ways to findings are open, with some healthy siblings near the root. A healthy report opens its top levels. */
   firstFolding(healthy: boolean): Folding {
     const open = new Map<number, number>();
     const width = healthy ? 6 : 2;
@@ -106,7 +106,7 @@ export class Tree {
       const crowded = queue.length > MAX_OPEN_AT_FIRST;
       const leads = this.children(node.id).some(({ id }) => this.tone(id));
       if (!leads && (crowded || depth >= (healthy ? 2 : 1))) continue;
-      open.set(node.id, crowded ? 0 : width);
+      open.set(node.id, crowded || depth >= 2 ? 0 : width);
       for (const child of this.shown(node.id, { open, pinned: new Set() })) {
         queue.push({ node: child, depth: depth + 1 });
       }

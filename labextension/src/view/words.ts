@@ -1,5 +1,5 @@
 /** The view's sentences and marks. `render/words.py` has the same for the static formats. */
-import type { Crossing, Finding, GraphNode, Report, Status, Verdict } from "./report";
+import type { Crossing, Finding, Fix, GraphNode, Report, Status, Verdict } from "./report";
 
 export const MARKS: Record<Verdict, string> = { ok: "✓", warns: "!", fails: "✗", unchecked: "?" };
 export const VERDICTS: Record<Verdict, string> = {
@@ -111,6 +111,11 @@ export function findingFacts(finding: Finding): string[] {
   return facts.filter(Boolean);
 }
 
+/** Its fixes, but for one that only repeats its advice. */
+export function findingFixes({ fixes, advice }: Finding): Fix[] {
+  return fixes.filter((fix) => fix.safety !== "advice" || fix.note !== advice || fix.snippet);
+}
+
 export function findingDetails(finding: Finding): [string, string][] {
   const inside = finding.deepest_path === finding.path ? "" : finding.deepest_path;
   return [
@@ -125,7 +130,8 @@ export function findingDetails(finding: Finding): [string, string][] {
 export function nodeFacts(node: GraphNode): string {
   const facts = [];
   if (node.length !== null && node.status !== "more") facts.push(counted(node.length, "item"));
-  if (node.size) facts.push(sizeText(node.size, node.estimated));
+  // A culprit is measured with a placeholder where pickling failed, so a small size says nothing.
+  if (node.size && (!FLAGS[node.status] || node.size >= 1000)) facts.push(sizeText(node.size, node.estimated));
   return facts.join(", ");
 }
 
