@@ -109,7 +109,9 @@ def _prepare(program: list[str], outputs: list[Path]) -> None:
 def _execute(program: list[str], module: types.ModuleType) -> BaseException | None:
     """Run the program as ``__main__``, which it stays: workers, pickles and exit handlers all look there."""
     sys.modules["__main__"] = sys.modules["__mp_main__"] = module
-    vars(module)["__builtins__"] = builtins
+    vars(module).update(__builtins__=builtins, __cached__=None)
+    if sys.version_info < (3, 14):
+        module.__annotations__ = {}
     try:
         if program[0] == "-m":
             sys.argv[:] = ["-m", *program[2:]]
