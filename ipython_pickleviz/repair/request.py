@@ -6,9 +6,11 @@ import ast
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 from ipython_pickleviz.repair.change import Change
 from ipython_pickleviz.repair.errors import CannotFixError
+from ipython_pickleviz.repair.source.document import top_statement
 from ipython_pickleviz.repair.source.program import Program
 from ipython_pickleviz.repair.source.trace import Tracer
 from ipython_pickleviz.report.facts import Culprit, Definition, Problem, Site, Thing
@@ -51,6 +53,12 @@ class Request:
         return self.culprit.definition or self.blamed.definition
 
     @property
+    def is_wrapper(self) -> bool:
+        """Whether the blamed object wraps a function, and has taken its name."""
+        traits, name = self.blamed.traits, self.blamed.definition.qualname.rpartition(".")[2]
+        return traits.get("code_name", name) != name or "__wrapped__" in str(traits.get("attributes"))
+
+    @property
     def by_name(self) -> bool:
         """Whether classes and functions travel as names, and not as code."""
         return self.site.pickler == "pickle"
@@ -58,13 +66,38 @@ class Request:
     @property
     def needs_module(self) -> bool:
         """Whether a worker has to import them, because it does not inherit ``__main__``."""
-        return self.by_name and (self.problem.elsewhere or self.site.target not in ("fork", "pickle"))
+        if not self.by_name:
+            return False
+        return self.problem.elsewhere or self.site.target not in ("fork", "pickle") or self._forked_earlier
+
+    @property
+    def _forked_earlier(self) -> bool:
+        """Whether a notebook's pool has started its workers before the statement that gives them tasks."""
+        tracer = self.tracer
+        binding = tracer.global_binding(self.site.owner) if self.site.label.startswith("Pool.") else None
+        return bool(self.program.cells) and binding is not None and top_statement(binding) is not tracer.statement
+
+    @property
+    def pickled_in_thread(self) -> bool:
+        """Whether a queue's own thread pickles the objects, and not the one that made them."""
+        site = self.site
+        pooled = "Pool" in site.label or site.boundary == "joblib" or (site.boundary == "datasets" and site.workers > 0)
+        return pooled or self.culprit.stage == "return"
 
     @cached_property
     def unpicklable(self) -> frozenset[str]:
         """The user's globals that hold a blamed object."""
         things = (item.blamed for item in self.siblings if item.culprit.definition is None)
         return frozenset(name for thing in things for name in thing.variables)
+
+    def failing_attributes(self, index: int) -> set[str]:
+        """Return the attributes of one thing of the chain that lead to any object which cannot be pickled."""
+        owner = self.chain[index].identity
+        culprits = (
+            item for problem in self.siblings for item in (problem.culprit, *(pair[0] for pair in problem.others))
+        )
+        chains = (chain for item in culprits if item.cause != "main-name" for chain in (item.chain, *item.aliases))
+        return {str(below.step.key) for chain in chains for thing, below in pairwise(chain) if thing.identity == owner}
 
     def crossing_statement(self) -> ast.stmt:
         """Return the statement of the cell or script before which a setting must be made."""

@@ -149,10 +149,10 @@ def _overwritten(flows: Sequence[_Flow], chosen: set[int], rebound: Sequence[set
     for index in chosen:
         for name in flows[index].reads:
             sources = _sources(flows, index, name)
-            replaced = any(
-                name in rebound[later] and name not in flows[later].imports for later in range(index, len(flows))
-            )
-            if sources and replaced:
+            if not sources:
+                continue
+            later = (at for at in range(sources[-1] + 1, len(flows)) if name not in flows[at].imports)
+            if any(name in rebound[at] for at in later):
                 found.add(sources[-1])
     return found
 

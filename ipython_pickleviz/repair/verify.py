@@ -45,12 +45,13 @@ class Ledger:
 
     def verified(self, problems: Sequence[Problem], trials: Sequence[Trial], workspace: Workspace) -> tuple[str, ...]:
         """Return the titles of the fixes that this check proves, each only once."""
-        proven = [
-            key
-            for key, offer in self._offers.items()
-            if _passed(offer.problem, problems, trials) and _applied(offer, workspace)
-        ]
-        return tuple(dict.fromkeys(self._offers.pop(key).fix.title for key in proven))
+        best: dict[tuple[str, ...], tuple[tuple[float, int], str]] = {}
+        for key, offer in self._offers.items():
+            fit = _applied(offer, workspace) if _passed(offer.problem, problems, trials) else None
+            if fit and (key[:-1] not in best or fit > best[key[:-1]][0]):  # alternatives share some of their lines
+                best[key[:-1]] = fit, offer.fix.title
+        self._offers = {key: offer for key, offer in self._offers.items() if key[:-1] not in best}
+        return tuple(dict.fromkeys(title for _, title in best.values()))
 
 
 def _same_crossing(old: Site, new: Site) -> bool:
@@ -78,24 +79,26 @@ def _lines(texts: Iterable[str]) -> set[str]:
     return {line.strip() for text in texts for line in text.splitlines()}
 
 
-def _applied(offer: _Offer, workspace: Workspace) -> bool:
+def _applied(offer: _Offer, workspace: Workspace) -> tuple[float, int] | None:
+    """Return the share and the number of the fix's new lines that are in place; ``None`` if it is not applied."""
     fix = offer.fix
     since = [cell for cell in workspace.cells if cell.run > offer.run]
     if not fix.cells and not fix.files:
-        return {step.digest for step in fix.steps} <= {digest(cell.source) for cell in since}
+        return (1, 0) if {step.digest for step in fix.steps} <= {digest(cell.source) for cell in since} else None
     texts = [cell.source for cell in since]
     for edit in fix.files:
         try:
             data = (offer.root / edit.path).read_bytes()
             texts.append(decode(data)[0])
         except (OSError, SyntaxError, UnicodeError):
-            return False
+            return None
         if sha256(data) == edit.base:
-            return False
+            return None
     if any((cell.id, cell.source) == (edit.id, edit.before) for edit in fix.cells for cell in workspace.cells):
-        return False
+        return None
     added = _lines([*(edit.after for edit in fix.cells), *(hunk.text for edit in fix.files for hunk in edit.hunks)])
     added -= _lines(edit.before for edit in fix.cells)
     wanted = {line for line in added if line and not _SHARED_LINE.match(line)}
-    # Another fix may have changed some of the same lines.
-    return 2 * len(wanted & _lines(texts)) > len(wanted) or not wanted
+    present = len(wanted & _lines(texts))
+    share = present / len(wanted) if wanted else 1
+    return (share, present) if share > 0.5 else None  # another fix may have changed some of the same lines

@@ -34,7 +34,7 @@ def listed(names: Iterable[str]) -> str:
 
 def snake(name: str) -> str:
     """Return a name in lower case with underscores, fit to be part of an identifier."""
-    spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name)
+    spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z])", "_", name)
     return re.sub(r"\W+", "_", spaced).strip("_").lower()
 
 

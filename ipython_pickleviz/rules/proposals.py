@@ -55,50 +55,39 @@ def _fixers(problem: Problem) -> tuple[Fixer, ...]:
         methods,
         module_state,
         narrowing,
+        paths,
         rebuild,
         sharing,
         stability,
         tensors,
+        tuples,
     )
 
-    own: tuple[Fixer, ...] = (
-        items.plain_item,
-        narrowing.take_only_values,
-        rebuild.rebuild_attribute,
-        inside.move_inside,
-        inside.move_argument_inside,
-    )
+    narrowed = (narrowing.take_only_values, narrowing.pass_only_values)
+    moved_in = (inside.move_inside, inside.move_argument_inside)
+    own: tuple[Fixer, ...] = (items.plain_item, *narrowed, rebuild.rebuild_attribute, *moved_in)
     foreign = (library.register_reducer, library.subclass, library.remake, iterators.fresh_copy, lazy.leave_behind)
     remade = (*own, *foreign)
-    named = (dynamic.name_after_variable, dynamic.name_at_call, local.rebuild_by_factory)
-    rebuilt = (loading.guard_getattr, methods.findable_method, loading.attributes_first, loading.hashable_first)
-    by_name = problem.culprit.cause == "main-name"
+    named = (dynamic.name_after_variable, dynamic.make_at_top, dynamic.name_at_call, local.rebuild_by_factory)
+    renewed = (importable.remake_after_reload, importable.renew, importable.own_name, local.lift_definition)
+    ordered = (loading.attributes_first, loading.hashable_first, loading.bypass_setattr)
+    constructed = (loading.complete_reduce, loading.bypass_constructor, library.subclass)
+    lazy_tuples = (tuples.make_on_demand, tuples.convert_rows)
+    undragged = (importable.move_to_module,) if problem.culprit.cause == "main-name" else (lazy.leave_behind, *remade)
     by_rule: dict[str, tuple[Fixer, ...]] = {
         "lambda": (local.name_lambda, *remade),
         "local-definition": (local.wrap_decorated, local.lift_definition, *named, *remade),
-        "notebook-definition": (importable.move_to_module,),
-        "not-importable": (importable.extend_path,),
-        "stale-name": (
-            importable.remake_after_reload,
-            importable.renew,
-            importable.own_name,
-            local.lift_definition,
-            *named,
-            *own,
-        ),
-        "dynamic-class": (
-            named[0],
-            dynamic.make_at_top,
-            *named[1:],
-            dynamic.make_on_demand,
-            dynamic.plain_config,
-            *remade,
-        ),
+        "notebook-definition": (importable.move_to_module, paths.import_after_run),
+        "not-importable": (paths.extend_path, paths.load_by_own_name),
+        "stale-name": (*renewed, dynamic.name_wrapper, paths.load_by_own_name, *named, *own),
+        "dynamic-class": (paths.load_by_own_name, *named, *lazy_tuples, dynamic.plain_config, *remade),
         "generator": (
             iterators.pass_function,
+            iterators.collect_results,
             *_for_generator(problem, own, iterators.materialise),
             iterators.fresh_copy,
-            *foreign[1:3],
+            library.subclass,
+            library.remake,
             lazy.leave_behind,
         ),
         "dict-view": (iterators.list_view, library.register_reducer),
@@ -108,21 +97,19 @@ def _fixers(problem: Problem) -> tuple[Fixer, ...]:
         "tensor-graph": (tensors.detach, tensors.without_graph, tensors.detach_in_place, lazy.leave_behind),
         "temporary-tensor": (tensors.share_by_file,),
         "too-many-tensors": (tensors.share_by_file,),
-        "bound-method": (
-            methods.detach_method,
-            *([importable.move_to_module] if by_name else [lazy.leave_behind, *remade]),
-        ),
+        "bound-method": (methods.detach_method, *undragged),
         "missing-global": (arguments.pass_globals,),
         "too-deep": (loading.guard_getattr, depth.raise_limit),
-        "fails-to-rebuild": (*rebuilt, loading.complete_reduce, loading.bypass_constructor, library.subclass),
+        "fails-to-rebuild": (loading.guard_getattr, methods.findable_method, *ordered, *constructed),
         "bad-hook": (loading.guard_getattr, library.subclass),
         "shared-handle": (rebuild.rebuild_attribute, inside.move_inside),
         "unstable-fingerprint": (
             stability.thaw,
             stability.sort,
             stability.seed,
-            narrowing.take_only_values,
+            *narrowed,
             lazy.leave_behind,
+            inside.move_inside,
         ),
         "stale-module-state": (module_state.set_in_workers,),
         "truncated-file": (sharing.append_to_file,),

@@ -88,9 +88,10 @@ def _take_in_class(program: Program, change: Change, owner: ast.ClassDef, uses: 
     lineage = program.lineage(owner)
     makes_itself = any(callee(call) == "cls" or "type(self)(" in ast.unparse(call) for call in find(owner, ast.Call))
     special = any(classes.method(lineage, name) for name in ("__new__", "__reduce__", "__setattr__"))
-    if owner.decorator_list or makes_itself or special or classes.has_slots(lineage):
-        raise CannotFixError(f"`{owner.name}` cannot be given another argument")
     constructor = classes.method([owner], "__init__")
+    as_fields = classes.decorators(owner) == {"dataclass"} and constructor is None
+    if (owner.decorator_list and not as_fields) or makes_itself or special or classes.has_slots(lineage):
+        raise CannotFixError(f"`{owner.name}` cannot be given another argument")
     taken = {node.attr for item in lineage for node in classes.own_attributes(item)}
     taken |= {node.name for item in lineage for node in classes.methods(item)}
     kept: dict[str, str] = {}
@@ -105,6 +106,14 @@ def _take_in_class(program: Program, change: Change, owner: ast.ClassDef, uses: 
         change.edits.append(Replace(use, f"{instance}.{kept[use.id]}"))
     names = list(dict.fromkeys(use.id for use in uses))
     stores = "\n".join(f"{classes.self_name(constructor) or 'self'}.{kept[name]} = {name}" for name in kept)
+    if as_fields:
+        if any(name != kept[name] or name in classes.fields(lineage) for name in names):
+            raise CannotFixError(f"`{owner.name}` already has an attribute named like the variable that it uses")
+        field = change.name(program, "dataclasses:field", owner)
+        lines = (f"{name}: object = {field}(kw_only=True, repr=False)" for name in names)
+        above = owner.body[: owner.body.index(classes.methods(owner)[0])]
+        change.edits.append(Insert(above[-1] if above else owner.body[0], "\n".join(lines), after=bool(above)))
+        return
     if constructor is None:
         change.edits.append(Insert(classes.methods(owner)[0], _constructor(owner, names, stores)))
         return

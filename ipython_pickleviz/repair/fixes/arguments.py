@@ -16,7 +16,7 @@ from ipython_pickleviz.repair.source.scopes import Function, function_of, global
 
 def pass_globals(request: Request) -> Change | None:
     """Turn the globals into parameters, whose defaults travel with the function."""
-    functions = (request.tracer.function(index) for index in range(len(request.chain) - 1, -1, -1))
+    functions = (request.tracer.function(index) for index in range(len(request.chain)))
     first = next(filter(None, functions), None)
     if first is None:
         return None

@@ -1,4 +1,4 @@
-"""Fixes for classes and enums that a call makes."""
+"""Fixes for classes, enums and wrappers that a call makes."""
 
 from __future__ import annotations
 
@@ -6,9 +6,8 @@ import ast
 
 from ipython_pickleviz.repair.change import Change
 from ipython_pickleviz.repair.editing.ops import Insert, Replace
-from ipython_pickleviz.repair.fixes.holders import Holder
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source import classes, effects
+from ipython_pickleviz.repair.source import effects
 from ipython_pickleviz.repair.source.document import (
     document_of,
     enclosing,
@@ -18,16 +17,17 @@ from ipython_pickleviz.repair.source.document import (
     statement_of,
     top_statement,
 )
+from ipython_pickleviz.repair.source.program import Program
 from ipython_pickleviz.repair.source.scopes import (
     callee,
     free_names,
     function_of,
+    last_word,
     locals_of,
     owner_of,
     results,
     value_of,
 )
-from ipython_pickleviz.repair.wording import snake
 
 
 def name_after_variable(request: Request) -> Change | None:
@@ -44,14 +44,13 @@ def name_after_variable(request: Request) -> Change | None:
         if (
             isinstance(value, ast.Call)
             and program.resolve(value.func) is None
-            and _type_name(value)
+            and type_name(value)
             and callee(value) != "make_dataclass"
         ):
-            change.edits += [Replace(value.args[0], f'"{name}"')] * (_type_name(value) != name)
+            change.edits += [Replace(value.args[0], f'"{name}"')] * (type_name(value) != name)
             change.notes += [f"Its `repr` says `{name}`."] * bool(change.edits)
         if not change.edits or request.definition.module != module:
-            text = f'{name}.__module__, {name}.__qualname__ = __name__, "{name}"'
-            change.edits.append(Insert(statement_of(binding), text, after=True))
+            change.edits.append(Insert(statement_of(binding), _naming(name), after=True))
         if request.needs_module:
             change.export(name, binding)
         return change
@@ -68,17 +67,17 @@ def name_after_variable(request: Request) -> Change | None:
     return change
 
 
-def _type_name(call: ast.Call) -> str:
+def type_name(call: ast.Call) -> str:
+    """Return the name that a call such as ``Enum("Side", ...)`` gives its class."""
     makes_class = callee(call) in effects.CLASS_MAKERS and len(call.args) + len(call.keywords) > 1
     return str(call.args[0].value) if makes_class and call.args and isinstance(call.args[0], ast.Constant) else ""
 
 
-def _local_maker(request: Request) -> ast.Call | None:
+def local_maker(request: Request) -> ast.Call | None:
     """Return the one call that makes a class of this name, if it stands in a function."""
     program, wanted = request.program, request.definition
     program.module(wanted.module)
-    nodes = (node for document in program.documents for node in document.nodes if isinstance(node, ast.Call))
-    calls = [node for node in nodes if _type_name(node) == wanted.qualname.rpartition(".")[2]]
+    calls = [node for node in program.nodes(ast.Call) if type_name(node) == wanted.qualname.rpartition(".")[2]]
     calls = [
         call
         for call in calls
@@ -89,13 +88,10 @@ def _local_maker(request: Request) -> ast.Call | None:
 
 def make_at_top(request: Request) -> Change | None:
     """Make the class once, at the top level, if nothing local goes into it."""
-    program, call = request.program, _local_maker(request)
-    if call is None or any(owner_of(use.id, use) for use in free_names(call)):
+    program, call = request.program, local_maker(request)
+    if call is None or not _is_global_only(program, call) or not type_name(call).isidentifier():
         return None
-    top, name = top_statement(call), _type_name(call)
-    bindings = (program.binding(use.id, use) for use in free_names(call))
-    if not name.isidentifier() or any(node and program.order(node) > program.order(top) for node in bindings):
-        return None
+    top, name = top_statement(call), type_name(call)
     if program.bindings(name, document_of(call).tree):
         name = program.fresh(name, call, call)
     change = Change(f"Make the class `{name}` once, at the top level")
@@ -118,19 +114,43 @@ def name_at_call(request: Request) -> Change | None:
     program.module(request.definition.module)
     calls = [call for call in program.nodes(ast.Call) if _returns_class(request, call, short)]
     calls = [call for call in calls if short in (getattr(item, "value", "") for item in call.args)] or calls
-    if len(calls) != 1 or not short.isidentifier():
+    return _pinned(request, calls[0], short, "class") if len(calls) == 1 and short.isidentifier() else None
+
+
+def name_wrapper(request: Request) -> Change | None:
+    """Give a name of its own to a library's wrapper that has taken the name of the function inside it."""
+    call = next((node for node in request.tracer.trail(request.index) if isinstance(node, ast.Call)), None)
+    if not request.is_wrapper or call is None or not call.args:
         return None
-    call = calls[0]
-    top = top_statement(call)
+    statement = statement_of(call)
+    target = statement.targets[0] if isinstance(statement, ast.Assign) and statement.value is call else None
+    if not isinstance(target, ast.Name) or function_of(call) or len(request.program.bindings(target.id, call)) > 1:
+        return _pinned(request, call, f"wrapped_{last_word(call.args[0]) or 'function'}", "wrapper")
+    change = Change(f"Let the wrapper go by its variable's name, `{target.id}`")
+    change.edits.append(Insert(statement, _naming(target.id), after=True))
+    if request.needs_module:
+        change.export(target.id, call)
+    return change
+
+
+def _naming(name: str) -> str:
+    return f'{name}.__module__, {name}.__qualname__ = __name__, "{name}"'
+
+
+def _is_global_only(program: Program, call: ast.Call) -> bool:
+    """Whether a call could just as well run at the top level, above the statement that holds it."""
     bindings = (program.binding(use.id, use) for use in free_names(call))
-    if any(owner_of(use.id, use) for use in free_names(call)) or any(
-        node and program.order(node) > program.order(top) for node in bindings
-    ):
+    late = any(node and program.order(node) > program.order(top_statement(call)) for node in bindings)
+    return not late and not any(owner_of(use.id, use) for use in free_names(call))
+
+
+def _pinned(request: Request, call: ast.Call, wish: str, kind: str) -> Change | None:
+    """Make a call's class or function once, as a global, and give it that global's name."""
+    if not _is_global_only(request.program, call):
         return None
-    name = program.fresh(short, (call, "class"), call, only_here=True)
-    change = Change(f"Make the class once, as `{name}`, at the top level")
-    text = f'{name} = {expression(call)}\n{name}.__module__, {name}.__qualname__ = __name__, "{name}"'
-    change.edits += [Insert(top, text), Replace(call, name)]
+    name = request.program.fresh(wish, (call, kind), call, only_here=True)
+    change = Change(f"Make the {kind} once, as `{name}`, at the top level")
+    change.edits += [Insert(top_statement(call), f"{name} = {expression(call)}\n{_naming(name)}"), Replace(call, name)]
     if request.needs_module:
         change.export(name, call)
     return change
@@ -143,43 +163,8 @@ def _returns_class(request: Request, call: ast.Call, name: str) -> bool:
         if isinstance(made := request.program.resolve(node), ast.ClassDef) and function_of(made):
             return made.name == name or "__name__" in ast.unparse(function or node)
         if isinstance(node, ast.Call) and callee(node) in effects.CLASS_MAKERS and len(node.args) > 1:
-            return _type_name(node) in (name, "")
+            return type_name(node) in (name, "")
     return False
-
-
-def make_on_demand(request: Request) -> Change | None:
-    """Let a named tuple whose fields are known only at run time travel as its fields and values."""
-    program, call = request.program, _local_maker(request)
-    if call is None or callee(call) != "namedtuple" or len(call.args) != 2 or call.keywords:
-        return None
-    word = snake(_type_name(call))
-    maker, loader = (program.fresh(f"{word}_{part}", (call, part), call) for part in ("class", "from_values"))
-    change = Change(f"Let each `{_type_name(call)}` travel as its fields and values")
-    text = (
-        f"@{change.name(program, 'functools', call)}.cache\n"
-        f"def {maker}(fields):\n"
-        f"    cls = {segment(call.func)}({segment(call.args[0])}, fields)\n"
-        f"    cls.__reduce__ = lambda self: ({loader}, (fields, tuple(self)))\n"
-        "    return cls\n\n\n"
-        f"def {loader}(fields, values):\n"
-        f"    return {maker}(fields)(*values)"
-    )
-    sources = request.tracer.follow([call.args[1]])
-    is_text = any(isinstance(node, (ast.JoinedStr, ast.Constant)) or callee(node) == "join" for node in sources)
-    fields = segment(call.args[1]) if is_text else f"tuple({segment(call.args[1])})"
-    change.edits += [Insert(top_statement(call), text), Replace(call, f"{maker}({fields})")]
-    owner = enclosing(call, ast.ClassDef)
-    kept = [node for node in classes.own_attributes(statement_of(call)) if value_of(node) is call]
-    for index in range(len(request.chain)):
-        lineage = request.tracer.lineage(index)
-        if kept and owner in lineage:
-            holder = Holder(request, index, lineage, kept[0].attr)
-            change.restores.append(
-                holder.restore(f"{holder.target}._fields", [f"{holder.target} = {maker}({holder.target})"])
-            )
-    if request.needs_module:
-        change.export(maker, call)
-    return change
 
 
 def plain_config(request: Request) -> Change | None:

@@ -85,6 +85,8 @@ class Hoister:
         if isinstance(moved, ast.ClassDef) and values:
             parameters.take_values(self.program, inner, moved, values)
             parameters.give_values(self.program, self.change, node, values)
+            imports += [edit.text for edit in inner.edits if isinstance(edit, ops.Import)]
+            inner.edits = [edit for edit in inner.edits if not isinstance(edit, ops.Import)]
         elif isinstance(moved, Function):
             inner.edits += [ops.AddParameter(moved, value, leading=True) for value in values[::-1]]
             inner.edits += [ops.Replace(scopes.defaults(moved)[key], "None") for key in keywords]
@@ -155,6 +157,8 @@ class Hoister:
             if binding is None or binding is node or use.id in values or any(inside(use, item) for item in outside):
                 continue
             if owner_of(use.id, use) is None:
+                if scopes.value_of(binding) is node:  # it calls itself
+                    continue
                 if not isinstance(node, ast.Lambda) or not self._is_run_time_global(use, binding):
                     continue
             elif isinstance(binding, ast.alias):
@@ -239,7 +243,7 @@ def is_settled(request: Request, owner: ast.ClassDef, attribute: str, at: ast.AS
     own = classes.stores(lineage, attribute)
     if classes.method(lineage, attribute) or not (own or classes.class_variable(lineage, attribute)):
         return False
-    nodes = (node for document in program.documents for node in document.nodes if isinstance(node, ast.Attribute))
+    nodes = program.nodes(ast.Attribute)
     if any(
         node.attr == attribute and isinstance(node.ctx, ast.Store) and not classes.is_self(node.value) for node in nodes
     ):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import os
 
 from ipython_pickleviz.repair.change import Change
 from ipython_pickleviz.repair.editing.ops import Insert, Rename, Replace
@@ -12,7 +11,6 @@ from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.source.document import document_of, inside, segment, top_statement
 from ipython_pickleviz.repair.source.effects import mutations
-from ipython_pickleviz.repair.source.modules import module_file
 from ipython_pickleviz.repair.source.program import Program
 from ipython_pickleviz.repair.source.scopes import Definition, function_of, global_names, home, import_text
 
@@ -25,7 +23,7 @@ def move_to_module(request: Request) -> Change | None:
     at = source or (main.tree if main else None)
     if at is None or wanted.origin not in ("notebook", "script") or not request.program.bindings(name, at):
         return None
-    if not request.needs_module:
+    if not request.needs_module and wanted.origin == "script":
         raise CannotFixError(f"the workers were started before `{name}` was defined; start them after it")
     where = "above the `__main__` guard" if wanted.origin == "script" else "into a module that workers can import"
     change = Change(f"Move `{name}` {where}")
@@ -38,6 +36,8 @@ def renew(request: Request) -> Change | None:
     wanted, program, main = request.definition, request.program, request.tracer.main
     if not request.culprit.traits.get("same_name") or main is None or not program.cells:
         return None
+    if request.is_wrapper and any(isinstance(node, ast.Call) for node in request.tracer.trail(request.index)):
+        return None  # making it again would give it the same borrowed name
     name = wanted.qualname.partition(".")[0]
     change = Change(f"Make the objects again from the current `{name}`")
     holders = [variable for thing in request.chain for variable in thing.variables]
@@ -114,21 +114,4 @@ def own_name(request: Request) -> Change | None:
     change.notes.append(f"Its `__name__` becomes `{new}`.")
     if request.needs_module:
         change.export(new, source)
-    return change
-
-
-def extend_path(request: Request) -> Change | None:
-    """Let workers find a module that was loaded by its file, or from a folder no longer on ``sys.path``."""
-    module = request.definition.module
-    file = module_file(module)
-    tail = module.replace(".", os.sep)
-    ending = next((end for end in (f"{tail}.py", f"{tail}{os.sep}__init__.py") if file.endswith(os.sep + end)), None)
-    if ending is None or "No module named" not in request.culprit.error:
-        return None
-    folder = os.path.relpath(file.removesuffix(ending), request.program.workspace.root)
-    statement = request.crossing_statement()
-    change = Change(f"Put the folder of `{module}` on `sys.path`")
-    system, paths = (change.name(request.program, name, statement) for name in ("sys", "os"))
-    change.edits.append(Insert(statement, f"{system}.path.append({paths}.path.abspath({folder!r}))"))
-    change.notes.append("Other modules in that folder become importable too.")
     return change

@@ -23,13 +23,16 @@ from ipython_pickleviz.repair.source.document import (
 )
 from ipython_pickleviz.repair.source.recipe import Recipe, recipe_for
 from ipython_pickleviz.repair.source.scopes import Function, callee, free_names, function_of, locals_of, value_of
+from ipython_pickleviz.repair.wording import snake
 
 _NOTES = {
     "open-handle": "The function opens it anew, and sees only what was saved or committed.",
     "shared-handle": "Each process opens it anew: it starts at the beginning, and sees only what was saved.",
+    "unstable-fingerprint": "It is made at the function's first call, and cached rows keep that of an earlier run.",
     "generator": "The function starts it from the beginning.",
     "concurrency": "Each process gets its own, so it does not coordinate processes.",
 }
+_MARKS_OF_A_RUN = ("timestamp", "random-id", "process-id")
 _NOT_HASHED = "The fingerprint covers how it is made, not the data behind it: clear the cache when that changes."
 
 
@@ -143,7 +146,12 @@ def _making(request: Request, change: Change, binding: ast.AST, user: ast.AST | 
     if isinstance(value, ast.Call) and value.args and program.dotted(value.func) in effects.COMPILERS:
         _keep_weights(request, change, recipe, making, binding, user)
     else:
-        if any(effects.is_random(program, node) for node in recipe.nodes) and request.problem.rule != "generator":
+        private = user is not None and all(inside(use, user) for use in program.uses(binding.id, binding))
+        marks_run = private and index == request.index and request.culprit.traits.get("why") in _MARKS_OF_A_RUN
+        if request.problem.rule == "unstable-fingerprint" and not marks_run:
+            raise CannotFixError("")
+        drawn = any(effects.is_random(program, node) for node in recipe.nodes)
+        if drawn and request.problem.rule != "generator" and not marks_run:
             raise CannotFixError(f"`{binding.id}` is made at random, so the function would get another one")
         change.notes.append(
             _NOTES.get(request.problem.rule, f"Later changes to `{binding.id}` do not reach the function.")
@@ -216,7 +224,7 @@ def _install(
             lines = [local + lines[0].removeprefix(making.name)]
         change.edits.append(ops.prepend(function, "\n".join(lines)))
         return
-    getter = program.fresh(f"{making.name.lstrip('_')}_for", (making.name, "getter", *making.lines), function)
+    getter = program.fresh(f"{snake(making.name)}_for", (making.name, "getter", *making.lines), function)
     enclosed = any(scopes.owner_of(use.id, use) for use in making.inputs)
     place = statement_of(function) if enclosed else top_statement(function)
     change.edits.append(

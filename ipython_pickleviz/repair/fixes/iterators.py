@@ -30,11 +30,12 @@ _LAZY |= {"parameters", "named_parameters", "children", "modules", "split", "pro
 
 
 def _makes_generator(request: Request, node: ast.expr) -> bool:
+    traits = next((thing.traits for thing in request.chain[request.index :] if thing.type == "generator"), {})
     if isinstance(node, ast.GeneratorExp):
-        return request.blamed.traits.get("function", "<genexpr>") == "<genexpr>" and not _is_consumed(node)
+        return traits.get("function", "<genexpr>") == "<genexpr>" and not _is_consumed(node)
     function = request.program.called(node) if isinstance(node, ast.Call) else None
     if function is not None:
-        return scopes.is_generator(function) and request.blamed.traits.get("function", function.name) == function.name
+        return scopes.is_generator(function) and traits.get("function", function.name) == function.name
     return False
 
 
@@ -115,14 +116,28 @@ def materialise(request: Request) -> Change | None:
     if any(_may_be_endless(request, maker) for maker in makers):
         raise CannotFixError("the generator may never end, so it cannot become a list")
     names = {last_word(node) for node in trail} | {str(request.chain[index].step.key), *request.chain[index].variables}
-    nodes = (node for document in request.program.documents for node in document.nodes)
-    stepped = any(
-        isinstance(node, (ast.Name, ast.Attribute)) and last_word(node) in names and _needs_iterator(node)
-        for node in nodes
-    )
+    nodes = request.program.nodes(ast.expr)
+    stepped = any(last_word(node) in names and _needs_iterator(node) for node in nodes)
     change = Change("Turn the generator into a list")
     change.edits += [Wrap(maker, "iter(list(", "))") if stepped else Wrap(maker, "list(", ")") for maker in makers]
     change.notes.append("All its items are computed at once and kept in memory.")
+    return change
+
+
+def collect_results(request: Request) -> Change | None:
+    """Give a pool, in place of a generator function, one that returns a list."""
+    producer, given = request.tracer.producer if request.culprit.stage == "return" else None, request.tracer.task
+    if given is None or not isinstance(producer, scopes.Function) or not scopes.is_generator(producer):
+        return None
+    if request.program.resolve(given) is not producer or function_of(producer):
+        return None
+    name = request.program.fresh(f"{producer.name}_as_list", (producer, "listed"), given)
+    change = Change(f"Collect what `{producer.name}` yields in the worker", ["Each result is a list."])
+    text = f"def {name}(*args, **kwargs):\n    return list({segment(given)}(*args, **kwargs))"
+    beside = document_of(producer) in request.program.namespace(document_of(given))  # before any pool is forked
+    change.edits += [Insert(producer if beside else top_statement(given), text, after=beside), Replace(given, name)]
+    if request.needs_module or not beside:
+        change.export(name, given)
     return change
 
 

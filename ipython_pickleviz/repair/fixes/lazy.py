@@ -118,6 +118,8 @@ def leave_behind(request: Request) -> Change | None:
 def _is_unused(holder: Holder) -> bool:
     request, lineage, name = holder.request, holder.lineage, holder.attribute
     above = request.chain[holder.index - 1] if holder.index else None
+    if _serves_others(holder):
+        return False
     if above is not None and above.kind == "method":
         uses = above.traits.get("self_uses")
         return isinstance(uses, tuple) and "*" not in uses and name not in uses
@@ -135,6 +137,19 @@ def _is_unused(holder: Holder) -> bool:
     if (reached := _reached(holder)) is not None:
         return name not in reached
     return not _is_opened_up(holder) and all(getattr(function_of(node), "name", "") in _PARENT_ONLY for node in reads)
+
+
+def _serves_others(holder: Holder) -> bool:
+    """Whether other attributes, which a worker makes again, are made from this one or served by it."""
+    others = holder.request.failing_attributes(holder.index) - {holder.attribute}
+    made_from = (
+        node
+        for name in others
+        for value in classes.given_values(holder.lineage, name)
+        for node in classes.own_attributes(value)
+    )
+    is_thread = holder.request.chain[holder.index + 1].is_a("threading.Thread")
+    return bool(others) and (is_thread or any(node.attr == holder.attribute for node in made_from))
 
 
 def _has_unknown_bases(lineage: list[ast.ClassDef]) -> bool:

@@ -46,7 +46,7 @@ def register_reducer(request: Request) -> Change | None:
         return None  # a lock that is handed to tasks is meant to be shared between them
     program, at = request.program, setting_place(request)
     short = request.blamed.type.rpartition(".")[2]
-    change = Change(f"Tell pickle how to send a `{short}`", [known.note] if known.note else [])
+    change = Change(f"Tell pickle how to send a `{short}`", [known.note] if known.note else [], [*known.edits])
     change.notes.append(f"This holds for every `{short}` that this process pickles or copies.")
     parts = []
     if not known.then and (
@@ -148,7 +148,7 @@ def remake(request: Request) -> Change | None:
         binding = request.tracer.global_binding(thing.variables[0]) if thing.variables else None
         if not isinstance(binding, ast.Name) or function_of(binding) or not inside(call, value_of(binding) or binding):
             continue
-        calls = (node for document in program.documents for node in document.nodes if isinstance(node, ast.Call))
+        calls = program.nodes(ast.Call)
         if sum(program.dotted(node.func) == program.dotted(call.func) for node in calls) > 1:
             continue
         _check_repeatable(request, index, call)

@@ -97,14 +97,14 @@ def bypass_constructor(request: Request) -> Change | None:
 
 
 def attributes_first(request: Request) -> Change | None:
-    """Pickle fills a dict or list before it restores its attributes, which the subclass's own methods may need."""
+    """Pickle fills a container before it restores its attributes, which the subclass's own methods may need."""
     lineage, bases = request.tracer.lineage(request.index), request.blamed.bases
     fillers = ("__setitem__",) if "dict" in bases else ("append", "extend") if "list" in bases else ()
     filler = next(filter(None, (classes.method(lineage, name) for name in fillers)), None)
-    owner = enclosing(filler, ast.ClassDef) if filler else None
+    owner = enclosing(filler, ast.ClassDef) if filler else next(iter(lineage), None) if "set" in bases else None
     if owner is None or "collections.defaultdict" in bases or any(classes.method(lineage, name) for name in _HOOKS):
         return None
-    items, fill = ("list(self)", "super().extend(items)")
+    items, fill = "list(self)", f"super().{'update' if 'set' in bases else 'extend'}(items)"
     if "dict" in bases:
         items, fill = "list(self.items())", "for key, value in items:\n        super().__setitem__(key, value)"
     text = (
@@ -112,6 +112,22 @@ def attributes_first(request: Request) -> Change | None:
         f"def __setstate__(self, state):\n    attributes, items = state\n    vars(self).update(attributes)\n    {fill}"
     )
     return Change(f"Restore the attributes of `{owner.name}` before its items", edits=[Append(owner, text)])
+
+
+def bypass_setattr(request: Request) -> Change | None:
+    """Pickle restores slots through ``__setattr__``, which a read-only class refuses."""
+    lineage = request.tracer.lineage(request.index)
+    hook = classes.method(lineage, "__setattr__")
+    owner = enclosing(hook, ast.ClassDef) if hook else None
+    if owner is None or not classes.has_slots(lineage) or any(classes.method(lineage, name) for name in _HOOKS):
+        return None
+    text = (
+        "def __setstate__(self, state):\n"
+        "    attributes, slots = state\n"
+        "    for name, value in {**(attributes or {}), **slots}.items():\n"
+        "        object.__setattr__(self, name, value)"
+    )
+    return Change(f"Restore the slots of `{owner.name}` without its `__setattr__`", edits=[Append(owner, text)])
 
 
 def hashable_first(request: Request) -> Change | None:

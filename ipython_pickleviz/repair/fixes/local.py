@@ -68,10 +68,8 @@ def wrap_decorated(request: Request) -> Change | None:
     outer = top_statement(decorator)
     decorated = [
         node
-        for document in program.documents
-        for node in document.nodes
-        if isinstance(node, Function)
-        and any(program.resolve(getattr(item, "func", item)) is outer for item in node.decorator_list)
+        for node in program.nodes(ast.FunctionDef)
+        if any(program.resolve(getattr(item, "func", item)) is outer for item in node.decorator_list)
     ]
     if not decorated or len(parameters(decorator)) != 1:
         return None

@@ -34,6 +34,8 @@ def detach_method(request: Request) -> Change | None:
     attributes = _attributes(method)
     if not places or attributes is None or request.chain[min(index + 2, request.index)].step.key in attributes:
         return None
+    if request.failing_attributes(index + 1) & set(attributes):
+        return None
     if not all(is_settled(request, owner, name, place) for name in attributes for place in places):
         return None
     change = Change(f"Detach `{method.name}` from its `{owner.name}`")
@@ -54,9 +56,8 @@ def detach_method(request: Request) -> Change | None:
 
 
 def _is_overridden(request: Request, method: Function) -> bool:
-    nodes = (node for document in request.program.documents for node in document.nodes)
     heirs = (
-        node for node in nodes if isinstance(node, ast.ClassDef) and parent(method) in request.program.lineage(node)[1:]
+        node for node in request.program.nodes(ast.ClassDef) if parent(method) in request.program.lineage(node)[1:]
     )
     return any(classes.method([heir], method.name) for heir in heirs)
 

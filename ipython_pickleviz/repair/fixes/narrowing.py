@@ -11,7 +11,7 @@ from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.source import classes, effects
 from ipython_pickleviz.repair.source.document import find, parent, segment
 from ipython_pickleviz.repair.source.program import unused
-from ipython_pickleviz.repair.source.scopes import Function, free_names, function_of, signature_with
+from ipython_pickleviz.repair.source.scopes import Function, free_names, function_of, locals_of, signature_with
 from ipython_pickleviz.repair.wording import listed
 from ipython_pickleviz.report.facts import Thing
 
@@ -42,6 +42,33 @@ def take_only_values(request: Request) -> Change | None:
     else:
         change.edits += [ops.AddParameter(function, key, value) for key, value in given.items()]
         change.edits += [ops.Replace(node, swaps[node]) for node in reads]
+    return change
+
+
+def pass_only_values(request: Request) -> Change | None:
+    """In ``fn_kwargs`` or ``gen_kwargs``, pass the entries that the function reads in place of all of them."""
+    chain, call, program = request.chain, request.tracer.call, request.program
+    if request.culprit.argument not in ("gen_kwargs", "fn_kwargs") or request.index < 2 or not call or not call.args:
+        return None
+    function, value = program.resolve(call.args[0]), next(iter(request.tracer.trail(1)), None)
+    if not isinstance(function, Function) or not isinstance(value, (ast.Name, ast.Attribute)):
+        return None
+    bindings = locals_of(function).get(str(chain[1].step.key), [])
+    uses = program.uses(str(chain[1].step.key), function.body[0]) if len(bindings) == 1 else []
+    reads = dict(filter(None, (_read(chain[1], use) for use in uses)))
+    if not uses or len(reads) < len(uses) or chain[2].step.key in (None, *reads.values()):
+        return None
+    whole, keys = segment(value), dict.fromkeys(reads.values())
+    change = Change(f"Pass `{function.name}` only the {listed(keys)} of `{whole}`")
+    change.notes.append(f"If `{function.name}` comes to read more of `{whole}`, that must be passed too.")
+    if all(isinstance(node, ast.Subscript) for node in reads):
+        text = "{" + ", ".join(f'"{key}": {whole}["{key}"]' for key in keys) + "}"
+    elif all(isinstance(node, ast.Attribute) for node in reads):
+        values = ", ".join(f"{key}={whole}.{key}" for key in keys)
+        text = f"{change.name(program, 'types:SimpleNamespace', value)}({values})"
+    else:
+        return None
+    change.edits.append(ops.Replace(value, text))
     return change
 
 

@@ -9,7 +9,7 @@ from ipython_pickleviz.repair.change import Change
 from ipython_pickleviz.repair.editing.ops import Import, Insert
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.fixes.holders import Holder, holders, remade, title
-from ipython_pickleviz.repair.fixes.lazy import reset
+from ipython_pickleviz.repair.fixes.lazy import leave_behind, reset
 from ipython_pickleviz.repair.fixes.passed import by_callers_source, by_maker
 from ipython_pickleviz.repair.fixes.standins import StandIn, fill, stand_in
 from ipython_pickleviz.repair.request import Request
@@ -29,8 +29,10 @@ from ipython_pickleviz.repair.source.scopes import Function, callee, function_of
 
 def rebuild_attribute(request: Request) -> Change | None:
     """Make the attribute again in the worker, from the source that made it or from plain data."""
-    if any(base.startswith(("multiprocessing.", "multiprocess.", "subprocess.")) for base in request.blamed.bases):
+    if any(base.startswith(("multiprocessing.", "multiprocess.")) for base in request.blamed.bases):
         return None  # a copy would no longer be the same process, lock or queue
+    if request.blamed.is_a("subprocess.Popen") and leave_behind(request):
+        return None  # start no program that the workers have no use for
     if request.blamed.type.endswith("ProcessPoolExecutor") or request.blamed.traits.get("closed"):
         return None
     refusal: CannotFixError | None = None
@@ -100,7 +102,7 @@ def _is_passed_in(request: Request, store: ast.Attribute) -> bool:
 
 def _by_type(holder: Holder, known: StandIn) -> Change:
     request, owner, target = holder.request, holder.owner, holder.target
-    change = Change(title(holder), [known.note] if known.note else [])
+    change = Change(title(holder), [known.note] if known.note else [], [*known.edits])
     save = fill(known.save, request, change, owner, target) if known.save else None
     load = [f"{target} = {fill(known.load, request, change, owner, target)}"]
     if known.then:

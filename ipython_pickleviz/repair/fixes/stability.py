@@ -9,7 +9,8 @@ import sys
 from ipython_pickleviz.repair.change import Change
 from ipython_pickleviz.repair.editing.ops import AddArgument, Insert, Replace, Wrap
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source.document import find, parent, segment
+from ipython_pickleviz.repair.source.document import enclosing, find, parent, segment
+from ipython_pickleviz.repair.source.effects import mutations
 from ipython_pickleviz.repair.source.scopes import callee, keyword, last_word
 
 _GENERATORS = {"Random", "default_rng", "RandomState"}
@@ -52,14 +53,17 @@ def sort(request: Request) -> Change | None:
     """Sort the members of a set before they are given an order."""
     change = Change("Sort the set before giving it an order")
     change.notes.append("The order becomes the sorted one; before, it differed from run to run.")
+    program = request.program
     roots = [node for index in range(request.index, -1, -1) for node in request.tracer.trail(index)[:8]][:16]
+    fillers = [item for node in roots if isinstance(node, ast.Name) for item in mutations(program, node.id, node)]
+    roots += [loop.iter for item in fillers if (loop := enclosing(item, ast.For))]
     roots += request.tracer.follow([name for root in roots for name in find(root, ast.Name)])
     for node in dict.fromkeys(item for root in roots for item in find(root, ast.expr)):
         above = parent(node)
         ordered = callee(above) in ("list", "tuple", "enumerate", "join", "zip", "fromkeys") and node in getattr(
             above, "args", ()
         )
-        looped = (
+        looped = (isinstance(above, ast.For) and above.iter is node) or (
             isinstance(above, ast.comprehension)
             and above.iter is node
             and isinstance(parent(above), (ast.ListComp, ast.DictComp))
@@ -81,7 +85,8 @@ def seed(request: Request) -> Change | None:
         given = request.tracer.follow([*call.args, *(item.value for item in call.keywords)])
         change.edits += [Replace(node, "0") for node in given if ast.unparse(node) == "None"]
         change.edits += [Replace(call, f"{segment(call.func)}(0)")] * (not given)
-    if not calls and request.blamed.type == "random.Random" and request.blamed.step.key in ("__self__", "_inst"):
+    seeded = any(request.program.dotted(call.func) == "random.seed" for call in request.program.nodes(ast.Call))
+    if not calls and not seeded and request.blamed.type == "random.Random" and request.blamed.step.key == "__self__":
         at = request.crossing_statement()  # the generator behind `random.choice` and its like
         change.edits.append(Insert(at, f"{change.name(request.program, 'random', at)}.seed(0)"))
     return change if change.edits else None

@@ -7,11 +7,12 @@ import re
 from dataclasses import dataclass, replace
 
 from ipython_pickleviz.repair.change import Change
+from ipython_pickleviz.repair.editing.ops import AddArgument, Op
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.source import effects
 from ipython_pickleviz.repair.source.document import find, parent, segment
 from ipython_pickleviz.repair.source.recipe import is_in_memory
-from ipython_pickleviz.repair.source.scopes import callee, free_names
+from ipython_pickleviz.repair.source.scopes import callee, free_names, keyword
 from ipython_pickleviz.repair.wording import listed
 
 
@@ -28,6 +29,8 @@ class StandIn:
     """A statement that completes the loaded object, ``@``."""
     faithful: bool = False
     """True if it keeps state that running the object's source again would lose."""
+    edits: tuple[Op, ...] = ()
+    """What saving needs of the code that makes the object."""
 
 
 _OWN_LOCK = "Each process gets a lock of its own, which does not keep other processes out."
@@ -50,6 +53,7 @@ _BY_TYPE = {
     "torch.jit._script.RecursiveScriptModule": replace(_SCRIPT, cls="<torch>.jit.RecursiveScriptModule"),
     "torch.jit._trace.TopLevelTracedModule": replace(_SCRIPT, cls="<torch>.jit.TopLevelTracedModule"),
     "torch.jit.ScriptFunction": replace(_SCRIPT, cls="<torch>.jit.ScriptFunction"),
+    "torch.jit.torch.jit.ScriptFunction": replace(_SCRIPT, cls="<torch>.jit.ScriptFunction"),
     "torch._C.ScriptFunction": replace(_SCRIPT, cls="<torch>.jit.ScriptFunction"),
     "mappingproxy": StandIn("dict($)", "<types>.MappingProxyType($)", "<types>.MappingProxyType", faithful=True),
     "memoryview": StandIn(
@@ -112,7 +116,8 @@ def stand_in(request: Request, index: int) -> StandIn | None:
     if len(streams) == 1:
         return StandIn(None, f"<sys>.{streams.pop()[4:]}", note="Each worker writes to its own stream.", faithful=True)
     if thing.type == "sqlite3.Connection":
-        return _database([call for call in calls if callee(call) == "connect"])
+        connects = [call for call in calls if callee(call) == "connect"]
+        return _database(connects, in_thread=request.pickled_in_thread) if connects else None
     if thing.type == "_io.TextIOWrapper" and thing.traits.get("mode") in ("r", "rt"):
         return StandIn("($.name, $.encoding)", "open($[0], encoding=$[1])", "<io>.TextIOWrapper", _REOPENED)
     if thing.type.endswith(".OptimizedModule"):
@@ -163,13 +168,15 @@ def _changed_globals(request: Request, module: str) -> list[str] | None:
     return sorted(set(found))
 
 
-def _database(calls: list[ast.Call]) -> StandIn | None:
-    if not calls:
-        return None
+def _database(calls: list[ast.Call], *, in_thread: bool) -> StandIn | None:
+    tied = [call for call in calls if in_thread and not keyword(call, "check_same_thread")]
     if any(map(is_in_memory, calls)):
         note = "Each worker gets a copy of the in-memory database; what it writes stays there."
+        edits = tuple(AddArgument(call, "check_same_thread", "False") for call in tied)
         save, then = '("\\n".join($.iterdump()), $.row_factory)', "@.executescript($[0])\n@.row_factory = $[1]"
-        return StandIn(save, '<sqlite3>.connect(":memory:")', note=note, then=then, faithful=True)
+        return StandIn(save, '<sqlite3>.connect(":memory:")', note=note, then=then, faithful=True, edits=edits)
+    if tied:
+        return None
     save = '($.execute("pragma database_list").fetchone()[2], $.row_factory)'
     note = "Each worker opens its own connection, and sees only what has been committed."
     return StandIn(save, "<sqlite3>.connect($[0])", "<sqlite3>.Connection", note, "@.row_factory = $[1]")

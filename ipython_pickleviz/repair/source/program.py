@@ -226,6 +226,12 @@ class Program:
         """Return the binding in the user's source that a name refers to, following imports."""
         binding = self.binding(node.id, node) if isinstance(node, ast.Name) else None
         name = self.dotted(node)
+        if binding is None and isinstance(node, ast.Name):
+            modules = (self.module(self.imported(star)[:-2]) for star in self.bindings("*", node)[::-1])
+            binding = next(
+                (found[-1] for item in modules if item and (found := locals_of(item.tree).get(node.id))), None
+            )
+            name = self.imported(binding) if binding else name
         for _ in range(8):
             if not name:
                 break

@@ -35,8 +35,9 @@ from ipython_pickleviz.repair.source.scopes import (
 )
 
 _SETS_UP = re.compile(
-    r"eval|train|to|cuda|cpu|half|float|double|requires_grad_|load_state_dict|mount|start|seek|readline|connect|login"
-    r"|manual_seed|seed|(set|enable|disable|register|create_(function|collation|aggregate)|load_|no_|add_)\w*"
+    r"eval|train(_from_iterator)?|to|cuda|cpu|half|float|double|requires_grad_|load_state_dict|mount|start|seek|readline"
+    r"|connect|login|manual_seed|seed"
+    r"|(set|enable|disable|register|create_(function|collation|aggregate)|load_|no_|add_)\w*"
 )
 _STORES_DATA = re.compile(r"execute\w*|commit|write\w*|flush|put\w*|insert\w*|set|create_\w+|close|join|print")
 

@@ -57,7 +57,7 @@ class Tracer:
         """The statement of `main` during which the objects crossed."""
         for place in self.site.stack[::-1]:
             document, line = self.program.locate(place)
-            if document and document is self.main:
+            if document and document is self.main and line:  # the frame of a cell magic's own call has none
                 spanning = [node for node in document.nodes if isinstance(node, ast.stmt) and _spans(node, line)]
                 return top_statement(spanning[-1]) if spanning else None
         return None
@@ -154,8 +154,20 @@ class Tracer:
         return [node for node in around if _label(node) == key] or (around if len(around) == 1 else [])
 
     @cached_property
+    def task(self) -> ast.expr | None:
+        """The expression for the function that a pool runs."""
+        if self.site.boundary not in ("multiprocessing", "joblib"):
+            return None
+        word = "delayed" if self.site.boundary == "joblib" else self.site.label.rpartition(".")[2]
+        calls = [call for root in self.related for call in find(root, ast.Call) if callee(call) == word and call.args]
+        named = [call for call in calls if self.chain[0].path.partition("(")[0] in ast.unparse(call.args[0])]
+        return next((call.args[0] for call in named or calls), None)
+
+    @cached_property
     def producer(self) -> Function | ast.Lambda | None:
         """The function that made an item which could not come back from a worker."""
+        if self.task is not None:
+            return self._function_in(self.task)
         traits = self.culprit.traits
         name, file, line = str(traits.get("producer", "")), traits.get("producer_file"), traits.get("producer_line")
         document, line = self.program.locate(Place(str(file), int(str(line or 0)))) if file else (None, 0)
@@ -181,15 +193,19 @@ class Tracer:
         found = list(dict.fromkeys(node for node in calls if callee(node) == thing.definition.qualname))
         return found if own or len(found) == 1 else []
 
-    def _collated(self) -> list[ast.expr]:
-        """Return what the loader's own ``collate_fn`` returns."""
-        given = keyword(self.call, "collate_fn") if self.call else None
-        for node in self.follow([given]) if given else ():
+    def _function_in(self, given: ast.expr) -> Function | ast.Lambda | None:
+        """Return the user's function that runs when the value of an expression is called."""
+        for node in self.follow([given]):
             source = node.args[0] if isinstance(node, ast.Call) and callee(node) == "partial" and node.args else node
-            function = source if isinstance(source, ast.Lambda) else self.program.resolve(source)
-            if isinstance(function, (Function, ast.Lambda)):
-                return results(function)
-        return []
+            found = source if isinstance(source, ast.Lambda) else self.program.resolve(getattr(source, "func", source))
+            if isinstance(found, ast.ClassDef) and isinstance(source, ast.Call):
+                return classes.method(self.program.lineage(found), "__call__")
+            if isinstance(found, (Function, ast.Lambda)) and not isinstance(source, ast.Call):
+                return found
+            methods = [item for item in self.program.nodes(ast.FunctionDef) if classes.self_name(item)]
+            if isinstance(source, ast.Attribute) and len(named := [m for m in methods if m.name == source.attr]) == 1:
+                return named[0]
+        return None
 
     def _calls_at(self, place: Place) -> list[ast.Call]:
         document, line = self.program.locate(place)
@@ -197,9 +213,9 @@ class Tracer:
 
     def _root(self) -> list[ast.expr]:
         if self.culprit.stage == "return":
-            if "collate_fn(" in self.chain[0].path and (made := self._collated()):
-                return made
-            return results(self.producer) if self.producer else []
+            given = keyword(self.call, "collate_fn") if self.call and "collate_fn(" in self.chain[0].path else None
+            maker = (self._function_in(given) if given else None) or self.producer
+            return results(maker) if maker else []
         call, name = self.call, self.culprit.argument
         if call is None:
             return []
