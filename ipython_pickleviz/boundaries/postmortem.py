@@ -12,7 +12,7 @@ from contextlib import suppress
 from types import FrameType, FunctionType, MethodType
 from typing import Any
 
-from ipython_pickleviz.boundaries import dataloader, hf_datasets, joblib_pools, jobs, pools, processes, results
+from ipython_pickleviz.boundaries import dataloader, hf_datasets, joblib_pools, jobs, pools, processes, results, trips
 from ipython_pickleviz.boundaries.naming import Scope, is_users, locals_of, variables_of
 from ipython_pickleviz.boundaries.watcher import Plan, Watcher
 from ipython_pickleviz.report.facts import Site
@@ -23,6 +23,8 @@ from ipython_pickleviz.trial.native import NativeEngine
 
 Frames = list[tuple[FrameType, int]]
 _SIGNS = ("pickl", "exited unexpectedly", "serializ", "fds_to_keep", "too many fds", "brokenprocesspool", "semlock")
+_STACKED = "functions with out=... arguments don't support automatic differentiation"
+"""How a worker fails to put tensors with a graph into shared memory, before it gets to pickle them."""
 _DUMPERS = {
     ("dill._dill", "dump"): "dill",
     ("cloudpickle.cloudpickle", "dump"): "cloudpickle",
@@ -49,7 +51,7 @@ def looks_like_pickling(error: BaseException, *quotes: str) -> bool:
             if results.is_marked(link):
                 return True
             text = f"{reflect.class_qualname(type(link))}: {link}".lower()
-            if any(sign.lower() in text for sign in (*_SIGNS, *quotes)):
+            if any(sign.lower() in text for sign in (*_SIGNS, _STACKED, *quotes)):
                 return True
     return False
 
@@ -65,7 +67,7 @@ def explain(error: BaseException, watcher: Watcher, *, bare_dumps: bool) -> list
         try:
             if numbers := results.record_marked(link, watcher):
                 return numbers
-            plans = next(filter(None, (_at_boundary(frame, watcher) for frame, _ in frames)), None)
+            plans = next(filter(None, (_at_boundary(frame, link, watcher) for frame, _ in frames)), None)
             plans = plans or _in_pool(link, frames, watcher) or (_in_dump(frames, watcher) if bare_dumps else [])
             if plans:
                 return watcher.run(plans)
@@ -78,7 +80,7 @@ def _where(frame: FrameType) -> tuple[str, str]:
     return str(frame.f_globals.get("__name__")), frame.f_code.co_name
 
 
-def _at_boundary(frame: FrameType, watcher: Watcher) -> list[Plan]:
+def _at_boundary(frame: FrameType, error: BaseException, watcher: Watcher) -> list[Plan]:
     module, name = _where(frame)
     if module.startswith("datasets."):
         return hf_datasets.plans_for_frame(frame, watcher)
@@ -88,6 +90,9 @@ def _at_boundary(frame: FrameType, watcher: Watcher) -> list[Plan]:
     if dataloader.is_loader(this) or dataloader.is_iterator(this):
         scope = watcher.scope()
         loader = this if dataloader.is_loader(this) else _loader_of(this, scope)
+        if _STACKED in str(error) and dataloader.is_loader(loader):
+            site, arguments = dataloader.describe(loader, scope)
+            return [trips.sample_plan(loader, site, arguments[0], scope, loader.batch_size or 1, collated=False)]
         watcher.note(scope.expression(loader, "loader")[0], dataloader.RETURN_UNCHECKED)
         return dataloader.plans(loader, scope, watcher.options, started=False, asked=True)
     if (module, name) == ("multiprocessing.process", "start") and processes.is_users(this):

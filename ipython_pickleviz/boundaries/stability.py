@@ -169,7 +169,7 @@ class _Signs:
         if abs(number) < 300 or abs(number) > 1e20:
             return ""
         if any(self.started - 2 <= number / unit <= self.now for unit in (1, 1e3, 1e9)):
-            return "timestamp" if self.says(r"\b(time|time_ns|timestamp)\(") else ""
+            return "timestamp" if self.says(r"\b(time|time_ns|timestamp)\(|\btime\.time\b") else ""
         if number == _PID and self.says(r"\bgetpid\("):
             return "process-id"
         is_address = type(number) is int and number > 1 << 32 and number in map(id, self.visit.job.namespace.values())
@@ -180,11 +180,11 @@ class _Signs:
         if name == "re.Pattern":
             return "hash-order" if type(obj.pattern) is str and self._joins_a_set(obj.pattern) else ""
         if name == "uuid.UUID":
-            return "random-id" if obj.version in (1, 4) and self.says(r"\buuid[14]\(") else ""
+            return "random-id" if obj.version in (1, 4) and self.says(r"\buuid[14]\b") else ""
         if type(obj) is datetime.datetime:
             with suppress(OverflowError, OSError, ValueError):
                 moments = obj.timestamp(), obj.replace(tzinfo=datetime.timezone.utc).timestamp()
-                if any(self.started - 2 <= moment <= self.now for moment in moments) and self.says(r"now\(|today\("):
+                if any(self.started - 2 <= moment <= self.now for moment in moments) and self.says(r"(now|today)\b"):
                     return "timestamp"
         if name in ("numpy.random._generator.Generator", "numpy.random.mtrand.RandomState"):
             entropy = getattr(getattr(obj._bit_generator, "_seed_seq", None), "entropy", None)

@@ -87,9 +87,10 @@ def named(outcome: Outcome, site: Site, dataset: Argument) -> Outcome:
     )
 
 
-def sample_plan(loader: Any, site: Site, dataset: Argument, scope: Scope, count: int) -> Plan:
+def sample_plan(loader: Any, site: Site, dataset: Argument, scope: Scope, count: int, *, collated: bool = True) -> Plan:
     """Fetch the first items inside the trial, without the sampler, and try their way back."""
-    layout = layout_of(loader)
+    layout = layout_of(loader) if collated else dataclasses.replace(layout_of(loader), batched=False)
+    collate = loader.collate_fn if collated else lambda item: item
     size = (loader.batch_size or 1) if layout.batched else 1
     names = {ord(messages.DATASET): dataset.path, ord(messages.LOADER): site.owner}
 
@@ -101,7 +102,7 @@ def sample_plan(loader: Any, site: Site, dataset: Argument, scope: Scope, count:
         for number, start in enumerate(range(0, len(taken), size)):
             batch = taken[start : start + size]
             index = list(range(start, start + len(batch))) if layout.batched else start
-            found += messages.items(loader.collate_fn(batch if layout.batched else batch[0]), index, number, layout)
+            found += messages.items(collate(batch if layout.batched else batch[0]), index, number, layout)
         return [dataclasses.replace(item, path=item.path.translate(names)) for item in found]
 
     job = jobs.queue_job(site.label, [dataset], scope, Worker(fresh=False), "return")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, short_type
+from ipython_pickleviz.rules.rule import Rule, is_users, short_type
 
 
 def dragging_method(culprit: Culprit, blamed: int) -> int | None:
@@ -11,7 +11,8 @@ def dragging_method(culprit: Culprit, blamed: int) -> int | None:
     chain = culprit.chain
     for at, thing in enumerate(chain[: max(blamed - 1, 0)]):
         uses = thing.traits.get("self_uses")
-        if isinstance(uses, tuple) and chain[at + 1].step.key == "__self__":
+        in_library = at > 0 and not is_users(thing) and not is_users(chain[at - 1]) and chain[at - 1].kind == "instance"
+        if isinstance(uses, tuple) and chain[at + 1].step.key == "__self__" and not in_library:
             held = chain[at + 2].step
             only_way = all(any(other.identity == thing.identity for other in alias) for alias in culprit.aliases)
             if only_way and held.kind == "attribute" and "*" not in uses and held.key not in uses:

@@ -10,6 +10,7 @@ _SCRIPTED = (
     "torch.ScriptModule",
     "torch._C.ScriptModule",
     "torch.jit.ScriptFunction",
+    "torch.jit.torch.jit.ScriptFunction",
     "torch.ScriptMethod",
     "torch._C.ScriptMethod",
     "onnxruntime.capi.onnxruntime_inference_collection.InferenceSession",
@@ -22,7 +23,7 @@ def _recognise(culprit: Culprit) -> int | None:
     for at, thing in enumerate(culprit.chain):
         wraps = thing.is_a("torch._dynamo.eval_frame.OptimizedModule")
         wraps = wraps or str(thing.traits.get("code_module")).startswith("torch._dynamo.")
-        below = culprit.chain[at + 1 :]
+        below = culprit.chain[at + 1 :] if wraps else ()
         # A fault of the model inside would remain without the wrapper.
         inside = any(inner.step.key == "_orig_mod" for inner in below[:1]) or (below and is_users(below[-1]))
         if thing.is_a(*_SCRIPTED) or (wraps and not inside):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import random
 import select
 import signal
 import threading
@@ -92,7 +93,11 @@ def _supervise(
 def _fork() -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Python 3.12 and JAX warn of threads; a child that deadlocks is replaced
-        return os.fork()
+        state = random.getstate()
+        child = os.fork()
+    if not child:
+        random.setstate(state)  # Python reseeds it in a child, which must see the objects as they are
+    return child
 
 
 @contextmanager

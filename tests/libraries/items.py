@@ -69,6 +69,11 @@ class Noisy(Rows):
         return torch.tensor([index, random.random(), numpy.random.rand(), torch.rand(()).item()])
 
 
+class Embedded(Rows):
+    def __getitem__(self, index):
+        return {"x": self.weights * index}
+
+
 class Dies(Rows):
     def __getitem__(self, index):
         os._exit(7)

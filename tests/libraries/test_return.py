@@ -43,6 +43,17 @@ def test_an_item_that_the_parent_cannot_rebuild():
     assert finding.path.endswith("['meta']['extra']")
 
 
+@pytest.mark.parametrize("size", [None, 2])
+def test_items_with_a_graph(size):
+    dataset = items.Embedded(weights=torch.ones(2, requires_grad=True))
+    loader = loader_of(dataset, batch_size=size)
+    with pytest.raises(PickleCheckError) as stopped, watch(quiet=True):
+        list(loader)
+    finding = only(stopped.value.report)
+    assert (finding.rule, finding.stage) == ("tensor-graph", "return")
+    assert finding.path in ("dataset[0]['x']", "dataset[1]['x']")
+
+
 def test_an_item_of_a_stream():
     stream = items.Stream()
     with pytest.raises(PickleCheckError) as stopped, watch(quiet=True):

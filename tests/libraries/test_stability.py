@@ -19,6 +19,7 @@ from ipython_pickleviz import check
 
 WORDS = "the of and to in is you that it he was for on are as with his they at be this have from".split()
 STOP = set(WORDS)
+random.seed(0)
 values = {
     "frozenset": frozenset(WORDS),
     "listed set": list(set(WORDS)),
@@ -34,6 +35,7 @@ values = {
     "pattern": re.compile("|".join(STOP)),
     "sorted pattern": re.compile("|".join(sorted(STOP))),
     "seeded random": random.Random("a text"),
+    "shared random": random.choice,
     "set": set(WORDS),
     "numbers": frozenset(range(20)),
     "sorted": sorted(set(WORDS)),
