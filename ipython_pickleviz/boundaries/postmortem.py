@@ -92,7 +92,8 @@ def _at_boundary(frame: FrameType, error: BaseException, watcher: Watcher) -> li
         loader = this if dataloader.is_loader(this) else _loader_of(this, scope)
         if _STACKED in str(error) and dataloader.is_loader(loader):
             site, arguments = dataloader.describe(loader, scope)
-            return [trips.sample_plan(loader, site, arguments[0], scope, loader.batch_size or 1, collated=False)]
+            items = getattr(loader, "batch_size", None) or 1
+            return [trips.sample_plan(loader, site, arguments[0], scope, items, collated=False)]
         watcher.note(scope.expression(loader, "loader")[0], dataloader.RETURN_UNCHECKED)
         return dataloader.plans(loader, scope, watcher.options, started=False, asked=True)
     if (module, name) == ("multiprocessing.process", "start") and processes.is_users(this):

@@ -1,0 +1,42 @@
+# Each target installs what it needs into .venv. The linters of the extension need Node 20.19 or newer.
+PYTHON ?= python3
+VENV ?= .venv
+JOBS ?= 2
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+
+.PHONY: demo test test-slow lint matrix benchmark docs
+
+demo: $(VENV)/.demo
+	jupyter lab notebooks/01-tour.ipynb $(JUPYTER_FLAGS)
+
+test: $(VENV)/.test
+	pytest -n $(JOBS) --dist loadfile
+
+test-slow: $(VENV)/.test
+	pytest -n $(JOBS) --dist loadfile -m slow
+
+lint: $(VENV)/.test labextension/node_modules/.package-lock.json
+	ruff check .
+	ruff format --check .
+	mypy
+	lint-imports
+	cd labextension && npm run check && npm run check-built
+
+matrix: $(VENV)/.test
+	nox
+
+benchmark: $(VENV)/.benchmark
+	python -m benchmarks
+
+docs: $(VENV)/.test
+	python -m docs.make_rules
+
+$(VENV)/bin/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo $(VENV)/.test $(VENV)/.benchmark: $(VENV)/.%: $(wildcard requirements/*.txt) pyproject.toml | $(VENV)/bin/python
+	$(VENV)/bin/python -m pip install --quiet -r requirements/$*.txt --editable .
+	touch $@
+
+labextension/node_modules/.package-lock.json: labextension/package-lock.json
+	cd labextension && npm ci --ignore-scripts --no-audit --no-fund
