@@ -1,0 +1,1 @@
+"""Time the product beside pickling itself and beside its peers: `make benchmark`."""

@@ -1,0 +1,103 @@
+"""What the magics add to cells, timed inside real kernels."""
+
+from __future__ import annotations
+
+import statistics
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from time import perf_counter
+
+from benchmarks.measuring import Row, expect, medians
+from tests.support.kernel import Kernel
+
+_ROOT = str(Path(__file__).parents[1])
+_LOAD = "%load_ext ipython_pickleviz"
+_TORCH = "import torch\nfrom torch.utils.data import DataLoader\nfrom benchmarks.workloads import *"
+
+
+@contextmanager
+def _kernel(*cells: str) -> Iterator[Kernel]:
+    with tempfile.TemporaryDirectory() as folder, Kernel(Path(folder), {"PYTHONPATH": _ROOT}) as kernel:
+        for cell in ("import time", *cells):
+            kernel.ok(cell)
+        yield kernel
+
+
+def _timed(kernel: Kernel, cell: str, error: str = "") -> float:
+    """From the request to the kernel's last message, as a front end sees it."""
+    start = perf_counter()
+    run = kernel.run(cell)
+    elapsed = perf_counter() - start
+    expect(run.error.partition(":")[0] == error, run)
+    return elapsed
+
+
+def _in_turns(kernel: Kernel, *cells: str, rounds: int) -> list[float]:
+    times = [[_timed(kernel, cell) for cell in cells] for _ in range(rounds + 1)][1:]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def loading() -> Iterator[Row]:
+    times = []
+    for _ in range(5):
+        with _kernel() as kernel:
+            times.append((_timed(kernel, _LOAD), _timed(kernel, "import torch")))
+    ours, theirs = map(statistics.median, zip(*times, strict=True))
+    yield Row("`%load_ext`", ours, "`import torch`", theirs, 0.1)
+    with _kernel(_LOAD, _TORCH, "import datasets") as kernel:
+        times = []
+        for _ in range(7):
+            kernel.ok("%picklecheck on")
+            watched = _timed(kernel, "time.sleep(1)")
+            kernel.ok("%picklecheck off")
+            times.append((watched, _timed(kernel, "time.sleep(1)")))
+    ours, theirs = map(statistics.median, zip(*times, strict=True))
+    yield Row("A one-second cell under `%picklecheck on`", ours, "the plain cell", theirs, 1.01)
+
+
+def epochs() -> Iterator[Row]:
+    setup = "loader = DataLoader(Corpus(torch.rand(100_000, 64)), batch_size=64, shuffle=True, num_workers=1)"
+    epoch = "for batch in loader:\n    batch.sum()"
+    with _kernel(_LOAD, _TORCH, setup) as kernel:
+        ours, theirs = _in_turns(kernel, f"%%picklecheck\n{epoch}", epoch, rounds=21)
+    yield Row("A healthy epoch of 1,563 batches under the magic", ours, "the plain epoch", theirs, 1.03)
+
+
+def failures() -> Iterator[Row]:
+    """Each in a new kernel, so that the report pays for all its imports."""
+    run = "batches = list(DataLoader(data, num_workers=2, multiprocessing_context='spawn'))"
+    in_cell = "class Rows(Corpus):\n    pass\n\ndata = Rows([1, 2, 3])"
+    for work, setup, error, goal in [
+        ("A class from a cell, until its report", in_cell, "RuntimeError", 1),
+        ("A lock, until its report", "data = Corpus([1, 2, 3], locked=True)", "TypeError", None),
+    ]:
+        times = []
+        for _ in range(3):
+            with _kernel(_LOAD, _TORCH, setup) as kernel:
+                times.append((_timed(kernel, f"%%picklecheck\n{run}", "PickleCheckError"), _timed(kernel, run, error)))
+        ours, theirs = map(statistics.median, zip(*times, strict=True))
+        yield Row(work, ours, "the real failure", theirs, goal)
+
+
+def fingerprints() -> Iterator[Row]:
+    import datasets
+    from datasets.fingerprint import Hasher
+
+    from ipython_pickleviz import watch
+
+    datasets.disable_progress_bars()
+    vocabulary = {f"word{index}": index for index in range(100_000)}
+    rows = datasets.Dataset.from_dict({"text": ["word1", "word2"]})
+
+    def encode(row: dict[str, str]) -> dict[str, int]:
+        return {"id": vocabulary[row["text"]]}
+
+    def watched() -> None:
+        with watch() as watching:
+            rows.map(encode)
+        expect(watching.ok and watching.report.crossings, watching.report)
+
+    ours, plain, theirs = medians(watched, lambda: rows.map(encode), lambda: Hasher.hash(encode))
+    yield Row("Added to `map`, for a function with 100,000 words", ours - plain, "`Hasher.hash`", theirs, 1.5)

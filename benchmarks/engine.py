@@ -1,0 +1,90 @@
+"""`check()` against pickling."""
+
+from __future__ import annotations
+
+import pickle
+import threading
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from benchmarks import workloads
+from benchmarks.measuring import Row, expect, extra_megabytes, medians, seconds
+from ipython_pickleviz import check
+
+RECORDS = {"1M dicts": partial(workloads.dicts, 1_000_000), "500k instances": partial(workloads.instances, 500_000)}
+
+
+def find_lock(data: object, count: int = 1) -> None:
+    report = check(data, timeout=300)
+    errors = [(finding.type, finding.count) for finding in report.findings if finding.severity == "error"]
+    expect(errors == [("_thread.lock", count)], report)
+
+
+def pass_healthy(data: object) -> None:
+    report = check(data)
+    expect(report.ok and not report.unchecked, report)
+
+
+def failing() -> Iterator[Row]:
+    for name, make in RECORDS.items():
+        records = make()
+        ours, theirs = medians(partial(find_lock, workloads.with_lock(records)), partial(pickle.dumps, records))
+        yield Row(f"`check()`, {name} and a lock", ours, "`dumps`", theirs, 2)
+
+
+def healthy() -> Iterator[Row]:
+    for name, make in RECORDS.items():
+        records = make()
+        ours, theirs = medians(partial(pass_healthy, records), partial(_round_trip, records))
+        yield Row(f"`check()`, {name}, healthy", ours, "`dumps` + `loads`", theirs, 1.5)
+
+
+def _round_trip(data: object) -> object:
+    return pickle.loads(pickle.dumps(data))
+
+
+def first_calls() -> Iterator[Row]:
+    """What is paid once, and is left out of the other rows."""
+    for work, call in [
+        (
+            "The first healthy check, with its look-up in a fresh interpreter",
+            partial(pass_healthy, workloads.Record(0)),
+        ),
+        ("The first failing check, which imports LibCST", partial(find_lock, workloads.Corpus([], locked=True))),
+    ]:
+        yield Row(work, seconds(call), "a later one", medians(call)[0])
+
+
+def buffers() -> Iterator[Row]:
+    import numpy as np
+    import torch
+
+    makers: dict[str, Any] = {"array": partial(np.ones, dtype="float32"), "tensor": torch.ones}
+    for name, make in makers.items():
+        data = make(250_000_000)
+        work = partial(find_lock, workloads.Corpus(data, locked=True))
+        ours, theirs = medians(work, partial(pickle.dumps, data), rounds=3)
+        yield Row(f"1 GB {name} beside a lock", ours, "`dumps`", theirs, 0.25)
+        yield Row("The same, extra memory", extra_megabytes(work, rounds=20), "the limit", 50, 1, "MB")
+
+
+def culprits() -> Iterator[Row]:
+    def many(count: int) -> partial[None]:
+        return partial(find_lock, [{"id": index, "lock": threading.Lock()} for index in range(count)], count)
+
+    few, ours, more = medians(many(1_000), many(10_000), many(100_000), rounds=3)
+    yield Row("10,000 locks, as one finding", ours, "1,000", few, 10)
+    yield Row("100,000 locks, as one finding", more, "10,000", ours, 10)
+
+
+def scaling() -> Iterator[Row]:
+    figures = []
+    for count in (1_000_000, 10_000_000):
+        records = workloads.dicts(count)
+        work = partial(find_lock, workloads.with_lock(records))
+        figures.append((*medians(work, partial(pickle.dumps, records), rounds=3), extra_megabytes(work)))
+    (small, small_dump, small_memory), (large, large_dump, large_memory) = figures
+    remark = f"`dumps`: {large_dump / small_dump:.1f}x"
+    yield Row("10M dicts and a lock", large, "1M", small, 12, remark=remark)
+    yield Row("The same, extra memory", large_memory, "1M", small_memory, 12, "MB")

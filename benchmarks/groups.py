@@ -1,0 +1,14 @@
+"""Every group of rows, by name."""
+
+from __future__ import annotations
+
+from benchmarks import cells, engine, peers
+from benchmarks.measuring import Row
+
+_ENGINE = (engine.failing, engine.healthy, engine.first_calls, engine.buffers, engine.culprits, engine.scaling)
+_CELLS = (cells.fingerprints, cells.epochs, cells.loading, cells.failures)
+GROUPS = {group.__name__: group for group in (*_ENGINE, *_CELLS, peers.peers)}
+
+
+def run_group(name: str) -> list[Row]:
+    return list(GROUPS[name]())

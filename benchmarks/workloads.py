@@ -1,0 +1,38 @@
+"""The objects that are checked, in a module that a worker can import."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+
+class Record:
+    def __init__(self, index: int) -> None:
+        self.id, self.text, self.score = index, f"row {index}", index / 2
+
+
+class Corpus:
+    """A dataset with its data first, and perhaps a lock after it."""
+
+    def __init__(self, data: Any, *, locked: bool = False) -> None:
+        self.data = data
+        self.lock = threading.Lock() if locked else None
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.data[index]
+
+
+def dicts(count: int) -> list[Any]:
+    return [{"id": index, "text": f"row {index}", "score": index / 2} for index in range(count)]
+
+
+def instances(count: int) -> list[Any]:
+    return [Record(index) for index in range(count)]
+
+
+def with_lock(records: list[Any]) -> list[Any]:
+    """The same records, and a last one that holds a lock."""
+    return [*records, {"id": -1, "lock": threading.Lock()}]
