@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 import linecache
 import pickle
 import sys
@@ -95,7 +96,8 @@ def _at_boundary(frame: FrameType, error: BaseException, watcher: Watcher) -> li
             items = getattr(loader, "batch_size", None) or 1
             return [trips.sample_plan(loader, site, arguments[0], scope, items, collated=False)]
         watcher.note(scope.expression(loader, "loader")[0], dataloader.RETURN_UNCHECKED)
-        return dataloader.plans(loader, scope, watcher.options, started=False, asked=True)
+        plans = dataloader.plans(loader, scope, watcher.options, started=False, asked=True)
+        return [(dataclasses.replace(site, started=True), job) for site, job in plans]
     if (module, name) == ("multiprocessing.process", "start") and processes.is_users(this):
         return processes.plans(this, watcher)
     return []

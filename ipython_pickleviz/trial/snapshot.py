@@ -38,6 +38,7 @@ class Snapshot:
         self._objects: list[Any] = [None]
         self._depths = [-1]
         self._edges: dict[tuple[int, int, str], Edge] = {}
+        self._placed: dict[tuple[int, str, int], int] = {}
         self._tainted: set[int] = set()
         self.identities: dict[int, int] = {}
         for argument in visit.job.arguments[:_ROOTS]:
@@ -73,9 +74,10 @@ class Snapshot:
         if known is not None and not reflect.is_scalar(obj):
             self._edges.setdefault((parent, known, label), Edge(parent, known, label, shared=True))
             return known
-        if known is not None and (parent, known, label) in self._edges:
-            return known
-        number = self.identities[id(obj)] = len(self._nodes)
+        if (place := (parent, label, id(obj))) in self._placed:
+            return self._placed[place]
+        number = self._placed[place] = len(self._nodes)
+        self.identities.setdefault(id(obj), number)  # a scalar has a node in each place; those on the ways come first
         size = min(round(self._scales.weigh(obj).size), self._visit.size)
         estimated = not reflect.is_scalar(obj) and id(obj) not in self._visit.bulk
         kind = reflect.qualified(type(obj))

@@ -75,6 +75,14 @@ def test_a_baseline_names_the_path_that_changed_and_holds_no_value(datasets, tmp
     assert "secret" not in file.read_text()
 
 
+def test_the_graph_marks_the_changed_number_and_not_an_equal_one(datasets, tmp_path):
+    config = Box(limits={"high": 2}, width=3, others=[3, 3])
+    check(config, "datasets", baseline=tmp_path / "digests.json")
+    config.limits["high"] = 3
+    graph = check(config, "datasets", baseline=tmp_path / "digests.json").graph
+    assert [node.path for node in graph.nodes if node.findings] == ["config.limits['high']"]
+
+
 @pytest.mark.parametrize(
     "content", ["", "notes", "[]", '{"format": "picklecheck-baseline", "schema": 9, "digests": {}}']
 )

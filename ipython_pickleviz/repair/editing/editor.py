@@ -145,10 +145,12 @@ class _Editor(cst.CSTTransformer):
                 statements = self._line(old.body, new, nested)
             else:
                 statements = _statement(new, self._take(old), nested)
+            if body and statements and statements[0] is not new and _is_wide(statements[0]) and not _is_wide(old):
+                gap = 1 if nested else 2
             if statements and gap:
                 statements[0] = blank_lines(statements[0], gap if body else 0, exactly=not body)
             if not statements or statements[-1] is not new:
-                wide = statements and isinstance(statements[-1], (cst.FunctionDef, cst.ClassDef))
+                wide = statements and _is_wide(statements[-1])
                 gap = (1 if nested else 2) if wide else int(not statements and not body)
             else:
                 gap = 0
@@ -203,11 +205,16 @@ def _statement(node: Any, edits: list[ops.Op], nested: bool) -> list[Statement]:
         blanks, comments = split_comments(middle[0].leading_lines)
         statements[0] = before[0].with_changes(leading_lines=[*blanks, *before[0].leading_lines])
         statements[len(before)] = middle[0].with_changes(leading_lines=comments)
-    wide = [isinstance(item, (cst.FunctionDef, cst.ClassDef)) for item in statements]
+    wide = list(map(_is_wide, statements))
     return [
         blank_lines(item, gap) if index and (wide[index] or wide[index - 1]) else item
         for index, item in enumerate(statements)
     ]
+
+
+def _is_wide(statement: cst.CSTNode) -> bool:
+    """Whether it stands between blank lines."""
+    return isinstance(statement, (cst.FunctionDef, cst.ClassDef))
 
 
 def _replaced(node: Statement, edit: ops.Replace) -> list[Statement]:

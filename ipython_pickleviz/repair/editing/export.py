@@ -172,7 +172,8 @@ def _move(result: Exported, closure: Closure, module: str, superseding: set[str]
         line.strip() for cell in program.cells for line in cell.lines if line.startswith("from __future__ import")
     }
     body = _joined(_sorted_imports(imports), sorted(closure.copied, key=program.order) + moved)
-    result.module = f'"""Code from a notebook, kept in a module so that worker processes can import it."""\n\n{body}\n'
+    gap = "\n" * (3 if body.startswith(("def ", "async def ", "class ", "@")) else 2)
+    result.module = f'"""Code from a notebook, kept in a module so that worker processes can import it."""{gap}{body}\n'
     result.program = program.edited(rewrite(change.edits))
 
 
