@@ -67,7 +67,7 @@ def test_a_reopened_report_explores_with_no_kernel_and_repairs_after_a_fresh_che
 def test_the_cell_toolbar_and_the_palette_check_a_cell(notebook):
     opened = notebook("total = 1 + 1", "total + 1")
     opened.select(0)
-    opened.panel.get_by_role("button", name="Check pickling in this cell").click()
+    opened.panel.get_by_title("Check pickling in this cell").first.click()
     expect(opened.view).to_contain_text("Nothing crossed")
 
     opened.select(2)

@@ -20,6 +20,7 @@ class Executed:
     """A notebook after `jupyter execute`. An added cell, `answer`, does what its exercise asks for."""
 
     def __init__(self, lesson, folder):
+        self.folder = folder
         notebook = nbformat.read(lesson.path, 4)
         if change := ANSWERS.get(lesson.name):
             exercise = next(cell.source for cell in notebook.cells if cell.id == "exercise")
@@ -101,6 +102,12 @@ def test_it_fails_finds_and_repairs_as_it_says(execute, lesson):
     assert run.reports["repaired"].ok
     for name, text in [("repaired", lesson.result), *lesson.prints.items()]:
         assert text in run.printed(name)
+
+
+@pytest.mark.slow
+@each_lesson
+def test_it_runs_again_among_the_files_that_it_left(execute, lesson):
+    assert lesson.result in Executed(lesson, execute(lesson.name).folder).printed("repaired")
 
 
 def share(report, path):

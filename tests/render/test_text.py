@@ -9,6 +9,16 @@ from ipython_pickleviz.report.model import Fix, ReportData, Unchecked
 from tests.render.reports import Builder, failing, finding, healthy, hostile, inspection
 
 
+def test_advice_is_said_once_and_a_placeholder_has_no_size():
+    build = Builder("path")
+    build.add(0, ".lock", "lock", "culprit", size=24, findings=(0,))
+    advised = finding(advice="Keep the path.", fixes=(Fix("What to do", "advice", note="Keep the path."),))
+    text = to_text(ReportData(ok=False, findings=(advised,), graph=build.graph()))
+    assert text.count("Keep the path.") == 1
+    assert "What to do" not in text
+    assert text.endswith(".lock: lock  ✗ fails #1")
+
+
 def test_the_verdict_comes_first_then_the_findings_then_the_tree():
     text = to_text(failing())
     assert text.startswith("✗ Pickling fails: 2 problems\n")

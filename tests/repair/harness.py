@@ -10,7 +10,10 @@ import re
 import subprocess
 import sys
 import textwrap
+import uuid
 from dataclasses import dataclass, field
+
+import pytest
 
 from ipython_pickleviz.repair.files import apply_files
 from ipython_pickleviz.report.codec import read_report
@@ -32,6 +35,17 @@ for cell in json.load(sys.stdin):
     shell.run_cell(cell, store_history=True).raise_error()
 assert "ipython_pickleviz" not in sys.modules
 print("\\n<<" + repr(shell.user_ns["result"]))
+"""
+_FORGET = """
+import importlib, os, pathlib, shutil, sys
+for name, module in list(sys.modules.items()):
+    if str(vars(module).get("__file__")).startswith(os.getcwd()):
+        del sys.modules[name]
+for path in pathlib.Path().glob("[!.]*"):
+    shutil.rmtree(path) if path.is_dir() else path.unlink()
+importlib.invalidate_caches()
+%unload_ext ipython_pickleviz
+get_ipython().reset(new_session=True)
 """
 
 
@@ -137,6 +151,42 @@ def prove(tmp_path, text, expected, *, rounds=1, has=(), afresh=True):
         write(tmp_path / "fresh", notebook.sources())
         assert run_afresh(tmp_path / "fresh", notebook.cells.values()) == repr(expected)
     return notebook
+
+
+@dataclass
+class Variant:
+    """One way of writing a failing notebook, its result once repaired, and text that the repair must hold."""
+
+    text: str
+    expected: object
+    has: str = ""
+
+
+def variants(table):
+    """Parametrize a test with each fix's title, as a pattern, and each of its notebooks."""
+    cases = [
+        pytest.param(title, variant, id=f"{name}-{number}")
+        for name, (title, *group) in table.items()
+        for number, variant in enumerate(group, 1)
+    ]
+    return pytest.mark.parametrize(("title", "variant"), cases)
+
+
+def prove_variant(kernel, title, variant, *, alternative=False):
+    """Repair a notebook in one click, in a kernel that others have used. Its best fix must have this title."""
+    kernel.ok(_FORGET)
+    notebook = opened(kernel, variant.text, prefix=uuid.uuid4().hex)
+    offered = [finding.fixes[: None if alternative else 1] for finding in troubles(notebook.report)]
+    fixes = [fix for group in offered for fix in group if re.search(title, fix.title)]
+    assert fixes, [(fix.title, fix.note) for group in offered for fix in group] or notebook.last.traceback
+    repair = fixes[0] if alternative else notebook.report.repair
+    print(repair.diff)
+    notebook.apply(repair)
+    assert not troubles(notebook.report), [(f.rule, f.path) for f in notebook.report.findings]
+    assert not notebook.last.error, notebook.last.traceback
+    assert kernel.value("repr(result)") == repr(variant.expected)
+    assert variant.has in notebook.text
+    assert "pickleviz" not in notebook.text
 
 
 def run_afresh(folder, cells):

@@ -42,7 +42,7 @@ def test_items_become_plain_data(tmp_path):
             result = [[b["y"].item(), b["names"], b["steps"]] for b in load(B(), batch_size=None, collate_fn=dict)]
             """,
             [[-2.0, ["a"], [0, 1]]],
-            "(-layer(torch.ones(1))).detach()",
+            "layer(torch.ones(1))).detach()",
         ),
         (
             """

@@ -5,13 +5,13 @@ from tests.repair.harness import prove
 
 def test_two_lambdas_on_one_line_with_a_default_and_a_global(tmp_path):
     text = """
-    # %% file pipes.py
+    # %% file chains.py
     def run(steps, x):
         for step in steps:
             x = step(x)
         return x
     # %%
-    from pipes import run
+    from chains import run
     import os
     base = len(os.sep)
     steps = [lambda x: x + base, *[lambda x, k=k: x * k for k in (2, 3)]]

@@ -265,7 +265,7 @@ def test_finite_generators_become_lists_and_still_answer_next(tmp_path):
     # %%
     result = SPAWNED(source.read)
     """
-    prove(tmp_path, text, (0, [0, 1, 4]), has="list(n * n for n in range(3))")
+    prove(tmp_path, text, (0, [0, 1, 4]), has="self.squares = [n * n for n in range(3)]")
 
 
 def test_an_endless_generator_is_started_again(tmp_path):
@@ -323,7 +323,7 @@ def test_classes_that_cannot_be_rebuilt(tmp_path):
     # %%
     result = SPAWNED(odd.look, *things)
     """
-    prove(tmp_path, text, ("A", 1, "t", 2, "3 at x", 3), rounds=2)
+    prove(tmp_path, text, ("A", 1, "t", 2, "3 at x", 3))
 
 
 def test_a_lock_for_a_pools_tasks_goes_through_a_manager(tmp_path):

@@ -1,5 +1,11 @@
 """What a repair promises: the cells to run, no side effects, and no claim without a check."""
 
+import subprocess
+import sys
+
+from ipython_pickleviz import check
+from ipython_pickleviz.repair import offers
+from ipython_pickleviz.repair.fixes import rebuild
 from tests.repair.harness import opened, prove, start
 
 TEXT = """
@@ -74,3 +80,60 @@ def test_loading_the_extension_does_not_import_libcst(tmp_path):
     with start(tmp_path) as kernel:
         opened(kernel, "result = SPAWNED(abs, -1)")
         assert kernel.value("'libcst' in __import__('sys').modules") is False
+
+
+def test_libcst_is_imported_only_when_there_is_something_to_edit(tmp_path):
+    code = (
+        "import sys, threading, ipython_pickleviz\n"
+        "report = ipython_pickleviz.check([threading.Lock()])\n"
+        "print(report.ok, report.repair, 'libcst' in sys.modules)"
+    )
+    (tmp_path / "job.py").write_text(code)
+    for arguments in (["-c", code], ["job.py"]):
+        done = subprocess.run([sys.executable, *arguments], cwd=tmp_path, text=True, capture_output=True, check=True)
+        assert done.stdout == "False None False\n"
+
+
+BOX = """
+import threading
+class Box:
+    def __init__(self):
+        self.names = {"a": 1}.keys()
+        self.timer = threading.Timer(1, print)
+"""
+
+
+def test_a_bare_check_never_offers_to_drop_an_attribute(make_module):
+    report = check(make_module(BOX).Box())
+    titles = [fix.title for finding in report.findings for fix in finding.fixes]
+    assert "Make `Box.timer` again in each worker" in titles
+    assert not [title for title in titles if title.startswith("Leave")]
+
+
+def test_a_fault_in_one_fixer_costs_only_its_fix(make_module, monkeypatch):
+    monkeypatch.delenv("PICKLEVIZ_STRICT")
+    monkeypatch.setattr(rebuild, "rebuild_attribute", lambda request: 1 / 0)
+    report = check(make_module(BOX).Box())
+    assert {finding.rule for finding in report.findings} == {"dict-view", "concurrency"}
+    assert 'list({"a": 1}.keys())' in report.repair.diff
+    assert "__setstate__" not in report.repair.diff
+
+
+def test_a_fault_in_reading_the_source_costs_only_the_fixes(make_module, monkeypatch):
+    monkeypatch.delenv("PICKLEVIZ_STRICT")
+    monkeypatch.setattr(offers, "Program", lambda workspace: 1 / 0)
+    report = check(make_module(BOX).Box())
+    assert (len(report.findings), report.repair) == (2, None)
+    assert {fix.safety for finding in report.findings for fix in finding.fixes} == {"advice"}
+
+
+def test_a_far_file_is_shown_by_its_full_path_and_stored_by_its_relative_one(make_module, tmp_path, monkeypatch):
+    module = make_module(BOX, "far_box")
+    (tmp_path / "a" / "b").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "a" / "b")
+    monkeypatch.setenv("HOME", str(tmp_path.parent))
+    repair = check(module.Box()).repair
+    assert [edit.path for edit in repair.files] == ["../../far_box.py"]
+    assert repair.diff.startswith(f"--- ~/{tmp_path.name}/far_box.py\n")
+    repair.write_files()
+    assert check(module.Box()).ok
