@@ -6,11 +6,17 @@ import os
 import sys
 import sysconfig
 import types
+from functools import lru_cache
 from pathlib import Path
 
 
 def is_users(path: str) -> bool:
     """Whether a file is the user's own, and not part of Python or of an installed package."""
+    return _is_users(os.path.abspath(path))
+
+
+@lru_cache(maxsize=4096)
+def _is_users(path: str) -> bool:
     real = Path(path).resolve()
     if real.suffix != ".py" or {"site-packages", "dist-packages"} & set(real.parts):
         return False
