@@ -24,6 +24,7 @@ def read_baseline(path: Path) -> dict[str, str]:
     if (
         not isinstance(content, dict)
         or content.get("format") != _FORMAT
+        or type(content.get("schema")) is not int
         or not isinstance(content.get("digests"), dict)
     ):
         raise ValueError(f"{path.name} is not a picklecheck baseline; name another file")

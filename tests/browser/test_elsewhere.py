@@ -1,5 +1,8 @@
 """Without the extension, without a kernel, without trust, and without Jupyter."""
 
+import json
+from pathlib import Path
+
 import nbformat
 import pytest
 from nbconvert import HTMLExporter
@@ -67,6 +70,14 @@ def test_an_untrusted_notebook_is_readable_and_offers_nothing_to_click(notebook,
     opened = notebook(nbformat.v4.new_code_cell("", outputs=[output]), kernel=False)
     expect_static_report(opened.page, text)
     assert opened.page.evaluate("window.hacked") is None
+
+
+@pytest.mark.parametrize("file", sorted(Path(__file__).parents[1].glob("saved/*.json")), ids=lambda file: file.name)
+def test_a_report_that_a_release_has_saved_opens_in_the_view(notebook, file):
+    bundle = {MIME_TYPE: json.loads(file.read_text(encoding="utf-8"))}
+    opened = notebook(f"from IPython.display import display; display({bundle!r}, raw=True)").run()
+    expect(opened.view).to_contain_text("frames.lock")
+    expect(opened.node("Frames")).to_be_visible()
 
 
 @pytest.mark.parametrize("change", [{"schema": 2}, {"graph": None}], ids=["newer", "malformed"])

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -17,6 +18,25 @@ def test_the_fields_of_the_contract():
     assert expected.items() <= saved["findings"][0].items()
     assert {"title", "safety", "cells", "files"} <= set(saved["findings"][0]["fixes"][0])
     assert Report.from_dict(saved).to_dict() == saved
+
+
+def holds(new, old):
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+@pytest.mark.parametrize("file", sorted(Path(__file__).parents[1].glob("saved/*.json")), ids=lambda file: file.name)
+def test_a_report_that_a_release_has_saved_opens_whole(file):
+    """These files stand for users' notebooks. Add one for each new schema, and never edit one."""
+    saved = json.loads(file.read_text(encoding="utf-8"))
+    report = Report.from_dict(saved)
+    assert holds(report.to_dict(), saved)
+    for shown in (str(report), report.to_html()):
+        assert "frames.lock" in shown
+        assert "def __setstate__" in shown
 
 
 def test_assert_picklable():
