@@ -83,7 +83,7 @@ def compose(program: Program, changes: Sequence[Change], module: str, last: Coll
         files=tuple(parts.files),
         rerun=tuple(step.id for step in steps),
         steps=steps,
-        reload=tuple(reload) if program.cells else (),
+        reload=tuple(reload),
         safety="review" if notes else "safe",
         notes=notes,
         diff="".join(parts.diffs),

@@ -46,6 +46,7 @@ for path in pathlib.Path().glob("[!.]*"):
 importlib.invalidate_caches()
 %unload_ext ipython_pickleviz
 get_ipython().reset(new_session=True)
+__spec__ = None  # a reset drops it, and spawn reads it
 """
 
 

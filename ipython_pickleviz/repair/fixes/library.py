@@ -24,6 +24,8 @@ from ipython_pickleviz.repair.source.recipe import recipe_for, recipe_for_value
 from ipython_pickleviz.repair.source.scopes import callee, function_of, owner_of, root_name, value_of
 from ipython_pickleviz.repair.wording import snake
 
+_INLINE = 50
+
 
 def setting_place(request: Request) -> ast.stmt:
     """Return the statement before which a process-wide setting reaches the process that pickles."""
@@ -63,8 +65,12 @@ def register_reducer(request: Request) -> Change | None:
         if request.needs_module:
             change.export(loader, at)
     reducer = program.fresh(f"reduce_{snake(short)}", ("reducer", short), at)
-    saved = f"saved = {fill(known.save, request, change, at, 'obj')}\n" if known.save else ""
-    parts.append(f"def {reducer}(obj):\n" + indent(f"{saved}return {loader}, ({'saved,' * bool(saved)})"))
+    saved = fill(known.save or "", request, change, at, "obj")
+    if len(saved) > _INLINE or saved.startswith("("):
+        body = f"saved = {saved}\nreturn {loader}, (saved,)"
+    else:
+        body = f"return {loader}, ({saved}{',' * bool(saved)})"
+    parts.append(f"def {reducer}(obj):\n{indent(body)}")
     parts.append(f"{change.name(program, 'copyreg', at)}.pickle({fill(known.cls, request, change, at)}, {reducer})")
     change.edits.append(Insert(at, "\n".join(parts)))
     return change
