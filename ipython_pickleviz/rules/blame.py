@@ -78,9 +78,18 @@ def _cause(blame: _Blame) -> Hashable:
     culprit, thing = blame.culprit, blame.thing
     kind = blame.rule.id, culprit.stage, culprit.certain
     if culprit.definition is not None and not blame.rule.whole:
-        return *kind, culprit.definition
+        place = culprit.definition.place
+        # Python 3.10 records no column, so two lambdas on one line differ only in where they are kept.
+        vague = culprit.definition.qualname.endswith("<lambda>") and (place is None or place.column is None)
+        return *kind, culprit.definition, _slot(blame) if vague else None
     if culprit.cause in ("missing-global", "stale-module-state"):
         return *kind, thing.path
+    return *kind, thing.type, _slot(blame)
+
+
+def _slot(blame: _Blame) -> Hashable:
+    """The nearest holder's class, and the steps from there without their indices."""
+    culprit = blame.culprit
     holders = [
         at
         for at in range(blame.at)
@@ -89,7 +98,7 @@ def _cause(blame: _Blame) -> Hashable:
     start = holders[-1] if holders else 0
     steps = tuple("" if below.step.repeated else below.step.label for below in culprit.chain[start + 1 : blame.at + 1])
     owner = culprit.chain[start].type if holders else culprit.argument
-    return *kind, thing.type, owner, tuple(dict.fromkeys(steps))
+    return owner, tuple(dict.fromkeys(steps))
 
 
 def _problem(trial: Trial, group: list[_Blame]) -> Problem:

@@ -122,10 +122,9 @@ def spawn_context():
 VERDICTS = {
     "tensors and shared values": (
         None,
-        lambda: Rows(
-            t=torch.ones(3), p=torch.nn.Linear(1, 1), v=spawn_context().Value("i"), s=torch.eye(2).to_sparse()
-        ),
+        lambda: Rows(t=torch.ones(3), p=torch.nn.Linear(1, 1), v=spawn_context().Value("i")),
     ),
+    "sparse": (None if torch.__version__ >= "2.1" else "unknown", lambda: Rows(s=torch.eye(2).to_sparse())),
     "non-leaf": ("tensor-graph", lambda: Rows(t=torch.ones(3, requires_grad=True) * 2)),
     "generator": ("torch-generator", lambda: Rows(rng=torch.Generator())),
     "temporary": ("temporary-tensor", lambda: items.Cloning(weights=torch.ones(3))),
@@ -215,5 +214,7 @@ def test_a_tokenizer_with_a_python_part():
     tokenizers = pytest.importorskip("tokenizers")
     rows = Rows(tokenizer=tokenizers.Tokenizer(tokenizers.models.BPE()))
     assert check(rows).ok
+    if not hasattr(tokenizers.pre_tokenizers.PreTokenizer, "custom"):
+        pytest.skip("tokenizers 1.0 takes no Python parts")
     rows.tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.PreTokenizer.custom(Rows())
     assert (only(check(rows)).rule, only(check(rows)).path) == ("tokenizer", "rows.tokenizer")
