@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import argparse
 import ast
-import keyword
-import re
-import shlex
 import sys
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from IPython.core.async_helpers import _should_be_async
 from IPython.core.error import UsageError
@@ -18,48 +14,14 @@ from IPython.core.magic import needs_local_scope, no_var_expand
 
 from ipython_pickleviz.repair.history import History
 from ipython_pickleviz.session.cells import Body, run_to_end, trim_traceback
-from ipython_pickleviz.session.options import Settings, add_options
+from ipython_pickleviz.session.magic_line import NAME, help_text, parse_options, split_line
+from ipython_pickleviz.session.options import Settings
 
 if TYPE_CHECKING:
     from ipython_pickleviz.session.run import Run
 
-NAME = "picklecheck"
 _CALL = f"get_ipython().run_cell_magic('{NAME}', "
 _AWAITED = "--awaited "
-_OPTION = re.compile(r"""\s*(--keep-going\b|-h\b|--help\b|(-o|--[a-z][\w-]*)((=|\s+)("[^"]*"|'[^']*'|\S+))?)(?=\s|$)""")
-_USAGE = f"""%%{NAME} [options]        check all that this cell hands to workers or to datasets
-       %{NAME} [options] EXPRESSION   inspect one object
-       %{NAME} [options]              explain the error that was just raised
-       %{NAME} [options] on | off     watch every cell"""
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message}. See `%{NAME} --help`.")
-
-
-def _parser() -> _Parser:
-    parser = _Parser(prog=f"%{NAME}", usage=_USAGE.replace("%", "%%"), add_help=False, allow_abbrev=False)
-    parser.add_argument("-h", "--help", action="store_true", help="show this text")
-    parser.add_argument("-o", dest="output", metavar="NAME", help="store the report in this variable")
-    add_options(parser)
-    return parser
-
-
-def _parse(line: str) -> tuple[Settings, str | None] | None:
-    """``None`` if the user only asked for help."""
-    try:
-        words = shlex.split(line.replace("\\", "\\\\"), comments=True)
-        arguments = _parser().parse_args(words)
-        if arguments.help:
-            print(_parser().format_help())
-            return None
-        name = arguments.output
-        if name is not None and (not name.isidentifier() or keyword.iskeyword(name)):
-            raise ValueError(f"-o needs the name of a variable, not {name!r}")
-        return Settings.parsed(arguments), name
-    except ValueError as error:
-        raise UsageError(str(error)) from None
 
 
 class Extension:
@@ -78,7 +40,7 @@ class Extension:
             __tracebackhide__ = True
             return self.line(line, local_ns or {}) if cell is None else self.cell(line, cell)
 
-        picklecheck.__doc__ = f"Find what cannot be pickled, and why.\n\n{_parser().format_help()}"
+        picklecheck.__doc__ = f"Find what cannot be pickled, and why.\n\n{help_text()}"
         self.history.start()
         self.shell.register_magic_function(picklecheck, "line_cell", NAME)
         self.shell.input_transformers_post.append(self._await_body)
@@ -120,7 +82,7 @@ class Extension:
         __tracebackhide__ = True
         if line.startswith(_AWAITED):
             return self._cell_async(line.removeprefix(_AWAITED), source)
-        if (options := _parse(line)) is not None:
+        if (options := parse_options(line)) is not None:
             body = Body(self.shell, source)
             if body.awaits:
                 run_to_end(self.shell, self._cell_async(line, source))
@@ -131,7 +93,7 @@ class Extension:
 
     async def _cell_async(self, line: str, source: str) -> None:
         __tracebackhide__ = True
-        if (options := _parse(line)) is not None:
+        if (options := parse_options(line)) is not None:
             body = Body(self.shell, source)
             with self._watched(body, *options):
                 await body.run_async()
@@ -157,12 +119,9 @@ class Extension:
 
     def line(self, line: str, local: dict[str, Any]) -> None:
         __tracebackhide__ = True
-        end = 0
-        while option := _OPTION.match(line, end):
-            end = option.end()
-        if (options := _parse(line[:end])) is None:
+        given, source = split_line(line)
+        if (options := parse_options(given)) is None:
             return
-        source = line[end:].strip()
         word = source.partition("#")[0].strip()
         if word in ("on", "off"):
             self._switch(options if word == "on" else None)
