@@ -86,7 +86,7 @@ def _exercise(visit: Visit, scratch: str) -> list[object]:
     loadable = job.rehearse and visit.complete and visit.sink.chunks is not None
     names.predict(visit, job.worker, look_up=loadable)
     if not loadable:
-        if job.rehearse:
+        if job.rehearse and not visit.complete:  # whatever else has dropped the dump has said why
             visit.skip(visit.payload, "loading it in a worker is tried only once it pickles, and may then show more")
         return []
     with guard.refusing(scratch):
