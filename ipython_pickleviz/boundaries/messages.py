@@ -70,18 +70,33 @@ def _arguments(message: Any, watched: WatchedQueue) -> list[Argument]:
         index = index[0] if layout.stateful and type(index) is tuple else index
         return [Argument("sampler", index, f"{LOADER}.sampler<{'batch' if layout.batched else 'index'}>", False)]
     number, data = message
-    state = Argument(
-        "dataset", reflect.instance_dict(data).get("initial_state"), f"{DATASET}.state_dict()<sent>", False
-    )
-    if state.value is not None:
-        return [state]
+    if (initial := reflect.instance_dict(data).get("initial_state")) is not None:
+        return _states(initial, "dataset")
     states = []
     if layout.stateful and type(data) is tuple:
         data, _, changes = data
-        states = [dataclasses.replace(state, name="state", value=changes)] if changes else []
+        states = _states(changes, "state") if changes else []
     sent = [entry[1] for entry in list(watched.indices) if type(entry) is tuple and entry[0] == number]
     index = (sent[-1][0] if layout.stateful else sent[-1]) if sent else None
     return [*items(data, index, number, layout), *states]
+
+
+def _states(sent: Any, name: str) -> list[Argument]:
+    """torchdata sends the states of the dataset and of its iterator, at first whole and then as flattened changes."""
+    if type(sent) is not dict:
+        return [Argument(name, sent, f"{DATASET}.state_dict()", False)]
+    of_iterator = (sent.get("fetcher_state") or {}).get("dataset_iter_state")
+    states = {f"{DATASET}.state_dict()": sent.get("dataset_state"), f"iter({DATASET}).state_dict()": of_iterator}
+    return [Argument(name, _nested(state), path, False) for path, state in states.items() if state is not None]
+
+
+def _nested(state: Any) -> object:
+    if type(state) is not dict or any(type(key) is not tuple for key in state):
+        return state
+    if () in state:
+        return state[()]
+    heads = dict.fromkeys(keys[0] for keys in state)
+    return {head: _nested({keys[1:]: value for keys, value in state.items() if keys[0] == head}) for head in heads}
 
 
 def items(data: Any, index: Any, number: object, layout: Layout) -> list[Argument]:

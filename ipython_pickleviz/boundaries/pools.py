@@ -7,6 +7,7 @@ import inspect
 import sys
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
@@ -17,13 +18,15 @@ from ipython_pickleviz.boundaries.naming import Scope
 from ipython_pickleviz.boundaries.patching import Hook, Installer, Patches
 from ipython_pickleviz.boundaries.processes import call_arguments, starting_plan
 from ipython_pickleviz.boundaries.starting import start_method
-from ipython_pickleviz.boundaries.watcher import Plan, Watcher, active
+from ipython_pickleviz.boundaries.watcher import Plan, Watcher, active, unwatched
 from ipython_pickleviz.report.facts import Site
 from ipython_pickleviz.trial import reflect
 from ipython_pickleviz.trial.job import Argument, Worker
 
 _MAPS = ("map", "map_async", "starmap", "starmap_async")
 _LAZY_MAPS = ("imap", "imap_unordered")
+_MAIN_NAMES = "list(vars(__import__('sys').modules['__main__']))"
+_PATIENCE = 2
 _main_at_fork: weakref.WeakKeyDictionary[Any, frozenset[str]] = weakref.WeakKeyDictionary()
 
 
@@ -35,10 +38,21 @@ def _uses_processes(pool: object) -> bool:
     return not any(name.endswith(".ThreadPool") or name.startswith("joblib.") for name in reflect.lineage(type(pool)))
 
 
+def _ask_worker(pool: Any, *, is_executor: bool) -> None:
+    """Only the workers know what was defined when they were forked. An idle pool can be asked without delaying it."""
+    with suppress(Exception), unwatched():
+        if is_executor and not pool._pending_work_items:
+            _main_at_fork[pool] = frozenset(pool.submit(eval, _MAIN_NAMES).result(_PATIENCE))
+        elif not is_executor and not pool._cache and not pool._maxtasksperchild:
+            _main_at_fork[pool] = frozenset(pool.apply_async(eval, (_MAIN_NAMES,)).get(_PATIENCE))
+
+
 def task_plan(label: str, pool: Any, arguments: list[Argument], scope: Scope, watcher: Watcher) -> Plan:
     is_executor = hasattr(pool, "_mp_context")
-    method = watcher.start_method(start_method(pool._mp_context if is_executor else pool._ctx))
-    owner = scope.expression(pool, "pool")[0]
+    real = start_method(pool._mp_context if is_executor else pool._ctx)
+    method, owner = watcher.start_method(real), scope.expression(pool, "pool")[0]
+    if method == real == "fork" and pool not in _main_at_fork:
+        _ask_worker(pool, is_executor=is_executor)
     if method == "fork" and pool not in _main_at_fork:
         watcher.note(owner, "it was forked before the check, so its workers may lack what has been defined since")
     workers = pool._max_workers if is_executor else pool._processes

@@ -91,7 +91,7 @@ class Watcher:
         for site, job in plans:
             outcome = Outcome()
             if job is not None:
-                with self._lock, _busy():
+                with self._lock, unwatched():
                     try:
                         outcome = run_trial(
                             dataclasses.replace(job, timeout=self.options.timeout), self.listener.waiting
@@ -200,7 +200,8 @@ def active() -> Watcher | None:
 
 
 @contextmanager
-def _busy() -> Iterator[None]:
+def unwatched() -> Iterator[None]:
+    """What this thread does in here is our own doing, and no crossing of the user's."""
     before, _state.busy = getattr(_state, "busy", False), True
     try:
         yield

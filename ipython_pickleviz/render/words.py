@@ -99,7 +99,7 @@ def headline(data: ReportData) -> str:
     if not data.ok:
         return "The check did not finish" + (f", with {warnings}" if here else "")
     if here:
-        return f"This runs, with {warnings}"
+        return f"No pickling error, but {warnings}"
     if not data.crossings:
         return "Nothing crossed: this cell handed no object to a DataLoader, to datasets or to a worker"
     if all(crossing.action in ("inherit", "none") for crossing in data.crossings):

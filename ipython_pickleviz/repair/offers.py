@@ -56,7 +56,12 @@ class Offers:
                     if attempt := self._together([*taken.values(), change]):
                         taken[index], result = change, attempt
                         break
-        return replace(result.repair, covers=tuple(sorted(taken))) if result else None
+        if result is None:
+            return None
+        notes = result.repair.notes
+        if len({problems[index].elsewhere for index in taken}) > 1:
+            notes += ("It also repairs what would fail only under another start method.",)
+        return replace(result.repair, covers=tuple(sorted(taken)), notes=notes)
 
     def _together(self, changes: Sequence[Change]) -> Composed | None:
         return self._attempt(lambda: self._compose(changes))

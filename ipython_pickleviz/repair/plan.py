@@ -11,7 +11,8 @@ from ipython_pickleviz.report.model import CellEdit, FileEdit, Repair, RerunStep
 class RepairPlan:
     """The best fix of every finding, composed. Print it to see the diff and the steps."""
 
-    def __init__(self, repair: Repair, root: Path) -> None:
+    def __init__(self, repair: Repair, root: Path, findings: int = 0) -> None:
+        self._findings = findings
         self._repair = repair
         self._root = root
         self._receipt: Receipt | None = None
@@ -52,6 +53,11 @@ class RepairPlan:
         return self._repair.notes
 
     @property
+    def covers(self) -> tuple[int, ...]:
+        """The indices of the findings that it repairs."""
+        return self._repair.covers
+
+    @property
     def diff(self) -> str:
         """All edits, as a unified diff."""
         return self._repair.diff
@@ -75,6 +81,8 @@ class RepairPlan:
 
     def __str__(self) -> str:
         lines = [f"Repair ({self.safety})", *(f"  - {note}" for note in self.notes)]
+        if left := [f"#{index + 1}" for index in range(self._findings) if self.covers and index not in self.covers]:
+            lines.append(f"  - It does not repair {', '.join(left)}.")
         if self.diff:
             lines += ["", self.diff.rstrip("\n"), ""]
         if self.reload:

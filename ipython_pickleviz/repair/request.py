@@ -71,11 +71,21 @@ class Request:
         return self.problem.elsewhere or self.site.target not in ("fork", "pickle") or self._forked_earlier
 
     @property
+    def is_task(self) -> bool:
+        """Whether the objects go to a pool's workers, which may have been running for a while."""
+        return self.site.label.startswith(("Pool.", "ProcessPoolExecutor."))
+
+    @property
     def _forked_earlier(self) -> bool:
         """Whether a notebook's pool has started its workers before the statement that gives them tasks."""
-        tracer = self.tracer
-        binding = tracer.global_binding(self.site.owner) if self.site.label.startswith("Pool.") else None
-        return bool(self.program.cells) and binding is not None and top_statement(binding) is not tracer.statement
+        program, statement, owner = self.program, self.tracer.statement, self.site.owner
+        binding = self.tracer.global_binding(owner) if self.is_task and program.cells else None
+        if binding is None or top_statement(binding) is statement:
+            return False
+        if self.site.label.startswith("Pool.") or statement is None:
+            return True
+        uses = program.uses(owner, binding)  # an executor forks at its first task
+        return any(program.order(binding) < program.order(use) < program.order(statement) for use in uses)
 
     @property
     def pickled_in_thread(self) -> bool:

@@ -77,7 +77,7 @@ def _cause(blame: _Blame) -> Hashable:
     """Equal for the instances of one failing class, and for what sits in the same attribute of the same class."""
     culprit, thing = blame.culprit, blame.thing
     kind = blame.rule.id, culprit.stage, culprit.certain
-    if culprit.definition is not None and not blame.rule.whole:
+    if culprit.definition is not None and not blame.rule.whole and blame.rule is not unknown.RULE:
         place = culprit.definition.place
         # Python 3.10 records no column, so two lambdas on one line differ only in where they are kept.
         vague = culprit.definition.qualname.endswith("<lambda>") and (place is None or place.column is None)

@@ -8,7 +8,9 @@ from ipython_pickleviz.rules.rule import Rule, last_if, name_of, raised_in_dump
 
 def _recognise(culprit: Culprit) -> int | None:
     definition = culprit.definition
-    return last_if(culprit, raised_in_dump(culprit) and definition is not None and "<locals>" in definition.qualname)
+    if definition is None or "<locals>" not in definition.qualname:
+        return None
+    return last_if(culprit, raised_in_dump(culprit) and definition.origin != "stdlib")  # that, nobody can move
 
 
 def _message(problem: Problem) -> str:

@@ -34,7 +34,9 @@ def _is_client(thing: Thing) -> bool:
 
 def _recognise(culprit: Culprit) -> int | None:
     at = outermost(culprit, _is_client) if raised_in_dump(culprit) and not is_users(culprit.chain[-1]) else None
-    return None if at is None else library_owner(culprit, at)
+    if at is None or any(thing.is_a("_io._IOBase") for thing in culprit.chain[:at]):  # a notebook's output has sockets
+        return None
+    return library_owner(culprit, at)
 
 
 def _message(problem: Problem) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, last_if, name_of, raised_in_dump
+from ipython_pickleviz.rules.rule import Rule, last_if, name_of, raised_in_dump, short_type
 
 
 def _recognise(culprit: Culprit) -> int | None:
@@ -15,6 +15,9 @@ def _recognise(culprit: Culprit) -> int | None:
 
 def _message(problem: Problem) -> str:
     traits, name = problem.culprit.traits, name_of(problem)
+    if problem.culprit.definition is None:
+        kind = short_type(problem.blamed)
+        return f"This {kind} goes by the name of the function that it wraps, so pickle finds that function instead."
     if traits.get("wrapped"):
         return f"The name {name} belongs to a wrapper around this object, so pickle cannot find the object by it."
     if traits.get("same_name"):

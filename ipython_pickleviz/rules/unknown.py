@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import re
+
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import Rule, is_users, library_owner, pickler_of, short_type
+
+_NATIVE = re.compile(r"TypeError: cannot pickle '[\w.]+' object$")
 
 
 def _recognise(culprit: Culprit) -> int | None:
@@ -12,10 +16,12 @@ def _recognise(culprit: Culprit) -> int | None:
 
 
 def _message(problem: Problem) -> str:
-    return (
-        f"This {short_type(problem.blamed)} makes {pickler_of(problem)} fail, for a reason that no rule knows. "
-        f"The error is: {problem.culprit.error}"
-    )
+    culprit, kind, pickler = problem.culprit, short_type(problem.blamed), pickler_of(problem)
+    if culprit.definition is not None and "<locals>" in culprit.definition.qualname:
+        return f"This {kind} depends on something that its library defines inside a function, so {pickler} fails on it."
+    if problem.blamed is culprit.chain[-1] and not is_users(problem.blamed) and _NATIVE.match(culprit.error):
+        return f"A {kind} keeps its state in compiled code, and gives {pickler} no way to save it."
+    return f"This {kind} makes {pickler} fail, for a reason that no rule knows: {culprit.error.rstrip('.')}."
 
 
 RULE = Rule(

@@ -15,7 +15,7 @@ class Report:
 
     def __init__(self, data: ReportData, root: Path | None = None) -> None:
         self._data = data
-        self._repair = None if data.repair is None else RepairPlan(data.repair, root or Path.cwd())
+        self._repair = None if data.repair is None else RepairPlan(data.repair, root or Path.cwd(), len(data.findings))
 
     @classmethod
     def from_dict(cls, saved: object) -> Report:

@@ -24,8 +24,10 @@ from ipython_pickleviz.repair.source.recipe import recipe_for
 from ipython_pickleviz.repair.source.scopes import (
     Definition,
     bound_name,
+    callee,
     function_of,
     global_names,
+    home,
     root_name,
     value_of,
 )
@@ -75,7 +77,9 @@ class Closure:
         elif name in self.repeated:
             self._repeat(name, bindings)
         else:
-            self._move(statement_of(bindings[-1]))
+            rivals = any(top_statement(node) is top_statement(bindings[-1]) for node in bindings[:-1])
+            statement = statement_of(bindings[-1])
+            self._move(self._with_condition(statement, name) if rivals else statement)
             self._attach(name, bindings[-1])
         return True
 
@@ -137,14 +141,33 @@ class Closure:
             registers = isinstance(statement, Definition) and getattr(parent(use), "attr", "") == "register"
             if stored and isinstance(statement, ast.Assign) and not effects.is_pure(self.program, statement.value):
                 raise CannotFixError(f"the notebook changes `{name}` after defining it, which workers would not see")
+            if stored and enclosing(statement, ast.For, ast.While):
+                raise CannotFixError(
+                    f"a loop changes `{name}`, which workers would not see; pass the value as an argument"
+                )
             if stored or registers:
-                self._move(statement)
+                self._move(self._with_condition(statement, name))
+
+    def _with_condition(self, statement: ast.stmt, name: str) -> ast.stmt:
+        """Return a statement together with the ``if`` or ``try`` that decides whether it runs."""
+        block = top_statement(statement)
+        if block is statement or function_of(statement) or enclosing(statement, ast.For, ast.While):
+            return statement
+        for node in (item for item in find(block, ast.stmt) if isinstance(home(item), ast.Module)):
+            value = node.value if isinstance(node, (ast.Assign, ast.AnnAssign)) else getattr(node, "test", None)
+            prints = isinstance(node, ast.Expr) and callee(node.value) == "print"
+            plain = prints or isinstance(node, (Definition, ast.Import, ast.ImportFrom, ast.Try, ast.Pass))
+            if not (plain if value is None else effects.is_pure(self.program, value)):
+                raise CannotFixError(f"`{name}` is set under a condition that a module could not repeat")
+        return block
 
     def _repeat(self, name: str, bindings: list[ast.AST]) -> None:
         program = self.program
         outer = [node for node in bindings if function_of(node) is None]
         while len(outer) > 1 and any(node.id == name for node in global_names(statement_of(outer[-1]))):
-            self._move(top_statement(outer.pop()))
+            self._compute(top_statement(outer.pop()), name)
+        while len(outer) > 1 and _is_conditional(outer[-1]):  # the one before may be what counts
+            self._compute(top_statement(outer.pop()), name)
         statements = [top_statement(node) for node in [*outer[-1:], *filter(function_of, bindings)]]
         if outer and isinstance(outer[-1], ast.Name) and effects.opens(program, value_of(outer[-1])):
             recipe = recipe_for(program, outer[-1])
@@ -158,13 +181,18 @@ class Closure:
         if any(map(function_of, bindings)):  # its readers must see what the function assigns
             statements += [top_statement(use) for use in program.uses(name, self.main.tree) if _in_definition(use)]
         for statement in statements:
-            if isinstance(statement, Definition):
-                self._move(statement)
-                continue
+            self._compute(statement, name)
+
+    def _compute(self, statement: ast.stmt, name: str) -> None:
+        """Move a statement that every worker will run in order to have ``name``."""
+        program = self.program
+        if not isinstance(statement, Definition):
+            if effects.starts_workers(program, statement):
+                raise CannotFixError(f"`{name}` changes while the workers are in use; pass its value as an argument")
             risky = {effects.WRITES, effects.TRAINS} & set(effects.side_effects(program, statement))
             if risky or effects.is_random(program, statement) or isinstance(statement, ast.With):
                 raise CannotFixError(f"it needs `{name}`, which a worker could not compute again with the same result")
-            self._move(statement)
+        self._move(statement)
 
     def _with_callers(self, statement: ast.stmt) -> list[ast.stmt]:
         """Return a statement that changes a variable or, if it lies in a function, that and what has called it."""
@@ -174,6 +202,10 @@ class Closure:
         uses = self.program.uses(bound_name(top) or "", self.main.tree)
         callers = (top_statement(use) for use in uses if function_of(use) is None)
         return [top, *(item for item in callers if isinstance(item, (ast.Expr, Definition)))]
+
+
+def _is_conditional(binding: ast.AST) -> bool:
+    return isinstance(top_statement(binding), (ast.If, ast.Try))
 
 
 def _in_definition(use: ast.Name) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -38,6 +39,7 @@ from ipython_pickleviz.repair.source.scopes import (
 from ipython_pickleviz.repair.wording import listed
 
 _MAX_ROUNDS = 60
+_CHANGES_FOLDER = re.compile(r"\bchdir\(|^\s*%?(cd|pushd|popd)\b", re.M)
 
 
 @dataclass
@@ -183,7 +185,9 @@ def _opening(program: Program, change: Change, module: str, at: ast.stmt) -> lis
     root = str(program.workspace.root)
     started_in = vars(sys.modules.get("multiprocessing.process", sys)).get("ORIGINAL_DIR", root)
     if root not in sys.path and ("" not in sys.path or os.path.realpath(started_in or root) != os.path.realpath(root)):
-        lines.append(f"{change.name(program, 'sys', at)}.path.append({root!r})")
+        moves_on = any(_CHANGES_FOLDER.search(cell.source) for cell in program.cells[program.order(at)[0] :])
+        folder = repr(root) if moves_on else f"{change.name(program, 'os', at)}.getcwd()"
+        lines.append(f"{change.name(program, 'sys', at)}.path.append({folder})")
     reload = f"{change.name(program, 'importlib', at)}.reload({module})"
     return [*lines, f"import {module}", f"{reload}  # after editing {module}.py, run again from this cell"]
 

@@ -10,6 +10,7 @@ from ipython_pickleviz.repair.editing.ops import AddArgument, AddParameter, Inse
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.source import classes
 from ipython_pickleviz.repair.source.document import ancestors, enclosing, find, inside, parent
+from ipython_pickleviz.repair.source.lifetime import outlives
 from ipython_pickleviz.repair.source.program import Program, unused
 from ipython_pickleviz.repair.source.scopes import (
     Definition,
@@ -80,7 +81,8 @@ def _check_same_value(program: Program, name: str, use: ast.Name, definition: De
     above = parent(use)
     finished = isinstance(definition, Function) and isinstance(above, ast.Call) and above.func is use
     later = (node for node in bindings if home(node) is home(use) or function_of(use) is function_of(node))
-    if not finished and any(program.order(node) > program.order(use) for node in later):
+    later = (node for node in later if program.order(node) > program.order(use))
+    if not finished and any(outlives(program, use, node) for node in later):
         raise CannotFixError(f"`{name}` gets its value after `{definition.name}` is used")
 
 

@@ -26,6 +26,7 @@ from ipython_pickleviz.repair.source.document import (
     statement_of,
     top_statement,
 )
+from ipython_pickleviz.repair.source.lifetime import outlives
 from ipython_pickleviz.repair.source.program import unused
 from ipython_pickleviz.repair.source.scopes import Definition, Function, callee, free_names, last_word, owner_of
 from ipython_pickleviz.repair.wording import lambda_name
@@ -161,6 +162,8 @@ class Hoister:
                     continue
                 if not isinstance(node, ast.Lambda) or not self._is_run_time_global(use, binding):
                     continue
+                if self.request.needs_module and self._changes_meanwhile(use, node):  # the module must get it
+                    continue
             elif isinstance(binding, ast.alias):
                 imports.append(segment(statement_of(binding)))
                 continue
@@ -183,9 +186,25 @@ class Hoister:
 
     def _is_run_time_global(self, use: ast.Name, binding: ast.AST) -> bool:
         local_to_main = document_of(use).kind == "cell" or is_guarded(binding)
-        if not self.request.needs_module or not local_to_main or effects.is_static(self.program, use.id, use):
+        if not local_to_main or effects.is_static(self.program, use.id, use):
             return False
-        return not effects.opens(self.program, scopes.value_of(binding))
+        travels = self.request.needs_module or self._changes_after_fork(use)
+        return travels and not effects.opens(self.program, scopes.value_of(binding))
+
+    def _changes_after_fork(self, use: ast.Name) -> bool:
+        """A pool's forked workers keep the globals that they started with."""
+        changes = [*self.program.bindings(use.id, use), *effects.mutations(self.program, use.id, use)]
+        statement = self.request.tracer.statement or top_statement(use)
+        return self.request.is_task and any(inside(change, statement) for change in changes)
+
+    def _changes_meanwhile(self, use: ast.Name, node: ast.AST) -> bool:
+        """Whether the variable is assigned again while the function is still in use."""
+        program = self.program
+        own = (item for item in program.bindings(use.id, use) if scopes.function_of(item) is scopes.function_of(node))
+        later = (
+            item for item in own if program.order(item) > program.order(node) and not inside(item, statement_of(node))
+        )
+        return any(outlives(program, node, item) for item in later)
 
     def _check_snapshot(self, use: ast.Name, node: ast.AST) -> None:
         """A closure sees a variable's latest value; an argument keeps the one that it had."""
@@ -197,6 +216,8 @@ class Hoister:
         earlier = [item for item in bindings if program.bound_at(item) <= program.order(node)]
         if bindings and not earlier and not looped:
             raise CannotFixError(f"`{use.id}` gets its value only after the function is made")
+        if self._changes_meanwhile(use, node):
+            raise CannotFixError(f"`{use.id}` changes after the function is made, which workers would not see")
         if looped or len(earlier) < len(bindings):
             self.change.notes.append(f"The function keeps the value that `{use.id}` has when it is made.")
 

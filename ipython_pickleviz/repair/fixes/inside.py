@@ -90,7 +90,7 @@ def move_argument_inside(request: Request) -> Change | None:
         return None
     if len(program.uses(function.name, function)) > 1:
         raise CannotFixError(f"`{function.name}` is also used elsewhere, so its parameter `{key}` has to stay")
-    change = Change(f"Make `{key}` inside `{function.name}`, and do not pass it")
+    change = Change(f"Stop passing `{key}`, and make it inside `{function.name}`")
     change.edits += [ops.Replace(whole, _without(whole, value)), ops.RemoveParameter(function, key)]
     _install(request, change, function, _making(request, change, binding, None, 1), key, once=True)
     return change

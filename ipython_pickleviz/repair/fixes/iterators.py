@@ -113,6 +113,8 @@ def materialise(request: Request) -> Change | None:
     makers = makers or tracer.makers(index, lambda node: _makes_generator(request, node))
     if not makers or (request.index == 0 and "from_generator" in request.site.label):
         return None
+    if ".state_dict()" in request.chain[0].path:
+        raise CannotFixError("a loader's state cannot resume from an iterator; save how many items were given instead")
     if any(_may_be_endless(request, maker) for maker in makers):
         raise CannotFixError("the generator may never end, so it cannot become a list")
     names = {last_word(node) for node in trail} | {str(request.chain[index].step.key), *request.chain[index].variables}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ipython_pickleviz.repair.change import Change
@@ -12,7 +13,7 @@ from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.source import effects
 from ipython_pickleviz.repair.source.document import find, parent, segment
 from ipython_pickleviz.repair.source.recipe import is_in_memory
-from ipython_pickleviz.repair.source.scopes import callee, free_names, keyword
+from ipython_pickleviz.repair.source.scopes import callee, free_names, keyword, receivers
 from ipython_pickleviz.repair.wording import listed
 
 
@@ -36,6 +37,12 @@ class StandIn:
 _OWN_LOCK = "Each process gets a lock of its own, which does not keep other processes out."
 _REOPENED = "Each worker opens the file again for reading, and starts at its beginning."
 _SCRIPT = StandIn("$.save_to_buffer()", "<torch>.jit.load(<io>.BytesIO($))", faithful=True)
+_APPENDED = StandIn(
+    "($.name, $.encoding)",
+    'open($[0], "a", encoding=$[1], buffering=1)',
+    "<io>.TextIOWrapper",
+    "Workers append to the file, so their lines may interleave.",
+)
 _VIEW = "Workers get a list of the entries, which has no set operations."
 _H5_PART = StandIn("($.file.filename, $.name)", '<h5py>.File($[0], "r")[$[1]]', note=_REOPENED)
 _NPZ = StandIn("$.zip.filename", "<numpy>.load($)", "<numpy>.lib.npyio.NpzFile", _REOPENED)
@@ -110,6 +117,8 @@ def stand_in(request: Request, index: int) -> StandIn | None:
         or any("Temporary" in callee(call) for call in calls)
     ):
         return None
+    if thing.type.startswith("h5py.") and _is_locked(request, request.tracer.trail(index)):
+        return None
     if thing.kind == "module":
         return _module(request, index)
     streams = {"sys.stdout", "sys.stderr"} & set(map(request.program.dotted, request.tracer.trail(index)))
@@ -120,6 +129,8 @@ def stand_in(request: Request, index: int) -> StandIn | None:
         return _database(connects, in_thread=request.pickled_in_thread) if connects else None
     if thing.type == "_io.TextIOWrapper" and thing.traits.get("mode") in ("r", "rt"):
         return StandIn("($.name, $.encoding)", "open($[0], encoding=$[1])", "<io>.TextIOWrapper", _REOPENED)
+    if thing.type == "_io.TextIOWrapper" and thing.traits.get("mode") in ("a", "at"):
+        return _APPENDED
     if thing.type.endswith(".OptimizedModule"):
         call = next((call for call in calls if request.program.dotted(call.func) == "torch.compile"), None)
         if call is None or any(free_names(item.value) for item in call.keywords):
@@ -128,6 +139,12 @@ def stand_in(request: Request, index: int) -> StandIn | None:
         if "$" not in options and "<" not in options:
             return StandIn("$._orig_mod", f"<torch>.compile(${options})", faithful=True)
     return _BY_TYPE.get(thing.type)
+
+
+def _is_locked(request: Request, trail: Sequence[ast.expr]) -> bool:
+    """Whether an HDF5 file, or the one that a part was taken from, is open for writing."""
+    owners = request.tracer.follow([part for node in trail for part in receivers(node)])
+    return any(isinstance(node, ast.Call) and effects.locks_file(node) for node in [*trail, *owners])
 
 
 def _module(request: Request, index: int) -> StandIn | None:

@@ -52,6 +52,7 @@ _FETCHES = re.compile(r"from_pretrained|load_dataset|\w*download\w*|urlretrieve|
 _RANDOM = re.compile(
     r"rand(n|int|perm|om|range)?(_like|_split)?|shuffle|choices?|sample|permutation|normal|uniform|uuid[14]|now|time"
 )
+_PARALLEL = re.compile(r"\w*DataLoader|Pool|ProcessPoolExecutor|Parallel|Process|spawn")
 TRAINS = "trains a model"
 WRITES = "writes files"
 
@@ -157,6 +158,12 @@ def write_mode(call: ast.Call) -> ast.Constant | None:
     return None
 
 
+def locks_file(call: ast.Call) -> bool:
+    """Whether it opens an HDF5 file for writing, after which no other process can open it."""
+    modes = (value for value in [keyword(call, "mode"), *call.args[1:2]] if isinstance(value, ast.Constant))
+    return callee(call) == "File" and any(mode.value in ("w", "w-", "x", "a", "r+") for mode in modes)
+
+
 def calls_in(program: Program, root: ast.AST) -> list[ast.Call]:
     """Return the calls that running ``root`` makes, following those into the user's own functions."""
     found = [call for call in find(root, ast.Call) if (scope := function_of(call)) is None or not inside(scope, root)]
@@ -174,6 +181,11 @@ def is_random(program: Program, root: ast.AST) -> bool:
         if _RANDOM.fullmatch(callee(call)) or re.fullmatch(r"torch\.nn\.[A-Z]\w+", program.dotted(call.func)):
             return True
     return False
+
+
+def starts_workers(program: Program, root: ast.AST) -> bool:
+    """Whether it makes a loader or a pool, which a module that workers import must not."""
+    return any(_PARALLEL.fullmatch(callee(call)) or keyword(call, "num_proc") for call in calls_in(program, root))
 
 
 def side_effects(program: Program, root: ast.AST) -> list[str]:

@@ -42,11 +42,15 @@ _SETS_UP = re.compile(
 _STORES_DATA = re.compile(r"execute\w*|commit|write\w*|flush|put\w*|insert\w*|set|create_\w+|close|join|print")
 
 
+Step = ast.stmt | ast.Call | tuple[ast.expr, ast.expr]
+"""A statement or a call to repeat, or a target together with the expression that it is given."""
+
+
 @dataclass
 class Recipe:
-    """Each step is a statement to repeat, or a target together with the expression that it is given."""
+    """How to make one object."""
 
-    steps: list[ast.stmt | tuple[ast.expr, ast.expr]] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     swaps: dict[ast.AST, str] = field(default_factory=dict)
     targets: list[ast.expr] = field(default_factory=list)
@@ -121,7 +125,7 @@ def _gather(program: Program, recipe: Recipe, target: ast.expr, unpicklable: fro
         whole = above
     if whole is statement and _in_loop(statement):
         raise CannotFixError(f"`{text}` is made in a loop")
-    new: list[ast.stmt | tuple[ast.expr, ast.expr]] = [(target, value) if whole is statement else whole]
+    new: list[Step] = [(target, value) if whole is statement else whole]
     new += _follow_ups(program, recipe, whole, text, filling=is_blank(value))
     recipe.steps += new
     for step in new:
@@ -148,7 +152,7 @@ def _in_loop(statement: ast.stmt) -> bool:
     return isinstance(above, (ast.For, ast.While))
 
 
-def _follow_ups(program: Program, recipe: Recipe, statement: ast.stmt, text: str, *, filling: bool) -> list[ast.stmt]:
+def _follow_ups(program: Program, recipe: Recipe, statement: ast.stmt, text: str, *, filling: bool) -> list[Step]:
     """Return the later statements that set the object up, and note those that are left out."""
     later = list(statement.body) if isinstance(statement, ast.With) else []
     node: ast.AST | None = statement
@@ -158,7 +162,7 @@ def _follow_ups(program: Program, recipe: Recipe, statement: ast.stmt, text: str
     if function_of(statement) is None:
         documents = program.namespace(document_of(statement))
         later += [item for cell in documents[documents.index(document_of(statement)) + 1 :] for item in cell.tree.body]
-    found = []
+    found: list[Step] = []
     for item in later:
         if isinstance(item, ast.Assign) and any(ast.unparse(target) == text for target in item.targets):
             if is_blank(item.value) or function_of(statement) is None:
@@ -166,9 +170,19 @@ def _follow_ups(program: Program, recipe: Recipe, statement: ast.stmt, text: str
             raise CannotFixError(f"`{text}` is assigned more than once")
         if _concerns(item, text, filling=filling):
             found.append(item)
+        elif (reads := _reads_ahead(item, text)) and document_of(item) is document_of(statement):
+            found += reads
         elif (call := _unknown_call(item, text)) and item is not top_statement(statement):
             recipe.notes.append(f"`{text}.{callee(call)}(...)` is not repeated in the workers.")
     return found
+
+
+def _reads_ahead(statement: ast.stmt, text: str) -> list[ast.Call]:
+    """Return the calls by which an assignment takes something, such as a header, from the start of a stream."""
+    if not isinstance(statement, ast.Assign) or find(statement, ast.comprehension, ast.Lambda, ast.IfExp):
+        return []
+    pattern = re.compile(rf"next\({re.escape(text)}(, \w+)?\)|{re.escape(text)}\.(readline\(\)|read\(\d+\))")
+    return [call for call in find(statement, ast.Call) if pattern.fullmatch(ast.unparse(call))]
 
 
 def _unknown_call(statement: ast.stmt, text: str) -> ast.Call | None:
@@ -220,6 +234,8 @@ def _make_repeatable(recipe: Recipe, call: ast.Call, *, own: bool) -> None:
         raise CannotFixError("the database lives in this process's memory, so a worker would open an empty one")
     if "Temporary" in word or word in ("mkstemp", "mkdtemp"):
         raise CannotFixError("making a temporary file again would give each worker an empty one")
+    if effects.locks_file(call):
+        raise CannotFixError('HDF5 locks a file that is open for writing; close it, and open it with mode "r"')
     if mode := effects.write_mode(call):
         plain = word == "open" and (
             isinstance(call.func, ast.Name) or root_name(call.func) is None or mode in call.args[:1]
