@@ -27,7 +27,8 @@ def check(
 
     ``target`` is ``spawn``, ``forkserver``, ``fork``, ``datasets``, ``pickle``, ``dill`` or ``cloudpickle``. With
     none, a DataLoader is judged by its own settings, and any other object by ``spawn``. ``sample`` fetches so many
-    items of a DataLoader to try their way back. ``baseline`` is a file for comparing fingerprints between runs.
+    items of a dataset or DataLoader to try their way back. ``baseline`` is a file for comparing fingerprints between
+    runs.
     """
     return _check(obj, Settings(target, timeout=timeout, sample=sample, baseline=baseline), sys._getframe(1))
 

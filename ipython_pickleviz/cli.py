@@ -42,7 +42,9 @@ def _parser() -> argparse.ArgumentParser:
 def _split(argv: Sequence[str]) -> tuple[list[str], list[str]]:
     """Our options, and the program with its own."""
     at = 0
-    while at < len(argv) and argv[at].startswith("-") and argv[at] not in ("-m", "--"):
+    while at < len(argv) and argv[at].startswith("-") and argv[at] != "--":
+        if argv[at].startswith("-m"):
+            return list(argv[:at]), ["-m", *filter(None, [argv[at][2:]]), *argv[at + 1 :]]
         at += 2 if argv[at] in _VALUED else 1
     return list(argv[:at]), list(argv[at + (argv[at : at + 1] == ["--"]) :])
 
@@ -95,6 +97,9 @@ def _prepare(program: list[str], outputs: list[Path]) -> None:
         sys.path[0] = os.getcwd()
         if not program[1] or program[1].startswith(".") or find_spec(program[1].partition(".")[0]) is None:
             raise ValueError(f"no module named {program[1]!r}")
+    elif os.path.isfile(os.path.join(program[0], "__main__.py")):
+        program[0] = os.path.join(program[0], "__main__.py")
+        sys.path[0] = os.path.dirname(os.path.realpath(program[0]))
     elif not os.path.isfile(program[0]):
         raise ValueError(f"cannot open the script {program[0]!r}")
     elif program[0].endswith(".ipynb"):
@@ -102,8 +107,14 @@ def _prepare(program: list[str], outputs: list[Path]) -> None:
     else:
         sys.path[0] = os.path.dirname(os.path.realpath(program[0]))
     for path in outputs:
-        if not path.parent.is_dir() or path.is_dir() or path.suffix == ".py" or outputs.count(path) > 1:
-            raise ValueError(f"cannot write a report to {str(path)!r}")
+        objections = {
+            "its folder does not exist": not path.parent.is_dir(),
+            "it is a folder": path.is_dir(),
+            "it would replace Python source": path.suffix == ".py",
+            "it is named for both reports": outputs.count(path) > 1,
+        }
+        if reason := next((text for text, holds in objections.items() if holds), None):
+            raise ValueError(f"cannot write a report to {str(path)!r}: {reason}")
 
 
 def _execute(program: list[str], module: types.ModuleType) -> BaseException | None:

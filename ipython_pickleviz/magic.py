@@ -138,7 +138,8 @@ class Extension:
         try:
             tree = ast.parse(source, mode="eval")
         except SyntaxError as error:
-            raise UsageError(f"{source!r} is not an expression ({error.msg}). See `%{NAME} --help`.") from None
+            hint = "Options stand before the expression" if " -" in source else f"See `%{NAME} --help`"
+            raise UsageError(f"{source!r} is not an expression ({error.msg}). {hint}.") from None
         obj = eval(compile(tree, f"<%{NAME}>", "eval"), self.shell.user_global_ns, local)
         text = ast.get_source_segment(source, tree.body) or source
         simple = isinstance(tree.body, (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.List, ast.Dict))

@@ -28,6 +28,8 @@ _LAZY_MAPS = ("imap", "imap_unordered")
 _MAIN_NAMES = "list(vars(__import__('sys').modules['__main__']))"
 _PATIENCE = 2
 _main_at_fork: weakref.WeakKeyDictionary[Any, frozenset[str]] = weakref.WeakKeyDictionary()
+_mapped: weakref.WeakKeyDictionary[Any, tuple[object, ...]] = weakref.WeakKeyDictionary()
+_judged: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def _main_now() -> frozenset[str]:
@@ -142,6 +144,17 @@ def _judge_tasks(label: str, pool: Any, given: dict[str, Any], watcher: Watcher)
     watcher.cross(plans, None if listed else (id(pool), label, outline(values)), [pool])
 
 
+def _on_map(original: Callable[..., Any], executor: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Lists are judged whole, with the first task, since a later one may hold another culprit."""
+    __tracebackhide__ = True
+    _mapped[executor] = args[1:] if all(type(each) in (list, tuple) for each in args[1:]) else ()
+    try:
+        return original(executor, *args, **kwargs)
+    finally:
+        _mapped.pop(executor, None)
+        _judged.discard(executor)
+
+
 def _on_submit(original: Callable[..., Any], executor: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
     if (watcher := active()) is not None:
@@ -169,7 +182,16 @@ def _judge_submission(executor: Any, function: Any, args: Any, kwargs: Any, watc
         scope = watcher.scope()
         return [task_plan(label, executor, call_arguments(scope, "fn", function, args, kwargs), scope, watcher)]
 
-    watcher.cross(plans, (id(executor), label, outline((function, args, kwargs))), [executor])
+    def whole() -> list[Plan]:
+        scope = watcher.scope()
+        arguments = [scope.argument("fn", function), *(scope.argument("iterable", each) for each in listed)]
+        return [task_plan(label, executor, arguments, scope, watcher)]
+
+    if not (listed := _mapped.get(executor, ())):
+        watcher.cross(plans, (id(executor), label, outline((function, args, kwargs))), [executor])
+    elif executor not in _judged:
+        _judged.add(executor)
+        watcher.cross(whole)
     return _carried(executor, label, executor._mp_context, given, function, chunked=given is not function)
 
 
@@ -182,6 +204,7 @@ def _install_pool(module: ModuleType, patches: Patches) -> None:
 
 def _install_executor(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module.ProcessPoolExecutor, "submit", _on_submit)
+    patches.wrap(module.ProcessPoolExecutor, "map", _on_map)
 
 
 INSTALLERS: dict[str, Installer] = {

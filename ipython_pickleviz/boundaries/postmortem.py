@@ -124,9 +124,8 @@ def _in_pool(error: BaseException, frames: Frames, watcher: Watcher) -> list[Pla
     named = list(_on_line(frames))
     in_scope = [value for within in (*scope.inner, scope.variables) for value in list(within.values())]
     kinds = {"multiprocessing.pool.Pool", "concurrent.futures.process.ProcessPoolExecutor"}
-    pool = next(
-        (value for value in (*named, *in_scope[::-1]) if not kinds.isdisjoint(reflect.lineage(type(value)))), None
-    )
+    candidates = *(locals_of(frame).get("self") for frame, _ in frames), *named, *in_scope[::-1]
+    pool = next((value for value in candidates if not kinds.isdisjoint(reflect.lineage(type(value)))), None)
     sent = [
         locals_of(frame).get("obj") for frame, _ in frames if _where(frame) == ("multiprocessing.reduction", "dumps")
     ]

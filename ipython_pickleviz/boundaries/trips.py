@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import weakref
+from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
@@ -92,10 +93,32 @@ def sample_plan(loader: Any, site: Site, dataset: Argument, scope: Scope, count:
     layout = layout_of(loader) if collated else dataclasses.replace(layout_of(loader), batched=False)
     collate = loader.collate_fn if collated else lambda item: item
     size = (loader.batch_size or 1) if layout.batched else 1
+    return _sampling(loader.dataset, layout, collate, size, site, dataset, scope, count)
+
+
+def bare_sample_plan(site: Site, dataset: Argument, scope: Scope, count: int) -> Plan | None:
+    """The same for a dataset that is in no loader yet. ``None`` if the object gives no items."""
+    cls = type(dataset.value)
+    streams = "torch.utils.data.dataset.IterableDataset" in reflect.lineage(cls)
+    if not streams and any(reflect.class_attribute(cls, name) is None for name in ("__getitem__", "__len__")):
+        return None
+    layout = Layout(not streams, batched=False, columns=False, stateful=False)
+    return _sampling(dataset.value, layout, lambda item: item, 1, site, dataset, scope, count)
+
+
+def _sampling(
+    source: Any,
+    layout: Layout,
+    collate: Callable[[Any], Any],
+    size: int,
+    site: Site,
+    dataset: Argument,
+    scope: Scope,
+    count: int,
+) -> Plan:
     names = {ord(messages.DATASET): dataset.path, ord(messages.LOADER): site.owner}
 
     def fetch() -> list[Argument]:
-        source = loader.dataset
         rows = (source[at] for at in range(len(source))) if layout.indexed else iter(source)
         taken = list(islice(rows, count))
         found = []

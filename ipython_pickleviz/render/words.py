@@ -101,7 +101,7 @@ def headline(data: ReportData) -> str:
     if here:
         return f"No pickling error, but {warnings}"
     if not data.crossings:
-        return "Nothing crossed: this cell handed no object to a DataLoader, to datasets or to a worker"
+        return "Nothing crossed: no object was handed to a DataLoader, to datasets or to a worker"
     if all(crossing.action in ("inherit", "none") for crossing in data.crossings):
         return "Works here"
     return "Pickles fine"

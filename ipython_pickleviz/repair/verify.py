@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,8 +47,10 @@ class Ledger:
     def verified(self, problems: Sequence[Problem], trials: Sequence[Trial], workspace: Workspace) -> tuple[str, ...]:
         """Return the titles of the fixes that this check proves, each only once."""
         best: dict[tuple[str, ...], tuple[tuple[float, int], str]] = {}
+        # One fix may have moved the code that another has edited into a new module.
+        made = {offer.root / edit.path for offer in self._offers.values() for edit in offer.fix.files if not edit.base}
         for key, offer in self._offers.items():
-            fit = _applied(offer, workspace) if _passed(offer.problem, problems, trials) else None
+            fit = _applied(offer, workspace, made) if _passed(offer.problem, problems, trials) else None
             if fit and (key[:-1] not in best or fit > best[key[:-1]][0]):  # alternatives share some of their lines
                 best[key[:-1]] = fit, offer.fix.title
         self._offers = {key: offer for key, offer in self._offers.items() if key[:-1] not in best}
@@ -79,13 +82,16 @@ def _lines(texts: Iterable[str]) -> set[str]:
     return {line.strip() for text in texts for line in text.splitlines()}
 
 
-def _applied(offer: _Offer, workspace: Workspace) -> tuple[float, int] | None:
+def _applied(offer: _Offer, workspace: Workspace, made: Iterable[Path]) -> tuple[float, int] | None:
     """Return the share and the number of the fix's new lines that are in place; ``None`` if it is not applied."""
     fix = offer.fix
     since = [cell for cell in workspace.cells if cell.run > offer.run]
     if not fix.cells and not fix.files:
         return (1, 0) if {step.digest for step in fix.steps} <= {digest(cell.source) for cell in since} else None
     texts = [cell.source for cell in since]
+    for path in made:
+        with suppress(OSError, UnicodeError):
+            texts.append(path.read_text(encoding="utf-8"))
     for edit in fix.files:
         try:
             data = (offer.root / edit.path).read_bytes()

@@ -29,6 +29,8 @@ class _Entry:
     problem: Problem
     trial: int
     ranks: set[int] = field(default_factory=set)
+    met: dict[int, Problem] = field(default_factory=dict)
+    """As each trial found it."""
 
 
 def assemble(trials: Sequence[Trial], notes: Sequence[Unchecked], workspace: Workspace, ledger: Ledger) -> ReportData:
@@ -50,9 +52,9 @@ def assemble(trials: Sequence[Trial], notes: Sequence[Unchecked], workspace: Wor
     calls = Counter(label for label, _ in {(trial.site.label, trial.site.action) for trial in trials})
     repeated = {label for label, actions in calls.items() if actions > 1}
     for trial in listed:
-        own = {number: entry.problem for number, entry in enumerate(entries) if entry.trial == trial}
+        own = {number: entry.met[trial] for number, entry in enumerate(entries) if trial in entry.met}
         roots[trial], blamed = picture.add(trials[trial], own, ambiguous=trials[trial].site.label in repeated)
-        nodes |= blamed
+        nodes |= {number: node for number, node in blamed.items() if entries[number].trial == trial}
     listed.sort()
     findings = tuple(
         replace(
@@ -91,6 +93,7 @@ def _merged(found: Sequence[Sequence[Problem]]) -> list[_Entry]:
             where = thing.definition, thing.path, None if thing.exact else site.stack[:1]
             key = problem.rule, problem.culprit.stage, problem.severity, problem.elsewhere, thing.type, where
             entry = entries.setdefault(key, _Entry(problem, trial))
+            entry.met.setdefault(trial, problem)
             entry.ranks |= {site.rank} if site.rank is not None else set()
 
     def badness(entry: _Entry) -> tuple[bool, bool, int]:

@@ -63,6 +63,8 @@ def _fixers(problem: Problem) -> tuple[Fixer, ...]:
         tuples,
     )
 
+    if problem.culprit.traits.get("file_gone"):  # the cells that last ran are not what the notebook holds
+        return ()
     narrowed = (narrowing.take_only_values, narrowing.pass_only_values)
     moved_in = (inside.move_inside, inside.move_argument_inside)
     own: tuple[Fixer, ...] = (items.plain_item, *narrowed, rebuild.rebuild_attribute, *moved_in)

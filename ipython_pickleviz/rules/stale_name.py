@@ -8,7 +8,7 @@ from ipython_pickleviz.rules.rule import Rule, last_if, name_of, raised_in_dump,
 
 def _recognise(culprit: Culprit) -> int | None:
     named = culprit.definition is not None and culprit.definition.origin != "stdlib"
-    gone = culprit.traits.get("bound_to") or culprit.chain[-1].kind == "function"
+    gone = culprit.traits.get("bound_to") or culprit.traits.get("file_gone") or culprit.chain[-1].kind == "function"
     by_name = "not the same object" in culprit.error or (named and gone and "PicklingError" in culprit.error)
     return last_if(culprit, raised_in_dump(culprit) and by_name)
 
@@ -18,6 +18,9 @@ def _message(problem: Problem) -> str:
     if problem.culprit.definition is None:
         kind = short_type(problem.blamed)
         return f"This {kind} goes by the name of the function that it wraps, so pickle finds that function instead."
+    if traits.get("file_gone"):
+        file = f"`{problem.culprit.definition.module}.py`"
+        return f"{name} came from {file}, which is gone. After an Undo, run the restored cells again."
     if traits.get("wrapped"):
         return f"The name {name} belongs to a wrapper around this object, so pickle cannot find the object by it."
     if traits.get("same_name"):

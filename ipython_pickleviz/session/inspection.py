@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import sys
 
-from ipython_pickleviz.boundaries import dataloader, jobs, targets
+from ipython_pickleviz.boundaries import dataloader, jobs, targets, trips
 from ipython_pickleviz.boundaries.inherited import Inherited
 from ipython_pickleviz.boundaries.naming import Expression, Scope
 from ipython_pickleviz.boundaries.tensors import FORKSERVER_DESCRIPTORS
@@ -26,7 +26,11 @@ def check_object(obj: object, watcher: Watcher, expression: Expression | None = 
     scope = watcher.scope()
     with watcher.contained("the object"):
         if not dataloader.is_loader(obj):
-            watcher.run([targets.plan(*_subject(obj, scope, expression), scope, watcher.options)])
+            site, arguments = _subject(obj, scope, expression)
+            watcher.run([targets.plan(site, arguments, scope, watcher.options)])
+            if count := watcher.options.sample:
+                sampling = trips.bare_sample_plan(site, arguments[0], scope, count)
+                watcher.run([sampling]) if sampling else watcher.note(arguments[0].path, "it has no items to sample")
             return
         plans = dataloader.plans(obj, scope, watcher.options, started=False, asked=True, owner=expression)
         watcher.run(plans)

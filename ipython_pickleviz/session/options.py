@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import difflib
 import math
+import os
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -32,6 +33,9 @@ class Settings:
         timeout: object = self.timeout
         if isinstance(timeout, bool) or not isinstance(timeout, (int, float)) or not 0 < timeout < math.inf:
             raise ValueError(f"the timeout must be a positive number of seconds, not {timeout!r}")
+        baseline: object = self.baseline
+        if baseline is not None and not isinstance(baseline, (str, os.PathLike)):
+            raise ValueError(f"the baseline must be the name of a file, not {baseline!r}")
         if type(self.sample) is not int or self.sample < 0:
             raise ValueError(f"sample must be a number of items, 0 or more, not {self.sample!r}")
 

@@ -14,6 +14,7 @@ Traits, by kind of object:
 from __future__ import annotations
 
 import io
+import os
 import sys
 import types
 from collections.abc import Mapping, Sequence
@@ -99,6 +100,9 @@ def shown(argument: Argument) -> object:
 def name_traits(obj: object, definition: Definition) -> Traits:
     """What now has the name under which a class or function would be pickled."""
     holder: Any = sys.modules.get(definition.module)
+    file = definition.place.file if definition.place else ""
+    if holder is None and os.path.basename(file) == f"{definition.module}.py" and not os.path.exists(file):
+        return {"bound_to": "", "file_gone": True}
     for name in definition.qualname.split("."):
         attributes = reflect.class_dict(holder) if reflect.is_a(holder, type) else reflect.instance_dict(holder)
         if name not in attributes:

@@ -39,6 +39,23 @@ def test_a_report_that_a_release_has_saved_opens_whole(file):
         assert "def __setstate__" in shown
 
 
+class Streams:
+    def __len__(self):
+        return 3
+
+    def __getitem__(self, index):
+        return {"tokens": (n for n in ())} if index == 1 else {}
+
+
+def test_the_items_of_a_bare_dataset_are_sampled_on_request():
+    rows = Streams()
+    assert check(rows, "fork").ok
+    assert [(each.stage, each.path) for each in check(rows, "fork", sample=2).findings] == [
+        ("return", "rows[1]['tokens']")
+    ]
+    assert "no items" in check(1, sample=2).unchecked[0].reason
+
+
 def test_assert_picklable():
     assert assert_picklable([1]).ok
     data = [threading.Lock()]
@@ -47,7 +64,9 @@ def test_assert_picklable():
     assert not raised.value.report.ok
 
 
-@pytest.mark.parametrize("options", [{"target": "mars"}, {"timeout": 0}, {"timeout": "3"}, {"sample": -1}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"target": "mars"}, {"timeout": 0}, {"timeout": "3"}, {"sample": -1}, {"baseline": 3}], ids=str
+)
 def test_bad_options(options):
     for call in (lambda: check(1, **options), lambda: watch(**options)):
         with pytest.raises(ValueError, match=next(iter(options))):

@@ -123,8 +123,10 @@ if __name__ == "__main__":
 def test_ranks_of_one_parent_are_followed_and_merged(command, tmp_path, bad, ranks):
     pytest.importorskip("torch")
     done = command(RANKS, "--json", "out.json", "script.py", BAD_RANKS=bad, GLOO_SOCKET_IFNAME="lo")
-    findings = json.loads((tmp_path / "out.json").read_text())["findings"]
-    assert (done.returncode, [(each["path"], each["ranks"]) for each in findings]) == (1, [("rows.lock", ranks)])
+    report = json.loads((tmp_path / "out.json").read_text())
+    found = [(each["path"], each["ranks"]) for each in report["findings"]]
+    assert (done.returncode, found) == (1, [("rows.lock", ranks)])
+    assert {node["status"] for node in report["graph"]["nodes"] if node["path"] == "rows.lock"} == {"culprit"}
 
 
 def test_under_torchrun_each_rank_writes_its_own_file(command, tmp_path):

@@ -42,8 +42,29 @@ def test_a_forked_pool_knows_only_what_was_defined_before_it(cell):
     with watch(quiet=True), FORK.Pool(1) as pool:
         assert pool.map(early, [1]) == [1]
         late = cell("def late(n): return n").late
-        with pytest.raises(PickleCheckError, match="late"):
+        with pytest.raises(PickleCheckError, match="cannot import"):
             pool.map(late, [1])
+
+
+@pytest.mark.parametrize(
+    "kind", [FORK.Pool, lambda workers: ProcessPoolExecutor(workers, FORK)], ids=["pool", "executor"]
+)
+def test_a_pool_from_before_the_check_is_asked_what_it_knows(cell, kind):
+    main = cell("def early(n): return n")
+    with kind(1) as pool:
+        assert list(pool.map(abs, [-1])) == [1]
+        cell("def late(n): return n")
+        with watch(quiet=True):
+            assert list(pool.map(main.early, [1])) == [1]
+            with pytest.raises(PickleCheckError, match="cannot import"):
+                pool.map(main.late, [1])
+
+
+def test_an_executor_is_told_of_every_culprit_in_a_list():
+    jobs = [1, threading.Lock(), 2, (n for n in ())]
+    with pytest.raises(PickleCheckError) as stopped, watch(quiet=True), ProcessPoolExecutor(1, FORK) as executor:
+        executor.map(take, jobs)
+    assert gist(stopped.value.report) == {("concurrency", "jobs[1]"), ("generator", "jobs[3]")}
 
 
 def test_an_initializer_goes_with_the_process():

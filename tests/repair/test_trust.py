@@ -67,6 +67,36 @@ def test_offering_writes_nothing_and_verifying_needs_the_fix_and_a_passed_check(
         assert notebook.report.verified == ()
 
 
+IN_A_CELL = """
+import threading
+class Box:
+    def __init__(self):
+        self.lock = threading.Lock()
+    def get(self):
+        with self.lock:
+            return 1
+box = Box()
+# %%
+result = SPAWNED(box.get)
+"""
+
+
+def test_a_fix_is_verified_though_another_has_moved_its_class(tmp_path):
+    first, last = prove(tmp_path, IN_A_CELL, 1, afresh=False).reports
+    assert set(last.verified) == {finding.fixes[0].title for finding in first.findings}
+    assert len(last.verified) == 2
+
+
+def test_no_edit_is_offered_for_objects_whose_module_an_undo_has_removed(tmp_path):
+    with start(tmp_path) as kernel:
+        notebook = opened(kernel, IN_A_CELL)
+        notebook.apply(notebook.report.repair)
+        kernel.ok("import os, sys; os.remove(sys.modules.pop('box_defs').__file__)")
+        notebook.run("c1")
+    assert notebook.report.repair is None
+    assert "run the restored cells again" in notebook.report.findings[0].message
+
+
 def test_an_edited_cell_is_repaired_as_it_stands_now(tmp_path):
     with start(tmp_path) as kernel:
         notebook = opened(kernel, "step = [lambda: 1]\n# %%\nresult = SPAWNED(step[0])")

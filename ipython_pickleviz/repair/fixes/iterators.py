@@ -27,6 +27,8 @@ _ENDLESS = {"cycle", "count", "repeat"}
 _LAZY = {"map", "filter", "zip", "enumerate", "iter", "chain", "from_iterable", "starmap", "islice", "iterrows"}
 _LAZY |= {"glob", "rglob", "iterdir", "iglob", "walk", "scandir", "finditer", "itertuples", "reader", "DictReader"}
 _LAZY |= {"parameters", "named_parameters", "children", "modules", "split", "product", "permutations", "combinations"}
+_OWN_TYPE = {"map", "filter", "zip", "enumerate", "chain", "from_iterable", "starmap", "islice", "product"}
+"""What these give is never a generator."""
 
 
 def _makes_generator(request: Request, node: ast.expr) -> bool:
@@ -108,7 +110,8 @@ def materialise(request: Request) -> Change | None:
     """Turn a finite iterator into a list where it is made."""
     tracer, index = request.tracer, _wrapped_by_iterator(request)
     trail = tracer.trail(index)
-    makers = [node for node in trail if _makes_generator(request, node) or callee(node) in _LAZY - {"split", "iter"}]
+    lazy = _LAZY - {"split", "iter"} - (_OWN_TYPE if request.chain[index].type == "generator" else set())
+    makers = [node for node in trail if _makes_generator(request, node) or callee(node) in lazy]
     makers = makers[:1] if len(makers) > 1 and callee(makers[0]) in _LAZY else makers
     makers = makers or tracer.makers(index, lambda node: _makes_generator(request, node))
     if not makers or (request.index == 0 and "from_generator" in request.site.label):

@@ -35,14 +35,14 @@ def rebuild_attribute(request: Request) -> Change | None:
         return None  # start no program that the workers have no use for
     if request.blamed.type.endswith("ProcessPoolExecutor") or request.blamed.traits.get("closed"):
         return None
-    refusal: CannotFixError | None = None
+    reasons: list[str] = []
     for holder in islice(holders(request), 2):
         try:
             return _rebuild(holder)
         except CannotFixError as error:
-            refusal = refusal or error
-    if refusal:
-        raise refusal
+            reasons.append(str(error))
+    if reasons:
+        raise CannotFixError(reasons[0])
     return None
 
 

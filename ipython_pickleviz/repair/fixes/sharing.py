@@ -53,7 +53,7 @@ def use_manager(request: Request) -> Change | None:
         or (held and not in_process)
     ):
         return None
-    if request.site.boundary == "datasets" and request.site.action != "send":
+    if request.site.action != "send" and (request.site.boundary == "datasets" or request.culprit.stage == "return"):
         return None
     change = Change(f"Let a manager hold the `{callee(makers[0])}`")
     change.notes.append("This starts a manager process, through which every use of it passes.")

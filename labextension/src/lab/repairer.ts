@@ -88,7 +88,7 @@ export class Repairer {
         for (const output of applied.report.outputs) home.model.outputs.add(output);
       }
       const kernel = "The kernel keeps the repaired objects until you run those cells again.";
-      this.bar.say(`Repair undone: restored ${applied.summary}. ${remark || kernel}`, {
+      this.bar.say(`Repair undone: took back the changes to ${applied.summary}. ${remark || kernel}`, {
         undo: this.history.length > 0,
       });
     } catch (error) {

@@ -65,9 +65,9 @@ export function headline(report: Report): string {
   const warnings = counted(here.length - errors, "warning");
   if (errors) return `Pickling fails: ${counted(errors, "problem")}${here.length > errors ? ` and ${warnings}` : ""}`;
   if (!report.ok) return `The check did not finish${here.length ? `, with ${warnings}` : ""}`;
-  if (here.length) return `This runs, with ${warnings}`;
+  if (here.length) return `No pickling error, but ${warnings}`;
   if (!report.crossings.length) {
-    return "Nothing crossed: this cell handed no object to a DataLoader, to datasets or to a worker";
+    return "Nothing crossed: no object was handed to a DataLoader, to datasets or to a worker";
   }
   return report.crossings.every(({ action }) => ["inherit", "none"].includes(action)) ? "Works here" : "Pickles fine";
 }

@@ -1,0 +1,196 @@
+"""Notebooks on which a careless edit would run, and give other results."""
+
+import pytest
+
+from tests.repair.harness import Variant, declined, prove_variant, variants
+
+CONFIG = """
+            class CFG:
+                debug = {}
+                size = 224
+            # %%
+            if CFG.debug:
+                CFG.size = 4
+            # %%
+            def size():
+                return CFG.size
+            # %%
+            result = SPAWNED(size)
+            """
+
+KEPT = {
+    "a condition": (
+        "Move `",
+        Variant(CONFIG.format(False), 224, "if CFG.debug:\n    CFG.size = 4"),
+        Variant(CONFIG.format(True), 4),
+        Variant(
+            """
+            MODE = "double"
+            if MODE == "double":
+                def step(n):
+                    return n * 2
+            else:
+                def step(n):
+                    return n + 1
+            # %%
+            def work(n):
+                return step(n)
+            # %%
+            result = SPAWNED(work, 5)
+            """,
+            10,
+        ),
+        Variant(
+            """
+            import functools
+            DEBUG, SIZE = False, 8
+            if DEBUG:
+                SIZE = 2
+            @functools.cache
+            def size():
+                return SIZE
+            def work():
+                return size()
+            # %%
+            result = SPAWNED(work)
+            """,
+            8,
+        ),
+    ),
+    "a loop's variable": (
+        "Turn the lambda|Move `",
+        Variant(
+            """
+            import multiprocessing
+            limit, scores = 0.5, [0.2, 0.6, 0.9]
+            # %%
+            result = []
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                for limit in (0.1, 0.8):
+                    result.append(sum(pool.map(lambda score: score > limit, scores)))
+            """,
+            [3, 1],
+            "partial(",
+        ),
+        Variant(
+            """
+            import multiprocessing
+            size = 2
+            class Crop:
+                def __call__(self):
+                    return size
+            # %%
+            result = []
+            for stage in range(2):
+                with multiprocessing.get_context("spawn").Pool(1) as pool:
+                    result.append(pool.apply(Crop()))
+                size *= 2
+            """,
+            [2, 4],
+            "Crop(size=size)",
+        ),
+    ),
+    "a header": (
+        "Lines",
+        Variant(
+            """
+            # %% file lines.py
+            class Lines:
+                def __init__(self, path):
+                    self.file = open(path)
+                    self.columns = self.file.readline().strip().split(",")
+                def read(self):
+                    return self.file.read()
+            # %% file table.csv
+            a,b
+            1,2
+            # %%
+            from lines import Lines
+            lines = Lines("table.csv")
+            # %%
+            result = SPAWNED(lines.read)
+            """,
+            "1,2\n",
+        ),
+    ),
+    "the right branch": (
+        "Turn the generator",
+        Variant(
+            """
+            def tokens(n):
+                return {"all": map(str, range(n)) if n < 2 else (str(i) for i in range(n))}
+            # %%
+            import concurrent.futures, multiprocessing
+            with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+                result = list(pool.submit(tokens, 2).result()["all"])
+            """,
+            ["0", "1"],
+        ),
+    ),
+    "a running executor": (
+        "Move `",
+        Variant(
+            """
+            import concurrent.futures, multiprocessing
+            executor = concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+            executor.submit(abs, 1).result()
+            # %%
+            def late(n):
+                return n + 1
+            # %%
+            result = executor.submit(late, 1).result()
+            executor.shutdown()
+            """,
+            2,
+        ),
+    ),
+}
+
+
+@variants(KEPT)
+def test_the_repair_keeps_it(shared_kernel, title, variant):
+    prove_variant(shared_kernel, title, variant)
+
+
+REFUSED = {
+    "changes while the workers": """
+        import multiprocessing
+        limit = 1
+        job = {"cut": lambda: limit}
+        def run(job):
+            return job["cut"]()
+        # %%
+        for limit in (1, 2):
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                result = pool.apply(job["cut"])
+        """,
+    "HDF5 locks": """
+        import h5py, joblib
+        file = h5py.File("data.h5", "w")
+        rows = file.create_dataset("rows", data=[1, 2])
+        def first(at):
+            return int(rows[at])
+        # %%
+        result = joblib.Parallel(2)(joblib.delayed(first)(at) for at in range(2))
+        """,
+    "cannot resume": """
+        from torch.utils.data import IterableDataset
+        from torchdata.stateful_dataloader import StatefulDataLoader
+        class Stream(IterableDataset):
+            rows = None
+            def __iter__(self):
+                self.rows = (n for n in range(4))
+                yield from self.rows
+            def state_dict(self):
+                return {"rows": self.rows}
+            def load_state_dict(self, state):
+                self.rows = state["rows"]
+        # %%
+        result = list(StatefulDataLoader(Stream(), num_workers=1, multiprocessing_context="fork"))
+        """,
+}
+
+
+@pytest.mark.parametrize("reason", REFUSED)
+def test_where_every_edit_would_be_wrong_it_says_why(tmp_path, reason):
+    assert reason.lower() in declined(tmp_path, REFUSED[reason]).lower()
