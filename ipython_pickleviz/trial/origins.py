@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import linecache
 import os
+import re
 import sys
 import sysconfig
 import types
@@ -89,9 +91,16 @@ def _class_place(cls: type, module: str, qualname: str) -> Place | None:
         code = function.__code__
         written_here = function.__globals__.get("__name__") == module and not code.co_filename.startswith("<string")
         if written_here and function.__qualname__.startswith(qualname + "."):
-            return Place(code.co_filename, code.co_firstlineno)
+            return Place(code.co_filename, _class_line(code, qualname))
     line = reflect.class_dict(cls).get("__firstlineno__")
     return Place(file, line if type(line) is int else 0) if (file := module_file(module)) else None
+
+
+def _class_line(method: types.CodeType, qualname: str) -> int:
+    """The ``class`` statement above a method or, where the source is not at hand, the method's own line."""
+    heading = re.compile(rf"\s*class {re.escape(qualname.rpartition('.')[2])}\b")
+    above = linecache.getlines(method.co_filename)[: method.co_firstlineno]
+    return next((at for at in range(len(above), 0, -1) if heading.match(above[at - 1])), method.co_firstlineno)
 
 
 def _aliases(obj: object, module: str, qualname: str) -> tuple[str, ...]:
