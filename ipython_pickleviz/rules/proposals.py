@@ -86,6 +86,7 @@ def _fixers(problem: Problem) -> tuple[Fixer, ...]:
         "generator": (
             iterators.pass_function,
             iterators.collect_results,
+            iterators.keep_position,
             *_for_generator(problem, own, iterators.materialise),
             iterators.fresh_copy,
             library.subclass,

@@ -127,6 +127,107 @@ KEPT = {
             ["0", "1"],
         ),
     ),
+    "what cells have set": (
+        "Move `|Turn the lambda",
+        Variant(
+            """
+            import csv
+            csv.field_size_limit(500)
+            # %%
+            def limit():
+                return csv.field_size_limit()
+            # %%
+            result = SPAWNED(limit)
+            """,
+            500,
+        ),
+        Variant(
+            """
+            try:
+                import a_missing_package
+                from a_missing_package import resize
+                FAST = True
+            except ImportError:
+                FAST = False
+                def resize(n):
+                    return n * 2
+            # %%
+            def work(n):
+                return [FAST, resize(n)]
+            # %%
+            result = SPAWNED(work, 2)
+            """,
+            [False, 4],
+        ),
+        Variant(
+            """
+            def keeping(test):
+                return filter(test, [1, 2, 3])
+            MOST = 20
+            rows = keeping(lambda n: n <= MOST)
+            # %%
+            MOST = 2
+            # %%
+            result = SPAWNED(list, rows)
+            """,
+            [1, 2],
+        ),
+    ),
+    "a subclass's setting": (
+        "Names",
+        Variant(
+            """
+            # %% file names.py
+            import sqlite3
+            class Store:
+                def __init__(self, path):
+                    self.db = sqlite3.connect(path)
+            class Names(Store):
+                def __init__(self, path):
+                    super().__init__(path)
+                    self.db.text_factory = lambda raw: raw.decode().upper()
+                def first(self):
+                    return self.db.execute("select 'a'").fetchone()[0]
+            # %%
+            from names import Names
+            names = Names("names.db")
+            # %%
+            result = SPAWNED(names.first)
+            """,
+            "A",
+        ),
+    ),
+    "a position": (
+        "Turn the generator",
+        Variant(
+            """
+            from itertools import islice
+            def examples():
+                yield from range(5)
+            source = examples()
+            valid = list(islice(source, 2))
+            # %%
+            result = SPAWNED(list, source)
+            """,
+            [2, 3, 4],
+        ),
+    ),
+    "a mode": (
+        "inside",
+        Variant(
+            """
+            import datasets, torch
+            model = torch.jit.script(torch.nn.Dropout(1.0))
+            for each in [model]:
+                each.eval()
+            def rows():
+                yield {"y": model(torch.ones(1)).item()}
+            # %%
+            result = datasets.Dataset.from_generator(rows)[0]["y"]
+            """,
+            1.0,
+        ),
+    ),
     "a running executor": (
         "Move `",
         Variant(

@@ -41,10 +41,11 @@ class Closure:
     main: Document
     repeated: set[str]
     """Variables whose statements move too, so that each worker computes them again."""
+    wanted: list[str] = field(default_factory=list)
     moved: list[ast.stmt] = field(default_factory=list)
     imports: list[ast.alias] = field(default_factory=list)
     copied: list[ast.stmt] = field(default_factory=list)
-    """Blocks such as ``try: import x``, which both places need."""
+    """Settings of libraries, and blocks such as ``try: import x``, which both places need."""
     lacking: dict[ast.stmt, list[str]] = field(default_factory=dict)
     """For each statement, the variables that it uses and that exist only once the program has run."""
     displays: bool = False
@@ -52,10 +53,20 @@ class Closure:
 
     def add(self, names: Iterable[str]) -> None:
         """Take in these globals, and all that they need."""
-        for name in names:
+        self.wanted += names
+        for name in self.wanted:
             if not self._need(name):
                 self.repeated.add(name)
                 self._need(name)
+        if self.main.kind == "cell":
+            self._copy_settings()
+
+    def _copy_settings(self) -> None:
+        """A new worker would not see ``ImageFile.LOAD_TRUNCATED_IMAGES = True`` in a cell."""
+        packages = {self.program.imported(node).partition(".")[0] for node in self.imports}
+        for statement in (item for cell in self.program.cells for item in cell.tree.body):
+            if effects.library_set_by(self.program, statement) in packages - {""}:
+                self._copy(statement)
 
     def _need(self, name: str) -> bool:
         if name in self._seen:
@@ -69,6 +80,10 @@ class Closure:
             return True
         if not bindings:
             return self._need_unbound(name)
+        if name not in self.wanted and (block := _choice_of_imports(bindings)):
+            self._seen.add(name)
+            self._copy(block)
+            return True
         if not effects.is_static(program, name, at) and name not in self.repeated:
             return False
         self._seen.add(name)
@@ -105,13 +120,17 @@ class Closure:
         if isinstance(block, (ast.If, ast.Try)) and all(
             isinstance(node, (ast.Import, ast.ImportFrom)) for node in inner
         ):
-            self.copied += [block] * (block not in self.copied)
-            self._scan(block)
+            self._copy(block)
             return
         meaning = self.program.imported(latest)
         self.imports += [
             node for node in bindings if isinstance(node, ast.alias) and self.program.imported(node) == meaning
         ]
+
+    def _copy(self, block: ast.stmt) -> None:
+        if block not in self.copied:
+            self.copied.append(block)
+            self._scan(block)
 
     def _move(self, statement: ast.stmt) -> None:
         if statement in self.moved:
@@ -202,6 +221,18 @@ class Closure:
         uses = self.program.uses(bound_name(top) or "", self.main.tree)
         callers = (top_statement(use) for use in uses if function_of(use) is None)
         return [top, *(item for item in callers if isinstance(item, (ast.Expr, Definition)))]
+
+
+def _choice_of_imports(bindings: list[ast.AST]) -> ast.Try | None:
+    """Return the ``try: import ...`` that alone binds a name, if it only sets flags and fallback functions besides."""
+    block = top_statement(bindings[-1])
+    if not isinstance(block, ast.Try) or any(top_statement(node) is not block for node in bindings):
+        return None
+    for node in (item for item in find(block, ast.stmt) if item is not block and isinstance(home(item), ast.Module)):
+        flag = isinstance(node, ast.Assign) and isinstance(node.value, ast.Constant)
+        if not flag and not isinstance(node, (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.Pass)):
+            return None
+    return block if find(block, ast.alias) else None
 
 
 def _is_conditional(binding: ast.AST) -> bool:

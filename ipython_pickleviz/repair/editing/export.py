@@ -135,7 +135,7 @@ def _check_order(program: Program, moved: Sequence[ast.stmt], risky: Sequence[as
 
 def _lift(result: Exported, closure: Closure) -> None:
     program = closure.program
-    statements = sorted(filter(is_guarded, closure.moved + closure.copied), key=program.order)
+    statements = sorted(filter(is_guarded, {*closure.moved, *closure.copied}), key=program.order)
     imports = [import_text(node) for node in closure.imports if is_guarded(node)]
     if not statements and not imports:
         return
@@ -162,7 +162,7 @@ def _move(result: Exported, closure: Closure, module: str, superseding: set[str]
     for statement in gone:
         places.setdefault(parent(statement), []).append(statement)
     for first, *rest in places.values():
-        names = sorted({name for statement in (first, *rest) for name in _names(statement)})
+        names = sorted({name for statement in (first, *rest) for name in _bound(program, statement)})
         lines = [_from_import(module, names)] if names else []
         if first is gone[0]:
             lines = _opening(program, change, module, first) + lines
@@ -173,7 +173,8 @@ def _move(result: Exported, closure: Closure, module: str, superseding: set[str]
     imports |= {
         line.strip() for cell in program.cells for line in cell.lines if line.startswith("from __future__ import")
     }
-    body = _joined(_sorted_imports(imports), sorted(closure.copied, key=program.order) + moved)
+    copied = sorted(set(closure.copied) - set(moved), key=program.order)
+    body = _joined(_sorted_imports(imports), copied + moved)
     gap = "\n" * (3 if body.startswith(("def ", "async def ", "class ", "@")) else 2)
     result.module = f'"""Code from a notebook, kept in a module so that worker processes can import it."""{gap}{body}\n'
     result.program = program.edited(rewrite(change.edits))
@@ -199,6 +200,12 @@ def _names(statement: ast.stmt) -> list[str]:
     return [
         bound_name(node) or "" for node in nodes if function_of(node) is None and isinstance(home(node), ast.Module)
     ]
+
+
+def _bound(program: Program, statement: ast.stmt) -> list[str]:
+    """Like `_names`, less those of a branch that was not taken."""
+    branches = isinstance(statement, (ast.If, ast.Try))
+    return [name for name in _names(statement) if not branches or name in program.workspace.names]
 
 
 def _from_import(module: str, names: Sequence[str]) -> str:

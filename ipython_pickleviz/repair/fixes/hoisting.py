@@ -199,12 +199,21 @@ class Hoister:
 
     def _changes_meanwhile(self, use: ast.Name, node: ast.AST) -> bool:
         """Whether the variable is assigned again while the function is still in use."""
-        program = self.program
+        program, tracer = self.program, self.request.tracer
+        if self.request.is_task and tracer.call and inside(node, tracer.call):  # it is sent as soon as it is made
+            return False
         own = (item for item in program.bindings(use.id, use) if scopes.function_of(item) is scopes.function_of(node))
         later = (
             item for item in own if program.order(item) > program.order(node) and not inside(item, statement_of(node))
         )
-        return any(outlives(program, node, item) for item in later)
+        crossing = tracer.statement if tracer.main in program.namespace(document_of(node)) else None
+        if crossing is None or scopes.function_of(node):
+            return any(outlives(program, node, item) for item in later)
+        # That it has come as far as the crossing shows that it lived through all before.
+        return any(
+            outlives(program, node, item) if inside(item, crossing) else program.order(item) < program.order(crossing)
+            for item in later
+        )
 
     def _check_snapshot(self, use: ast.Name, node: ast.AST) -> None:
         """A closure sees a variable's latest value; an argument keeps the one that it had."""

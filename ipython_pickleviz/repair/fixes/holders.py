@@ -12,7 +12,7 @@ from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.source import classes, effects
 from ipython_pickleviz.repair.source.document import document_of, inside
 from ipython_pickleviz.repair.source.flow import Flow
-from ipython_pickleviz.repair.source.recipe import Recipe
+from ipython_pickleviz.repair.source.recipe import Recipe, set_ups
 from ipython_pickleviz.repair.source.scopes import defaults, function_of, value_of
 
 _TORCH_MODULE = "torch.nn.modules.module.Module"
@@ -43,7 +43,10 @@ class Holder:
         """The class that gets the hooks: the first that has its own, or that sets the attribute."""
         if any(classes.method(self.lineage, name) for name in ("__reduce__", "__reduce_ex__")):
             raise CannotFixError(f"`{self.lineage[0].name}` decides for itself how it is pickled, in `__reduce__`")
-        setter = next((item for item in self.lineage if classes.stores([item], self.attribute)), self.lineage[0])
+        setters = (
+            item for item in self.lineage if classes.stores([item], self.attribute) or set_ups(item, self.attribute)
+        )
+        setter = next(setters, self.lineage[0])
         for item in self.lineage[: self.lineage.index(setter)]:
             if classes.method([item], "__getstate__") or classes.method([item], "__setstate__"):
                 if document_of(item) not in self.request.program.namespace(document_of(setter)):

@@ -140,6 +140,12 @@ def _making(request: Request, change: Change, binding: ast.AST, user: ast.AST | 
         raise CannotFixError(f"`{binding.id}` is filled by other statements, which the function cannot repeat")
     if any(base.startswith(("multiprocess", "subprocess.")) for base in request.blamed.bases):
         raise CannotFixError("one made inside the function would not be shared with the other processes")
+    if request.blamed.type.startswith("sqlite3.") and user is not None and effects.leaves_uncommitted(user):
+        raise CannotFixError(
+            "the function writes to the database without a commit, so its own connection would lose that"
+        )
+    if request.problem.rule == "network-client" and effects.changes_environment(program, binding):
+        change.notes.append(f"`{binding.id}` is made from the environment variables as they have been changed since.")
     recipe = recipe_for(program, binding, request.unpicklable)
     making = _Making(binding.id, [])
     value = value_of(binding)
@@ -181,9 +187,15 @@ def _keep_weights(
     call = value_of(binding)
     assert isinstance(call, ast.Call)
     model = call.args[0]
-    if effects.opens(program, model) or (isinstance(model, (ast.Name, ast.Attribute)) and ast.unparse(model) != name):
-        return
     later = [use for use in program.uses(name, binding) if program.binding(name, use) is binding]
+    # A scripted model shares its weights with the eager one, but has a `training` flag of its own.
+    explained = [*recipe.nodes, *filter(None, [user])]
+    switched = program.dotted(call.func) == "torch.jit.script" and any(
+        _may_switch_mode(use) and not any(inside(use, node) for node in explained) for use in later
+    )
+    if effects.opens(program, model) or (isinstance(model, (ast.Name, ast.Attribute)) and ast.unparse(model) != name):
+        change.notes += [f"A later `eval()` or `train()` of `{name}` does not reach the function."] * switched
+        return
     alone = user is not None and all(inside(use, user) for use in later) and len(recipe.steps) == 1
     if isinstance(model, ast.Name) and alone and isinstance(statement, ast.Assign) and len(statement.targets) == 1:
         making.name = program.fresh(f"compiled_{name}", (binding, "compiled"), binding)
@@ -194,6 +206,15 @@ def _keep_weights(
     eager = program.fresh(f"eager_{name}", (binding, "eager"), binding)
     recipe.swaps[model] = eager
     change.edits += [ops.Insert(statement, f"{eager} = {segment(model)}"), ops.Replace(model, eager)]
+    if switched and request.blamed.is_a("torch.nn.modules.module.Module") and not function_of(binding):
+        change.edits.append(ops.Insert(request.crossing_statement(), f"{eager}.train({name}.training)"))
+
+
+def _may_switch_mode(use: ast.Name) -> bool:
+    above = parent(use)
+    if isinstance(above, ast.Attribute):
+        return above.attr in ("eval", "train")
+    return not (isinstance(above, ast.Call) and (above.func is use or callee(above) in ("print", "type")))
 
 
 def _undecorated(request: Request, change: Change, function: Function) -> _Making:

@@ -121,12 +121,21 @@ def materialise(request: Request) -> Change | None:
     if any(_may_be_endless(request, maker) for maker in makers):
         raise CannotFixError("the generator may never end, so it cannot become a list")
     names = {last_word(node) for node in trail} | {str(request.chain[index].step.key), *request.chain[index].variables}
-    nodes = request.program.nodes(ast.expr)
-    stepped = any(last_word(node) in names and _needs_iterator(node) for node in nodes)
+    stepped = _is_stepped(request, names)
     change = Change("Turn the generator into a list")
     change.edits += [Wrap(maker, "iter(list(", "))") if stepped else Wrap(maker, "list(", ")") for maker in makers]
     change.notes.append("All its items are computed at once and kept in memory.")
     return change
+
+
+def keep_position(request: Request) -> Change | None:
+    """The same for a generator from which the source has taken items, and which must not start again."""
+    taken = request.blamed.traits.get("started") and _is_stepped(request, set(request.blamed.variables))
+    return materialise(request) if taken else None
+
+
+def _is_stepped(request: Request, names: set[str]) -> bool:
+    return any(last_word(node) in names and _needs_iterator(node) for node in request.program.nodes(ast.expr))
 
 
 def collect_results(request: Request) -> Change | None:

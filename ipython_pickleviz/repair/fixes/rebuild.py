@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from itertools import islice
+from itertools import islice, takewhile
 
 from ipython_pickleviz.repair.change import Change
 from ipython_pickleviz.repair.editing.ops import Import, Insert
@@ -23,7 +23,7 @@ from ipython_pickleviz.repair.source.document import (
     statement_of,
 )
 from ipython_pickleviz.repair.source.program import unused
-from ipython_pickleviz.repair.source.recipe import Recipe, recipe_for
+from ipython_pickleviz.repair.source.recipe import Recipe, recipe_for, set_ups
 from ipython_pickleviz.repair.source.scopes import Function, callee, function_of, owner_of, value_of
 
 
@@ -124,11 +124,13 @@ def _by_own_source(holder: Holder, stores: list[ast.Attribute]) -> Change:
     }
     if same or not isinstance(function, Function) or classes.self_name(function) != "self":
         raise CannotFixError(f"`{holder.attribute}` is made in more than one way")
+    for subclass in reversed(list(takewhile(lambda item: not inside(store, item), holder.lineage))):
+        recipe.steps += [item for item in set_ups(subclass, holder.attribute) if item not in recipe.steps]
     _check_complete(holder, recipe, store)
     change = Change("")
     swaps: dict[ast.AST, str] = {}
     for use in recipe.inputs(program):
-        if owner_of(use.id, use) is function and not classes.is_self(use):
+        if isinstance(owner_of(use.id, use), Function) and not classes.is_self(use):
             binding = program.binding(use.id, use)
             if isinstance(binding, ast.alias):
                 change.edits.append(Import(document_of(use).tree, segment(statement_of(binding))))

@@ -80,7 +80,10 @@ def seed(request: Request) -> Change | None:
     """Give a random number generator a seed."""
     trails = (request.tracer.trail(index) for index in range(request.index, max(request.index - 3, -1), -1))
     calls = [node for trail in trails for node in trail if isinstance(node, ast.Call) and callee(node) in _GENERATORS]
-    change = Change("Seed the random generator", ["It draws the same numbers in every run."])
+    change = Change(
+        "Seed the random generator",
+        ["It draws the same numbers in every run, as does every other one that is made this way."],
+    )
     for call in dict.fromkeys(calls):
         given = request.tracer.follow([*call.args, *(item.value for item in call.keywords)])
         change.edits += [Replace(node, "0") for node in given if ast.unparse(node) == "None"]

@@ -52,6 +52,9 @@ _FETCHES = re.compile(r"from_pretrained|load_dataset|\w*download\w*|urlretrieve|
 _RANDOM = re.compile(
     r"rand(n|int|perm|om|range)?(_like|_split)?|shuffle|choices?|sample|permutation|normal|uniform|uuid[14]|now|time"
 )
+_SETTERS = re.compile(
+    r"torch\.set_default_dtype|cv2\.setNumThreads|\w+\.set_(audio|image|video)_backend|csv\.field_size_limit"
+)
 _PARALLEL = re.compile(r"\w*DataLoader|Pool|ProcessPoolExecutor|Parallel|Process|spawn")
 TRAINS = "trains a model"
 WRITES = "writes files"
@@ -188,16 +191,48 @@ def starts_workers(program: Program, root: ast.AST) -> bool:
     return any(_PARALLEL.fullmatch(callee(call)) or keyword(call, "num_proc") for call in calls_in(program, root))
 
 
+def leaves_uncommitted(function: ast.AST) -> bool:
+    """Whether it changes a database, and leaves the commit to others."""
+    calls = find(function, ast.Call)
+    commits = any(callee(call) == "commit" for call in calls) or bool(find(function, ast.With))
+    return any(map(_changes_rows, calls)) and not commits
+
+
+def _changes_rows(call: ast.Call) -> bool:
+    sql = ast.unparse(call.args[0]) if callee(call) in ("execute", "executemany") and call.args else ""
+    return bool(re.search(r"(?i)\b(create|insert|update|delete|drop)\b", sql))
+
+
+def changes_environment(program: Program, after: ast.AST) -> bool:
+    """Whether a later statement sets an environment variable."""
+    stores = (node for node in program.nodes(ast.Subscript) if isinstance(node.ctx, ast.Store))
+    same = (node for node in stores if document_of(node) in program.namespace(document_of(after)))
+    return any(
+        program.dotted(node.value) == "os.environ" and program.order(node) > program.order(after) for node in same
+    )
+
+
+def library_set_by(program: Program, statement: ast.stmt) -> str:
+    """Return the installed package whose behaviour a statement sets for the whole process, if it does only that."""
+    name = ""
+    if isinstance(statement, ast.Assign) and isinstance(target := statement.targets[0], ast.Attribute):
+        name = program.dotted(target) if is_pure(program, statement.value) else ""
+    elif isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
+        name = called if _SETTERS.fullmatch(called := program.dotted(statement.value.func)) else ""
+    package = name.partition(".")[0]
+    if not name or package == "sys" or name.startswith("torch.backends.") or program.module(package):
+        return ""
+    return package if all(program.dotted(use) for use in global_names(statement)) else ""
+
+
 def side_effects(program: Program, root: ast.AST) -> list[str]:
     """Return what running it again would do that the user should know about."""
     calls = calls_in(program, root)
     words = {callee(call) for call in calls}
-    statements = (ast.unparse(call.args[0]) for call in calls if callee(call) == "execute" and call.args)
-    sql = any(re.search(r"(?i)\b(create|insert|update|delete|drop)\b", text) for text in statements)
     hidden = document_of(root).hidden if isinstance(root, ast.Module) else ()
     trainer = any(callee(call) == "train" and "trainer" in ast.unparse(call.func).lower() for call in calls)
     found = {
-        WRITES: sql or any(map(_WRITES.fullmatch, words)) or any(map(write_mode, calls)),
+        WRITES: any(map(_changes_rows, calls)) or any(map(_WRITES.fullmatch, words)) or any(map(write_mode, calls)),
         TRAINS: trainer or any(map(_TRAINS.fullmatch, words)),
         "loads or downloads data or a model": any(map(_FETCHES.fullmatch, words)),
         "runs a shell command or a script": any(re.match(r"!|%(pip|conda|run|sx|system)", line) for line in hidden),

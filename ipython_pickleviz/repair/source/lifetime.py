@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import ast
-import re
 
 from ipython_pickleviz.repair.source.document import ancestors, document_of, inside, parent, statement_of
 from ipython_pickleviz.repair.source.program import Program
 from ipython_pickleviz.repair.source.scopes import Definition, callee, function_of, root_name
 
-_KEEPS_ARGUMENTS = re.compile(
-    r"[A-Z]\w*|partial|iter|dict|random_split|(make|build|create|get)\w*|\w*(loader|dataset)s?"
-)
+_CONSUMES = ("list", "tuple", "sorted", "next", "len", "sum", "min", "max", "float", "int", "str", "print")
 _ADDS = ("append", "add", "extend", "insert", "update", "setdefault")
 
 
@@ -62,8 +59,7 @@ def _carries(value: ast.AST, made: ast.AST, holders: set[str]) -> bool:
         return True
     if isinstance(value, ast.Name):
         return value.id in holders
-    if isinstance(value, ast.Call):
-        given = [*value.args, *value.keywords] if _KEEPS_ARGUMENTS.fullmatch(callee(value)) else []
-        return value.func is made or any(_carries(item, made, holders) for item in given)
+    if callee(value) in _CONSUMES:
+        return False
     parts = (part for part in ast.iter_child_nodes(value) if not isinstance(part, ast.comprehension))
     return any(_carries(part, made, holders) for part in parts)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.source import effects
-from ipython_pickleviz.repair.source.classes import is_blank
+from ipython_pickleviz.repair.source.classes import is_blank, method
 from ipython_pickleviz.repair.source.document import (
     block_of,
     document_of,
@@ -100,6 +100,16 @@ def recipe_for_value(program: Program, value: ast.expr, unpicklable: frozenset[s
     if unpicklable is not None:
         _gather_inputs(program, recipe, value, value, unpicklable)
     return _checked(program, recipe)
+
+
+def set_ups(owner: ast.ClassDef, attribute: str) -> list[ast.stmt]:
+    """Return the statements with which a class's constructor sets up an attribute that a base class has made."""
+    constructor = method([owner], "__init__")
+    return (
+        [item for item in constructor.body if _concerns(item, f"self.{attribute}", filling=False)]
+        if constructor
+        else []
+    )
 
 
 def _checked(program: Program, recipe: Recipe) -> Recipe:
