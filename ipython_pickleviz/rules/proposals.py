@@ -42,6 +42,7 @@ def _has_source(problem: Problem, workspace: Workspace) -> bool:
 def _fixers(problem: Problem) -> tuple[Fixer, ...]:
     from ipython_pickleviz.repair.fixes import (
         arguments,
+        compiled,
         depth,
         dynamic,
         importable,
@@ -96,7 +97,7 @@ def _fixers(problem: Problem) -> tuple[Fixer, ...]:
         "dict-view": (iterators.list_view, library.register_reducer),
         "concurrency": (sharing.use_manager, *remade),
         "wrong-context": (sharing.use_workers_context, sharing.use_manager),
-        "compiled-model": (inside.compile_whole_model, *remade),
+        "compiled-model": (compiled.compile_whole_model, *remade),
         "tensor-graph": (tensors.detach, tensors.without_graph, tensors.detach_in_place, lazy.leave_behind),
         "temporary-tensor": (tensors.share_by_file,),
         "too-many-tensors": (tensors.share_by_file,),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.repair.harness import declined, prove, repair_each
+from tests.repair.harness import prove, repair_each
 
 MODEL = """
     import torch
@@ -126,7 +126,7 @@ def test_a_global_connection_under_joblib(tmp_path, text):
     prove(tmp_path, text, [1, 2])
 
 
-def test_an_in_memory_database_gets_advice(tmp_path):
+def test_an_in_memory_database_travels_as_a_copy(tmp_path):
     text = """
     import sqlite3
     from joblib import Parallel, delayed
@@ -136,7 +136,7 @@ def test_an_in_memory_database_gets_advice(tmp_path):
     # %%
     result = Parallel(2)(delayed(ask)(n) for n in (1, 2))
     """
-    assert "memory" in declined(tmp_path, text)
+    prove(tmp_path, text, [1, 2], has="iterdump")
 
 
 def test_generators_given_in_place_of_their_functions(tmp_path):

@@ -173,6 +173,27 @@ KEPT = {
             [1, 2],
         ),
     ),
+    "an added method": (
+        "Move `",
+        Variant(
+            """
+            def add_to_class(cls):
+                return lambda function: setattr(cls, function.__name__, function)
+            class Data:
+                def get(self):
+                    return 0
+            # %%
+            @add_to_class(Data)
+            def get(self):
+                return 100
+            def fetch(data):
+                return data.get()
+            # %%
+            result = SPAWNED(fetch, Data())
+            """,
+            100,
+        ),
+    ),
     "a subclass's setting": (
         "Names",
         Variant(
@@ -264,6 +285,15 @@ REFUSED = {
         for limit in (1, 2):
             with multiprocessing.get_context("spawn").Pool(1) as pool:
                 result = pool.apply(job["cut"])
+        """,
+    "callable class": """
+        def make(most):
+            def cut(text):
+                return text[: cut.most]
+            cut.most = most
+            return cut
+        # %%
+        result = SPAWNED(make(1), "abc")
         """,
     "HDF5 locks": """
         import h5py, joblib

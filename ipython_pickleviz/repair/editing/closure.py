@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ipython_pickleviz.repair.errors import CannotFixError
-from ipython_pickleviz.repair.source import effects
+from ipython_pickleviz.repair.source import classes, effects
 from ipython_pickleviz.repair.source.document import (
     Document,
+    block_of,
     enclosing,
     find,
     is_guarded,
@@ -139,8 +140,20 @@ class Closure:
             raise CannotFixError("it is defined inside a loop or a function")
         if PLACEHOLDER.search(segment(statement)):
             raise CannotFixError("it uses a magic, which works only in a cell")
+        if isinstance(statement, Definition):
+            self._check_defaults(statement)
         self.moved.append(statement)
         self._scan(statement)
+
+    def _check_defaults(self, definition: Definition) -> None:
+        """A module gets a global's last value, which is not what a default or a base class took earlier."""
+        for use in global_names(definition):
+            then, now = self.program.binding(use.id, use), self.program.bindings(use.id, use)[-1:]
+            replaced = isinstance(then, ast.Name) and ast.dump(statement_of(then)) != ast.dump(statement_of(now[0]))
+            if replaced and function_of(use) is None and use.id != definition.name:
+                raise CannotFixError(
+                    f"`{definition.name}` holds an earlier value of `{use.id}` than a module would get"
+                )
 
     def _scan(self, statement: ast.stmt) -> None:
         declared = [name for node in find(statement, ast.Global) for name in node.names]
@@ -157,15 +170,23 @@ class Closure:
             stored = isinstance(statement, ast.Assign) and any(
                 isinstance(node.ctx, ast.Store) and root_name(node) is use for node in find(statement, ast.Attribute)
             )
-            registers = isinstance(statement, Definition) and getattr(parent(use), "attr", "") == "register"
             if stored and isinstance(statement, ast.Assign) and not effects.is_pure(self.program, statement.value):
                 raise CannotFixError(f"the notebook changes `{name}` after defining it, which workers would not see")
             if stored and enclosing(statement, ast.For, ast.While):
                 raise CannotFixError(
                     f"a loop changes `{name}`, which workers would not see; pass the value as an argument"
                 )
-            if stored or registers:
+            if stored:
+                self._check_unused_so_far(statement, name)
+            if stored or _extends(statement, use):
                 self._move(self._with_condition(statement, name))
+
+    def _check_unused_so_far(self, change: ast.AST, name: str) -> None:
+        """A module holds one value, and cannot serve workers that start before a change as well as after it."""
+        statement = top_statement(change)
+        block = block_of(statement)
+        if any(effects.starts_workers(self.program, item) for item in block[: block.index(statement)]):
+            raise CannotFixError(f"`{name}` changes while the workers are in use; pass its value as an argument")
 
     def _with_condition(self, statement: ast.stmt, name: str) -> ast.stmt:
         """Return a statement together with the ``if`` or ``try`` that decides whether it runs."""
@@ -183,6 +204,8 @@ class Closure:
     def _repeat(self, name: str, bindings: list[ast.AST]) -> None:
         program = self.program
         outer = [node for node in bindings if function_of(node) is None]
+        if len(outer) > 1:
+            self._check_unused_so_far(outer[-1], name)
         while len(outer) > 1 and any(node.id == name for node in global_names(statement_of(outer[-1]))):
             self._compute(top_statement(outer.pop()), name)
         while len(outer) > 1 and _is_conditional(outer[-1]):  # the one before may be what counts
@@ -195,7 +218,10 @@ class Closure:
             statements += [statement_of(node) for node in recipe.nodes]
         else:
             changing = effects.mutations(program, name, self.main.tree)
-            later = (item for item in changing if not outer or program.order(item) > program.order(outer[-1]))
+            later = [item for item in changing if not outer or program.order(item) > program.order(outer[-1])]
+            for item in later:
+                if function_of(item) is None:
+                    self._check_unused_so_far(item, name)
             statements += [user for item in later for user in self._with_callers(item)]
         if any(map(function_of, bindings)):  # its readers must see what the function assigns
             statements += [top_statement(use) for use in program.uses(name, self.main.tree) if _in_definition(use)]
@@ -221,6 +247,19 @@ class Closure:
         uses = self.program.uses(bound_name(top) or "", self.main.tree)
         callers = (top_statement(use) for use in uses if function_of(use) is None)
         return [top, *(item for item in callers if isinstance(item, (ast.Expr, Definition)))]
+
+
+def _extends(statement: ast.stmt, use: ast.Name) -> bool:
+    """Whether it adds to what ``use`` names: ``@use.register``, ``@add_to_class(use)``, ``@patch``, ``setattr``."""
+    if isinstance(statement, ast.Expr):
+        return isinstance(call := statement.value, ast.Call) and callee(call) == "setattr" and call.args[:1] == [use]
+    if not isinstance(statement, Definition):
+        return False
+    above = parent(use)
+    if isinstance(above, ast.arg):
+        return "patch" in classes.decorators(statement)
+    given = isinstance(above, ast.Call) and above in statement.decorator_list and above.args[:1] == [use]
+    return given or getattr(above, "attr", "") == "register"
 
 
 def _choice_of_imports(bindings: list[ast.AST]) -> ast.Try | None:

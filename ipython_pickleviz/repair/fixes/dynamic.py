@@ -40,7 +40,8 @@ def name_after_variable(request: Request) -> Change | None:
         if not found or value_of(found[-1]) is None or function_of(found[-1]):
             continue
         binding, value = found[-1], value_of(found[-1])
-        change = Change(f"Let the class go by its variable's name, `{name}`")
+        kind = "function" if request.blamed.kind == "function" else "class"
+        change = Change(f"Let the {kind} go by its variable's name, `{name}`")
         if (
             isinstance(value, ast.Call)
             and program.resolve(value.func) is None

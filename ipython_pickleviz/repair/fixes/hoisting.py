@@ -11,8 +11,9 @@ from ipython_pickleviz.repair.change import Change
 from ipython_pickleviz.repair.editing import ops, parameters
 from ipython_pickleviz.repair.editing.scratch import copy_of, text_of
 from ipython_pickleviz.repair.errors import CannotFixError
+from ipython_pickleviz.repair.fixes import captures
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source import classes, effects, scopes
+from ipython_pickleviz.repair.source import classes, scopes
 from ipython_pickleviz.repair.source.document import (
     document_of,
     enclosing,
@@ -20,13 +21,11 @@ from ipython_pickleviz.repair.source.document import (
     find,
     indent,
     inside,
-    is_guarded,
     parent,
     segment,
     statement_of,
     top_statement,
 )
-from ipython_pickleviz.repair.source.lifetime import outlives
 from ipython_pickleviz.repair.source.program import unused
 from ipython_pickleviz.repair.source.scopes import Definition, Function, callee, free_names, last_word, owner_of
 from ipython_pickleviz.repair.wording import lambda_name
@@ -75,6 +74,10 @@ class Hoister:
         self._done[node] = False
         if isinstance(node, Function) and classes.decorators(node) - {"wraps", "no_grad", "inference_mode"}:
             raise CannotFixError(f"`{node.name}` is decorated where it is defined, so it cannot be moved")
+        reads = (parent(use) for use in self.program.uses(node.name, node))
+        stores = [item.attr for item in reads if isinstance(item, ast.Attribute) and isinstance(item.ctx, ast.Store)]
+        if isinstance(node, Function) and (own := [name for name in stores if not name.startswith("__")]):
+            raise CannotFixError(f"`{node.name}.{own[0]}` would not travel with a function; make it a callable class")
         wraps = "wraps" in classes.decorators(node)
         imports, values = self._captured(node)
         keywords = _captured_defaults(node) if isinstance(node, Function) else {}
@@ -160,16 +163,16 @@ class Hoister:
             if owner_of(use.id, use) is None:
                 if scopes.value_of(binding) is node:  # it calls itself
                     continue
-                if not isinstance(node, ast.Lambda) or not self._is_run_time_global(use, binding):
+                if not isinstance(node, ast.Lambda) or not captures.is_run_time_global(self.request, use, binding):
                     continue
-                if self.request.needs_module and self._changes_meanwhile(use, node):  # the module must get it
-                    continue
+                if self.request.needs_module and captures.changes_meanwhile(self.request, use, node):
+                    continue  # the module must get its last value
             elif isinstance(binding, ast.alias):
                 imports.append(segment(statement_of(binding)))
                 continue
             elif isinstance(binding, Definition) and self.definition(binding):
                 continue
-            self._check_snapshot(use, node)
+            captures.check_snapshot(self.request, self.change, use, node)
             self._reach(use)
             values.append(use.id)
         return list(dict.fromkeys(imports)), values
@@ -183,52 +186,6 @@ class Hoister:
             private = any(item.attr[:2] == "__" != item.attr[-2:] for item in find(node, ast.Attribute))
             if private or any(use.id == "super" for use in free_names(node)):
                 raise CannotFixError("it uses `super()` or a private name, which work only inside the class")
-
-    def _is_run_time_global(self, use: ast.Name, binding: ast.AST) -> bool:
-        local_to_main = document_of(use).kind == "cell" or is_guarded(binding)
-        if not local_to_main or effects.is_static(self.program, use.id, use):
-            return False
-        travels = self.request.needs_module or self._changes_after_fork(use)
-        return travels and not effects.opens(self.program, scopes.value_of(binding))
-
-    def _changes_after_fork(self, use: ast.Name) -> bool:
-        """A pool's forked workers keep the globals that they started with."""
-        changes = [*self.program.bindings(use.id, use), *effects.mutations(self.program, use.id, use)]
-        statement = self.request.tracer.statement or top_statement(use)
-        return self.request.is_task and any(inside(change, statement) for change in changes)
-
-    def _changes_meanwhile(self, use: ast.Name, node: ast.AST) -> bool:
-        """Whether the variable is assigned again while the function is still in use."""
-        program, tracer = self.program, self.request.tracer
-        if self.request.is_task and tracer.call and inside(node, tracer.call):  # it is sent as soon as it is made
-            return False
-        own = (item for item in program.bindings(use.id, use) if scopes.function_of(item) is scopes.function_of(node))
-        later = (
-            item for item in own if program.order(item) > program.order(node) and not inside(item, statement_of(node))
-        )
-        crossing = tracer.statement if tracer.main in program.namespace(document_of(node)) else None
-        if crossing is None or scopes.function_of(node):
-            return any(outlives(program, node, item) for item in later)
-        # That it has come as far as the crossing shows that it lived through all before.
-        return any(
-            outlives(program, node, item) if inside(item, crossing) else program.order(item) < program.order(crossing)
-            for item in later
-        )
-
-    def _check_snapshot(self, use: ast.Name, node: ast.AST) -> None:
-        """A closure sees a variable's latest value; an argument keeps the one that it had."""
-        program = self.program
-        bindings = [
-            item for item in program.bindings(use.id, use) if scopes.function_of(item) is scopes.function_of(node)
-        ]
-        looped = [item for item in bindings if isinstance(parent(item), ast.comprehension) or _in_same_loop(item, node)]
-        earlier = [item for item in bindings if program.bound_at(item) <= program.order(node)]
-        if bindings and not earlier and not looped:
-            raise CannotFixError(f"`{use.id}` gets its value only after the function is made")
-        if self._changes_meanwhile(use, node):
-            raise CannotFixError(f"`{use.id}` changes after the function is made, which workers would not see")
-        if looped or len(earlier) < len(bindings):
-            self.change.notes.append(f"The function keeps the value that `{use.id}` has when it is made.")
 
     def _reach(self, use: ast.expr) -> None:
         """A captured value now crosses, so the lambdas and the notebook's classes behind it must be importable too."""
@@ -252,7 +209,7 @@ class Hoister:
         if (
             crosses
             or len(reads) < len(uses)
-            or not all(is_settled(self.request, owner, item.attr, node) for item in reads)
+            or not all(captures.is_settled(self.request, owner, item.attr, node) for item in reads)
         ):
             if not crosses:
                 self._export(getattr(top_statement(owner), "name", owner.name), owner)
@@ -264,33 +221,6 @@ class Hoister:
             given[swaps[read]] = segment(read)
             self._reach(read)
         return given
-
-
-def is_settled(request: Request, owner: ast.ClassDef, attribute: str, at: ast.AST) -> bool:
-    """Whether an attribute is plain data that has its final value by the time this node runs."""
-    program = request.program
-    lineage = program.lineage(owner)
-    own = classes.stores(lineage, attribute)
-    if classes.method(lineage, attribute) or not (own or classes.class_variable(lineage, attribute)):
-        return False
-    nodes = program.nodes(ast.Attribute)
-    if any(
-        node.attr == attribute and isinstance(node.ctx, ast.Store) and not classes.is_self(node.value) for node in nodes
-    ):
-        return False
-    for store in own:
-        function = scopes.function_of(store)
-        if function is scopes.function_of(at):
-            if program.bound_at(store) > program.order(at):
-                return False
-        elif getattr(function, "name", "") not in classes.CONSTRUCTORS:
-            return False
-    return True
-
-
-def _in_same_loop(binding: ast.AST, node: ast.AST) -> bool:
-    loop = enclosing(node, ast.For, ast.While)
-    return loop is not None and inside(binding, loop)
 
 
 def _captured_defaults(function: Function) -> dict[str, str]:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass, field
 
 from ipython_pickleviz.repair.change import Change
 from ipython_pickleviz.repair.editing import ops
-from ipython_pickleviz.repair.editing.scratch import copy_of, text_of
 from ipython_pickleviz.repair.errors import CannotFixError
+from ipython_pickleviz.repair.fixes.compiled import Making, keep_weights, undecorated
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.source import effects, scopes
 from ipython_pickleviz.repair.source.document import (
@@ -16,12 +15,11 @@ from ipython_pickleviz.repair.source.document import (
     find,
     indent,
     inside,
-    parent,
     segment,
     statement_of,
     top_statement,
 )
-from ipython_pickleviz.repair.source.recipe import Recipe, recipe_for
+from ipython_pickleviz.repair.source.recipe import recipe_for
 from ipython_pickleviz.repair.source.scopes import Function, callee, free_names, function_of, locals_of, value_of
 from ipython_pickleviz.repair.wording import snake
 
@@ -34,15 +32,6 @@ _NOTES = {
 }
 _MARKS_OF_A_RUN = ("timestamp", "random-id", "process-id")
 _NOT_HASHED = "The fingerprint covers how it is made, not the data behind it: clear the cache when that changes."
-
-
-@dataclass
-class _Making:
-    """The statements that make the object, which end with it in the variable ``name``."""
-
-    name: str
-    lines: list[str]
-    inputs: list[ast.Name] = field(default_factory=list)
 
 
 def move_inside(request: Request) -> Change | None:
@@ -96,27 +85,6 @@ def move_argument_inside(request: Request) -> Change | None:
     return change
 
 
-def compile_whole_model(request: Request) -> Change | None:
-    """Turn ``model.forward = torch.compile(model.forward)`` into ``model = torch.compile(model)``."""
-    if request.by_name or request.index < 1 or request.blamed.step.key != "forward":
-        return None
-    for call in request.tracer.trail(request.index):
-        statement = parent(call)
-        if not isinstance(call, ast.Call) or not isinstance(statement, ast.Assign) or not call.args:
-            continue
-        target = statement.targets[0]
-        same = ast.unparse(target) == ast.unparse(call.args[0]) and request.program.dotted(call.func) == "torch.compile"
-        if same and isinstance(target, ast.Attribute) and isinstance(target.value, ast.Name):
-            name = target.value.id
-            change = Change(f"Compile `{name}` as a whole, which `datasets` can send")
-            change.edits += [ops.Replace(target, name), ops.Replace(call.args[0], name)]
-            change.notes.append(
-                f"`{name}` becomes a wrapper, and the keys of its `state_dict()` start with `_orig_mod.`."
-            )
-            return change
-    return None
-
-
 def _without(whole: ast.expr, value: ast.expr) -> str:
     if isinstance(whole, ast.Dict):
         pairs = ((key, item) for key, item in zip(whole.keys, whole.values, strict=True) if item is not value)
@@ -130,10 +98,10 @@ def _without(whole: ast.expr, value: ast.expr) -> str:
     return f"dict({', '.join(map(segment, rest))})"
 
 
-def _making(request: Request, change: Change, binding: ast.AST, user: ast.AST | None, index: int) -> _Making:
+def _making(request: Request, change: Change, binding: ast.AST, user: ast.AST | None, index: int) -> Making:
     program = request.program
     if isinstance(binding, Function):
-        return _undecorated(request, change, binding)
+        return undecorated(request, change, binding)
     if not isinstance(binding, ast.Name):
         raise CannotFixError("")
     if request.chain[index].kind == "container" and effects.mutations(program, binding.id, binding):
@@ -147,10 +115,10 @@ def _making(request: Request, change: Change, binding: ast.AST, user: ast.AST | 
     if request.problem.rule == "network-client" and effects.changes_environment(program, binding):
         change.notes.append(f"`{binding.id}` is made from the environment variables as they have been changed since.")
     recipe = recipe_for(program, binding, request.unpicklable)
-    making = _Making(binding.id, [])
+    making = Making(binding.id, [])
     value = value_of(binding)
     if isinstance(value, ast.Call) and value.args and program.dotted(value.func) in effects.COMPILERS:
-        _keep_weights(request, change, recipe, making, binding, user)
+        keep_weights(request, change, recipe, making, binding, user)
     else:
         private = user is not None and all(inside(use, user) for use in program.uses(binding.id, binding))
         marks_run = private and index == request.index and request.culprit.traits.get("why") in _MARKS_OF_A_RUN
@@ -179,59 +147,8 @@ def _making(request: Request, change: Change, binding: ast.AST, user: ast.AST | 
     return making
 
 
-def _keep_weights(
-    request: Request, change: Change, recipe: Recipe, making: _Making, binding: ast.Name, user: ast.AST | None
-) -> None:
-    """Only the compiling moves. The model itself stays outside, with its weights, and is fingerprinted."""
-    program, name, statement = request.program, binding.id, statement_of(binding)
-    call = value_of(binding)
-    assert isinstance(call, ast.Call)
-    model = call.args[0]
-    later = [use for use in program.uses(name, binding) if program.binding(name, use) is binding]
-    # A scripted model shares its weights with the eager one, but has a `training` flag of its own.
-    explained = [*recipe.nodes, *filter(None, [user])]
-    switched = program.dotted(call.func) == "torch.jit.script" and any(
-        _may_switch_mode(use) and not any(inside(use, node) for node in explained) for use in later
-    )
-    if effects.opens(program, model) or (isinstance(model, (ast.Name, ast.Attribute)) and ast.unparse(model) != name):
-        change.notes += [f"A later `eval()` or `train()` of `{name}` does not reach the function."] * switched
-        return
-    alone = user is not None and all(inside(use, user) for use in later) and len(recipe.steps) == 1
-    if isinstance(model, ast.Name) and alone and isinstance(statement, ast.Assign) and len(statement.targets) == 1:
-        making.name = program.fresh(f"compiled_{name}", (binding, "compiled"), binding)
-        recipe.swaps.update({binding: making.name, model: name})
-        change.edits += [ops.Replace(statement, ""), *(ops.Replace(use, making.name) for use in later)]
-        change.title = f"Move `{ast.unparse(call.func)}({name})` {change.title.partition(f'`{name}` ')[2]}"
-        return
-    eager = program.fresh(f"eager_{name}", (binding, "eager"), binding)
-    recipe.swaps[model] = eager
-    change.edits += [ops.Insert(statement, f"{eager} = {segment(model)}"), ops.Replace(model, eager)]
-    if switched and request.blamed.is_a("torch.nn.modules.module.Module") and not function_of(binding):
-        change.edits.append(ops.Insert(request.crossing_statement(), f"{eager}.train({name}.training)"))
-
-
-def _may_switch_mode(use: ast.Name) -> bool:
-    above = parent(use)
-    if isinstance(above, ast.Attribute):
-        return above.attr in ("eval", "train")
-    return not (isinstance(above, ast.Call) and (above.func is use or callee(above) in ("print", "type")))
-
-
-def _undecorated(request: Request, change: Change, function: Function) -> _Making:
-    program = request.program
-    found = [program.dotted(item.func if isinstance(item, ast.Call) else item) for item in function.decorator_list]
-    if len(found) != 1 or found[0] not in effects.COMPILERS:
-        raise CannotFixError("")
-    eager = program.fresh(f"eager_{function.name}", (function, "eager"), function)
-    copy = copy_of(function, decorated=False)
-    line = f"{function.name} = {segment(function.decorator_list[0])}({eager})"
-    text = f"{text_of(copy, [ops.Rename(copy, eager)])}\n{line}"
-    change.edits.append(ops.Replace(function, text, takes_comments=True))
-    return _Making(function.name, [line])
-
-
 def _install(
-    request: Request, change: Change, function: Function | ast.Lambda, making: _Making, name: str, *, once: bool
+    request: Request, change: Change, function: Function | ast.Lambda, making: Making, name: str, *, once: bool
 ) -> None:
     """Put the statements into a generator, which runs once; for any other function, behind a cache."""
     program = request.program
@@ -269,7 +186,7 @@ def _first_place(request: Request, place: ast.stmt, name: str) -> ast.stmt:
     return min([place, *users], key=request.program.order)
 
 
-def _getter(request: Request, change: Change, getter: str, making: _Making, at: ast.stmt) -> str:
+def _getter(request: Request, change: Change, getter: str, making: Making, at: ast.stmt) -> str:
     program, name = request.program, making.name
     lines = [*making.lines, f"return {name}"]
     if len(making.lines) == 1 and making.lines[0].startswith(f"{name} = "):

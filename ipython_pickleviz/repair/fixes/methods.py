@@ -7,7 +7,7 @@ import ast
 from ipython_pickleviz.repair.change import Change
 from ipython_pickleviz.repair.editing import ops
 from ipython_pickleviz.repair.editing.scratch import copy_of, text_of
-from ipython_pickleviz.repair.fixes.hoisting import is_settled
+from ipython_pickleviz.repair.fixes.captures import is_settled
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.source import classes, scopes
 from ipython_pickleviz.repair.source.document import document_of, enclosing, find, parent, segment, top_statement

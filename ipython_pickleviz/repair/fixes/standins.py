@@ -126,7 +126,11 @@ def stand_in(request: Request, index: int) -> StandIn | None:
         return StandIn(None, f"<sys>.{streams.pop()[4:]}", note="Each worker writes to its own stream.", faithful=True)
     if thing.type == "sqlite3.Connection":
         connects = [call for call in calls if callee(call) == "connect"]
-        return _database(connects, in_thread=request.pickled_in_thread) if connects else None
+        known = _database(connects, in_thread=request.pickled_in_thread) if connects else None
+        program = request.program
+        every = [call for call in program.nodes(ast.Call) if program.dotted(call.func) == "sqlite3.connect"]
+        # A reducer serves all connections, and must not copy a database that is in a file.
+        return replace(known, cls="<sqlite3>.Connection") if known and all(map(is_in_memory, every)) else known
     if thing.type == "_io.TextIOWrapper" and thing.traits.get("mode") in ("r", "rt"):
         return StandIn("($.name, $.encoding)", "open($[0], encoding=$[1])", "<io>.TextIOWrapper", _REOPENED)
     if thing.type == "_io.TextIOWrapper" and thing.traits.get("mode") in ("a", "at"):

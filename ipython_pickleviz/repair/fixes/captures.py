@@ -1,0 +1,93 @@
+"""Decide whether a value that a function finds around it can become an argument, with the same results."""
+
+from __future__ import annotations
+
+import ast
+
+from ipython_pickleviz.repair.change import Change
+from ipython_pickleviz.repair.errors import CannotFixError
+from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.source import classes, effects, scopes
+from ipython_pickleviz.repair.source.document import (
+    document_of,
+    enclosing,
+    inside,
+    is_guarded,
+    parent,
+    statement_of,
+    top_statement,
+)
+from ipython_pickleviz.repair.source.lifetime import outlives
+
+
+def is_run_time_global(request: Request, use: ast.Name, binding: ast.AST) -> bool:
+    local_to_main = document_of(use).kind == "cell" or is_guarded(binding)
+    if not local_to_main or effects.is_static(request.program, use.id, use):
+        return False
+    travels = request.needs_module or _changes_after_fork(request, use)
+    return travels and not effects.opens(request.program, scopes.value_of(binding))
+
+
+def _changes_after_fork(request: Request, use: ast.Name) -> bool:
+    """A pool's forked workers keep the globals that they started with."""
+    changes = [*request.program.bindings(use.id, use), *effects.mutations(request.program, use.id, use)]
+    statement = request.tracer.statement or top_statement(use)
+    return request.is_task and any(inside(change, statement) for change in changes)
+
+
+def changes_meanwhile(request: Request, use: ast.Name, node: ast.AST) -> bool:
+    """Whether the variable is assigned again while the function is still in use."""
+    program, tracer = request.program, request.tracer
+    if request.is_task and tracer.call and inside(node, tracer.call):  # it is sent as soon as it is made
+        return False
+    own = (item for item in program.bindings(use.id, use) if scopes.function_of(item) is scopes.function_of(node))
+    later = (item for item in own if program.order(item) > program.order(node) and not inside(item, statement_of(node)))
+    crossing = tracer.statement if tracer.main in program.namespace(document_of(node)) else None
+    if crossing is None or scopes.function_of(node):
+        return any(outlives(program, node, item) for item in later)
+    # That it has come as far as the crossing shows that it lived through all before.
+    return any(
+        outlives(program, node, item) if inside(item, crossing) else program.order(item) < program.order(crossing)
+        for item in later
+    )
+
+
+def check_snapshot(request: Request, change: Change, use: ast.Name, node: ast.AST) -> None:
+    """A closure sees a variable's latest value; an argument keeps the one that it had."""
+    program = request.program
+    bindings = [item for item in program.bindings(use.id, use) if scopes.function_of(item) is scopes.function_of(node)]
+    looped = [item for item in bindings if isinstance(parent(item), ast.comprehension) or _in_same_loop(item, node)]
+    earlier = [item for item in bindings if program.bound_at(item) <= program.order(node)]
+    if bindings and not earlier and not looped:
+        raise CannotFixError(f"`{use.id}` gets its value only after the function is made")
+    if changes_meanwhile(request, use, node):
+        raise CannotFixError(f"`{use.id}` changes after the function is made, which workers would not see")
+    if looped or len(earlier) < len(bindings):
+        change.notes.append(f"The function keeps the value that `{use.id}` has when it is made.")
+
+
+def is_settled(request: Request, owner: ast.ClassDef, attribute: str, at: ast.AST) -> bool:
+    """Whether an attribute is plain data that has its final value by the time this node runs."""
+    program = request.program
+    lineage = program.lineage(owner)
+    own = classes.stores(lineage, attribute)
+    if classes.method(lineage, attribute) or not (own or classes.class_variable(lineage, attribute)):
+        return False
+    nodes = program.nodes(ast.Attribute)
+    if any(
+        node.attr == attribute and isinstance(node.ctx, ast.Store) and not classes.is_self(node.value) for node in nodes
+    ):
+        return False
+    for store in own:
+        function = scopes.function_of(store)
+        if function is scopes.function_of(at):
+            if program.bound_at(store) > program.order(at):
+                return False
+        elif getattr(function, "name", "") not in classes.CONSTRUCTORS:
+            return False
+    return True
+
+
+def _in_same_loop(binding: ast.AST, node: ast.AST) -> bool:
+    loop = enclosing(node, ast.For, ast.While)
+    return loop is not None and inside(binding, loop)
