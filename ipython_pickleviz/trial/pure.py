@@ -61,6 +61,8 @@ class PureEngine:
 def _observe(pickler: Any, visit: Visit) -> None:
     """Give the pickler a ``save`` that records each step and carries on past failures."""
     real_save, real_reduce = pickler.save, pickler.save_reduce
+    # What dill and datasets put in front of this takes most of their time, and concerns no number or string.
+    save_scalar = vars(pickle._Pickler)["save"]
     parts, scalars, containers = visit.parts, reflect.SCALAR_IDS, reflect.CONTAINER_IDS
     adapted: dict[int, Reducer | None] = {}
     failed: set[int] = set()
@@ -72,7 +74,7 @@ def _observe(pickler: Any, visit: Visit) -> None:
         stack[-1].append(obj)
         kind = id(type(obj))
         if kind in scalars:
-            real_save(obj, save_persistent_id)
+            save_scalar(pickler, obj, save_persistent_id)
             return
         key = id(obj)
         if key in failed:
