@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 import textwrap
 import uuid
@@ -7,6 +8,7 @@ from importlib import import_module, invalidate_caches
 import pytest
 
 os.environ["PICKLEVIZ_STRICT"] = "1"  # a fault of ours fails the test, instead of becoming a line of the report
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has a background job ignore Ctrl-C
 
 
 @pytest.fixture(params=["forked", "in process"])
