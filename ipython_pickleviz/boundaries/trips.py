@@ -20,11 +20,14 @@ from ipython_pickleviz.trial.job import Argument, Worker
 _loaders: weakref.WeakKeyDictionary[WatchedQueue, weakref.ref[Any]] = weakref.WeakKeyDictionary()
 
 
+def _streams(dataset: object) -> bool:
+    return "torch.utils.data.dataset.IterableDataset" in reflect.lineage(type(dataset))
+
+
 def layout_of(loader: Any) -> Layout:
-    iterable = "torch.utils.data.dataset.IterableDataset" in reflect.lineage(type(loader.dataset))
     columns = getattr(loader.collate_fn, "__name__", "") == "default_collate"
     stateful = any(name.startswith("torchdata.stateful_dataloader.") for name in reflect.lineage(type(loader)))
-    return Layout(not iterable, loader.batch_sampler is not None, columns, stateful)
+    return Layout(not _streams(loader.dataset), loader.batch_sampler is not None, columns, stateful)
 
 
 def watch(iterator: Any, loader: Any, indices: Any) -> None:
@@ -98,8 +101,7 @@ def sample_plan(loader: Any, site: Site, dataset: Argument, scope: Scope, count:
 
 def bare_sample_plan(site: Site, dataset: Argument, scope: Scope, count: int) -> Plan | None:
     """The same for a dataset that is in no loader yet. ``None`` if the object gives no items."""
-    cls = type(dataset.value)
-    streams = "torch.utils.data.dataset.IterableDataset" in reflect.lineage(cls)
+    cls, streams = type(dataset.value), _streams(dataset.value)
     if not streams and any(reflect.class_attribute(cls, name) is None for name in ("__getitem__", "__len__")):
         return None
     layout = Layout(not streams, batched=False, columns=False, stateful=False)

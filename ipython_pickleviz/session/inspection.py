@@ -29,8 +29,10 @@ def check_object(obj: object, watcher: Watcher, expression: Expression | None = 
             site, arguments = _subject(obj, scope, expression)
             watcher.run([targets.plan(site, arguments, scope, watcher.options)])
             if count := watcher.options.sample:
-                sampling = trips.bare_sample_plan(site, arguments[0], scope, count)
-                watcher.run([sampling]) if sampling else watcher.note(arguments[0].path, "it has no items to sample")
+                if sampling := trips.bare_sample_plan(site, arguments[0], scope, count):
+                    watcher.run([sampling])
+                else:
+                    watcher.note(arguments[0].path, "it has no items to sample")
             return
         plans = dataloader.plans(obj, scope, watcher.options, started=False, asked=True, owner=expression)
         watcher.run(plans)

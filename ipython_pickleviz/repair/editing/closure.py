@@ -64,9 +64,9 @@ class Closure:
 
     def _copy_settings(self) -> None:
         """A new worker would not see ``ImageFile.LOAD_TRUNCATED_IMAGES = True`` in a cell."""
-        packages = {self.program.imported(node).partition(".")[0] for node in self.imports}
+        packages = {self.program.imported(node).partition(".")[0] for node in self.imports} - {""}
         for statement in (item for cell in self.program.cells for item in cell.tree.body):
-            if effects.library_set_by(self.program, statement) in packages - {""}:
+            if effects.library_set_by(self.program, statement) in packages:
                 self._copy(statement)
 
     def _need(self, name: str) -> bool:

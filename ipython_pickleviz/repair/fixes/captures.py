@@ -24,7 +24,7 @@ def is_run_time_global(request: Request, use: ast.Name, binding: ast.AST) -> boo
     local_to_main = document_of(use).kind == "cell" or is_guarded(binding)
     if not local_to_main or effects.is_static(request.program, use.id, use):
         return False
-    travels = request.needs_module or _changes_after_fork(request, use)
+    travels = request.needs_module or (request.is_task and _changes_after_fork(request, use))
     return travels and not effects.opens(request.program, scopes.value_of(binding))
 
 
@@ -32,7 +32,7 @@ def _changes_after_fork(request: Request, use: ast.Name) -> bool:
     """A pool's forked workers keep the globals that they started with."""
     changes = [*request.program.bindings(use.id, use), *effects.mutations(request.program, use.id, use)]
     statement = request.tracer.statement or top_statement(use)
-    return request.is_task and any(inside(change, statement) for change in changes)
+    return any(inside(change, statement) for change in changes)
 
 
 def changes_meanwhile(request: Request, use: ast.Name, node: ast.AST) -> bool:
