@@ -37,12 +37,17 @@ def like_the_real_call(stack: int) -> Iterator[None]:
         sys.setrecursionlimit(limit)
 
 
+def is_overflow(error: BaseException) -> bool:
+    """Whether the stack ran out. cloudpickle, for one, says so with an error of its own."""
+    return isinstance(error, RecursionError) or isinstance(error.__cause__, RecursionError)
+
+
 def raises_recursion(dump: Callable[[], object], stack: int) -> bool:
     try:
         with like_the_real_call(stack):
             dump()
     except Exception as error:
-        return isinstance(error, RecursionError)
+        return is_overflow(error)
     return False
 
 

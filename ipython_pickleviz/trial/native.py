@@ -46,25 +46,25 @@ class NativeEngine:
             try:
                 with depth.like_the_real_call(self.stack):
                     observer.pickler.dump(payload)
-            except RecursionError as error:
-                message = reflect.error_text(error)
             except Exception as error:
-                # The pickler itself objects, and the hook that ran last is the one that gave it cause.
-                if is_change(error):
-                    changes = changes or Changes(visit, error)
-                elif observer.last is None:
-                    raise
-                elif isinstance(error, (pickle.PicklingError, TypeError)):
-                    malformed[id(type(observer.last))] = reflect.error_text(error)
-                else:
-                    visit.verdicts["dump", visit.hooks] = "raised", reflect.error_text(error)
-                visit.reset()
-                continue
+                message = reflect.error_text(error)
+                if not depth.is_overflow(error):
+                    # The pickler itself objects, and the hook that ran last is the one that gave it cause.
+                    if is_change(error):
+                        changes = changes or Changes(visit, error)
+                    elif observer.last is None:
+                        raise
+                    elif isinstance(error, (pickle.PicklingError, TypeError)):
+                        malformed[id(type(observer.last))] = message
+                    else:
+                        visit.verdicts["dump", visit.hooks] = "raised", message
+                    visit.reset()
+                    continue
             else:
                 if changes is not None:
                     changes.conclude()
                 return
-            observer.walking = True
+            observer.start_walking()
             depth.explain(payload, visit, message, observer.expand, observer.overflows)
             return
         visit.complete = False
@@ -85,6 +85,8 @@ class _Observer:
         self.adapted: dict[int, Reducer | None] = {}
         self.last: object = None
         self.walking = False
+        self.unfinished: int | None = None
+        """The object that is being reduced. The stack may run out at any call on the way, even at one of C."""
         self.pickler.reducer_override = self._override()
 
     def _pickler(self, sink: Sink) -> Any:
@@ -107,6 +109,12 @@ class _Observer:
         return override
 
     def reduce(self, obj: Any) -> Any:
+        self.unfinished = id(obj)
+        value = self._judge(obj)
+        self.unfinished = None
+        return value
+
+    def _judge(self, obj: Any) -> Any:
         visit = self.visit
         visit.objects.append(obj)
         visit.parts[id(obj)] = ()
@@ -122,9 +130,8 @@ class _Observer:
         except _EndlessError:
             visit.fail(obj, "over-limit", f"its `__reduce__` was still yielding after {MAX_YIELDED:,} items")
         except BaseException as error:
-            if isinstance(error, RecursionError) and not self.walking:
-                del visit.parts[id(obj)]  # whether the object or its depth is at fault shows on a shallow stack
-                raise
+            if depth.is_overflow(error) and not self.walking:
+                raise  # whether the object or its depth is at fault shows on a shallow stack
             if not nested.dig(obj, error, visit, NativeEngine()):
                 visit.raised(obj, error)
         finally:
@@ -172,6 +179,12 @@ class _Observer:
         qualname = obj.__qualname__ if name is NotImplemented else name
         self.visit.named.append((obj, pickle.whichmodule(obj, qualname), qualname))  # type: ignore[attr-defined]
         return name
+
+    def start_walking(self) -> None:
+        """After an overflow: forget the object at which it struck, so that the walk reduces it again."""
+        self.walking = True
+        if self.unfinished is not None:
+            self.visit.parts.pop(self.unfinished, None)
 
     def expand(self, obj: object) -> Any:
         """What the pickler would go on to from an object that it has not reached."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import gc
 import traceback
 from typing import Any
@@ -28,7 +27,7 @@ def dig(owner: object, error: BaseException, visit: Visit, native: Engine | None
         engine, payload = native, dict(reflect.instance_dict(owner))
     else:
         return False
-    inner = Visit(dataclasses.replace(visit.job, rehearse=False), visit.clock, {}, isolated=visit.isolated)
+    inner = visit.aside()
     _digging.add(id(owner))
     try:
         engine.dump(payload, inner)

@@ -6,6 +6,7 @@ import pickle
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from ipython_pickleviz.trial import depth, nested, reflect
@@ -27,22 +28,23 @@ class PureEngine:
         return self.loader(file)
 
     def dump(self, payload: object, visit: Visit) -> None:
-        pickler = visit.pickler = self.pickler(visit.sink, **self.options)
         try:
             with depth.like_the_real_call(self.stack):
-                _observe(pickler, visit)
-                pickler.dump(payload)
-        except RecursionError as error:
+                self._observed(payload, visit)
+        except Exception as error:
+            if not depth.is_overflow(error):
+                raise
             message = reflect.error_text(error)
         else:
             _note_references(visit)
             return
-        depth.explain(payload, visit, message, lambda obj: self._expand(obj, visit), self._overflows)
+        failed = {id(failure.obj) for failure in visit.failures}
+        depth.explain(payload, visit, message, partial(self._expand, visit, failed), partial(self._overflows, visit))
 
-    def _expand(self, obj: object, visit: Visit) -> list[Any]:
+    def _expand(self, visit: Visit, failed: set[int], obj: object) -> list[Any]:
         """Save one level of an object: the pickler says what it would go on to."""
         children: list[Any] = []
-        if any(failure.obj is obj for failure in visit.failures[-100:]):
+        if id(obj) in failed:
             return children
         pickler = self.pickler(Sink(keep=False), **self.options)
         save, pickler.save = pickler.save, lambda child, *_, **__: children.append(child)
@@ -54,8 +56,15 @@ class PureEngine:
         visit.parts[id(obj)] = children
         return children
 
-    def _overflows(self, obj: object) -> bool:
-        return depth.raises_recursion(lambda: self.pickler(Sink(keep=False), **self.options).dump(obj), self.stack)
+    def _overflows(self, visit: Visit, obj: object) -> bool:
+        """Whether the pickler would run out of stack on this object, once its other failures are mended."""
+        probe = visit.aside()
+        return depth.raises_recursion(lambda: self._observed(obj, probe), self.stack)
+
+    def _observed(self, payload: object, visit: Visit) -> None:
+        pickler = visit.pickler = self.pickler(visit.sink, **self.options)
+        _observe(pickler, visit)
+        pickler.dump(payload)
 
 
 def _observe(pickler: Any, visit: Visit) -> None:
@@ -96,7 +105,7 @@ def _observe(pickler: Any, visit: Visit) -> None:
             else:
                 real_reduce(*value, obj=obj)
         except BaseException as error:
-            if isinstance(error, RecursionError):
+            if depth.is_overflow(error):
                 raise
             if not nested.dig(obj, error, visit, None):
                 visit.raised(obj, error)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 from bisect import bisect_right
-from collections import Counter, deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, compress, count
@@ -17,6 +17,8 @@ from ipython_pickleviz.trial.visit import Visit
 
 _CHUNK = 1024
 _MAX_ROUTES = 4
+_USUAL_LENGTH = 20
+"""A longer route counts for more against ``MAX_LOCATED``, or a culprit in each link of a chain takes quadratic time."""
 _ALIAS_BUDGET = 20_000
 """Objects that are searched for second routes even after every target has been found."""
 
@@ -28,6 +30,7 @@ class Route:
     obj: Any
     before: Route | None
     argument: int
+    length: int = 1
 
     def objects(self) -> list[Any]:
         """From the argument down to this object."""
@@ -72,7 +75,7 @@ class _Level:
             level, at = level.above, level._owner(at)
         route = level._routes.get(at) or Route(level.objects[at], None, at)
         for level, at in reversed(climbed):
-            route = level._routes[at] = Route(level.objects[at], route, route.argument)
+            route = level._routes[at] = Route(level.objects[at], route, route.argument, route.length + 1)
         return route
 
     def _owner(self, at: int) -> int:
@@ -91,7 +94,7 @@ class _Search:
         self.visit, self.targets, self.hints = visit, dict(targets), sorted(hints) or [0.0]
         self.missing = set(targets)
         self.scalar_targets = any(map(reflect.is_scalar, targets.values()))
-        self.located: Counter[int] = Counter()
+        self.located: defaultdict[int, float] = defaultdict(float)
         self.routes: dict[int, list[Route]] = {}
         self.seen: set[int] = set()
         self.searched = 0
@@ -147,8 +150,8 @@ class _Search:
         if key in self.missing:
             self.missing.remove(key)
             kind = id(type(level.objects[at]))
-            self.located[kind] += 1
-            if self.located[kind] == MAX_LOCATED:
+            self.located[kind] += max(1, routes[0].length / _USUAL_LENGTH)
+            if self.located[kind] >= MAX_LOCATED:
                 self.targets = {key: obj for key, obj in self.targets.items() if id(type(obj)) != kind}
                 self.missing &= self.targets.keys()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ipython_pickleviz.report.facts import Cause
@@ -105,6 +105,10 @@ class Visit:
         self.digests: dict[str, str] = {}
         self.hooks = 0
         self.complete = True
+
+    def aside(self) -> Visit:
+        """A record for another dump within this trial, which nobody will load."""
+        return Visit(replace(self.job, rehearse=False), self.clock, {}, isolated=self.isolated)
 
     @property
     def size(self) -> int:

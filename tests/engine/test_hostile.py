@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import os
+import pickle
 import signal
 import threading
 import time
@@ -125,6 +126,36 @@ def test_an_endless_reduce_chain(isolation):
     report = check(data, timeout=120)
     assert gist(report) == {("too-deep", "data[0]"), ("concurrency", "data[1]")}
     assert any(item.limit and "levels" in item.reason for item in report.unchecked)
+
+
+def too_deep(link):
+    """A length at which a chain of these overflows this Python's pickler twice over."""
+    data, length = None, 0
+    with pytest.raises(RecursionError):  # noqa: PT012
+        while pickle.dumps(data):
+            for _ in range(500):
+                data, length = link(data), length + 1
+    return 2 * length
+
+
+@pytest.mark.parametrize(
+    ("link", "target"), [(samples.Repacked, "spawn"), (samples.Reduced, "spawn"), (samples.Node, "cloudpickle")]
+)
+def test_what_lies_below_a_deep_chain_is_found_wherever_the_stack_runs_out(link, target):
+    data = (n for n in ())
+    for _ in range(too_deep(link)):
+        data = link(data)
+    for _ in range(3):
+        data = (data,)
+        assert gist(check(data, target=target), "rule", "count") == {("too-deep", 1), ("generator", 1)}
+
+
+@pytest.mark.parametrize("target", ["spawn", "dill"])
+def test_a_culprit_in_every_link_of_a_deep_chain(target):
+    data, length = None, max(5000, too_deep(samples.Node))
+    for _ in range(length):
+        data = Box(rows=(n for n in ()), after=data)
+    assert gist(check(data, target=target), "rule", "count") == {("too-deep", 1), ("generator", length)}
 
 
 def test_a_hook_that_changes_the_dict_being_pickled():
