@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import compileall
 import multiprocessing
 import os
 import platform
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
+import ipython_pickleviz
 from benchmarks.groups import GROUPS, run_group
 from benchmarks.measuring import Row
 
@@ -28,6 +31,7 @@ def main() -> int:
     names = parser.parse_args().groups or list(GROUPS)
     if unknown := set(names) - set(GROUPS):
         parser.error(f"no such group: {', '.join(sorted(unknown))}")
+    compileall.compile_dir(Path(ipython_pickleviz.__file__).parent, quiet=2)  # as an install does
     print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}, {os.cpu_count()} cores\n")
     print("| Work | Measured | Beside | Ratio | At most | Remark |\n| --- | --- | --- | --- | --- | --- |", flush=True)
     missed = False

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from time import perf_counter
+from time import perf_counter, sleep
 
 from benchmarks.measuring import Row, expect, medians
 from tests.support.kernel import Kernel
@@ -76,19 +76,29 @@ def epochs() -> Iterator[Row]:
 
 
 def failures() -> Iterator[Row]:
-    """Each in a new kernel, so that the report pays for all its imports."""
+    """The first failure of a kernel, with and without the magic. The pause is that of someone who reads or types."""
     run = "batches = list(DataLoader(data, num_workers=2, multiprocessing_context='spawn'))"
     in_cell = "class Rows(Corpus):\n    pass\n\ndata = Rows([1, 2, 3])"
-    for work, setup, error, goal in [
-        ("A class from a cell, until its report", in_cell, "RuntimeError", 1),
-        ("A lock, until its report", "data = Corpus([1, 2, 3], locked=True)", "TypeError", None),
-    ]:
-        times = []
-        for _ in range(3):
-            with _kernel(_LOAD, _TORCH, setup) as kernel:
-                times.append((_timed(kernel, f"%%picklecheck\n{run}", "PickleCheckError"), _timed(kernel, run, error)))
-        ours, theirs = map(statistics.median, zip(*times, strict=True))
-        yield Row(work, ours, "the real failure", theirs, goal)
+    lock = "data = Corpus([1, 2, 3], locked=True)"
+
+    def first_and_later(setup: str, cell: str, error: str, pause: float) -> tuple[float, float]:
+        with _kernel(_LOAD, _TORCH, setup) as kernel:
+            sleep(pause)
+            return _timed(kernel, cell, error), _timed(kernel, cell, error)
+
+    def compare(setup: str, error: str, pause: float) -> list[float]:
+        sides = (f"%%picklecheck\n{run}", "PickleCheckError"), (run, error)
+        times = [[time for side in sides for time in first_and_later(setup, *side, pause)] for _ in range(5)]
+        return [statistics.median(column) for column in zip(*times, strict=True)]
+
+    real = "the real failure"
+    ours, _, theirs, _ = compare(in_cell, "RuntimeError", 0)
+    yield Row("A class from a cell, until a kernel's first report", ours, real, theirs, 1)
+    ours, _, theirs, _ = compare(lock, "TypeError", 2)
+    yield Row("A lock, until the first report, after a pause of 2 s", ours, real, theirs, 1)
+    ours, later, theirs, theirs_later = compare(lock, "TypeError", 0)
+    yield Row("The same, with no pause since `%load_ext`", ours, real, theirs)
+    yield Row("The same, until the next report", later, real, theirs_later, 1)
 
 
 def fingerprints() -> Iterator[Row]:

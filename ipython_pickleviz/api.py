@@ -10,12 +10,13 @@ from types import FrameType, TracebackType
 from typing import Any
 
 from ipython_pickleviz.boundaries.naming import variables_of
+from ipython_pickleviz.render.frontend import running_shell
 from ipython_pickleviz.report.errors import PickleCheckError
 from ipython_pickleviz.report.model import Finding
 from ipython_pickleviz.session.inspection import check_object
 from ipython_pickleviz.session.options import Settings
 from ipython_pickleviz.session.public import Report, summary
-from ipython_pickleviz.session.run import Run, running_shell
+from ipython_pickleviz.session.run import Run
 
 __all__ = ["Report", "Watch", "assert_picklable", "check", "watch"]
 

@@ -1,4 +1,4 @@
-"""``%%picklecheck`` and ``%picklecheck``. The engine is imported only when one of them is used."""
+"""``%%picklecheck`` and ``%picklecheck``. Loading them does not import the engine."""
 
 from __future__ import annotations
 
@@ -12,10 +12,12 @@ from IPython.core.async_helpers import _should_be_async
 from IPython.core.error import UsageError
 from IPython.core.magic import needs_local_scope, no_var_expand
 
+from ipython_pickleviz.render.frontend import frontend
 from ipython_pickleviz.repair.history import History
 from ipython_pickleviz.session.cells import Body, run_to_end, trim_traceback
 from ipython_pickleviz.session.magic_line import NAME, help_text, parse_options, split_line
 from ipython_pickleviz.session.options import Settings
+from ipython_pickleviz.session.preloading import Preloader, collector_paused
 
 if TYPE_CHECKING:
     from ipython_pickleviz.session.run import Run
@@ -30,6 +32,7 @@ class Extension:
     def __init__(self, shell: Any) -> None:
         self.shell = shell
         self.history = History(shell)
+        self._preloader = Preloader(shell)
         self._always: tuple[Settings, str | None] | None = None
         self._watching: tuple[object, Run, str | None] | None = None
 
@@ -42,12 +45,14 @@ class Extension:
 
         picklecheck.__doc__ = f"Find what cannot be pickled, and why.\n\n{help_text()}"
         self.history.start()
+        self._preloader.start()
         self.shell.register_magic_function(picklecheck, "line_cell", NAME)
         self.shell.input_transformers_post.append(self._await_body)
 
     def unload(self) -> None:
         self._switch(None)
         self.history.stop()
+        self._preloader.stop()
         self.shell.input_transformers_post.remove(self._await_body)
         for magics in self.shell.magics_manager.magics.values():
             magics.pop(NAME, None)
@@ -64,11 +69,13 @@ class Extension:
         return [f"await {_CALL}{_AWAITED + line!r}, {body!r})\n"] if awaits else lines
 
     def _run(self, settings: Settings, variables: dict[str, Any] | None = None, *, at_once: bool = False) -> Run:
-        from ipython_pickleviz.session.run import Run
+        with collector_paused():
+            from ipython_pickleviz.session.public import Report
+            from ipython_pickleviz.session.run import Run
 
-        shell, local = self.shell, variables or {}
+        shell, local, drawn = self.shell, variables or {}, frontend() != "terminal"
         try:
-            return Run(settings, lambda: {**shell.user_ns, **local}, lambda report: report.show(), at_once=at_once)
+            return Run(settings, lambda: {**shell.user_ns, **local}, Report.show, at_once=at_once, drawn=drawn)
         except ValueError as error:
             raise UsageError(str(error)) from None
 

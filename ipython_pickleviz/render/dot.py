@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import html
-import importlib.util
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 from ipython_pickleviz.render.fold import Branch, fold, walk
+from ipython_pickleviz.render.layout import lay_out
 from ipython_pickleviz.render.words import clip, node_facts, node_flag, printable
 from ipython_pickleviz.report.model import NodeStatus, ReportData
 
@@ -24,17 +21,6 @@ _NODES: dict[NodeStatus, dict[str, str]] = {
     "more": {"style": "rounded,dashed"},
 }
 _INK = {"culprit": _RED, "warning": _AMBER}
-_LAYOUT = """
-import sys
-sys.path.append(sys.argv[1])
-import pygraphviz
-graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
-sys.stdout.buffer.write(graph.draw(format="svg", prog="dot"))
-"""
-
-
-class LayoutError(RuntimeError):
-    """The graph could not be laid out."""
 
 
 def to_dot(data: ReportData) -> str:
@@ -68,22 +54,8 @@ def to_dot(data: ReportData) -> str:
 
 
 def to_svg(data: ReportData) -> str:
-    """The picture of ``to_dot``. It needs no Graphviz on the system. Raises ``LayoutError``.
-
-    Graphviz runs in a process of its own: its font libraries print warnings and start threads, and neither belongs
-    in a kernel that goes on to fork workers.
-    """
-    spec = importlib.util.find_spec("pygraphviz")
-    if spec is None or spec.origin is None:
-        raise LayoutError("pygraphviz is not installed")
-    command = [sys.executable, "-I", "-S", "-c", _LAYOUT, str(Path(spec.origin).parent.parent)]
-    try:
-        done = subprocess.run(command, input=to_dot(data).encode(), capture_output=True, timeout=20, check=False)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise LayoutError(f"Graphviz did not run: {type(error).__name__}") from error
-    svg = done.stdout.decode(errors="replace")
-    if done.returncode or "<svg" not in svg:
-        raise LayoutError(f"Graphviz failed: {done.stderr.decode(errors='replace').strip()[-300:]}")
+    """The picture of ``to_dot``. It needs no Graphviz on the system. Raises ``LayoutError``."""
+    svg = lay_out(to_dot(data))
     return re.sub(r"<!--.*?-->\n?|<title>[^<]*</title>\n?", "", svg[svg.index("<svg") :], flags=re.DOTALL)
 
 

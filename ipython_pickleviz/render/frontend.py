@@ -11,8 +11,7 @@ Frontend = Literal["terminal", "batch", "jupyter", "other"]
 
 def running_shell() -> Any:
     """The IPython shell, or ``None``. This never imports IPython."""
-    ipython = sys.modules.get("IPython")
-    return ipython.get_ipython() if ipython else None
+    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
 
 
 def frontend() -> Frontend:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import base64
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from html import escape
 
-from ipython_pickleviz.render import words
-from ipython_pickleviz.render.dot import to_svg
+from ipython_pickleviz.render import layout, words
+from ipython_pickleviz.render.dot import to_dot, to_svg
 from ipython_pickleviz.render.fold import fold, walk
 from ipython_pickleviz.render.outline import outline
 from ipython_pickleviz.report.model import Finding, Fix, ReportData
@@ -45,6 +47,16 @@ def to_html(data: ReportData, *, picture: bool = True, anchor: str = "") -> str:
     else:
         body = _prose(words.quiet_text(data))
     return f'<div class="{escape(f"pickleviz-static {anchor}".strip())}" style="line-height:1.5">{body}</div>'
+
+
+def with_picture_ready(build: Callable[[], ReportData]) -> ReportData:
+    """Build a report that is about to be shown, and lay out its picture with no wait for Graphviz to start."""
+    with layout.ahead() as give:
+        data = build()
+        with suppress(Exception):  # `_graph` meets it again
+            if _is_pictured(data):
+                give(to_dot(data))
+    return data
 
 
 def to_page(data: ReportData) -> str:
@@ -126,6 +138,10 @@ def _diff(diff: str) -> str:
     return f'<pre style="{_PRE}">' + "\n".join(lines) + "</pre>"
 
 
+def _is_pictured(data: ReportData) -> bool:
+    return sum(1 for _ in walk(fold(data))) <= MAX_PICTURED
+
+
 def _graph(data: ReportData, *, picture: bool) -> str:
     if not data.graph.nodes:
         return ""
@@ -134,7 +150,7 @@ def _graph(data: ReportData, *, picture: bool) -> str:
         text = _text("  ".join(filter(None, (line.text, line.facts and f"({line.facts})", line.flag))))
         lines.append(line.guide + (f"<b>{text}</b>" if line.flag else text))
     tree = f'<pre style="{_PRE}">' + "\n".join(lines) + "</pre>"
-    if not picture or sum(1 for _ in walk(fold(data))) > MAX_PICTURED:
+    if not picture or not _is_pictured(data):
         return tree
     try:
         source = base64.b64encode(to_svg(data).encode()).decode()

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-import sys
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from ipython_pickleviz.boundaries import hooks, postmortem
 from ipython_pickleviz.boundaries.watcher import Options, Watcher
+from ipython_pickleviz.render.frontend import running_shell
+from ipython_pickleviz.render.html import with_picture_ready
 from ipython_pickleviz.render.progress import Progress
 from ipython_pickleviz.repair.history import History
 from ipython_pickleviz.repair.verify import Ledger
@@ -20,17 +21,13 @@ from ipython_pickleviz.report.model import Destination, ReportData
 from ipython_pickleviz.rules.assemble import assemble
 from ipython_pickleviz.session.baseline import read_baseline, write_baseline
 from ipython_pickleviz.session.options import Settings
+from ipython_pickleviz.session.preloading import collector_paused
 from ipython_pickleviz.session.public import Report, summary
 from ipython_pickleviz.session.ranks import Ranks
 from ipython_pickleviz.trial.limits import Phase
 
 _DOING = {"dump": "pickling", "lookup": "importing your modules afresh", "analysis": "finding paths and sizes"}
 _ledger = Ledger()
-
-
-def running_shell() -> Any:
-    ipython = sys.modules.get("IPython")
-    return ipython.get_ipython() if ipython is not None and hasattr(ipython, "get_ipython") else None
 
 
 def _detached(work: Callable[[], ReportData]) -> ReportData:
@@ -42,7 +39,10 @@ def _detached(work: Callable[[], ReportData]) -> ReportData:
 
 
 class Run:
-    """``show`` is given a report that cannot wait for the end. With ``at_once`` none that fails can."""
+    """``show`` is given a report that cannot wait for the end. With ``at_once`` none that fails can.
+
+    ``drawn`` says that ``show`` draws a picture.
+    """
 
     def __init__(
         self,
@@ -51,7 +51,9 @@ class Run:
         show: Callable[[Report], None] = lambda _: None,
         *,
         at_once: bool = False,
+        drawn: bool = False,
     ) -> None:
+        self._drawn = drawn
         self.settings, self.variables, self._show, self._at_once = settings, variables, show, at_once
         self._baseline = None if settings.baseline is None else Path(settings.baseline).absolute()
         digests = None if self._baseline is None else read_baseline(self._baseline)
@@ -116,7 +118,9 @@ class Run:
         if self._built is None or self._built[0] != state:
             shell = running_shell()
             workspace = Workspace.for_script() if shell is None else History.of(shell).workspace()
-            data = _detached(lambda: assemble(watcher.trials, watcher.notes, workspace, _ledger))
+            build = partial(_detached, lambda: assemble(watcher.trials, watcher.notes, workspace, _ledger))
+            with collector_paused():
+                data = with_picture_ready(build) if self._drawn and any(t.fails for t in watcher.trials) else build()
             verified = (*(self._built[1].verified if self._built else ()), *data.verified)
             data = dataclasses.replace(
                 data, inspection=self.inspection, destinations=self.destinations, verified=verified

@@ -1,10 +1,14 @@
+import os
 import sys
+import threading
 from xml.etree import ElementTree
 
 import pygraphviz
 import pytest
 
-from ipython_pickleviz.render.dot import LayoutError, to_dot, to_svg
+from ipython_pickleviz.render.dot import to_dot, to_svg
+from ipython_pickleviz.render.html import with_picture_ready
+from ipython_pickleviz.render.layout import LayoutError
 from tests.render.reports import failing, hostile
 
 
@@ -35,3 +39,26 @@ def test_a_failed_layout_is_a_clear_error(monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
     with pytest.raises(LayoutError, match="did not run"):
         to_svg(failing())
+    assert with_picture_ready(failing) == failing()
+
+
+def test_a_picture_that_is_laid_out_ahead_is_the_same_and_needs_no_second_process(monkeypatch, tmp_path):
+    expected = to_svg(failing())
+    data = with_picture_ready(failing)
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
+    assert to_svg(data) == expected
+
+
+def test_an_interrupted_report_leaves_no_graphviz_behind():
+    def children():
+        with open(f"/proc/self/task/{threading.get_native_id()}/children") as file:
+            return set(file.read().split())
+
+    def interrupted():
+        assert children() > before
+        raise KeyboardInterrupt
+
+    before, descriptors = children(), os.listdir("/proc/self/fd")
+    with pytest.raises(KeyboardInterrupt):
+        with_picture_ready(interrupted)
+    assert (children(), os.listdir("/proc/self/fd")) == (before, descriptors)

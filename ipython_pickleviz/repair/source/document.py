@@ -87,7 +87,10 @@ def inside(node: ast.AST, outer: ast.AST) -> bool:
 
 def find(root: ast.AST, *kinds: type[N]) -> list[N]:
     """Return the nodes of these kinds in ``root``, in the order of the source."""
-    return sorted((node for node in ast.walk(root) if isinstance(node, kinds)), key=start)
+    known: dict[object, list[N]] = vars(root).setdefault("_found", {})  # a tree is never changed once it is parsed
+    if kinds not in known:
+        known[kinds] = sorted((node for node in ast.walk(root) if isinstance(node, kinds)), key=start)
+    return list(known[kinds])
 
 
 def start(node: ast.AST) -> Position:

@@ -66,6 +66,7 @@ class Program:
         self._files.update({key: item for key, item in changed.items() if item.kind != "cell"})
         cells = base.cells if base else in_order([_parsed(cell.id, "cell", cell.source) for cell in workspace.cells])
         self.cells: list[Document] = [changed.get(cell.key, cell) for cell in cells]
+        self._calls: dict[ast.Call, Function | None] = {}
         self._index = {cell.key: index for index, cell in enumerate(self.cells)}
 
     def edited(self, documents: Iterable[Document]) -> Program:
@@ -253,6 +254,11 @@ class Program:
 
     def called(self, call: ast.Call) -> Function | None:
         """Return the user's function, constructor or method that a call runs, where the source tells."""
+        if call not in self._calls:
+            self._calls[call] = self._called(call)
+        return self._calls[call]
+
+    def _called(self, call: ast.Call) -> Function | None:
         target = self.resolve(call.func)
         if isinstance(target, ast.ClassDef):
             return method(self.lineage(target), "__init__")

@@ -1,0 +1,95 @@
+"""Which fixers each rule asks, best first."""
+
+from __future__ import annotations
+
+from ipython_pickleviz.repair.fixes import (
+    arguments,
+    compiled,
+    depth,
+    dynamic,
+    importable,
+    inside,
+    items,
+    iterators,
+    lazy,
+    library,
+    loading,
+    local,
+    methods,
+    module_state,
+    narrowing,
+    paths,
+    rebuild,
+    sharing,
+    stability,
+    tensors,
+    tuples,
+)
+from ipython_pickleviz.repair.request import Fixer
+from ipython_pickleviz.report.facts import Problem
+
+
+def fixers_for(problem: Problem) -> tuple[Fixer, ...]:
+    if problem.culprit.traits.get("file_gone"):  # the cells that last ran are not what the notebook holds
+        return ()
+    narrowed = (narrowing.take_only_values, narrowing.pass_only_values)
+    moved_in = (inside.move_inside, inside.move_argument_inside)
+    own: tuple[Fixer, ...] = (items.plain_item, *narrowed, rebuild.rebuild_attribute, *moved_in)
+    foreign = (library.register_reducer, library.subclass, library.remake, iterators.fresh_copy, lazy.leave_behind)
+    remade = (*own, *foreign)
+    named = (dynamic.name_after_variable, dynamic.make_at_top, dynamic.name_at_call, local.rebuild_by_factory)
+    renewed = (importable.remake_after_reload, importable.renew, importable.own_name, local.lift_definition)
+    ordered = (loading.attributes_first, loading.hashable_first, loading.bypass_setattr)
+    constructed = (loading.complete_reduce, loading.bypass_constructor, library.subclass)
+    lazy_tuples = (tuples.make_on_demand, tuples.convert_rows)
+    undragged = (importable.move_to_module,) if problem.culprit.cause == "main-name" else (lazy.leave_behind, *remade)
+    by_rule: dict[str, tuple[Fixer, ...]] = {
+        "lambda": (local.name_lambda, *remade),
+        "local-definition": (local.wrap_decorated, local.lift_definition, *named, *remade),
+        "notebook-definition": (importable.move_to_module, paths.import_after_run),
+        "not-importable": (paths.extend_path, paths.load_by_own_name),
+        "stale-name": (*renewed, dynamic.name_wrapper, paths.load_by_own_name, *named, *own),
+        "dynamic-class": (paths.load_by_own_name, *named, *lazy_tuples, dynamic.plain_config, *remade),
+        "generator": (
+            iterators.pass_function,
+            iterators.collect_results,
+            iterators.keep_position,
+            *_for_generator(problem, own, iterators.materialise),
+            iterators.fresh_copy,
+            library.subclass,
+            library.remake,
+            lazy.leave_behind,
+        ),
+        "dict-view": (iterators.list_view, library.register_reducer),
+        "concurrency": (sharing.use_manager, *remade),
+        "wrong-context": (sharing.use_workers_context, sharing.use_manager),
+        "compiled-model": (compiled.compile_whole_model, *remade),
+        "tensor-graph": (tensors.detach, tensors.without_graph, tensors.detach_in_place, lazy.leave_behind),
+        "temporary-tensor": (tensors.share_by_file,),
+        "too-many-tensors": (tensors.share_by_file,),
+        "bound-method": (methods.detach_method, *undragged),
+        "missing-global": (arguments.pass_globals,),
+        "too-deep": (loading.guard_getattr, depth.raise_limit),
+        "fails-to-rebuild": (loading.guard_getattr, methods.findable_method, *ordered, *constructed),
+        "bad-hook": (loading.guard_getattr, library.subclass),
+        "shared-handle": (rebuild.rebuild_attribute, inside.move_inside),
+        "unstable-fingerprint": (
+            stability.thaw,
+            stability.sort,
+            stability.seed,
+            *narrowed,
+            lazy.leave_behind,
+            inside.move_inside,
+        ),
+        "stale-module-state": (module_state.set_in_workers,),
+        "truncated-file": (sharing.append_to_file,),
+        "large-payload": (),
+        "many-objects": (),
+    }
+    return (*by_rule.get(problem.rule, remade), stability.fixed_fingerprint)
+
+
+def _for_generator(problem: Problem, remade: tuple[Fixer, ...], materialise: Fixer) -> tuple[Fixer, ...]:
+    """A generator function may stream more than fits in memory, so it is started again; an expression is listed."""
+    streams = problem.blamed.traits.get("function", "<genexpr>") != "<genexpr>" and problem.culprit.stage != "return"
+    return (*remade, materialise) if streams else (materialise, *remade)
