@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import pickle
+import statistics
 import threading
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from functools import cache, partial
 from typing import Any
 
 from benchmarks import workloads
@@ -79,12 +83,31 @@ def culprits() -> Iterator[Row]:
 
 
 def scaling() -> Iterator[Row]:
-    figures = []
-    for count in (1_000_000, 10_000_000):
-        records = workloads.dicts(count)
-        work = partial(find_lock, workloads.with_lock(records))
-        figures.append((*medians(work, partial(pickle.dumps, records), rounds=3), extra_megabytes(work)))
-    (small, small_dump, small_memory), (large, large_dump, large_memory) = figures
-    remark = f"`dumps`: {large_dump / small_dump:.1f}x"
-    yield Row("10M dicts and a lock", large, "1M", small, 12, remark=remark)
+    """Each size has a process of its own, since a fork costs more in a larger one. They take turns."""
+    sizes = 1_000_000, 10_000_000
+    with ExitStack() as stack:
+        pools = [stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))) for _ in sizes]
+
+        def in_turn(measure: Callable[[int], float]) -> list[float]:
+            return [pool.submit(measure, size).result() for pool, size in zip(pools, sizes, strict=True)]
+
+        rounds = [in_turn(_check_seconds) + in_turn(_dump_seconds) for _ in range(6)][1:]
+        small_memory, large_memory = in_turn(_check_megabytes)
+    small, large, small_dump, large_dump = map(statistics.median, zip(*rounds, strict=True))
+    yield Row("10M dicts and a lock", large, "1M", small, 12, remark=f"`dumps`: {large_dump / small_dump:.1f}x")
     yield Row("The same, extra memory", large_memory, "1M", small_memory, 12, "MB")
+
+
+_dicts = cache(workloads.dicts)
+
+
+def _check_seconds(count: int) -> float:
+    return seconds(partial(find_lock, workloads.with_lock(_dicts(count))))
+
+
+def _dump_seconds(count: int) -> float:
+    return seconds(partial(pickle.dumps, _dicts(count)))
+
+
+def _check_megabytes(count: int) -> float:
+    return extra_megabytes(partial(find_lock, workloads.with_lock(_dicts(count))))
