@@ -81,10 +81,13 @@ class _Observer:
         self.pickler = visit.pickler = self._pickler(visit.sink)
         self.inherited: Reducer | None = getattr(self.pickler, "reducer_override", None)
         self.table = getattr(self.pickler, "dispatch_table", copyreg.dispatch_table)
-        self.plain: set[type] = set()
+        self.bare: set[type] = set()
+        self.slotted: set[type] = set()
+        """Like the bare classes, these have no hooks. But reading a slot may fail."""
         self.adapted: dict[int, Reducer | None] = {}
         self.last: object = None
         self.walking = False
+        self._passed: set[int] = set()
         self.unfinished: int | None = None
         """The object that is being reduced. The stack may run out at any call on the way, even at one of C."""
         self.pickler.reducer_override = self._override()
@@ -93,12 +96,15 @@ class _Observer:
         return _with_attributes(self.engine.pickler)(sink)
 
     def _override(self) -> Reducer:
-        plain, protocol, reduce = self.plain, self.engine.protocol, self.reduce
+        bare, slotted, protocol, reduce = self.bare, self.slotted, self.engine.protocol, self.reduce
         parts, note = self.visit.parts, self.visit.objects.append
 
         def override(obj: Any) -> Any:  # the hot path: once for every instance
             try:
-                if type(obj) in plain:
+                if type(obj) in bare:
+                    note(obj)
+                    return NotImplemented
+                if type(obj) in slotted:
                     value = parts[id(obj)] = obj.__reduce_ex__(protocol)
                     note(obj)
                     return value
@@ -110,11 +116,11 @@ class _Observer:
 
     def reduce(self, obj: Any) -> Any:
         self.unfinished = id(obj)
-        value = self._judge(obj)
+        value = self._judged(obj)
         self.unfinished = None
         return value
 
-    def _judge(self, obj: Any) -> Any:
+    def _judged(self, obj: Any) -> Any:
         visit = self.visit
         visit.objects.append(obj)
         visit.parts[id(obj)] = ()
@@ -155,12 +161,19 @@ class _Observer:
             else:
                 value = obj.__reduce_ex__(self.engine.protocol)
                 if self.adapted[id(cls)] is None and _is_plain(cls):
-                    self.plain.add(cls)
+                    self._note_plain(cls)
         if isinstance(value, str):
             return self._by_name(obj, value)
         if not isinstance(value, tuple):
             return None if value is NotImplemented else value  # for the pickler to reject
         return self._record(obj, value)
+
+    def _note_plain(self, cls: type) -> None:
+        if copyreg._slotnames(cls):  # type: ignore[attr-defined]
+            self.slotted.add(cls)
+        else:
+            self.bare.add(cls)
+            self.visit.bare.add(id(cls))
 
     def _record(self, obj: object, value: tuple[Any, ...]) -> tuple[Any, ...]:
         kept, passed = list(value), list(value)
@@ -183,12 +196,14 @@ class _Observer:
     def start_walking(self) -> None:
         """After an overflow: forget the object at which it struck, so that the walk reduces it again."""
         self.walking = True
+        self._passed = set(map(id, self.visit.objects))
         if self.unfinished is not None:
             self.visit.parts.pop(self.unfinished, None)
+            self._passed.discard(self.unfinished)
 
     def expand(self, obj: object) -> Any:
         """What the pickler would go on to from an object that it has not reached."""
-        if id(obj) not in self.visit.parts and not reflect.is_container(obj):
+        if id(obj) not in self.visit.parts and id(obj) not in self._passed and not reflect.is_container(obj):
             self.reduce(obj)
         return self.visit.view(obj)
 

@@ -44,6 +44,7 @@ def dig(owner: object, error: BaseException, visit: Visit, native: Engine | None
     for key, parts in inner.parts.items():
         visit.parts.setdefault(key, parts)
     visit.parts[id(owner)] = (payload,)
+    visit.bare |= inner.bare
     visit.objects += inner.objects
     visit.named += inner.named
     visit.gaps += inner.gaps

@@ -121,6 +121,7 @@ class _Search:
         ids = list(map(id, objects))
         for at in list(compress(count(), map(self.targets.__contains__, ids))):
             self._found(ids[at], level, at)
+        self.visit.unfold(objects)
         parts = self.visit.parts
         containers = map(reflect.CONTAINER_IDS.__contains__, map(id, map(type, objects)))
         positions = list(compress(count(), map(or_, containers, map(parts.__contains__, ids))))[::-1]

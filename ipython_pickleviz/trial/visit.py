@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
 from ipython_pickleviz.report.facts import Cause
@@ -93,6 +94,8 @@ class Visit:
         self.pickler: Any = None
         self.parts: dict[int, Sequence[Any]] = {}
         """What the pickler went on to from each object. An exact builtin container may stand for itself."""
+        self.bare: set[int] = set()
+        """Classes whose instances are no more than their ``__dict__``. Those get their ``parts`` when asked for."""
         self.objects: list[Any] = []
         """Each visited object that is neither a builtin scalar nor an exact builtin container."""
         self.named: list[tuple[Any, str, str]] = []
@@ -119,8 +122,16 @@ class Visit:
 
     def view(self, obj: Any) -> Any:
         """A builtin container of what the pickler went on to from ``obj``."""
+        if id(type(obj)) in self.bare:
+            self.unfold([obj])
         found = self.parts.get(id(obj))
         return found if found is not None else obj if reflect.is_container(obj) else ()
+
+    def unfold(self, objects: Sequence[Any]) -> None:
+        """Fill in the parts of those objects that are of a bare class."""
+        for obj in compress(objects, map(self.bare.__contains__, map(id, map(type, objects)))) if self.bare else ():
+            if id(obj) not in self.parts:
+                self.parts[id(obj)] = object.__reduce_ex__(obj, 2)
 
     def instances(self, *names: str) -> Iterator[Any]:
         """The visited objects of the classes with these qualified names."""
