@@ -29,7 +29,7 @@ _MAIN_NAMES = "list(vars(__import__('sys').modules['__main__']))"
 _PATIENCE = 2
 _main_at_fork: weakref.WeakKeyDictionary[Any, frozenset[str]] = weakref.WeakKeyDictionary()
 _mapped: weakref.WeakKeyDictionary[Any, tuple[object, ...]] = weakref.WeakKeyDictionary()
-_judged: weakref.WeakSet[Any] = weakref.WeakSet()
+"""The executors that are submitting the tasks of lists, with those lists until they have been judged."""
 
 
 def _main_now() -> frozenset[str]:
@@ -147,12 +147,12 @@ def _judge_tasks(label: str, pool: Any, given: dict[str, Any], watcher: Watcher)
 def _on_map(original: Callable[..., Any], executor: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Lists are judged whole, with the first task, since a later one may hold another culprit."""
     __tracebackhide__ = True
-    _mapped[executor] = args[1:] if all(type(each) in (list, tuple) for each in args[1:]) else ()
+    if args[1:] and all(type(each) in (list, tuple) for each in args[1:]):
+        _mapped[executor] = args[1:]
     try:
         return original(executor, *args, **kwargs)
     finally:
         _mapped.pop(executor, None)
-        _judged.discard(executor)
 
 
 def _on_submit(original: Callable[..., Any], executor: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -187,10 +187,11 @@ def _judge_submission(executor: Any, function: Any, args: Any, kwargs: Any, watc
         arguments = [scope.argument("fn", function), *(scope.argument("iterable", each) for each in listed)]
         return [task_plan(label, executor, arguments, scope, watcher)]
 
-    if not (listed := _mapped.get(executor, ())):
+    listed = _mapped.get(executor, ())
+    if executor not in _mapped:
         watcher.cross(plans, (id(executor), label, outline((function, args, kwargs))), [executor])
-    elif executor not in _judged:
-        _judged.add(executor)
+    elif listed:
+        _mapped[executor] = ()
         watcher.cross(whole)
     return _carried(executor, label, executor._mp_context, given, function, chunked=given is not function)
 
