@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.repair.harness import Variant, declined, prove_variant, variants
+from tests.repair.harness import Variant, declined, opened, prove_variant, start, variants
 
 CONFIG = """
             class CFG:
@@ -325,3 +325,14 @@ REFUSED = {
 @pytest.mark.parametrize("reason", REFUSED)
 def test_where_every_edit_would_be_wrong_it_says_why(tmp_path, reason):
     assert reason.lower() in declined(tmp_path, REFUSED[reason]).lower()
+
+
+@pytest.mark.parametrize(
+    ("call", "safety"), [("np.seterr(all='raise')", "review"), ("np.set_printoptions(precision=2)", "safe")]
+)
+def test_a_library_setting_that_stays_in_its_cell_is_named(tmp_path, call, safety):
+    text = f"import numpy as np\n{call}\n# %%\ndef work():\n    return np.float32(1) / 0\n# %%\nresult = SPAWNED(work)"
+    with start(tmp_path) as kernel:
+        repair = opened(kernel, text).report.repair
+    assert repair.safety == safety
+    assert ("`numpy.seterr`" in " ".join(repair.notes)) == (safety == "review")

@@ -7,12 +7,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ipython_pickleviz.repair.errors import CannotFixError
-from ipython_pickleviz.repair.source import classes, effects
+from ipython_pickleviz.repair.source import classes, effects, settings
 from ipython_pickleviz.repair.source.document import (
     Document,
     block_of,
     enclosing,
     find,
+    inside,
     is_guarded,
     parent,
     segment,
@@ -49,6 +50,8 @@ class Closure:
     """Settings of libraries, and blocks such as ``try: import x``, which both places need."""
     lacking: dict[ast.stmt, list[str]] = field(default_factory=dict)
     """For each statement, the variables that it uses and that exist only once the program has run."""
+    left_behind: dict[str, None] = field(default_factory=dict)
+    """Calls in cells that seem to set up a library which the moved code uses, and that may not be safe to repeat."""
     displays: bool = False
     _seen: set[str] = field(default_factory=set)
 
@@ -66,8 +69,10 @@ class Closure:
         """A new worker would not see ``ImageFile.LOAD_TRUNCATED_IMAGES = True`` in a cell."""
         packages = {self.program.imported(node).partition(".")[0] for node in self.imports} - {""}
         for statement in (item for cell in self.program.cells for item in cell.tree.body):
-            if effects.library_set_by(self.program, statement) in packages:
+            if settings.library_set_by(self.program, statement) in packages:
                 self._copy(statement)
+            elif (call := settings.unknown_setter(self.program, statement)).partition(".")[0] in packages:
+                self.left_behind[call] = None
 
     def _need(self, name: str) -> bool:
         if name in self._seen:
@@ -81,7 +86,8 @@ class Closure:
             return True
         if not bindings:
             return self._need_unbound(name)
-        if name not in self.wanted and (block := _choice_of_imports(bindings)):
+        block = top_statement(bindings[-1])
+        if name not in self.wanted and _chooses_imports(block) and all(inside(node, block) for node in bindings):
             self._seen.add(name)
             self._copy(block)
             return True
@@ -116,11 +122,7 @@ class Closure:
 
     def _import(self, bindings: list[ast.AST]) -> None:
         latest = bindings[-1]
-        block = top_statement(latest)
-        inner = [node for node in find(block, ast.stmt) if not isinstance(node, (ast.If, ast.Try))]
-        if isinstance(block, (ast.If, ast.Try)) and all(
-            isinstance(node, (ast.Import, ast.ImportFrom)) for node in inner
-        ):
+        if _chooses_imports(block := top_statement(latest)):
             self._copy(block)
             return
         meaning = self.program.imported(latest)
@@ -262,16 +264,18 @@ def _extends(statement: ast.stmt, use: ast.Name) -> bool:
     return given or getattr(above, "attr", "") == "register"
 
 
-def _choice_of_imports(bindings: list[ast.AST]) -> ast.Try | None:
-    """Return the ``try: import ...`` that alone binds a name, if it only sets flags and fallback functions besides."""
-    block = top_statement(bindings[-1])
-    if not isinstance(block, ast.Try) or any(top_statement(node) is not block for node in bindings):
-        return None
-    for node in (item for item in find(block, ast.stmt) if item is not block and isinstance(home(item), ast.Module)):
+def _chooses_imports(block: ast.stmt) -> bool:
+    """Whether it is an ``if`` or ``try`` that only imports. A ``try`` may set flags and fallback functions too."""
+    if not isinstance(block, (ast.If, ast.Try)):
+        return False
+
+    def belongs(node: ast.stmt) -> bool:
         flag = isinstance(node, ast.Assign) and isinstance(node.value, ast.Constant)
-        if not flag and not isinstance(node, (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.Pass)):
-            return None
-    return block if find(block, ast.alias) else None
+        fallback = isinstance(block, ast.Try) and (flag or isinstance(node, ast.FunctionDef))
+        return fallback or isinstance(node, (ast.Import, ast.ImportFrom, ast.If, ast.Try, ast.Pass))
+
+    own = [node for node in find(block, ast.stmt) if isinstance(home(node), ast.Module)]
+    return all(map(belongs, own)) and any(isinstance(node, (ast.Import, ast.ImportFrom)) for node in own)
 
 
 def _is_conditional(binding: ast.AST) -> bool:

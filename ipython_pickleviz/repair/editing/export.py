@@ -148,6 +148,11 @@ def _lift(result: Exported, closure: Closure) -> None:
 def _move(result: Exported, closure: Closure, module: str, superseding: set[str]) -> None:
     program = closure.program
     moved = sorted(closure.moved, key=program.order)
+    if closure.left_behind:
+        result.notes.append(
+            f"Workers do not run the notebook's {listed(list(closure.left_behind))}; "
+            f"if the moved code depends on that, call it in {module}.py."
+        )
     _check_order(program, moved, [item for item in moved if set(_names(item)) & closure.repeated])
     gone = list(moved)
     for statement in moved:

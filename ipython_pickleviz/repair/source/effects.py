@@ -52,9 +52,6 @@ _FETCHES = re.compile(r"from_pretrained|load_dataset|\w*download\w*|urlretrieve|
 _RANDOM = re.compile(
     r"rand(n|int|perm|om|range)?(_like|_split)?|shuffle|choices?|sample|permutation|normal|uniform|uuid[14]|now|time"
 )
-_SETTERS = re.compile(
-    r"torch\.set_default_dtype|cv2\.setNumThreads|\w+\.set_(audio|image|video)_backend|csv\.field_size_limit"
-)
 _PARALLEL = re.compile(r"\w*DataLoader|Pool|ProcessPoolExecutor|Parallel|Process|spawn")
 TRAINS = "trains a model"
 WRITES = "writes files"
@@ -210,19 +207,6 @@ def changes_environment(program: Program, after: ast.AST) -> bool:
     return any(
         program.dotted(node.value) == "os.environ" and program.order(node) > program.order(after) for node in same
     )
-
-
-def library_set_by(program: Program, statement: ast.stmt) -> str:
-    """Return the installed package whose behaviour a statement sets for the whole process, if it does only that."""
-    name = ""
-    if isinstance(statement, ast.Assign) and isinstance(target := statement.targets[0], ast.Attribute):
-        name = program.dotted(target) if is_pure(program, statement.value) else ""
-    elif isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
-        name = called if _SETTERS.fullmatch(called := program.dotted(statement.value.func)) else ""
-    package = name.partition(".")[0]
-    if not name or package == "sys" or name.startswith("torch.backends.") or program.module(package):
-        return ""
-    return package if all(program.dotted(use) for use in global_names(statement)) else ""
 
 
 def side_effects(program: Program, root: ast.AST) -> list[str]:
