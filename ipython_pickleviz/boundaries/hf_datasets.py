@@ -110,7 +110,7 @@ def _entering(call: _Call) -> list[Plan]:
         plans.append(hash_plan(site, call.arguments(scope), scope, call.watcher.options))
     if name != "set_transform" and (copied := call.transform_argument(scope)):
         site = call.site(scope, action="copy", target="deepcopy", pickler="deepcopy")
-        plans.append((site, jobs.make_job(call.label, copied, scope, CopyEngine())))
+        plans.append((site, jobs.make_job(call.label, copied, scope, CopyEngine(stack_depth()))))
     return plans
 
 

@@ -37,6 +37,19 @@ def like_the_real_call(stack: int) -> Iterator[None]:
         sys.setrecursionlimit(limit)
 
 
+def discounting() -> Callable[[int], None]:
+    """Inside ``like_the_real_call``: tell this how many of the frames are an observer's, so that they do not count."""
+    limit, most = sys.getrecursionlimit(), 0
+
+    def discount(frames: int) -> None:
+        nonlocal most
+        if frames > most:
+            most = frames
+            sys.setrecursionlimit(limit + frames)
+
+    return discount
+
+
 def is_overflow(error: BaseException) -> bool:
     """Whether the stack ran out. cloudpickle, for one, says so with an error of its own."""
     return isinstance(error, RecursionError) or isinstance(error.__cause__, RecursionError)
@@ -48,6 +61,40 @@ def raises_recursion(dump: Callable[[], object], stack: int) -> bool:
             dump()
     except Exception as error:
         return is_overflow(error)
+    return False
+
+
+def dump_in_python(
+    payload: object,
+    visit: Visit,
+    stack: int,
+    observed: Callable[[object, Visit], None],
+    one_level: Callable[[object, Visit, list[Any]], None],
+) -> bool:
+    """Run an observed dump, or explain its overflow and return False. ``one_level`` lists what an object leads to."""
+    try:
+        with like_the_real_call(stack):
+            observed(payload, visit)
+    except Exception as error:
+        if not is_overflow(error):
+            raise
+        message = reflect.error_text(error)
+    else:
+        return True
+    failed = {id(failure.obj) for failure in visit.failures}
+
+    def expand(obj: object) -> list[Any]:
+        children: list[Any] = []
+        if id(obj) not in failed:
+            try:
+                one_level(obj, visit, children)
+            except BaseException as error:
+                visit.raised(obj, error)
+            visit.parts[id(obj)] = children
+        return children
+
+    # The observer goes on past other failures, so a chain is blamed even if the real dump would stop sooner.
+    explain(payload, visit, message, expand, lambda obj: raises_recursion(lambda: observed(obj, visit.aside()), stack))
     return False
 
 

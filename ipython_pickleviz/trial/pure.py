@@ -6,7 +6,6 @@ import pickle
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 from ipython_pickleviz.trial import depth, nested, reflect
@@ -28,38 +27,14 @@ class PureEngine:
         return self.loader(file)
 
     def dump(self, payload: object, visit: Visit) -> None:
-        try:
-            with depth.like_the_real_call(self.stack):
-                self._observed(payload, visit)
-        except Exception as error:
-            if not depth.is_overflow(error):
-                raise
-            message = reflect.error_text(error)
-        else:
+        if depth.dump_in_python(payload, visit, self.stack, self._observed, self._one_level):
             _note_references(visit)
-            return
-        failed = {id(failure.obj) for failure in visit.failures}
-        depth.explain(payload, visit, message, partial(self._expand, visit, failed), partial(self._overflows, visit))
 
-    def _expand(self, visit: Visit, failed: set[int], obj: object) -> list[Any]:
-        """Save one level of an object: the pickler says what it would go on to."""
-        children: list[Any] = []
-        if id(obj) in failed:
-            return children
+    def _one_level(self, obj: object, _: Visit, children: list[Any]) -> None:
         pickler = self.pickler(Sink(keep=False), **self.options)
         save, pickler.save = pickler.save, lambda child, *_, **__: children.append(child)
         pickler._trace_depth = pickler._size_stack = None  # dill's `dump` would set these
-        try:
-            save(obj)
-        except BaseException as error:
-            visit.raised(obj, error)
-        visit.parts[id(obj)] = children
-        return children
-
-    def _overflows(self, visit: Visit, obj: object) -> bool:
-        """Whether the pickler would run out of stack on this object, once its other failures are mended."""
-        probe = visit.aside()
-        return depth.raises_recursion(lambda: self._observed(obj, probe), self.stack)
+        save(obj)
 
     def _observed(self, payload: object, visit: Visit) -> None:
         pickler = visit.pickler = self.pickler(visit.sink, **self.options)
@@ -76,10 +51,9 @@ def _observe(pickler: Any, visit: Visit) -> None:
     adapted: dict[int, Reducer | None] = {}
     failed: set[int] = set()
     stack: list[list[Any]] = [[]]
-    limit, deepest = sys.getrecursionlimit(), 0
+    discount = depth.discounting()
 
     def save(obj: Any, save_persistent_id: bool = True) -> None:
-        nonlocal deepest
         stack[-1].append(obj)
         kind = id(type(obj))
         if kind in scalars:
@@ -92,9 +66,7 @@ def _observe(pickler: Any, visit: Visit) -> None:
         children: list[Any] = []
         first = parts.setdefault(key, children) is children
         stack.append(children)
-        if len(stack) > deepest:  # this frame must not count against the real pickler
-            deepest = len(stack)
-            sys.setrecursionlimit(limit + deepest)
+        discount(len(stack))
         try:
             if kind in containers or not first:
                 real_save(obj, save_persistent_id)

@@ -1,12 +1,14 @@
 """Hashing, deep copies and `num_proc` workers, each against what the library really does."""
 
+import functools
 import sqlite3
 import threading
+from contextlib import nullcontext
 
 import pytest
 
 from ipython_pickleviz import PickleCheckError, check, watch
-from tests.engine.samples import Box
+from tests.engine.samples import Box, chain, take
 from tests.support.findings import gist, only
 
 
@@ -101,6 +103,17 @@ def test_a_transform_is_deep_copied(table):
     with pytest.raises(PickleCheckError) as stopped, watch(quiet=True):
         table.rename_column("n", "m")
     assert gist(stopped.value.report) == {("concurrency", "transform.lock")}
+
+
+@pytest.mark.parametrize("length", [200, 2000])
+def test_a_deep_transform_is_blamed_only_if_the_real_copy_overflows(table, length):
+    transform = functools.partial(take, chain(length, load=threading.Lock() if length > 1000 else None))
+    table.set_transform(transform)
+    really = pytest.raises(RecursionError) if length > 1000 else nullcontext()
+    with watch(keep_going=True, quiet=True) as watched, really:
+        table.rename_column("n", "m")
+    copied = {finding.rule for finding in watched.findings if finding.severity == "error"}
+    assert copied == ({"too-deep", "concurrency"} if length > 1000 else set())
 
 
 def test_a_check_changes_no_fingerprint(table):
