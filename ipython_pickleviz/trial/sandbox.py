@@ -14,7 +14,7 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
-from ipython_pickleviz.trial import guard, heap
+from ipython_pickleviz.trial import guard
 
 _PRIVATE_COPY = 16 << 20
 """A file open for reading and writing is copied for the child up to this size, and is read-only above it."""
@@ -116,7 +116,6 @@ def _limit_memory() -> None:
         wanted = _kilobytes("/proc/self/status", "VmData:") + allowed
         if limit == resource.RLIM_INFINITY or wanted < limit:
             resource.setrlimit(resource.RLIMIT_DATA, (wanted, hard))
-            heap.allow(allowed)
 
 
 def _kilobytes(file: str, label: str) -> int:

@@ -11,7 +11,7 @@ from typing import Any
 
 from ipython_pickleviz.report.facts import Cause
 from ipython_pickleviz.report.model import Stage
-from ipython_pickleviz.trial import guard, heap, reflect
+from ipython_pickleviz.trial import guard, reflect
 from ipython_pickleviz.trial.job import Adapter, Job, Reducer
 from ipython_pickleviz.trial.limits import Clock, Phase, TimeUp
 from ipython_pickleviz.trial.links import Link
@@ -65,15 +65,12 @@ class Sink:
     """Counts what a pickler writes, and keeps it if it is to be loaded."""
 
     def __init__(self, *, keep: bool) -> None:
-        self.size = self._writes = 0
+        self.size = 0
         self.chunks: list[Any] | None = [] if keep else None
 
     def write(self, data: Any) -> int:
         length = len(data) if type(data) is bytes else memoryview(data).nbytes
         self.size += length
-        self._writes += 1
-        if self._writes == heap.LONG_DUMP:
-            heap.use_huge_pages()
         if self.chunks is not None:
             self.chunks.append(data)
         return length

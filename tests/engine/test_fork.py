@@ -2,8 +2,6 @@ import gzip
 import logging
 import mmap
 import multiprocessing
-import os
-import re
 import socket
 import sqlite3
 import sys
@@ -75,23 +73,6 @@ def test_a_handle_that_pickling_would_drop_is_inherited_all_the_same(path):
 def test_a_global_handle_that_a_method_reads(cell, path):
     rows = cell(f"source = open({str(path)!r})\nclass Rows:\n def read(self): return source.read()\nrows = Rows()").rows
     assert gist(check(rows, "fork")) == {("shared-handle", "type(rows).read.__globals__['source']")}
-
-
-def asks_for_huge_pages():
-    with open("/proc/self/smaps") as file:
-        heaps = [area for area in re.split(r"\n(?=[0-9a-f]+-)", file.read()) if "[heap]" in area]
-    return any(" hg" in area.partition("VmFlags:")[2] for area in heaps)
-
-
-@pytest.mark.skipif(not os.path.isdir("/sys/kernel/mm/transparent_hugepage"), reason="the kernel has no huge pages")
-def test_a_long_dump_gets_huge_pages_in_the_child_alone():
-    def tell():
-        raise ValueError(f"huge pages: {asks_for_huge_pages()}")
-
-    before = asks_for_huge_pages()
-    rows = [f"{index:1000}" for index in range(20_000)]
-    assert "huge pages: True" in str(check([rows, samples.OnDump(tell)]))
-    assert asks_for_huge_pages() == before
 
 
 def test_a_long_dump_is_loaded_within_a_small_memory_limit(monkeypatch):
