@@ -18,7 +18,7 @@ from ipython_pickleviz.trial.describe import Describer, follow, name_traits, sho
 from ipython_pickleviz.trial.job import Argument
 from ipython_pickleviz.trial.links import Link
 from ipython_pickleviz.trial.paths import Namer
-from ipython_pickleviz.trial.search import Route, find_routes
+from ipython_pickleviz.trial.search import Route, find_routes, indices
 from ipython_pickleviz.trial.visit import Failure, Visit
 
 _KEPT = MAX_MORE_PATHS + 1
@@ -62,7 +62,9 @@ class _Locator:
         routes = find_routes(visit, targets, hints)
         self.routes = {key: [(route, route.objects()) for route in found] for key, found in routes.items()}
         passed = [objects for found in self.routes.values() for _, objects in found]
-        self.namer = Namer([*passed, *(failure.beyond for failure in visit.failures)], visit.job.adapters)
+        beyond = [failure.beyond for failure in visit.failures if failure.beyond]
+        known = {} if beyond else indices(route for found in routes.values() for route in found)
+        self.namer = Namer([*passed, *beyond], visit.job.adapters, known)
         self.describer = Describer(visit.job.namespace)
 
     def _subjects(self, failure: Failure) -> tuple[list[Any], int]:

@@ -36,6 +36,11 @@ def among(wanted: Container[int]) -> Chooser:
     return lambda entries, _: compress(count(), map(wanted.__contains__, map(id, entries)))
 
 
+def placed(positions: Iterable[int]) -> Chooser:
+    """Choose these positions, but for those that another thread has since cut off."""
+    return lambda _, length: sorted(position for position in positions if position < length)
+
+
 def leading(most: int) -> Chooser:
     return lambda _, length: range(min(most, length))
 

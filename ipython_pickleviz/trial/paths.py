@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import types
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ipython_pickleviz.report.facts import Step
 from ipython_pickleviz.trial import reflect
 from ipython_pickleviz.trial.job import Adapter
-from ipython_pickleviz.trial.links import Link, among, leading, links
+from ipython_pickleviz.trial.links import Link, among, leading, links, placed
 
 _DETOUR_DEPTH = 4
 _DETOUR_OBJECTS = 2000
 
 
 class Namer:
-    """Names the steps of many routes, reading each container only once."""
+    """Names the steps of many routes. It reads each container once, or only at its ``indices`` if they are known."""
 
-    def __init__(self, routes: Iterable[Sequence[Any]], adapters: Sequence[Adapter]) -> None:
+    def __init__(
+        self, routes: Iterable[Sequence[Any]], adapters: Sequence[Adapter], indices: Mapping[int, set[int]]
+    ) -> None:
         self.wanted = {id(obj) for route in routes for obj in route}
-        self._adapters = adapters
+        self._adapters, self._indices = adapters, indices
         self._known: dict[int, dict[int, Link]] = {}
 
     def steps(self, start: object, route: Sequence[Any]) -> list[Link]:
@@ -39,7 +41,8 @@ class Namer:
     def _links(self, owner: object) -> dict[int, Link]:
         if id(owner) not in self._known:
             known = self._known[id(owner)] = {}
-            for link in links(owner, among(self.wanted), self._adapters):
+            indices = self._indices.get(id(owner))
+            for link in links(owner, placed(indices) if indices else among(self.wanted), self._adapters):
                 if id(link.target) in self.wanted:
                     known.setdefault(id(link.target), link)
         return self._known[id(owner)]

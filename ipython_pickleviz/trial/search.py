@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 from bisect import bisect_right
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, compress, count
 from operator import or_
@@ -31,6 +31,8 @@ class Route:
     before: Route | None
     argument: int
     length: int = 1
+    index: int | None = None
+    """Where it stands in the object before, if that is a long list or tuple."""
 
     def objects(self) -> list[Any]:
         """From the argument down to this object."""
@@ -75,13 +77,28 @@ class _Level:
             level, at = level.above, level._owner(at)
         route = level._routes.get(at) or Route(level.objects[at], None, at)
         for level, at in reversed(climbed):
-            route = level._routes[at] = Route(level.objects[at], route, route.argument, route.length + 1)
+            index = level.start + at if level._is_long_sequence(route.obj) else None
+            route = level._routes[at] = Route(level.objects[at], route, route.argument, route.length + 1, index)
         return route
+
+    def _is_long_sequence(self, owner: Any) -> bool:
+        return len(self.views) == 1 and self.views[0] is owner and type(owner) in (list, tuple) and len(owner) > _CHUNK
 
     def _owner(self, at: int) -> int:
         if len(self.views) > 1 and not self._ends:
             self._ends += accumulate(map(len, map(gc.get_referents, self.views)))
         return self.positions[bisect_right(self._ends, self.start + at)]
+
+
+def indices(routes: Iterable[Route]) -> dict[int, set[int]]:
+    """For each long list or tuple that the routes pass through, the items by which they leave it."""
+    found: dict[int, set[int]] = {}
+    for route in routes:
+        while route.before is not None:
+            if route.index is not None:
+                found.setdefault(id(route.before.obj), set()).add(route.index)
+            route = route.before
+    return found
 
 
 def find_routes(visit: Visit, targets: Mapping[int, object], hints: Sequence[float] = ()) -> dict[int, list[Route]]:

@@ -82,6 +82,16 @@ def test_a_culprit_is_found_in_the_middle_of_a_long_list():
     assert only(check(rows)).path == "rows[31337]['tags'][2]"
 
 
+@pytest.mark.parametrize("sequence", [list, tuple, type("Rows", (list,), {"__reduce__": lambda s: (list, (s[:],))})])
+def test_each_culprit_of_nested_long_sequences_gets_its_index(sequence):
+    inner, outer = [0] * 40_000, [None] * 3_000
+    inner[0], inner[1_024], inner[39_999] = (threading.Lock() for _ in range(3))
+    outer[2_047] = sequence(inner)
+    rows = sequence(outer)
+    finding = only(check(rows))
+    assert {finding.path, *finding.more_paths} == {f"rows[2047][{index}]" for index in (0, 1_024, 39_999)}
+
+
 def test_a_shared_culprit_is_one_finding_and_one_node():
     lock = threading.Lock()
     data = Box(one=lock, two=Box(again=lock))
