@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import pickle
 import random
@@ -27,7 +28,10 @@ Tick = Callable[[Phase], None]
 _GRACE = 1.0
 """Seconds past its deadline after which a child that has not answered is killed."""
 _STALL = 1.0
-_REFORKS = 3
+"""Seconds after which a wait for a lock is taken for a deadlock, where the kernel does not say that it is one."""
+_REFORKS, _REFORK_SECONDS = 3, 10.0
+"""How often, and for how long, a deadlocked child is replaced at least."""
+_PRIVATE_FUTEX = 128
 _HEADER = 8
 
 
@@ -46,10 +50,13 @@ def run_forked(job: Job, scratch: str, tick: Tick) -> Outcome:
     """Start again after each death, passing over the hook that caused it. Raises ``TimeUp`` if that cannot help."""
     verdicts: dict[tuple[Phase, int], tuple[Cause, str]] = {}
     reforks = _REFORKS if threading.active_count() > 1 else 0
+    insist_until = time.monotonic() + min(job.timeout, _REFORK_SECONDS) if reforks else 0
     overruns = 0
     while len(verdicts) <= MAX_RESTARTS:
         clock = Clock(job.timeout)
-        answer = _supervise(job, clock, verdicts, scratch, tick, impatient=reforks > 0)
+        impatient = reforks > 0 or time.monotonic() < insist_until
+        stall = _STALL if reforks > 0 else math.inf
+        answer = _supervise(job, clock, verdicts, scratch, tick, stall if impatient else None)
         if isinstance(answer, Outcome):
             return answer
         if answer.cause is None:
@@ -65,7 +72,7 @@ def run_forked(job: Job, scratch: str, tick: Tick) -> Outcome:
 
 
 def _supervise(
-    job: Job, clock: Clock, verdicts: Verdicts, scratch: str, tick: Tick, *, impatient: bool
+    job: Job, clock: Clock, verdicts: Verdicts, scratch: str, tick: Tick, stall: float | None
 ) -> Outcome | _Death:
     reader, writer = os.pipe()
     parent, child = os.getpid(), 0
@@ -79,7 +86,7 @@ def _supervise(
             if os.getpid() != parent:  # interrupted between the fork and the child's own `try`
                 os._exit(1)
             os.close(writer)
-        answer = _listen(child, reader, clock, tick, impatient=impatient)
+        answer = _listen(child, reader, clock, tick, stall)
     finally:
         os.close(reader)
         status = _end(child) if child else 0
@@ -102,32 +109,33 @@ def _fork() -> int:
 
 @contextmanager
 def _environment(variables: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
+    """A variable that has its value already is left alone, since another thread's trial may be about to restore it."""
+    before = {name: now for name, value in variables.items() if (now := os.environ.get(name)) != value}
+    os.environ.update({name: variables[name] for name in before})
     try:
         yield
     finally:
         for name, value in before.items():
             if value is None:
-                del os.environ[name]
+                os.environ.pop(name, None)
             else:
                 os.environ[name] = value
 
 
-def _listen(child: int, reader: int, clock: Clock, tick: Tick, *, impatient: bool) -> Outcome | _Death | None:
-    """The child's answer, why it must die, or ``None`` if it has died."""
+def _listen(child: int, reader: int, clock: Clock, tick: Tick, stall: float | None) -> Outcome | _Death | None:
+    """The child's answer, why it must die, or ``None`` if it has died. Without ``stall``, a deadlock is sat out."""
     poller = select.poll()
     poller.register(reader, select.POLLIN)
     data = bytearray()
     ticked = time.monotonic()
     while len(data) < _HEADER or len(data) < _HEADER + int.from_bytes(data[:_HEADER], "big"):
-        if poller.poll(100):
+        if poller.poll(25):
             if not (chunk := os.read(reader, 1 << 20)):
                 return None
             data += chunk
         elif clock.left < -_GRACE:
             return _Death("over-limit", overtime(clock))
-        elif impatient and clock.hook_seconds > _STALL and _waits_for_lock(child):
+        elif stall is not None and _waits_for_lock(child) and (clock.hook_seconds > stall or _waits_for_ever(child)):
             return _Death(None)
         elif time.monotonic() - ticked >= 0.5:
             ticked = time.monotonic()
@@ -144,6 +152,14 @@ def _listen(child: int, reader: int, clock: Clock, tick: Tick, *, impatient: boo
 def _waits_for_lock(child: int) -> bool:
     with suppress(OSError), open(f"/proc/{child}/wchan") as file:
         return "futex" in file.read() and len(os.listdir(f"/proc/{child}/task")) == 1
+    return False
+
+
+def _waits_for_ever(child: int) -> bool:
+    """Whether that wait has no time limit, and is for a lock that no other process can release."""
+    with suppress(OSError, ValueError), open(f"/proc/{child}/syscall") as file:
+        _, _, operation, _, limit = (int(word, 0) for word in file.read().split()[:5])
+        return bool(operation & _PRIVATE_FUTEX) and not limit
     return False
 
 

@@ -3,26 +3,35 @@
 from __future__ import annotations
 
 import ctypes
-import io
 import random
 import signal
 import sys
-import tempfile
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager
 from typing import Any
 
 from ipython_pickleviz.report.facts import Outcome
-from ipython_pickleviz.trial import guard
+from ipython_pickleviz.trial import guard, onethread
 from ipython_pickleviz.trial.examine import examine
 from ipython_pickleviz.trial.job import Job
 from ipython_pickleviz.trial.limits import Clock, TimeUp
 
+_one_at_a_time = threading.RLock()
+"""A trial changes settings of the process and puts them back, which two cannot do at once."""
+
 
 def run_in_process(job: Job, scratch: str) -> Outcome:
+    if not _one_at_a_time.acquire(timeout=min(job.timeout, threading.TIMEOUT_MAX)):
+        raise TimeUp
+    try:
+        return _run(job, scratch)
+    finally:
+        _one_at_a_time.release()
+
+
+def _run(job: Job, scratch: str) -> Outcome:
     clock = Clock(job.timeout)
     with _undisturbed(scratch), _alarm(clock):
         clock.allow(job.timeout)
@@ -35,13 +44,13 @@ def run_in_process(job: Job, scratch: str) -> Outcome:
 @contextmanager
 def _undisturbed(scratch: str) -> Iterator[None]:
     """Keep hooks from printing, warning, leaving temporary files or advancing the global random generator."""
-    before = random.getstate(), tempfile.tempdir, sys.dont_write_bytecode
-    tempfile.tempdir, sys.dont_write_bytecode = scratch, True
+    before = random.getstate(), sys.dont_write_bytecode
+    sys.dont_write_bytecode = True
     try:
-        with warnings.catch_warnings(record=True), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        with onethread.Here() as here, onethread.silenced(here), onethread.temporary_files_in(scratch, here):
             yield
     finally:
-        state, tempfile.tempdir, sys.dont_write_bytecode = before
+        state, sys.dont_write_bytecode = before
         random.setstate(state)
 
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 import io
 import multiprocessing
 import sys
-import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ipython_pickleviz.trial import names, reflect
+from ipython_pickleviz.trial import names, onethread, reflect
 from ipython_pickleviz.trial.careful import CarefulLoader, Step
 from ipython_pickleviz.trial.job import Worker
 from ipython_pickleviz.trial.limits import TimeUp
@@ -47,18 +46,14 @@ def _as_worker(visit: Visit, worker: Worker) -> Iterator[None]:
     real = sys.modules["__main__"]
     reported = {id(failure.obj) for failure in visit.failures}
     kept = names.main_names(worker) | {name.partition(".")[0] for obj, _, name in visit.named if id(obj) in reported}
-    main = types.ModuleType("__main__")
-    vars(main).update({name: value for name, value in reflect.instance_dict(real).items() if name in kept})
-    process: Any = multiprocessing.current_process()
-    inheriting = vars(process).get("_inheriting")
-    sys.modules["__main__"], process._inheriting = main, True  # the latter keeps proxies from calling their manager
-    try:
+    namespace = {name: value for name, value in reflect.instance_dict(real).items() if name in kept}
+    with (
+        onethread.Here() as here,
+        onethread.replaced(sys.modules, "__main__", onethread.main_module(real, namespace, here)),
+        # This keeps proxies from calling their manager.
+        onethread.replaced(vars(multiprocessing.current_process()), "_inheriting", here),
+    ):
         yield
-    finally:
-        sys.modules["__main__"] = real
-        del process._inheriting
-        if inheriting is not None:
-            process._inheriting = inheriting
 
 
 class _ForbiddenError(Exception):

@@ -1,0 +1,87 @@
+"""Stand-ins for what a whole process shares. They change it for the trial's thread, and leave it to the others."""
+
+from __future__ import annotations
+
+import io
+import sys
+import tempfile
+import threading
+import types
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+_ABSENT = object()
+
+
+class Here:
+    """True in the thread that has entered it, until that thread leaves it."""
+
+    def __init__(self) -> None:
+        self._thread: int | None = None
+
+    def __enter__(self) -> Here:
+        self._thread = threading.get_ident()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._thread = None
+
+    def __bool__(self) -> bool:
+        return self._thread == threading.get_ident()
+
+
+@contextmanager
+def replaced(namespace: dict[str, Any], name: str, value: object) -> Iterator[None]:
+    before = namespace.get(name, _ABSENT)
+    namespace[name] = value
+    try:
+        yield
+    finally:
+        if before is _ABSENT:
+            namespace.pop(name, None)
+        else:
+            namespace[name] = before
+
+
+class _Stream:
+    def __init__(self, real: object, here: Here) -> None:
+        self._streams, self._here = (real, io.TextIOWrapper(io.BytesIO(), "utf-8", "replace")), here
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("_streams", "_here"):  # a copy that is being loaded
+            raise AttributeError(name)
+        return getattr(self._streams[bool(self._here)], name)
+
+
+@contextmanager
+def silenced(here: Here) -> Iterator[None]:
+    """Drop what this thread prints or warns of."""
+    with ExitStack() as stack:
+        for name in ("stdout", "stderr"):
+            if (real := getattr(sys, name)) is not None:
+                stack.enter_context(replaced(vars(sys), name, _Stream(real, here)))
+        stack.enter_context(warnings.catch_warnings())
+        show = warnings.showwarning
+        warnings.showwarning = lambda *args, **kwargs: None if here else show(*args, **kwargs)
+        yield
+
+
+@contextmanager
+def temporary_files_in(folder: str, here: Here) -> Iterator[None]:
+    real = tempfile.gettempdir
+    with replaced(vars(tempfile), "gettempdir", lambda: folder if here else real()):
+        yield
+
+
+def main_module(real: types.ModuleType, namespace: dict[str, Any], here: Here) -> types.ModuleType:
+    """A ``__main__`` that holds ``namespace`` here, and is the real one elsewhere."""
+
+    class Module(types.ModuleType):
+        def __getattribute__(self, name: str) -> Any:
+            return super().__getattribute__(name) if here else getattr(real, name)
+
+    stand_in = Module("__main__")
+    vars(stand_in).update(namespace)
+    return stand_in
