@@ -38,5 +38,10 @@ def _heaviest(visit: Visit, scales: Scales, measure: Callable[[Weight], float]) 
         if not inner or weight(heaviest := max(inner, key=weight)) < whole / 2:
             break
         way.append(heaviest)
-    is_state = len(way) > 1 and way[-1] is reflect.instance_dict(way[-2])
-    return way[-2] if is_state else way[-1]
+    return way[-2] if len(way) > 1 and _is_own_state(way[-2], way[-1], visit) else way[-1]
+
+
+def _is_own_state(owner: object, part: object, visit: Visit) -> bool:
+    """Its attributes, or the list of the items that it has handed to the pickler."""
+    items = () if reflect.is_container(owner) else visit.view(owner)[3:5]
+    return any(part is own for own in (reflect.instance_dict(owner), *items))

@@ -17,6 +17,7 @@ import io
 import os
 import sys
 import types
+import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -124,7 +125,8 @@ def _traits(obj: Any, kind: Kind) -> Traits:
     traits: Traits = {} if (items := length(obj)) is None else {"length": items}
     if kind == "instance":
         names = [*reflect.instance_dict(obj), *(name for name, _ in reflect.slots(obj))]
-        traits["iterator"] = reflect.class_attribute(type(obj), "__next__") is not None
+        forwards = reflect.is_a(obj, *weakref.ProxyTypes)  # each special method, whatever it stands for
+        traits["iterator"] = not forwards and reflect.class_attribute(type(obj), "__next__") is not None
         traits["attributes"] = tuple(filter(is_name, names[:_MAX_NAMES]))
     if type(obj) is types.GeneratorType:
         code, frame = obj.gi_code, obj.gi_frame

@@ -19,6 +19,8 @@ from ipython_pickleviz.trial.limits import MAX_RESTARTS, MAX_YIELDED
 from ipython_pickleviz.trial.visit import PLACEHOLDER, Sink, Visit
 
 _HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs__", "__getnewargs_ex__", "__getattr__")
+_VALUES = ("datetime.date", "datetime.datetime", "datetime.time", "datetime.timedelta", "decimal.Decimal")
+"""Common in records, and reduced by C code that calls nothing."""
 
 
 class _EndlessError(Exception):
@@ -41,8 +43,11 @@ class NativeEngine:
     def dump(self, payload: object, visit: Visit) -> None:
         malformed: dict[int, str] = {}
         changes: Changes | None = None
+        buffers = False
         for _ in range(MAX_RESTARTS):
             observer = _Observer(self, visit, malformed, changes)
+            if buffers:
+                observer.watch_buffers()
             try:
                 with depth.like_the_real_call(self.stack):
                     observer.pickler.dump(payload)
@@ -52,6 +57,8 @@ class NativeEngine:
                     # The pickler itself objects, and the hook that ran last is the one that gave it cause.
                     if is_change(error):
                         changes = changes or Changes(visit, error)
+                    elif "PickleBuffer" in message and not buffers:
+                        buffers = True
                     elif observer.last is None:
                         raise
                     elif isinstance(error, (pickle.PicklingError, TypeError)):
@@ -64,6 +71,8 @@ class NativeEngine:
                 if changes is not None:
                     changes.conclude()
                 return
+            finally:
+                del observer.pickler.reducer_override  # a cycle, which would keep the payload alive
             observer.start_walking()
             depth.explain(payload, visit, message, observer.expand, observer.overflows)
             return
@@ -83,7 +92,7 @@ class _Observer:
         self.table = getattr(self.pickler, "dispatch_table", copyreg.dispatch_table)
         self.bare: set[type] = set()
         self.slotted: set[type] = set()
-        """Like the bare classes, these have no hooks. But reading a slot may fail."""
+        """Like the bare classes, these have no hooks to watch. But reading a slot may fail."""
         self.adapted: dict[int, Reducer | None] = {}
         self.last: object = None
         self.walking = False
@@ -113,6 +122,21 @@ class _Observer:
             return reduce(obj)
 
         return override
+
+    def watch_buffers(self) -> None:
+        """The pickler shows a ``PickleBuffer`` to no reducer, only to this slower hook."""
+        visit, refused = self.visit, set[int]()
+
+        def persistent_id(obj: object) -> int | None:
+            if type(obj) is pickle.PickleBuffer and id(obj) not in refused:
+                try:
+                    pickle.Pickler(Sink(keep=False), self.engine.protocol).dump(obj)
+                except Exception as error:
+                    refused.add(id(obj))
+                    visit.raised(obj, error)
+            return 0 if id(obj) in refused else None
+
+        self.pickler.persistent_id = persistent_id
 
     def reduce(self, obj: Any) -> Any:
         self.unfinished = id(obj)
@@ -146,7 +170,7 @@ class _Observer:
 
     def _reduce(self, obj: Any) -> Any:
         cls = type(obj)
-        if id(cls) not in self.adapted:
+        if is_first := id(cls) not in self.adapted:
             self.adapted[id(cls)] = self.visit.adapted(cls)
         value = NotImplemented
         for reducer in (self.adapted[id(cls)], self.inherited):
@@ -160,22 +184,27 @@ class _Observer:
                 return self._by_name(obj, NotImplemented)
             else:
                 value = obj.__reduce_ex__(self.engine.protocol)
-                if self.adapted[id(cls)] is None and _is_plain(cls):
-                    self._note_plain(cls)
+                if is_first and self.adapted[id(cls)] is None:
+                    self._classify(cls)
         if isinstance(value, str):
             return self._by_name(obj, value)
         if not isinstance(value, tuple):
             return None if value is NotImplemented else value  # for the pickler to reject
         return self._record(obj, value)
 
-    def _note_plain(self, cls: type) -> None:
-        if copyreg._slotnames(cls):  # type: ignore[attr-defined]
+    def _classify(self, cls: type) -> None:
+        """Send the later instances of a class without hooks the short way."""
+        plain = _is_plain(cls)
+        if _is_value(cls) or (plain and copyreg._slotnames(cls)):  # type: ignore[attr-defined]
             self.slotted.add(cls)
-        else:
+        elif plain:
             self.bare.add(cls)
             self.visit.bare.add(id(cls))
 
     def _record(self, obj: object, value: tuple[Any, ...]) -> tuple[Any, ...]:
+        if type(value) is tuple and (len(value) <= 3 or (len(value) == 5 and value[3] is value[4] is None)):
+            self.visit.parts[id(obj)] = value
+            return value
         kept, passed = list(value), list(value)
         for position in (3, 4):  # the iterators of list items and dict items
             if len(value) > position and isinstance(value[position], Iterator):
@@ -238,6 +267,13 @@ def _is_plain(cls: type) -> bool:
         return False
     native_lookup = type(reflect.class_attribute(cls, "__getattribute__")) is types.WrapperDescriptorType
     return native_lookup and all(reflect.class_attribute(cls, hook) is vars(object).get(hook) for hook in _HOOKS)
+
+
+def _is_value(cls: type) -> bool:
+    return (
+        type(reflect.class_attribute(cls, "__reduce__")) is types.MethodDescriptorType
+        and reflect.qualified(cls) in _VALUES
+    )
 
 
 def _drain(items: Iterator[Any], owner: object) -> list[Any]:

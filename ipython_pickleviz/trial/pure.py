@@ -39,7 +39,10 @@ class PureEngine:
     def _observed(self, payload: object, visit: Visit) -> None:
         pickler = visit.pickler = self.pickler(visit.sink, **self.options)
         _observe(pickler, visit)
-        pickler.dump(payload)
+        try:
+            pickler.dump(payload)
+        finally:
+            del pickler.save  # a cycle, which would keep the payload alive
 
 
 def _observe(pickler: Any, visit: Visit) -> None:

@@ -29,7 +29,10 @@ def class_dict(cls: type) -> Mapping[str, Any]:
 
 def is_a(obj: object, *kinds: type) -> bool:
     """``isinstance`` by the real type."""
-    return any(type.__subclasscheck__(kind, type(obj)) for kind in kinds)
+    for kind in kinds:  # noqa: SIM110 - a generator is slower, and this runs for every hook
+        if type.__subclasscheck__(kind, type(obj)):
+            return True
+    return False
 
 
 def is_scalar(obj: object) -> bool:

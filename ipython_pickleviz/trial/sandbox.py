@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import functools
 import gc
 import logging
 import os
@@ -23,8 +24,7 @@ _PARENT_DEATH_SIGNAL = 1
 
 def enter(scratch: str, keep: int) -> None:
     """Make this process the trial's. ``keep`` is the descriptor on which it answers."""
-    gc.disable()
-    gc.freeze()
+    _freeze()
     sys.settrace(None)
     sys.setprofile(None)
     os.setpgid(0, 0)  # Ctrl-C is the parent's to handle, and the parent ends the whole group
@@ -39,6 +39,23 @@ def enter(scratch: str, keep: int) -> None:
     sys.dont_write_bytecode = True
     tempfile.tempdir = os.environ["TMPDIR"] = scratch
     guard.confine(scratch)
+
+
+def _freeze() -> None:
+    """Keep the parent's objects from being collected. dill must still find a weak proxy's target among them."""
+    get_objects = gc.get_objects
+
+    @functools.wraps(get_objects)
+    def with_frozen(generation: int | None = None) -> list[object]:
+        gc.unfreeze()
+        try:
+            return get_objects(generation)
+        finally:
+            gc.freeze()
+
+    gc.disable()
+    gc.freeze()
+    gc.get_objects = with_frozen
 
 
 def _silence() -> None:

@@ -160,8 +160,6 @@ def test_nothing_is_kept_alive(target, isolation):
         references = [weakref.ref(data), weakref.ref(data.inner)]
         report = check(data, target)
         del data
-        if isolation == "in process":
-            gc.collect()
         assert [reference() for reference in references] == [None, None]
     finally:
         gc.enable()

@@ -1,6 +1,9 @@
+import datetime
 import json
+import pickle
 import sqlite3
 import threading
+import weakref
 
 import pytest
 
@@ -181,3 +184,31 @@ def test_bad_options_get_a_clear_error(options, message):
 @pytest.mark.parametrize("value", [None, 0, "", (), len, int])
 def test_trivial_objects_pass(value):
     assert check(value).ok
+
+
+def test_a_pickle_buffer_is_judged_by_the_protocol(isolation):
+    buffer = pickle.PickleBuffer(b"data")
+    data = [Box(), {"buffer": buffer, "again": buffer}, threading.Lock()]
+    expected = {("data[2]",)} if pickle.DEFAULT_PROTOCOL >= 5 else {("data[2]",), ("data[1]['buffer']",)}
+    assert gist(check(data, "pickle"), "path") == expected
+    data[1] = {"buffer": pickle.PickleBuffer(memoryview(b"data")[::2])}
+    assert gist(check(data, "pickle"), "path") == {("data[2]",), ("data[1]['buffer']",)}
+
+
+def test_a_weak_proxy_travels_as_its_target(isolation):
+    parent = Box(n=1)
+    data = {"parent": weakref.proxy(parent)}
+    assert check(data, "pickle").ok
+    assert check(data, "dill").ok
+    del parent
+    finding = only(check(data, "pickle"))
+    assert (finding.path, finding.rule) == ("data['parent']", "unknown")
+
+
+def test_a_culprit_in_the_time_zone_of_a_later_date():
+    zone = type("Zone", (datetime.tzinfo,), {"__reduce__": lambda self: (Box, (), vars(self))})()
+    zone.lock = threading.Lock()
+    times = [datetime.datetime(2020, 1, 1, tzinfo=tzinfo) for tzinfo in (None, None, zone)]
+    path = only(check(times)).path
+    assert path.startswith("times[2].")
+    assert path.endswith(".lock")

@@ -244,6 +244,11 @@ def test_costs():
     assert report.ok
 
 
+def test_a_cost_is_laid_on_a_container_and_not_on_its_pickled_items():
+    data = Box(rows=collections.deque(range(2_100_000)))
+    assert gist(check(data, "fork")) == {("many-objects", "data.rows")}
+
+
 def test_every_rule_is_documented():
     for rule in RULES.values():
         assert all([rule.title, rule.explanation, rule.symptoms, rule.advice]), rule.id
