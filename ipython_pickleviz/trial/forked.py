@@ -31,6 +31,7 @@ _STALL = 1.0
 """Seconds after which a wait for a lock is taken for a deadlock, where the kernel does not say that it is one."""
 _REFORKS, _REFORK_SECONDS = 3, 10.0
 """How often, and for how long, a deadlocked child is replaced at least."""
+_FORK_TRIES = 100
 _PRIVATE_FUTEX = 128
 _HEADER = 8
 
@@ -101,10 +102,19 @@ def _fork() -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Python 3.12 and JAX warn of threads; a child that deadlocks is replaced
         state = random.getstate()
-        child = os.fork()
+        child = _fork_when_allowed()
     if not child:
         random.setstate(state)  # Python reseeds it in a child, which must see the objects as they are
     return child
+
+
+def _fork_when_allowed() -> int:
+    """filelock forbids a fork while another thread is in the middle of one."""
+    for _ in range(_FORK_TRIES):
+        with suppress(RuntimeError):
+            return os.fork()
+        time.sleep(0.02)
+    return os.fork()
 
 
 @contextmanager

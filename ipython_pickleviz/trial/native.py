@@ -7,6 +7,7 @@ import operator
 import pickle
 import sys
 import types
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -125,12 +126,13 @@ class _Observer:
 
     def watch_buffers(self) -> None:
         """The pickler shows a ``PickleBuffer`` to no reducer, only to this slower hook."""
-        visit, refused = self.visit, set[int]()
+        # No cycle may hold a buffer: collecting one over a memoryview crashes CPython.
+        visit, protocol, refused = weakref.proxy(self.visit), self.engine.protocol, set[int]()
 
         def persistent_id(obj: object) -> int | None:
             if type(obj) is pickle.PickleBuffer and id(obj) not in refused:
                 try:
-                    pickle.Pickler(Sink(keep=False), self.engine.protocol).dump(obj)
+                    pickle.Pickler(Sink(keep=False), protocol).dump(obj)
                 except Exception as error:
                     refused.add(id(obj))
                     visit.raised(obj, error)

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import multiprocessing
 import os
+import pickle
 import random
 import signal
 import socket
@@ -164,6 +165,18 @@ def test_nothing_is_kept_alive(target, isolation):
     finally:
         gc.enable()
     assert report.findings
+
+
+def test_a_refused_buffer_is_not_kept_alive(isolation):
+    gc.disable()
+    try:
+        data = [pickle.PickleBuffer(memoryview(b"data")[::2])]
+        reference = weakref.ref(data[0])
+        assert not check(data, "pickle").ok
+        del data
+        assert reference() is None
+    finally:
+        gc.enable()
 
 
 def test_no_start_method_is_fixed_and_no_library_imported():

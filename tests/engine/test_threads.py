@@ -91,6 +91,19 @@ def test_checks_from_several_threads_at_once(isolation):
     assert (state(), tempfile.gettempdir()) == before
 
 
+def test_a_fork_that_a_library_refuses_for_a_moment(monkeypatch):
+    fork, refusals = os.fork, [RuntimeError("os.fork is unsafe now")] * 3
+
+    def guarded():
+        if refusals:
+            raise refusals.pop()
+        return fork()
+
+    monkeypatch.setattr(os, "fork", guarded)
+    assert check([1], "pickle").ok
+    assert not refusals
+
+
 def use_the_lock():
     with LOCK:
         pass
