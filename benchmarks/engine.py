@@ -42,6 +42,9 @@ def healthy() -> Iterator[Row]:
         records = make()
         ours, theirs = medians(partial(pass_healthy, records), partial(_round_trip, records))
         yield Row(f"`check()`, {name}, healthy", ours, "`dumps` + `loads`", theirs, 1.5)
+    records = [workloads.HookedRecord(index) for index in range(200_000)]
+    ours, theirs = medians(partial(pass_healthy, records), partial(_round_trip, records))
+    yield Row("`check()`, 200k instances with `__getstate__`, healthy", ours, "`dumps` + `loads`", theirs)
 
 
 def _round_trip(data: object) -> object:

@@ -11,6 +11,11 @@ class Record:
         self.id, self.text, self.score = index, f"row {index}", index / 2
 
 
+class HookedRecord(Record):
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
+
 class Corpus:
     """A dataset with its data first, and perhaps a lock after it."""
 
