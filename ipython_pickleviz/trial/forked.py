@@ -8,6 +8,7 @@ import pickle
 import random
 import select
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -34,6 +35,17 @@ _REFORKS, _REFORK_SECONDS = 3, 10.0
 _FORK_TRIES = 100
 _PRIVATE_FUTEX = 128
 _HEADER = 8
+_forking = threading.Lock()
+"""A fork changes the environment and the warning filters and puts them back, which two cannot do at once."""
+
+
+def _renew_lock() -> None:
+    global _forking
+    _forking = threading.Lock()
+
+
+if sys.platform == "linux":
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 class TrialError(Exception):
@@ -79,7 +91,7 @@ def _supervise(
     parent, child = os.getpid(), 0
     try:
         try:
-            with _environment({k: v for adapter in job.adapters for k, v in adapter.environment.items()}):
+            with _forking, _environment({k: v for adapter in job.adapters for k, v in adapter.environment.items()}):
                 child = _fork()
                 if not child:
                     _be_child(job, clock, verdicts, scratch, writer)
@@ -119,15 +131,14 @@ def _fork_when_allowed() -> int:
 
 @contextmanager
 def _environment(variables: Mapping[str, str]) -> Iterator[None]:
-    """A variable that has its value already is left alone, since another thread's trial may be about to restore it."""
-    before = {name: now for name, value in variables.items() if (now := os.environ.get(name)) != value}
-    os.environ.update({name: variables[name] for name in before})
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
     try:
         yield
     finally:
         for name, value in before.items():
             if value is None:
-                os.environ.pop(name, None)
+                del os.environ[name]
             else:
                 os.environ[name] = value
 

@@ -91,6 +91,15 @@ def test_checks_from_several_threads_at_once(isolation):
     assert (state(), tempfile.gettempdir()) == before
 
 
+def test_checks_from_several_threads_leave_the_warning_filters(isolation):
+    check([1], "pickle")
+    before = list(warnings.filters)
+    for _ in range(5):
+        with ThreadPoolExecutor(4) as pool:
+            assert all(pool.map(lambda _: check([1], "pickle").ok, range(12)))
+        assert warnings.filters == before
+
+
 def test_a_fork_that_a_library_refuses_for_a_moment(monkeypatch):
     fork, refusals = os.fork, [RuntimeError("os.fork is unsafe now")] * 3
 
