@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import pickle
 import random
@@ -20,6 +19,7 @@ from typing import NoReturn
 
 from ipython_pickleviz.report.facts import Cause, Outcome
 from ipython_pickleviz.trial import fresh, sandbox
+from ipython_pickleviz.trial.deadlock import IsStuck, Reforks
 from ipython_pickleviz.trial.examine import examine
 from ipython_pickleviz.trial.job import Job
 from ipython_pickleviz.trial.limits import MAX_RESTARTS, Clock, Phase, TimeUp
@@ -28,12 +28,7 @@ from ipython_pickleviz.trial.visit import Verdicts, overtime
 Tick = Callable[[Phase], None]
 _GRACE = 1.0
 """Seconds past its deadline after which a child that has not answered is killed."""
-_STALL = 1.0
-"""Seconds after which a wait for a lock is taken for a deadlock, where the kernel does not say that it is one."""
-_REFORKS, _REFORK_SECONDS = 3, 10.0
-"""How often, and for how long, a deadlocked child is replaced at least."""
 _FORK_TRIES = 100
-_PRIVATE_FUTEX = 128
 _HEADER = 8
 _forking = threading.Lock()
 """A fork changes the environment and the warning filters and puts them back, which two cannot do at once."""
@@ -62,18 +57,15 @@ class _Death:
 def run_forked(job: Job, scratch: str, tick: Tick) -> Outcome:
     """Start again after each death, passing over the hook that caused it. Raises ``TimeUp`` if that cannot help."""
     verdicts: dict[tuple[Phase, int], tuple[Cause, str]] = {}
-    reforks = _REFORKS if threading.active_count() > 1 else 0
-    insist_until = time.monotonic() + min(job.timeout, _REFORK_SECONDS) if reforks else 0
+    reforks = Reforks(job.timeout)
     overruns = 0
     while len(verdicts) <= MAX_RESTARTS:
         clock = Clock(job.timeout)
-        impatient = reforks > 0 or time.monotonic() < insist_until
-        stall = _STALL if reforks > 0 else math.inf
-        answer = _supervise(job, clock, verdicts, scratch, tick, stall if impatient else None)
+        answer = _supervise(job, clock, verdicts, scratch, tick, reforks.test())
         if isinstance(answer, Outcome):
             return answer
         if answer.cause is None:
-            reforks -= 1
+            reforks.spend()
             continue
         overruns += answer.cause == "over-limit"
         if not clock.hook and clock.phase != "load":
@@ -85,7 +77,7 @@ def run_forked(job: Job, scratch: str, tick: Tick) -> Outcome:
 
 
 def _supervise(
-    job: Job, clock: Clock, verdicts: Verdicts, scratch: str, tick: Tick, stall: float | None
+    job: Job, clock: Clock, verdicts: Verdicts, scratch: str, tick: Tick, is_stuck: IsStuck
 ) -> Outcome | _Death:
     reader, writer = os.pipe()
     parent, child = os.getpid(), 0
@@ -99,7 +91,7 @@ def _supervise(
             if os.getpid() != parent:  # interrupted between the fork and the child's own `try`
                 os._exit(1)
             os.close(writer)
-        answer = _listen(child, reader, clock, tick, stall)
+        answer = _listen(child, reader, clock, tick, is_stuck)
     finally:
         os.close(reader)
         status = _end(child) if child else 0
@@ -143,8 +135,8 @@ def _environment(variables: Mapping[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
-def _listen(child: int, reader: int, clock: Clock, tick: Tick, stall: float | None) -> Outcome | _Death | None:
-    """The child's answer, why it must die, or ``None`` if it has died. Without ``stall``, a deadlock is sat out."""
+def _listen(child: int, reader: int, clock: Clock, tick: Tick, is_stuck: IsStuck) -> Outcome | _Death | None:
+    """The child's answer, why it must die, or ``None`` if it has died."""
     poller = select.poll()
     poller.register(reader, select.POLLIN)
     data = bytearray()
@@ -156,7 +148,7 @@ def _listen(child: int, reader: int, clock: Clock, tick: Tick, stall: float | No
             data += chunk
         elif clock.left < -_GRACE:
             return _Death("over-limit", overtime(clock))
-        elif stall is not None and _waits_for_lock(child) and (clock.hook_seconds > stall or _waits_for_ever(child)):
+        elif is_stuck(child, clock):
             return _Death(None)
         elif time.monotonic() - ticked >= 0.5:
             ticked = time.monotonic()
@@ -168,20 +160,6 @@ def _listen(child: int, reader: int, clock: Clock, tick: Tick, stall: float | No
     if isinstance(answer, Outcome):
         return answer
     raise TimeUp if answer is None else TrialError(answer)
-
-
-def _waits_for_lock(child: int) -> bool:
-    with suppress(OSError), open(f"/proc/{child}/wchan") as file:
-        return "futex" in file.read() and len(os.listdir(f"/proc/{child}/task")) == 1
-    return False
-
-
-def _waits_for_ever(child: int) -> bool:
-    """Whether that wait has no time limit, and is for a lock that no other process can release."""
-    with suppress(OSError, ValueError), open(f"/proc/{child}/syscall") as file:
-        _, _, operation, _, limit = (int(word, 0) for word in file.read().split()[:5])
-        return bool(operation & _PRIVATE_FUTEX) and not limit
-    return False
 
 
 def _end(child: int) -> int:
