@@ -68,6 +68,14 @@ def links(obj: Any, choose: Chooser, adapters: Sequence[Adapter] = ()) -> Iterat
         yield Link(Step("class", None, "class"), type(obj), ")", "type(")
 
 
+def busy_links(obj: Any, most: int) -> list[Link]:
+    """The first links of an object that another thread may resize meanwhile, as far as they can be read."""
+    found: list[Link] = []
+    with suppress(RuntimeError, IndexError):
+        found.extend(links(obj, leading(most)))
+    return found
+
+
 def length(obj: Any) -> int | None:
     """How many items a builtin container, or an instance of a subclass, holds."""
     base = _container_base(obj)
