@@ -6,7 +6,7 @@ import os
 import sys
 import sysconfig
 import types
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 
@@ -20,8 +20,12 @@ def _is_users(path: str) -> bool:
     real = Path(path).resolve()
     if real.suffix != ".py" or {"site-packages", "dist-packages"} & set(real.parts):
         return False
-    ours = Path(__file__).resolve().parents[2]
-    return not real.is_relative_to(Path(sysconfig.get_path("stdlib")).resolve()) and not real.is_relative_to(ours)
+    return not any(map(real.is_relative_to, _not_users()))
+
+
+@cache
+def _not_users() -> tuple[Path, Path]:
+    return Path(sysconfig.get_path("stdlib")).resolve(), Path(__file__).resolve().parents[2]
 
 
 def module_file(name: str) -> str:
@@ -36,6 +40,6 @@ def module_file(name: str) -> str:
 def users_modules() -> dict[str, str]:
     """Return the name of each of the user's imported modules, by its file."""
     files = ((name, module_file(name)) for name in list(sys.modules) if name not in ("__main__", "__mp_main__"))
-    stdlib = sysconfig.get_path("stdlib")
-    own = ((name, file) for name, file in files if "site-packages" not in file and not file.startswith(stdlib))
+    others = tuple(os.path.join(folder, "") for folder in (sysconfig.get_path("stdlib"), *_not_users()))
+    own = ((name, file) for name, file in files if "site-packages" not in file and not file.startswith(others))
     return {os.path.realpath(file): name for name, file in own if file and is_users(file)}
