@@ -83,7 +83,7 @@ def crossing_text(crossing: Crossing) -> str:
     """Such as "DataLoader: sent to 2 workers started by spawn, 1.2 MB"."""
     parts = [crossing.summary.rstrip(".") or crossing.target]
     if crossing.size:
-        parts.append(size_text(crossing.size))
+        parts.append(size_text(crossing.size, estimated=crossing.estimated))
     if crossing.times > 1:
         parts.append(counted(crossing.times, "time"))
     return f"{crossing.label}: {', '.join(parts)}"
@@ -198,8 +198,9 @@ def cost_text(data: ReportData) -> str:
     if crossing is None or not crossing.size:
         return ""
     workers = crossing.workers or USUAL_WORKERS
+    one, every = (size_text(crossing.size * copies, estimated=crossing.estimated) for copies in (1, workers))
     return (
-        f"{size_text(crossing.size)} pickled: up to {size_text(crossing.size * workers)} for "
+        f"{one} pickled: up to {every} for "
         f"{counted(workers, 'worker')} under spawn or forkserver. Forked workers copy only the pages that they touch."
     )
 

@@ -195,6 +195,8 @@ class Crossing:
     size: int | None = None
     times: int = 1
     node: int | None = None
+    estimated: bool = False
+    """True if ``size`` is not exact."""
 
 
 @dataclass(frozen=True)

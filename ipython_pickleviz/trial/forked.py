@@ -14,7 +14,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 from ipython_pickleviz.report.facts import Cause, Outcome
@@ -22,7 +22,7 @@ from ipython_pickleviz.trial import fresh, sandbox
 from ipython_pickleviz.trial.deadlock import IsStuck, Reforks
 from ipython_pickleviz.trial.examine import examine
 from ipython_pickleviz.trial.job import Job
-from ipython_pickleviz.trial.limits import MAX_RESTARTS, Clock, Phase, TimeUp
+from ipython_pickleviz.trial.limits import MAX_RESTARTS, Clock, InexactError, Phase, TimeUp
 from ipython_pickleviz.trial.visit import Verdicts, overtime
 
 Tick = Callable[[Phase], None]
@@ -56,6 +56,12 @@ class _Death:
 
 def run_forked(job: Job, scratch: str, tick: Tick) -> Outcome:
     """Start again after each death, passing over the hook that caused it. Raises ``TimeUp`` if that cannot help."""
+    with suppress(InexactError):
+        return _persist(job, scratch, tick)
+    return _persist(replace(job, shortcut=False), scratch, tick)
+
+
+def _persist(job: Job, scratch: str, tick: Tick) -> Outcome:
     verdicts: dict[tuple[Phase, int], tuple[Cause, str]] = {}
     reforks = Reforks(job.timeout)
     overruns = 0
@@ -159,7 +165,7 @@ def _listen(child: int, reader: int, clock: Clock, tick: Tick, is_stuck: IsStuck
     fresh.cache.update(looked_up)
     if isinstance(answer, Outcome):
         return answer
-    raise TimeUp if answer is None else TrialError(answer)
+    raise answer
 
 
 def _end(child: int) -> int:
@@ -182,7 +188,7 @@ def _be_child(job: Job, clock: Clock, verdicts: Verdicts, scratch: str, writer: 
 
     try:
         known, me = set(fresh.cache), os.getpid()
-        answer: Outcome | str | None = None
+        answer: Outcome | BaseException
         try:
             sandbox.enter(scratch, writer)
             for adapter in job.adapters:
@@ -191,10 +197,10 @@ def _be_child(job: Job, clock: Clock, verdicts: Verdicts, scratch: str, writer: 
             clock.set_alarm = set_alarm
             clock.allow(job.timeout)
             answer, _leftovers = examine(job, clock, verdicts, scratch, isolated=True)
-        except TimeUp:
-            pass
+        except (TimeUp, InexactError) as error:
+            answer = error
         except BaseException:
-            answer = traceback.format_exc()
+            answer = TrialError(traceback.format_exc())
         set_alarm(0)
         data = pickle.dumps((answer, {key: value for key, value in fresh.cache.items() if key not in known}))
         unsent = memoryview(len(data).to_bytes(_HEADER, "big") + data)

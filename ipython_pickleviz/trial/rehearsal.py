@@ -12,7 +12,7 @@ from typing import Any
 from ipython_pickleviz.trial import names, onethread, reflect
 from ipython_pickleviz.trial.careful import CarefulLoader, Step
 from ipython_pickleviz.trial.job import Worker
-from ipython_pickleviz.trial.limits import TimeUp
+from ipython_pickleviz.trial.limits import InexactError, TimeUp
 from ipython_pickleviz.trial.visit import Visit
 
 
@@ -31,6 +31,8 @@ def rehearse(visit: Visit, worker: Worker) -> list[object]:
                     if isinstance(error, KeyboardInterrupt) and not visit.isolated:
                         raise
                     first_error = "" if isinstance(error, TimeUp) else reflect.error_text(error)
+        if first_error and visit.estimated:
+            raise InexactError
         visit.clock.begin("slow load")
         known = len(visit.failures) + len(visit.gaps)
         loader = _Rehearser(data, visit)

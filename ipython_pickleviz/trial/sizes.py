@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from itertools import islice
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ipython_pickleviz.trial import reflect
+from ipython_pickleviz.trial.sampling import every, repeats
 from ipython_pickleviz.trial.visit import Visit
 
 _BUDGET = 60_000
@@ -14,6 +15,7 @@ _WHOLE = (1000, 32, 16)
 """Containers up to this length are read whole, by how many sampled containers lie above them."""
 _SAMPLE = (48, 8, 4)
 _REFERENCE = 2
+_FAR_REFERENCE = 5
 _NAME = 24
 
 
@@ -29,6 +31,8 @@ class Scales:
         self._visit = visit
         self._weights: dict[int, Weight] = {}
         self._budget = _BUDGET
+        self.long: list[Any] = []
+        """The outermost containers that were sampled."""
 
     def weigh(self, obj: object) -> Weight:
         if id(obj) in self._weights:
@@ -68,21 +72,25 @@ class Scales:
             return self._sum([*view, *view.values()] if type(view) is dict else view, level, sampled)
         stride = length // _SAMPLE[tier]
         # A first sample meets what the entries share, so that only their own bytes are scaled up.
-        first = self._sum(_every(view, 0, stride), level, sampled + 1)
-        second = self._sum(_every(view, stride // 2, stride), level, sampled + 1)
+        first = self._sum(every(view, 0, stride), level, sampled + 1)
+        sample, times = every(view, stride // 2, stride), {}
+        if not sampled:
+            self.long.append(view)
+            times = repeats(view, [obj for obj in sample if id(obj) not in self._weights and not _is_singleton(obj)])
+        second = self._sum(sample, level, sampled + 1, times)
         scale = (length - len(range(0, length, stride))) / len(range(stride // 2, length, stride))
         return Weight(first.size + scale * second.size, first.objects + scale * second.objects)
 
-    def _sum(self, objects: Any, level: int, sampled: int) -> Weight:
+    def _sum(self, objects: Any, level: int, sampled: int, repeated: Mapping[int, float] = {}) -> Weight:
+        """A repeated object counts for its share: one whole, and references for the other times."""
         size = count = 0.0
         for obj in objects:
-            weight = self._weigh(obj, level + 1, sampled)
-            size, count = size + weight.size, count + weight.objects
+            times = repeated.get(id(obj), 1)
+            weight = (times > 1 and self._weights.get(id(obj))) or self._weigh(obj, level + 1, sampled)
+            again = weight.size if type(obj) is int or type(obj) is float else _FAR_REFERENCE
+            size, count = size + (weight.size + (times - 1) * again) / times, count + weight.objects / times
         return Weight(size, count)
 
 
-def _every(view: Any, start: int, stride: int) -> list[Any]:
-    if type(view) is list or type(view) is tuple:
-        return list(view[start::stride])
-    sample = list(islice(view, start, None, stride))
-    return sample + list(islice(view.values(), start, None, stride)) if type(view) is dict else sample
+def _is_singleton(obj: object) -> bool:
+    return obj is None or type(obj) is bool or (type(obj) is int and 0 <= obj < 256)

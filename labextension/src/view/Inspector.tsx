@@ -33,7 +33,7 @@ export function Inspector({ report, tree, onSelect }: { report: Report; tree: Tr
     <div class="inspector">
       {total > 0 && (
         <section aria-label="Size">
-          <h4>Where the {sizeText(total)} are</h4>
+          <h4>Where the {sizeText(total, crossing?.estimated)} are</h4>
           {rows.map(({ id, path, label, size, estimated }) => {
             const share = Math.min(100, (100 * (size ?? 0)) / total);
             return (
@@ -60,7 +60,7 @@ export function Inspector({ report, tree, onSelect }: { report: Report; tree: Tr
               />{" "}
               {workers === 1 ? "worker costs" : "workers cost"}
             </label>{" "}
-            up to <output>{sizeText(total * workers)}</output> under spawn or forkserver.{" "}
+            up to <output>{sizeText(total * workers, crossing?.estimated)}</output> under spawn or forkserver.{" "}
             <span class="muted">Forked workers copy only the pages that they touch.</span>
           </p>
         </section>

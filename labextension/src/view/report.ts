@@ -104,6 +104,7 @@ export interface Crossing {
   size: number | null;
   times: number;
   node: number | null;
+  estimated?: boolean;
 }
 
 export interface Report {

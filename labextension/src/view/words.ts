@@ -74,7 +74,7 @@ export function headline(report: Report): string {
 
 export function crossingText(crossing: Crossing): string {
   const parts = [crossing.summary.replace(/\.+$/, "") || crossing.target];
-  if (crossing.size) parts.push(sizeText(crossing.size));
+  if (crossing.size) parts.push(sizeText(crossing.size, crossing.estimated));
   if (crossing.times > 1) parts.push(counted(crossing.times, "time"));
   return `${crossing.label}: ${parts.join(", ")}`;
 }

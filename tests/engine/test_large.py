@@ -1,0 +1,168 @@
+"""Very large data: estimates of repeated objects, and the shortcut, which must change no verdict."""
+
+import collections
+import datetime
+import os
+import pickle
+import random
+import threading
+
+import pytest
+
+from ipython_pickleviz import check
+from ipython_pickleviz.trial import shortcut
+from tests.engine.samples import Box, OnDump, OnLoad, Record, Reduced
+from tests.support.findings import gist
+
+
+def records(count=60_000):
+    return [{"id": n + 1000, "text": f"row {n}"} for n in range(count)]
+
+
+def crossing(report):
+    return report.to_dict()["crossings"][0]
+
+
+@pytest.fixture
+def early(monkeypatch):
+    """Let a megabyte count as very large."""
+    monkeypatch.setattr(shortcut, "EXACT_BYTES", 200_000)
+    monkeypatch.setattr(shortcut, "MANY_OBJECTS", 100_000)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: records(10_000) * 100,
+        lambda: [0.5] * 3_000_000,
+        lambda: random.Random(0).choices([f"word{n}" for n in range(50_000)], k=3_000_000),
+    ],
+    ids=["oversampled", "one float", "words"],
+)
+def test_repeats_are_not_millions_of_objects(make):
+    assert check(make()).findings == []
+
+
+def test_data_below_the_limit_has_its_exact_size():
+    rows = records(700_000)
+    found = crossing(check(rows, "pickle"))
+    assert not found["estimated"]
+    assert found["size"] == pytest.approx(len(pickle.dumps(rows)), abs=20)
+
+
+@pytest.mark.parametrize(
+    "hold", [list, tuple, collections.deque, lambda rows: dict(enumerate(rows)), lambda rows: Box(rows=rows)]
+)
+def test_the_size_is_marked_as_an_estimate(early, hold):
+    data = hold(records())
+    report = check(data)
+    found = crossing(report)
+    assert (report.ok, report.unchecked, found["estimated"]) == (True, [], True)
+    assert found["size"] == pytest.approx(len(pickle.dumps(data)), rel=0.15)
+    assert "by spawn, ~1." in str(report)
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [lambda rows: rows * 2, lambda rows: Box(rows=rows, index={row["id"]: row for row in rows[::-1]})],
+    ids=["oversampled", "indexed"],
+)
+def test_records_that_are_held_twice_take_no_shortcut(early, hold):
+    data = hold(records())
+    found = crossing(check(data, "pickle"))
+    assert not found["estimated"]
+    assert found["size"] == pytest.approx(len(pickle.dumps(data)), abs=20)
+
+
+def test_no_shortcut_is_taken_in_process(early, monkeypatch):
+    monkeypatch.setenv("PICKLECHECK_IN_PROCESS", "1")
+    assert not crossing(check(records()))["estimated"]
+
+
+def test_every_culprit_is_found_and_counted_once(early):
+    rows, lock = records(), threading.Lock()
+    rows[20_001]["lock"] = rows[40_001]["lock"] = lock
+    rows[30_001]["next"] = (n for n in rows)
+    rows[-1]["box"] = Box(lock=threading.RLock())
+    report = check(rows)
+    assert crossing(report)["estimated"]
+    assert gist(report, "path", "count") == {
+        ("rows[20001]['lock']", 1),
+        ("rows[30001]['next']", 1),
+        ("rows[59999]['box'].lock", 1),
+    }
+
+
+def test_instances_among_the_records_stay_shared(early):
+    rows, parent = records(), Record(None)
+    parent.other = parent
+    rows[1]["first"] = Record(0)
+    rows[30_001]["parent"] = rows[50_001]["parent"] = parent
+    report = check(rows)
+    assert (report.ok, crossing(report)["estimated"]) == (True, True)
+
+
+def test_many_short_stretches(early):
+    rows = records(300_000)
+    for row in rows[1::7000]:
+        row["nested"] = [[[[{"day": datetime.date(2020, 1, 1)}]]]]
+    report = check(rows)
+    assert (report.ok, report.findings, crossing(report)["estimated"]) == (True, [], True)
+
+
+def test_a_cycle_is_pickled_as_it_really_is(early):
+    rows = records()
+    rows[-2]["self"] = rows[-2]
+    report = check(rows)
+    assert (report.ok, report.findings, crossing(report)["estimated"]) == (True, [], False)
+
+
+def test_shared_branches_do_not_multiply_without_end(early):
+    rows, tree = records(), ["leaf"]
+    for _ in range(40):
+        tree = [tree, tree]
+    rows[-2]["tree"] = tree
+    report = check(rows)
+    assert (report.ok, report.unchecked) == (True, [])
+    assert crossing(report)["size"] < 1.5 * len(pickle.dumps(rows))
+
+
+def test_too_deep(early):
+    rows, chain = records(), []
+    for _ in range(50_000):
+        chain = [chain]
+    rows[-2]["chain"] = chain
+    assert gist(check(rows), "rule") == {("too-deep",)}
+
+
+class Once(Reduced):
+    def __reduce__(self):
+        return Reduced, (vars(self).pop("held"),)
+
+
+def test_a_hook_around_the_records_runs_once(early):
+    data = Once(records())
+    report = check([data, data])
+    assert (report.ok, report.findings) == (True, [])
+
+
+class Twins(Box):
+    def __setstate__(self, state):
+        if state["rows"][-2]["tags"] is not state["rows"][-3]["tags"]:
+            raise ValueError("they were one list")
+
+
+def test_a_load_that_needs_a_list_to_stay_shared(early):
+    rows = records()
+    rows[-2]["tags"] = rows[-3]["tags"] = ["a"]
+    report = check(Twins(rows=rows))
+    assert (report.ok, report.findings) == (True, [])
+
+
+@pytest.mark.parametrize("hook", [OnDump, OnLoad])
+@pytest.mark.parametrize("fault", [os.abort, pickle.loads], ids=["crashes", "raises"])
+def test_a_bad_hook_behind_the_records(early, hook, fault):
+    rows = records()
+    rows[-2]["bad"] = hook(fault)
+    report = check(rows)
+    assert gist(report, "path", "stage") == {("rows[59998]['bad']", "dump" if hook is OnDump else "load")}
