@@ -15,7 +15,7 @@ MAX_YIELDED = 20_000_000
 MAX_LOCATED = 20_000
 """Culprits of one type whose paths are worked out; the rest are counted."""
 EXACT_BYTES = 64_000_000
-"""Bytes of a dump after which long stretches of builtin data may take the shortcut."""
+"""A dump that is predicted to be larger may take the shortcut."""
 MAX_NODES = 400
 MAX_RESTARTS = 8
 """Times that a trial starts again after a hook has crashed or spoilt it."""

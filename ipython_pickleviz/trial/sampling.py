@@ -8,13 +8,22 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, compress, islice
 from typing import Any
 
+from ipython_pickleviz.trial import reflect
+
 _SEARCHED = 100_000
 """From this length up, about so many entries of a container are searched for the repeats of a sample."""
 _OWN_REFERENCES = 3
 """Those that sampling adds to an object."""
 _USUAL_HOLDERS = 3
 """Two containers and the pickler's memo."""
+_OWNED = 4
+"""The references to a part that is not shared: its owner's, the memo's, and two of the sampling."""
 _SAMPLE = 48
+_LEVELS = 8
+_PARTS = 5000
+_SHORT = 32
+_LABELS = 3
+_NUMBERS = frozenset(map(id, (bool, int, float)))
 
 
 def every(view: Any, start: int, stride: int) -> list[Any]:
@@ -37,21 +46,43 @@ def repeats(view: Any, sample: list[Any]) -> dict[int, float]:
     return {id(obj): min(mean, max(most, 1)) for obj, most in zip(sample, holders, strict=True)}
 
 
-def distinct(views: Sequence[Any]) -> bool:
-    """Whether these containers hold objects that a pickler remembers, and few of them more than once."""
-    samples = [[obj for obj in every(view, 0, len(view) // _SAMPLE or 1) if not _is_number(obj)] for view in views]
+def unshared(views: Sequence[Any]) -> bool:
+    """Whether these containers hold builtin records, which seem to stand in them once and to share no large part."""
+    samples = [_remembered(every(view, len(view) // _SAMPLE // 2, len(view) // _SAMPLE)) for view in views]
     sample, holders = list(chain(*samples)), list(compress(views, samples))
+    if not sample or not _own_their_parts(sample):
+        return False
     entries = chain(*holders, *(view.values() for view in holders if type(view) is dict))
     found = Counter[int]()
     for _ in range(2 * sum(map(len, holders)) // _SEARCHED + 1):
         found += _count(sample, islice(entries, _SEARCHED))
         if sum(times > 1 for times in found.values()) > len(set(map(id, sample))) / 10:
             return False
-    return bool(sample)
+    return True
 
 
-def _is_number(obj: object) -> bool:
-    return obj is None or type(obj) is bool or type(obj) is int or type(obj) is float
+def _own_their_parts(records: list[Any]) -> bool:
+    """Keys and a few labels may be shared, since they take little more room than a reference."""
+    level, labels = records, set[int]()
+    for _ in range(_LEVELS):
+        if not all(reflect.is_container(obj) or reflect.is_scalar(obj) for obj in level):
+            return False
+        parts = (part for obj in filter(reflect.is_container, level) for part in every(obj, 0, len(obj) // _SAMPLE + 1))
+        level = _remembered(islice(parts, _PARTS))
+        shared = list(compress(level, [count > _OWNED for count in map(sys.getrefcount, level)]))
+        labels.update(map(id, shared))
+        if not all(map(_is_short, shared)) or len(labels) > _LABELS * len(records):
+            return False
+    return True
+
+
+def _remembered(objects: Iterable[Any]) -> list[Any]:
+    """Those that a pickler puts in its memo."""
+    return [obj for obj in objects if obj is not None and id(type(obj)) not in _NUMBERS]
+
+
+def _is_short(obj: Any) -> bool:
+    return len(obj) <= _SHORT if reflect.is_scalar(obj) else type(obj) is tuple and not obj
 
 
 def _count(wanted: list[Any], entries: Iterable[Any]) -> Counter[int]:

@@ -9,11 +9,12 @@ from typing import Any, cast
 
 from ipython_pickleviz.trial.costs import MANY_OBJECTS
 from ipython_pickleviz.trial.limits import EXACT_BYTES, InexactError
-from ipython_pickleviz.trial.sampling import distinct
+from ipython_pickleviz.trial.sampling import unshared
 from ipython_pickleviz.trial.sizes import Scales
 from ipython_pickleviz.trial.visit import Visit
 
 _SLACK = 1.1
+_BUDGET = 10_000
 _MAX_STRETCHES = 8
 """The pickler's own count of nested containers drifts with each."""
 
@@ -22,8 +23,8 @@ class Shortcut:
     """Switches the C pickler to its ``fast`` mode, in which it remembers no new object.
 
     What it has met before is still shared, and any other object that is no builtin ends the stretch. So only builtin
-    data can be written twice, and that changes no verdict. A cycle raises an error, and the stretch ends at the size
-    that sampling predicts, which bounds the repeats.
+    data can be written twice, and a dump or load that then fails is repeated without the shortcut. A cycle raises an
+    error, and the stretch ends at the size that sampling predicts, which bounds the repeats.
     """
 
     def __init__(self, visit: Visit, unwatched: Sequence[set[type]]) -> None:
@@ -31,7 +32,7 @@ class Shortcut:
         self._visit, self._unwatched = visit, unwatched
         self._set_aside: list[set[type]] = []
         self._objects = self._stretches = self._until = 0
-        self._next_estimate = EXACT_BYTES
+        self._next_estimate = EXACT_BYTES // 256  # early, since a large memo slows the look-ups that remain
 
     def written(self) -> None:
         """The pickler has written a frame."""
@@ -42,7 +43,7 @@ class Shortcut:
         if not quiet or visit.pickler.fast or self._stretches == _MAX_STRETCHES:
             return
         if visit.sink.size >= max(self._next_estimate, self._until):
-            self._next_estimate, self._until = 2 * visit.sink.size, self._predicted()
+            self._next_estimate, self._until = 8 * visit.sink.size, self._predicted()
         if visit.sink.size < self._until:
             self._begin()
 
@@ -57,14 +58,13 @@ class Shortcut:
         """The bytes of all that is known to be ahead and behind, or 0 where the shortcut is not to be taken."""
         known = copy.copy(self._visit)  # weighing fills in the parts of objects that the pickler may never reach
         known.parts = cast("dict[int, Any]", ChainMap({}, known.parts))
-        scales = Scales(known)
+        scales = Scales(known, _BUDGET)
         try:
             size, objects = scales.weigh(known.payload)
         except RecursionError:
             return 0
-        if objects < MANY_OBJECTS or not distinct(scales.long):
-            return 0
-        return round(_SLACK * (size - sum(known.bulk.values())))
+        size -= sum(known.bulk.values())
+        return round(_SLACK * size) if size > EXACT_BYTES and objects >= MANY_OBJECTS and unshared(scales.long) else 0
 
     def _begin(self) -> None:
         self._stretches += 1

@@ -27,12 +27,12 @@ class Weight(NamedTuple):
 class Scales:
     """Weighs objects. One that is shared counts where it is met first."""
 
-    def __init__(self, visit: Visit) -> None:
+    def __init__(self, visit: Visit, budget: int = _BUDGET) -> None:
         self._visit = visit
         self._weights: dict[int, Weight] = {}
-        self._budget = _BUDGET
+        self._budget = self._allowed = budget
         self.long: list[Any] = []
-        """The outermost containers that were sampled."""
+        """The outermost containers that were too long to be read whole."""
 
     def weigh(self, obj: object) -> Weight:
         if id(obj) in self._weights:
@@ -66,7 +66,7 @@ class Scales:
         self._budget -= 1 + min(length, _WHOLE[tier])
         if self._budget < 0 and length > 8:
             tier = len(_WHOLE) - 1
-        if self._budget < -_BUDGET:
+        if self._budget < -self._allowed:
             return Weight(4 * length, length)
         if length <= _WHOLE[tier]:
             return self._sum([*view, *view.values()] if type(view) is dict else view, level, sampled)
@@ -74,7 +74,7 @@ class Scales:
         # A first sample meets what the entries share, so that only their own bytes are scaled up.
         first = self._sum(every(view, 0, stride), level, sampled + 1)
         sample, times = every(view, stride // 2, stride), {}
-        if not sampled:
+        if not sampled and length > _WHOLE[0]:
             self.long.append(view)
             times = repeats(view, [obj for obj in sample if id(obj) not in self._weights and not _is_singleton(obj)])
         second = self._sum(sample, level, sampled + 1, times)

@@ -26,7 +26,7 @@ def crossing(report):
 @pytest.fixture
 def early(monkeypatch):
     """Let a megabyte count as very large."""
-    monkeypatch.setattr(shortcut, "EXACT_BYTES", 200_000)
+    monkeypatch.setattr(shortcut, "EXACT_BYTES", 500_000)
     monkeypatch.setattr(shortcut, "MANY_OBJECTS", 100_000)
 
 
@@ -64,10 +64,15 @@ def test_the_size_is_marked_as_an_estimate(early, hold):
 
 @pytest.mark.parametrize(
     "hold",
-    [lambda rows: rows * 2, lambda rows: Box(rows=rows, index={row["id"]: row for row in rows[::-1]})],
-    ids=["oversampled", "indexed"],
+    [
+        lambda rows: rows * 2,
+        lambda rows: Box(rows=rows, index={row["id"]: row for row in rows[::-1]}),
+        lambda rows: [{"image": row, "caption": n} for row in rows[:20_000] for n in range(5)],
+        lambda rows: [[rows[(n * 7 + k) % 50_000]["text"] for k in range(0, 900, 90)] for n in range(150_000)],
+    ],
+    ids=["oversampled", "indexed", "shared parts", "words"],
 )
-def test_records_that_are_held_twice_take_no_shortcut(early, hold):
+def test_records_that_are_shared_take_no_shortcut(early, hold):
     data = hold(records())
     found = crossing(check(data, "pickle"))
     assert not found["estimated"]
@@ -104,7 +109,7 @@ def test_instances_among_the_records_stay_shared(early):
 
 def test_many_short_stretches(early):
     rows = records(300_000)
-    for row in rows[1::7000]:
+    for row in rows[7::7001]:
         row["nested"] = [[[[{"day": datetime.date(2020, 1, 1)}]]]]
     report = check(rows)
     assert (report.ok, report.findings, crossing(report)["estimated"]) == (True, [], True)
