@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from itertools import chain, compress, islice
 from typing import Any
 
@@ -46,11 +47,14 @@ def repeats(view: Any, sample: list[Any]) -> dict[int, float]:
     return {id(obj): min(mean, max(most, 1)) for obj, most in zip(sample, holders, strict=True)}
 
 
-def unshared(views: Sequence[Any]) -> bool:
-    """Whether these containers hold builtin records, which seem to stand in them once and to share no large part."""
+def unshared(views: Sequence[Any], plain: Container[int]) -> bool:
+    """Whether these containers hold records which seem to stand in them once, and to share no large part.
+
+    The records are made of builtins, and of instances of the classes with the identities ``plain``.
+    """
     samples = [_remembered(every(view, len(view) // _SAMPLE // 2, len(view) // _SAMPLE)) for view in views]
     sample, holders = list(chain(*samples)), list(compress(views, samples))
-    if not sample or not _own_their_parts(sample):
+    if not sample or not _own_their_parts(sample, plain):
         return False
     entries = chain(*holders, *(view.values() for view in holders if type(view) is dict))
     found = Counter[int]()
@@ -61,19 +65,24 @@ def unshared(views: Sequence[Any]) -> bool:
     return True
 
 
-def _own_their_parts(records: list[Any]) -> bool:
+def _own_their_parts(records: list[Any], plain: Container[int]) -> bool:
     """Keys and a few labels may be shared, since they take little more room than a reference."""
     level, labels = records, set[int]()
     for _ in range(_LEVELS):
-        if not all(reflect.is_container(obj) or reflect.is_scalar(obj) for obj in level):
+        if not all(reflect.is_container(obj) or reflect.is_scalar(obj) or id(type(obj)) in plain for obj in level):
             return False
-        parts = (part for obj in filter(reflect.is_container, level) for part in every(obj, 0, len(obj) // _SAMPLE + 1))
-        level = _remembered(islice(parts, _PARTS))
+        level = _remembered(islice(chain.from_iterable(map(_some_parts, level)), _PARTS))
         shared = list(compress(level, [count > _OWNED for count in map(sys.getrefcount, level)]))
         labels.update(map(id, shared))
         if not all(map(_is_short, shared)) or len(labels) > _LABELS * len(records):
             return False
     return True
+
+
+def _some_parts(obj: Any) -> list[Any]:
+    if reflect.is_container(obj):
+        return every(obj, 0, len(obj) // _SAMPLE + 1)
+    return [part for part in gc.get_referents(obj) if part is not type(obj)]
 
 
 def _remembered(objects: Iterable[Any]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Spare the pickler its memo in a long stretch of builtin data, where that table costs more than the pickling."""
+"""Spare the pickler its memo over millions of records, where that table costs more than the pickling."""
 
 from __future__ import annotations
 
@@ -22,58 +22,46 @@ _MAX_STRETCHES = 8
 class Shortcut:
     """Switches the C pickler to its ``fast`` mode, in which it remembers no new object.
 
-    What it has met before is still shared, and any other object that is no builtin ends the stretch. So only builtin
-    data can be written twice, and a dump or load that then fails is repeated without the shortcut. A cycle raises an
-    error, and the stretch ends at the size that sampling predicts, which bounds the repeats.
+    What it has met before is still shared, and an object with hooks ends the stretch. So only plain data can be written
+    twice, and a dump or load that then fails is repeated without the shortcut. A cycle raises an error, and the stretch
+    ends at the size that sampling predicts, which bounds the repeats.
     """
 
-    def __init__(self, visit: Visit, unwatched: Sequence[set[type]]) -> None:
-        """``unwatched`` are the classes whose instances the observer does not bring to ``meet``."""
-        self._visit, self._unwatched = visit, unwatched
-        self._set_aside: list[set[type]] = []
-        self._objects = self._stretches = self._until = 0
+    def __init__(self, visit: Visit, plain: Sequence[set[type]]) -> None:
+        """``plain`` are the classes that the observer has found to have no hooks."""
+        self._visit, self._plain = visit, plain
+        self._hooks = self._stretches = self._until = 0
         self._next_estimate = EXACT_BYTES // 256  # early, since a large memo slows the look-ups that remain
 
     def written(self) -> None:
         """The pickler has written a frame."""
-        visit = self._visit
-        quiet, self._objects = self._objects == len(visit.objects), len(visit.objects)
-        if visit.pickler.fast and visit.sink.size >= self._until:
-            self._end()
-        if not quiet or visit.pickler.fast or self._stretches == _MAX_STRETCHES:
+        visit, pickler, size = self._visit, self._visit.pickler, self._visit.sink.size
+        quiet, self._hooks = self._hooks == visit.hooks, visit.hooks
+        if size >= self._until:
+            pickler.fast = False
+        if not quiet or pickler.fast or self._stretches == _MAX_STRETCHES:
             return
-        if visit.sink.size >= max(self._next_estimate, self._until):
-            self._next_estimate, self._until = 8 * visit.sink.size, self._predicted()
-        if visit.sink.size < self._until:
-            self._begin()
+        if size >= max(self._next_estimate, self._until):
+            predicted, long = self._predict()
+            worthwhile = predicted > EXACT_BYTES and unshared(long, {id(cls) for each in self._plain for cls in each})
+            self._next_estimate, self._until = 8 * size, round(_SLACK * predicted) * worthwhile
+        if size < self._until:
+            self._stretches += 1
+            pickler.fast = visit.estimated = True
 
     def meet(self, obj: object) -> None:
-        """The pickler is about to reduce an object."""
-        if self._visit.pickler.fast:
-            self._end()
-        if id(obj) in self._visit.parts:  # it was finished during a stretch, and its hook must not run twice
+        """The pickler is about to call an object's hooks."""
+        self._visit.pickler.fast = False
+        if id(obj) in self._visit.parts:  # it was finished during a stretch, and they must not run twice
             raise InexactError
 
-    def _predicted(self) -> int:
-        """The bytes of all that is known to be ahead and behind, or 0 where the shortcut is not to be taken."""
+    def _predict(self) -> tuple[float, list[Any]]:
+        """The bytes known to be behind and ahead, if they are of millions of objects, and their long containers."""
         known = copy.copy(self._visit)  # weighing fills in the parts of objects that the pickler may never reach
         known.parts = cast("dict[int, Any]", ChainMap({}, known.parts))
         scales = Scales(known, _BUDGET)
         try:
             size, objects = scales.weigh(known.payload)
         except RecursionError:
-            return 0
-        size -= sum(known.bulk.values())
-        return round(_SLACK * size) if size > EXACT_BYTES and objects >= MANY_OBJECTS and unshared(scales.long) else 0
-
-    def _begin(self) -> None:
-        self._stretches += 1
-        self._set_aside = [classes.copy() for classes in self._unwatched]
-        for classes in self._unwatched:
-            classes.clear()
-        self._visit.pickler.fast = self._visit.estimated = True
-
-    def _end(self) -> None:
-        self._visit.pickler.fast = False
-        for classes, kept in zip(self._unwatched, self._set_aside, strict=True):
-            classes |= kept
+            return 0, []
+        return size - sum(known.bulk.values()) if objects >= MANY_OBJECTS else 0, scales.long

@@ -1,7 +1,6 @@
 """Very large data: estimates of repeated objects, and the shortcut, which must change no verdict."""
 
 import collections
-import datetime
 import os
 import pickle
 import random
@@ -11,8 +10,13 @@ import pytest
 
 from ipython_pickleviz import check
 from ipython_pickleviz.trial import shortcut
-from tests.engine.samples import Box, OnDump, OnLoad, Record, Reduced
-from tests.support.findings import gist
+from tests.engine.samples import Box, OnDump, OnLoad, Record, Reduced, Slotted
+from tests.support.findings import gist, only
+
+
+class Once(Reduced):
+    def __reduce__(self):
+        return Reduced, (vars(self).pop("held"),)
 
 
 def records(count=60_000):
@@ -98,11 +102,32 @@ def test_every_culprit_is_found_and_counted_once(early):
     }
 
 
-def test_instances_among_the_records_stay_shared(early):
-    rows, parent = records(), Record(None)
-    parent.other = parent
-    rows[1]["first"] = Record(0)
-    rows[30_001]["parent"] = rows[50_001]["parent"] = parent
+@pytest.mark.parametrize("kind", [Record, Slotted])
+def test_instances_without_hooks(early, kind):
+    rows = [kind(f"row {n}") for n in range(60_000)]
+    rows[-2] = kind(threading.Lock())
+    report = check(rows)
+    assert crossing(report)["estimated"]
+    assert only(report).path == f"rows[59998].{'value' if kind is Record else 'first'}"
+
+
+def test_instances_of_a_class_that_workers_cannot_import(early, cell):
+    rows = cell("class Row: pass\nrows = [Row() for _ in range(200_000)]").rows
+    report = check(rows)
+    assert crossing(report)["estimated"]
+    assert gist(report, "rule", "count") == {("notebook-definition", 200_000)}
+
+
+def test_instances_that_know_their_owner_take_no_shortcut(early):
+    owner = Box()
+    owner.rows = [Record(f"row {n}", owner) for n in range(60_000)]
+    report = check(owner)
+    assert (report.ok, crossing(report)["estimated"]) == (True, False)
+
+
+def test_an_object_with_hooks_among_the_records_stays_shared(early):
+    rows = records()
+    rows[30_001]["once"] = rows[50_001]["once"] = Once(0)
     report = check(rows)
     assert (report.ok, crossing(report)["estimated"]) == (True, True)
 
@@ -110,7 +135,7 @@ def test_instances_among_the_records_stay_shared(early):
 def test_many_short_stretches(early):
     rows = records(300_000)
     for row in rows[7::7001]:
-        row["nested"] = [[[[{"day": datetime.date(2020, 1, 1)}]]]]
+        row["nested"] = [[[[{"day": Reduced(0)}]]]]
     report = check(rows)
     assert (report.ok, report.findings, crossing(report)["estimated"]) == (True, [], True)
 
@@ -138,11 +163,6 @@ def test_too_deep(early):
         chain = [chain]
     rows[-2]["chain"] = chain
     assert gist(check(rows), "rule") == {("too-deep",)}
-
-
-class Once(Reduced):
-    def __reduce__(self):
-        return Reduced, (vars(self).pop("held"),)
 
 
 def test_a_hook_around_the_records_runs_once(early):
