@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import random
 import signal
 import sys
@@ -22,13 +23,23 @@ _one_at_a_time = threading.RLock()
 """A trial changes settings of the process and puts them back, which two cannot do at once."""
 
 
+def _renew_lock() -> None:
+    global _one_at_a_time
+    _one_at_a_time = threading.RLock()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
 def run_in_process(job: Job, scratch: str) -> Outcome:
-    if not _one_at_a_time.acquire(timeout=min(job.timeout, threading.TIMEOUT_MAX)):
+    turn = _one_at_a_time
+    if not turn.acquire(timeout=min(job.timeout, threading.TIMEOUT_MAX)):
         raise TimeUp
     try:
         return _run(job, scratch)
     finally:
-        _one_at_a_time.release()
+        turn.release()
 
 
 def _run(job: Job, scratch: str) -> Outcome:

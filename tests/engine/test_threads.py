@@ -76,6 +76,16 @@ def test_it_can_start_a_process(meanwhile):
     assert meanwhile(start) == 0
 
 
+def test_it_can_fork_a_process_that_checks(meanwhile):
+    def start():
+        process = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(not check([1], timeout=5).ok))
+        process.start()
+        process.join()
+        return process.exitcode
+
+    assert meanwhile(start) == 0
+
+
 def test_a_hooks_own_temporary_file_is_removed(isolation, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     report = check(OnDump(tempfile.mkdtemp), "pickle")
