@@ -86,31 +86,38 @@ def culprits() -> Iterator[Row]:
 
 
 def scaling() -> Iterator[Row]:
+    yield from _scaling("dicts", rounds=5)
+    yield from _scaling("instances", rounds=3)
+
+
+def _scaling(kind: str, rounds: int) -> Iterator[Row]:
     """Each size has a process of its own, since a fork costs more in a larger one. They take turns."""
     sizes = 1_000_000, 10_000_000
     with ExitStack() as stack:
         pools = [stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))) for _ in sizes]
 
-        def in_turn(measure: Callable[[int], float]) -> list[float]:
-            return [pool.submit(measure, size).result() for pool, size in zip(pools, sizes, strict=True)]
+        def in_turn(measure: Callable[[str, int], float]) -> list[float]:
+            return [pool.submit(measure, kind, size).result() for pool, size in zip(pools, sizes, strict=True)]
 
-        rounds = [in_turn(_check_seconds) + in_turn(_dump_seconds) for _ in range(6)][1:]
+        times = [in_turn(_check_seconds) + in_turn(_dump_seconds) for _ in range(rounds + 1)][1:]
         small_memory, large_memory = in_turn(_check_megabytes)
-    small, large, small_dump, large_dump = map(statistics.median, zip(*rounds, strict=True))
-    yield Row("10M dicts and a lock", large, "1M", small, 12, remark=f"`dumps`: {large_dump / small_dump:.1f}x")
+    small, large, small_dump, large_dump = map(statistics.median, zip(*times, strict=True))
+    yield Row(f"10M {kind} and a lock", large, "1M", small, 12, remark=f"`dumps`: {large_dump / small_dump:.1f}x")
     yield Row("The same, extra memory", large_memory, "1M", small_memory, 12, "MB")
 
 
-_dicts = cache(workloads.dicts)
+@cache
+def _records(kind: str, count: int) -> list[Any]:
+    return {"dicts": workloads.dicts, "instances": workloads.instances}[kind](count)
 
 
-def _check_seconds(count: int) -> float:
-    return seconds(partial(find_lock, workloads.with_lock(_dicts(count))))
+def _check_seconds(kind: str, count: int) -> float:
+    return seconds(partial(find_lock, workloads.with_lock(_records(kind, count))))
 
 
-def _dump_seconds(count: int) -> float:
-    return seconds(partial(pickle.dumps, _dicts(count)))
+def _dump_seconds(kind: str, count: int) -> float:
+    return seconds(partial(pickle.dumps, _records(kind, count)))
 
 
-def _check_megabytes(count: int) -> float:
-    return extra_megabytes(partial(find_lock, workloads.with_lock(_dicts(count))))
+def _check_megabytes(kind: str, count: int) -> float:
+    return extra_megabytes(partial(find_lock, workloads.with_lock(_records(kind, count))))
