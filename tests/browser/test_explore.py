@@ -213,6 +213,12 @@ def test_the_inspector_shows_bytes_cost_and_destinations(show):
     expect(notebook.view.get_by_role("row", name="datasets")).to_contain_text("warning")
 
 
+def test_the_inspector_does_not_split_a_long_list_into_specks(notebook):
+    cells = "%load_ext ipython_pickleviz", "clips = [str(n) for n in range(5000)]", "%picklecheck clips"
+    shares = notebook(*cells).run().view.locator(".share")
+    expect(shares.locator("code")).to_have_text(["clips"])
+
+
 def test_a_healthy_cell_is_a_line_that_opens(show):
     notebook = show(healthy())
     expect(notebook.view.get_by_role("tree")).to_have_count(0)

@@ -19,7 +19,8 @@ function parts(tree: Tree, root: GraphNode): GraphNode[] {
   if (!largest || (largest.size ?? 0) < 0.95 * (root.size ?? 0)) return found;
   const isArgument = tree.parent(root.id) === undefined;
   const inner = isArgument || (largest.length ?? 0) <= 20 ? parts(tree, largest) : [];
-  return inner.length ? bySize([...inner, ...found.slice(1)]) : found;
+  const telling = inner.some(({ size }) => (size ?? 0) >= 0.01 * (largest.size ?? 0));
+  return telling ? bySize([...inner, ...found.slice(1)]) : found;
 }
 
 export function Inspector({ report, tree, onSelect }: { report: Report; tree: Tree; onSelect: (id: number) => void }) {
