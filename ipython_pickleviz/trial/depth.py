@@ -156,4 +156,8 @@ def _head(path: list[object]) -> object:
     if kinds:
         return next(obj for obj in path if id(type(obj)) == kinds.most_common(1)[0][0])
     last_instance = max((at for at, obj in enumerate(path) if not reflect.is_container(obj)), default=-1)
-    return path[last_instance + 2]  # past the payload's tuple, or the last instance's state
+    containers: list[Any] = path[last_instance + 2 :]  # past the payload's tuple, or the last instance's state
+    links = containers[-len(tail) :]
+    kinds, longest = Counter(map(id, map(type, links))), 10 + 4 * max(map(len, links))
+    unlike = (at for at, obj in enumerate(containers) if id(type(obj)) not in kinds or len(obj) > longest)
+    return containers[max(unlike, default=-1) + 1]
