@@ -25,6 +25,11 @@ def find_lock(data: object, count: int = 1) -> None:
     expect(errors == [("_thread.lock", count)], report)
 
 
+def find_load_error(data: object) -> None:
+    report = check(data, timeout=300)
+    expect([finding.stage for finding in report.findings if finding.severity == "error"] == ["load"], report)
+
+
 def pass_healthy(data: object) -> None:
     report = check(data)
     expect(report.ok and not report.unchecked, report)
@@ -35,6 +40,10 @@ def failing() -> Iterator[Row]:
         records = make()
         ours, theirs = medians(partial(find_lock, workloads.with_lock(records)), partial(pickle.dumps, records))
         yield Row(f"`check()`, {name} and a lock", ours, "`dumps`", theirs, 2)
+    records = workloads.dicts(500_000)
+    unloadable = partial(find_load_error, [*records, workloads.UnloadableError(0, "")])
+    ours, theirs = medians(unloadable, partial(_round_trip, records), rounds=3)
+    yield Row("`check()`, 500k dicts and an object that fails to load", ours, "`dumps` + `loads`", theirs)
 
 
 def healthy() -> Iterator[Row]:

@@ -16,6 +16,11 @@ class HookedRecord(Record):
         return vars(self)
 
 
+class UnloadableError(Exception):
+    def __init__(self, code: int, text: str) -> None:
+        super().__init__(text)
+
+
 class Corpus:
     """A dataset with its data first, and perhaps a lock after it."""
 

@@ -51,7 +51,8 @@ def _attempt(visit: Visit, scratch: str) -> tuple[Outcome, list[object]]:
     clock, leftovers = visit.clock, list[object]([visit])
     try:
         leftovers += _exercise(visit, scratch)
-    except TimeUp:
+    except TimeUp as error:
+        leftovers.append(error)  # its frames may hold millions of objects, and there is no time to free them
         reason = f"{_DOING[clock.phase]} it reached the time limit of {clock.seconds:g} s"
         visit.skip(visit.payload, reason, limit=True)
     except MemoryError:

@@ -57,6 +57,11 @@ class Clock:
         return time.monotonic() - self._cells[_SINCE] if self.hook else 0.0
 
     @property
+    def hook_is_slow(self) -> bool:
+        """Whether the running hook is to blame if time runs out."""
+        return self.hook_seconds >= self.seconds / 5
+
+    @property
     def left(self) -> float:
         return self._cells[_DEADLINE] - time.monotonic()
 

@@ -5,15 +5,28 @@ from __future__ import annotations
 import io
 import multiprocessing
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from itertools import compress, repeat
+from operator import is_
+from typing import Any, NamedTuple
 
-from ipython_pickleviz.trial import names, onethread, reflect
+from ipython_pickleviz.trial import guard, names, onethread, reflect
 from ipython_pickleviz.trial.careful import CarefulLoader, Step
 from ipython_pickleviz.trial.job import Worker
 from ipython_pickleviz.trial.limits import InexactError, TimeUp
 from ipython_pickleviz.trial.visit import Visit
+
+_FILLING = ("__setstate__", "__setattr__", "__getattr__", "__setitem__", "__hash__", "__eq__", "append", "extend")
+
+
+class _Stop(NamedTuple):
+    """Where the real unpickler raised."""
+
+    error: str
+    number: int | None
+    """The place in the memo of the object that it was making or filling."""
 
 
 def rehearse(visit: Visit, worker: Worker) -> list[object]:
@@ -21,25 +34,54 @@ def rehearse(visit: Visit, worker: Worker) -> list[object]:
     data = b"".join(visit.sink.chunks or ())
     visit.sink.chunks = None
     with _as_worker(visit, worker), visit.loading():
-        first_error = ""
-        if ("load", 0) not in visit.verdicts:
-            visit.clock.begin("load")
-            with visit.clock.share(2 / 3):  # a hook that hangs must be met again, in the load that can name it
-                try:
-                    return [visit.job.engine.unpickler(io.BytesIO(data)).load()]
-                except BaseException as error:
-                    if isinstance(error, KeyboardInterrupt) and not visit.isolated:
-                        raise
-                    first_error = "" if isinstance(error, TimeUp) else reflect.error_text(error)
-        if first_error and visit.estimated:
-            raise InexactError
+        stop = None if ("load", 0) in visit.verdicts else _load(data, visit)
+        if isinstance(stop, list):
+            return stop
         visit.clock.begin("slow load")
         known = len(visit.failures) + len(visit.gaps)
-        loader = _Rehearser(data, visit)
-        loaded = loader.load()
-        if first_error and known == len(visit.failures) + len(visit.gaps):
-            visit.skip(visit.payload, f"loading it failed once and then worked ({first_error})", limit=True)
+        with visit.clock.paused(visit.clock.seconds):  # copying a large memo cannot be interrupted
+            loader = _Rehearser(data, visit)
+        try:
+            loaded = loader.load()
+        except TimeUp:
+            if stop and stop.number is not None and known == len(visit.failures) + len(visit.gaps):
+                suspect = loader.originals.get(stop.number, ())
+                blamed = visit.payload[0] if reflect.is_scalar(suspect) or reflect.is_container(suspect) else suspect
+                offset = visit.sink.size * stop.number // (len(loader.originals) + 1)
+                visit.fail(blamed, "raised", stop.error, stage="load", offset=offset)
+            raise
+        if stop and known == len(visit.failures) + len(visit.gaps):
+            visit.skip(visit.payload, f"loading it failed once and then worked ({stop.error})", limit=True)
         return [loaded, loader]
+
+
+def _load(data: bytes, visit: Visit) -> list[object] | _Stop | None:
+    """With the real unpickler. ``None`` if that ran out of time."""
+    visit.clock.begin("load")
+    unpickler = visit.job.engine.unpickler(io.BytesIO(data))
+    with visit.clock.share(2 / 3):  # a hook that hangs must be met again, in the load that can name it
+        try:
+            return [unpickler.load(), unpickler]
+        except TimeUp:
+            return None
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt) and not visit.isolated:
+                raise
+            if visit.estimated:
+                raise InexactError from None
+            with visit.clock.paused(visit.clock.seconds):
+                ours = guard.refusal(error) or isinstance(error, MemoryError)
+                return _Stop(reflect.error_text(error), None if ours else _number(unpickler, error))
+
+
+def _number(unpickler: Any, error: BaseException) -> int:
+    """Of the object whose method raised; else of the next one, which was being made."""
+    copies = unpickler.memo.copy()
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_code.co_name in _FILLING and frame.f_code.co_argcount:
+            filled = frame.f_locals.get(frame.f_code.co_varnames[0])
+            return int(next(compress(copies, map(is_, copies.values(), repeat(filled))), len(copies)))
+    return len(copies)
 
 
 @contextmanager
@@ -81,6 +123,8 @@ class _Rehearser(CarefulLoader):
         self.visit.clock.leave()
 
     def failed(self, step: Step, rebuilt: object, error: BaseException) -> None:
+        if isinstance(error, TimeUp) and not self.visit.clock.hook_is_slow:
+            raise error
         for index in range(self.indexed, len(self.memo)):
             self.indices[id(self.memo[index])] = index
         self.indexed = len(self.memo)
@@ -90,4 +134,4 @@ class _Rehearser(CarefulLoader):
         if isinstance(error, _ForbiddenError):
             self.visit.condemn(original, *self.visit.verdicts["slow load", self.steps], "load")
         elif isinstance(error, TimeUp) or not self.spoilt([rebuilt, *step.given]):
-            self.visit.raised(original, error, stage="load")
+            self.visit.raised(original, error, stage="load", offset=self.file.tell())

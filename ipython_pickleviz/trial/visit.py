@@ -112,7 +112,7 @@ class Visit:
         self.hooks = 0
         self.complete = True
         self.estimated = False
-        """Whether the dump has taken the shortcut, so that it may hold shared builtin data more than once."""
+        """Whether the dump has taken the shortcut, so that it may hold shared plain data more than once."""
 
     def aside(self) -> Visit:
         """A record for another dump within this trial, which nobody will load."""
@@ -154,10 +154,10 @@ class Visit:
         """Record what could not be judged."""
         self.gaps.append(Gap(obj, reason, limit))
 
-    def raised(self, obj: object, error: BaseException, *, stage: Stage | None = None) -> None:
+    def raised(self, obj: object, error: BaseException, *, stage: Stage | None = None, **details: Any) -> None:
         """Record what a hook raised. Raises again where the whole trial must end."""
         if isinstance(error, TimeUp):
-            if self.clock.hook_seconds >= self.clock.seconds / 5:
+            if self.clock.hook_is_slow:
                 self.fail(obj, "over-limit", overtime(self.clock), stage=stage, certain=False)
                 self.clock.leave()
             raise error
@@ -169,7 +169,7 @@ class Visit:
         elif isinstance(error, MemoryError):
             self.fail(obj, "over-limit", "it ran out of memory", stage=stage)
         else:
-            self.fail(obj, "raised", reflect.error_text(error), stage=stage)
+            self.fail(obj, "raised", reflect.error_text(error), stage=stage, **details)
 
     def enter_hook(self, obj: object) -> bool:
         """Announce a call into an object's own code. False if an earlier attempt forbids it."""

@@ -10,7 +10,9 @@ import pytest
 
 from ipython_pickleviz import check
 from ipython_pickleviz.trial import shortcut
-from tests.engine.samples import Box, OnDump, OnLoad, Record, Reduced, Slotted
+from ipython_pickleviz.trial.careful import CarefulLoader
+from ipython_pickleviz.trial.limits import TimeUp
+from tests.engine.samples import Box, CodedError, OnDump, OnLoad, Record, Reduced, Slotted
 from tests.support.findings import gist, only
 
 
@@ -162,7 +164,29 @@ def test_too_deep(early):
     for _ in range(50_000):
         chain = [chain]
     rows[-2]["chain"] = chain
-    assert gist(check(rows), "rule") == {("too-deep",)}
+    assert gist(check(rows)) == {("too-deep", "rows[59998]['chain']")}
+
+
+def test_a_large_value_that_a_few_records_share_counts_once(early):
+    rows, blank = records(), bytes(50_000)
+    for row in rows[30_007::997]:
+        row["image"] = blank
+    found = crossing(check(rows, "pickle"))
+    assert not found["estimated"]
+    assert found["size"] == pytest.approx(len(pickle.dumps(rows)), abs=20)
+
+
+@pytest.mark.parametrize("make", [lambda: CodedError(1, "text"), lambda: OnLoad(pickle.loads)], ids=["made", "filled"])
+def test_a_load_error_is_reported_though_time_runs_out_in_the_search_for_others(isolation, monkeypatch, make):
+    def out_of_time(_):
+        raise TimeUp
+
+    monkeypatch.setattr(CarefulLoader, "load", out_of_time)
+    rows = [Record(n) for n in range(100)]
+    rows[70].other = make()
+    report = check(rows)
+    assert gist(report, "path", "stage", "severity") == {("rows[70].other", "load", "error")}
+    assert [item.limit for item in report.unchecked] == [True]
 
 
 def test_a_hook_around_the_records_runs_once(early):
