@@ -69,7 +69,13 @@ def epochs() -> Iterator[Row]:
             kernel.ok(magic + _EPOCHS)
             return list(kernel.value("times"))
 
-        rounds = [times("%%picklecheck") + times("") for _ in range(22)][1:]
+        def both(plain_goes_first: bool) -> list[float]:
+            if plain_goes_first:
+                plain = times("")
+                return times("%%picklecheck") + plain
+            return times("%%picklecheck") + times("")
+
+        rounds = [both(index % 2 == 1) for index in range(21)][1:]
     first, later, plain_first, plain_later = map(statistics.median, zip(*rounds, strict=True))
     yield Row("A healthy epoch of 1,563 batches under the magic", later, "the plain epoch", plain_later, 1.03)
     yield Row("The first such epoch, with its check", first, "the plain epoch", plain_first)
