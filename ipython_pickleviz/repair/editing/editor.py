@@ -11,6 +11,7 @@ import libcst as cst
 from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
 from ipython_pickleviz.repair.editing import ops
+from ipython_pickleviz.repair.editing.excerpt import Excerpt
 from ipython_pickleviz.repair.editing.layout import (
     Statement,
     blank_lines,
@@ -37,14 +38,15 @@ def _parsed(text: str) -> tuple[cst.Module, Mapping[cst.CSTNode, CodeRange]]:
 
 def edit_document(document: Document, edits: list[ops.Op]) -> Document:
     """Return the document after these edits, which must not overlap."""
-    module, positions = _parsed(document.text)
+    excerpt = Excerpt(document, edits)
+    module, positions = _parsed(excerpt.text)
     editor = _Editor(document, edits, module, positions)
     result = module.visit(editor)
     if editor.waiting:
         raise CannotFixError("the code stands where it cannot be edited")
     for text in sorted(edit.text for edit in edits if isinstance(edit, ops.Import)):
         result = with_import(result, text)
-    edited = document.edited(result.code)
+    edited = document.edited(excerpt.restore(result.code))
     if not edited.is_python:
         raise CannotFixError("the edit does not fit among the cell's magics")
     return edited
@@ -147,9 +149,10 @@ class _Editor(cst.CSTTransformer):
                 statements = _statement(new, self._take(old), nested)
             if body and statements and statements[0] is not new and _is_wide(statements[0]) and not _is_wide(old):
                 gap = 1 if nested else 2
+            edited = not statements or statements[-1] is not new
             if statements and gap:
                 statements[0] = blank_lines(statements[0], gap if body else 0, exactly=not body)
-            if not statements or statements[-1] is not new:
+            if edited:
                 wide = statements and _is_wide(statements[-1])
                 gap = (1 if nested else 2) if wide else int(not statements and not body)
             else:
