@@ -23,7 +23,7 @@ from ipython_pickleviz.repair.files import sha256
 from ipython_pickleviz.repair.source.document import Document, document_of
 from ipython_pickleviz.repair.source.modules import module_file
 from ipython_pickleviz.repair.source.program import Program
-from ipython_pickleviz.repair.source.scopes import bound_name, global_names, locals_of
+from ipython_pickleviz.repair.source.scopes import bound_name, locals_of, reads_global
 from ipython_pickleviz.repair.wording import snake
 from ipython_pickleviz.report.model import CellEdit, FileEdit, Hunk, Repair
 
@@ -61,10 +61,12 @@ def compose(program: Program, changes: Sequence[Change], module: str, last: Coll
     after = _without_idle_imports(exported.program, edits) if exported.module else exported.program
     pairs = [(old, new) for old in program.documents if (new := after.document(old.key)) and new.source != old.source]
     for old, new in pairs:
-        _check(_unknown_names(program, old), after, new)
+        _check_syntax(new)
+        _check_names(_unknown_names(after, new), program, [old])
     if exported.module:
-        known = {name for cell in program.cells for name in _unknown_names(program, cell)}
-        _check(known | {"__file__"}, after, Document("", "file", exported.module))
+        made = Document("", "file", exported.module)
+        _check_syntax(made)
+        _check_names(_unknown_names(after, made) - {"__file__"}, program, program.cells)
     requested = [key for change in changes for key in change.rerun]
     if not pairs and not requested:
         raise CannotFixError("")
@@ -105,12 +107,19 @@ def _without_idle_imports(program: Program, edits: Sequence[Op]) -> Program:
 
 
 def _unknown_names(program: Program, document: Document) -> set[str]:
-    names = {node.id for node in global_names(document.tree)}
-    return {name for name in names if not hasattr(builtins, name) and not program.bindings(name, document.tree)}
+    unbound = (
+        name for name in document.names if not hasattr(builtins, name) and not program.bindings(name, document.tree)
+    )
+    return {name for name in unbound if any(map(reads_global, document.names[name]))}
 
 
-def _check(tolerated: set[str], program: Program, document: Document) -> None:
-    """Refuse code that does not compile, or that uses a name which nothing defines."""
+def _check_names(unknown: set[str], before: Program, documents: Sequence[Document]) -> None:
+    """Refuse code that uses a name which nothing defines, unless these documents did so before."""
+    if unknown and (new := unknown.difference(*(_unknown_names(before, document) for document in documents))):
+        raise CannotFixError(f"`{min(new)}` would not be defined where the edit needs it")
+
+
+def _check_syntax(document: Document) -> None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -118,8 +127,6 @@ def _check(tolerated: set[str], program: Program, document: Document) -> None:
     except SyntaxError as error:
         if "__future__" not in str(error):
             raise CannotFixError("the edited code would not compile") from error
-    if unknown := _unknown_names(program, document) - tolerated:
-        raise CannotFixError(f"`{min(unknown)}` would not be defined where the edit needs it")
 
 
 class _Parts:
@@ -146,10 +153,11 @@ class _Parts:
             path = os.path.relpath(old.key, root).replace(os.sep, "/")
         except ValueError as error:
             raise CannotFixError("its file is on another drive than the working directory") from error
-        self.files.append(FileEdit(path, sha256(self.program.contents[old.key]), diffs.hunks(old.source, new.source)))
+        hunks = diffs.hunks(old.source, new.source)
+        self.files.append(FileEdit(path, sha256(self.program.contents[old.key]), hunks))
         name = diffs.file_label(path, old.key)
         self.diffs.append(diffs.unified(name, old.source, new.source, context=0))
-        self.snippets.append(diffs.snippet(name, old.source, new.source))
+        self.snippets.append(diffs.snippet(name, hunks))
         for cell in self.program.cells:  # running such a cell again would bring the old file back
             writes = re.match(r"\s*%%(?:writefile|file) +(\S+) *\r?\n", cell.source)
             same_file = writes and os.path.realpath(os.path.join(root, writes[1].strip("'\""))) == old.key

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from ipython_pickleviz.report.model import Hunk
@@ -31,10 +32,10 @@ def unified(name: str, before: str | None, after: str, *, context: int) -> str:
     return "".join(f"{line}\n" for line in lines)
 
 
-def snippet(name: str, before: str, after: str) -> str:
+def snippet(name: str, changes: Sequence[Hunk]) -> str:
     """Return the new lines of a file, each run under a comment that says where it goes."""
     pieces = []
-    for hunk in hunks(before, after):
+    for hunk in changes:
         span = f"line {hunk.end}" if hunk.end == hunk.start + 1 else f"lines {hunk.start + 1}-{hunk.end}"
         where = f"after line {hunk.start}" if hunk.start else "at the top"
         if hunk.end > hunk.start:

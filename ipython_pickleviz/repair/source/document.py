@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Literal, TypeVar, cast
 
@@ -32,12 +32,14 @@ class Document:
         self.hidden = self._masked.hidden
         self.lines = re.split(r"\r\n|\r|\n", self.text)
         self.tree = parse(self.text)
-        self.nodes = list(ast.walk(self.tree))
+        self.nodes: list[ast.AST] = [self.tree]
         vars(self.tree).update(_parent=None, _document=self)
         for node in self.nodes:
-            for child in ast.iter_child_nodes(node):
-                if not isinstance(child, _SHARED_NODES):
-                    vars(child).update(_parent=node, _document=self)
+            children = [child for child in ast.iter_child_nodes(node) if not isinstance(child, _SHARED_NODES)]
+            for child in children:
+                vars(child).update(_parent=node, _document=self)
+            vars(node)["_children"] = children
+            self.nodes += children
 
     @cached_property
     def names(self) -> Mapping[str, list[ast.Name]]:
@@ -85,11 +87,21 @@ def inside(node: ast.AST, outer: ast.AST) -> bool:
     return node is outer or any(above is outer for above in ancestors(node))
 
 
+def _walk(root: ast.AST) -> Iterable[ast.AST]:
+    """Like ``ast.walk``. Within a document it is quicker, and leaves out operators and contexts."""
+    if "_children" not in vars(root):
+        return ast.walk(root)
+    nodes = [root]
+    for node in nodes:
+        nodes += vars(node)["_children"]
+    return nodes
+
+
 def find(root: ast.AST, *kinds: type[N]) -> list[N]:
     """Return the nodes of these kinds in ``root``, in the order of the source."""
     known: dict[object, list[N]] = vars(root).setdefault("_found", {})  # a tree is never changed once it is parsed
     if kinds not in known:
-        known[kinds] = sorted((node for node in ast.walk(root) if isinstance(node, kinds)), key=start)
+        known[kinds] = sorted((node for node in _walk(root) if isinstance(node, kinds)), key=start)
     return list(known[kinds])
 
 

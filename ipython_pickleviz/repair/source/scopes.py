@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator, Mapping
 from typing import cast
 
-from ipython_pickleviz.repair.source.document import ancestors, find, inside, parent, start, statement_of
+from ipython_pickleviz.repair.source.document import ancestors, document_of, find, inside, parent, start, statement_of
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
@@ -14,6 +14,7 @@ FUNCTIONS: tuple[type[Function], ...] = (ast.FunctionDef, ast.AsyncFunctionDef)
 DEFINITIONS: tuple[type[Definition], ...] = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 SCOPES = (*DEFINITIONS, ast.Lambda, *COMPREHENSIONS)
+_BINDERS = (ast.Name, ast.arg, ast.alias, *DEFINITIONS, ast.ExceptHandler, ast.pattern)
 
 
 def bound_name(node: ast.AST) -> str | None:
@@ -38,12 +39,17 @@ def import_text(alias: ast.alias) -> str:
 
 def home(node: ast.AST) -> ast.AST:
     """Return the scope in which a node is evaluated: a function, class, comprehension or the module."""
+    if "_home" not in vars(node):
+        vars(node)["_home"] = _home(node)
+    return cast("ast.AST", vars(node)["_home"])
+
+
+def _home(node: ast.AST) -> ast.AST:
     walrus = isinstance(above := parent(node), ast.NamedExpr) and above.target is node
     child = node
     for above in ancestors(node):
-        if isinstance(above, (Function, ast.Lambda, ast.ClassDef)):
-            body = above.body if isinstance(above.body, list) else [above.body]
-            if any(child is part for part in body) or isinstance(node, ast.arg):
+        if isinstance(above, (Definition, ast.Lambda)):
+            if isinstance(child, ast.stmt) or child is above.body or isinstance(node, ast.arg):
                 return above
         elif isinstance(above, COMPREHENSIONS) and not walrus and not inside(node, above.generators[0].iter):
             return above
@@ -55,8 +61,10 @@ def locals_of(scope: ast.AST) -> dict[str, list[ast.AST]]:
     """Return the nodes that bind each name in a scope, in order. For a module, ``global`` counts as well."""
     if "_locals" not in vars(scope):
         table: dict[str, list[ast.AST]] = {}
-        for node in sorted((node for node in ast.walk(scope) if node is not scope and bound_name(node)), key=start):
-            name, where = bound_name(node) or "", home(node)
+        for node in find(scope, *_BINDERS):
+            if node is scope or not (name := bound_name(node)):
+                continue
+            where = home(node)
             if isinstance(scope, ast.Module):
                 belongs = where is scope or name in declared(where, ast.Global)
             else:
@@ -71,7 +79,8 @@ def declared(scope: ast.AST, kind: type[ast.Global | ast.Nonlocal]) -> set[str]:
     """Return the names that a scope declares ``global``, or ``nonlocal``."""
     key = f"_{kind.__name__}"
     if key not in vars(scope):
-        vars(scope)[key] = {name for node in find(scope, kind) if home(node) is scope for name in node.names}
+        statements = find(document_of(scope).tree, kind)
+        vars(scope)[key] = {name for node in statements if home(node) is scope for name in node.names}
     return cast("set[str]", vars(scope)[key])
 
 
@@ -91,30 +100,31 @@ def owner_of(name: str, at: ast.AST) -> ast.AST | None:
 def free_names(root: ast.AST) -> list[ast.Name]:
     """Return every use in ``root`` of a variable from outside it."""
     if "_free" not in vars(root):
-        vars(root)["_free"] = _free_names(root)
+        vars(root)["_free"] = [node for node in find(root, ast.Name) if _is_free(node, root)]
     return list(vars(root)["_free"])
 
 
-def _free_names(root: ast.AST) -> list[ast.Name]:
-    found = []
-    for node in find(root, ast.Name):
-        above = parent(node)
-        if isinstance(node.ctx, ast.Store) and not (isinstance(above, ast.AugAssign) and above.target is node):
-            continue
-        owner = owner_of(node.id, node)
-        if isinstance(owner, ast.ClassDef) and all(
-            start(binding) > start(node) or inside(node, statement_of(binding))
-            for binding in locals_of(owner).get(node.id, ())
-        ):
-            owner = owner_of(node.id, owner)  # `size = size` in a class body
-        if owner is None or not inside(owner, root):
-            found.append(node)
-    return found
+def _is_free(node: ast.Name, root: ast.AST) -> bool:
+    above = parent(node)
+    if isinstance(node.ctx, ast.Store) and not (isinstance(above, ast.AugAssign) and above.target is node):
+        return False
+    owner = owner_of(node.id, node)
+    if isinstance(owner, ast.ClassDef) and all(
+        start(binding) > start(node) or inside(node, statement_of(binding))
+        for binding in locals_of(owner).get(node.id, ())
+    ):
+        owner = owner_of(node.id, owner)  # `size = size` in a class body
+    return owner is None or not inside(owner, root)
 
 
 def global_names(root: ast.AST) -> list[ast.Name]:
     """Return every use in ``root`` of a global or a builtin."""
     return [node for node in free_names(root) if not isinstance(owner_of(node.id, node), _LOCAL_SCOPES)]
+
+
+def reads_global(node: ast.Name) -> bool:
+    """Whether it is among the `global_names` of its document."""
+    return _is_free(node, document_of(node).tree)
 
 
 _LOCAL_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, *COMPREHENSIONS)
