@@ -17,6 +17,7 @@ from ipython_pickleviz.trial.links import busy_links
 _OPTIMIZED = 1
 _FRAMES = 20
 _SEARCHED = 3000
+_TO_THE_SHELL = ("exit", "quit", "get_ipython")
 Expression = tuple[str, bool]
 """Source code, and whether it gives the object in the user's scope."""
 
@@ -106,7 +107,7 @@ class Scope:
             return ""
         opaque = (type, types.ModuleType, types.FunctionType)
         pairs = sorted(self.variables.items(), key=lambda pair: pair[0] not in self.mentioned)
-        level = [(name, value) for name, value in pairs if is_user_name(name) and name not in ("exit", "quit")]
+        level = [(name, value) for name, value in pairs if is_user_name(name) and name not in _TO_THE_SHELL]
         seen: set[int] = set()
         for _ in range(3):
             below: list[tuple[str, object]] = []
