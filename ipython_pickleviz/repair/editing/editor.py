@@ -67,10 +67,10 @@ class _Editor(cst.CSTTransformer):
                 self.waiting.setdefault((first, document.position(*end(edit.node))), []).append(edit)
 
     def on_visit(self, node: cst.CSTNode) -> bool:
-        if not isinstance(node, cst.SimpleStatementLine):
+        if not isinstance(node, (cst.BaseStatement, cst.Parameters, cst.Decorator)):
             return True
-        where = self.positions[node]
-        return any(where.start.line <= line <= where.end.line for line in self.lines)
+        first = self.positions[next(iter(getattr(node, "decorators", ())), node)].start.line
+        return any(first <= line <= self.positions[node].end.line for line in self.lines)
 
     def on_leave(self, original_node: Any, updated_node: Any) -> Any:
         if isinstance(original_node, cst.BaseExpression):
