@@ -16,17 +16,34 @@ from pathlib import Path
 _SECONDS = 20
 _PROGRAM = """
 import os, sys
-sys.path.append(sys.argv[1])
-import pygraphviz
+sys.path += [sys.argv[1], os.path.join(sys.argv[1], "pygraphviz")]
 
-def draw(source):
-    return pygraphviz.AGraph(string=source).draw(format="svg", prog="dot")
+def directly(file):
+    import _graphviz as gv
+    graph, context = gv.agread(file, None), gv.gvContextWithBuiltins()
+    if gv.gvLayout(context, graph, b"dot"):
+        raise ValueError("no layout")
+    return gv.gvRenderData(context, graph, b"svg")[1]
 
-draw("digraph { fonts }")
-sys.stdout.buffer.write(draw(sys.stdin.buffer.read().decode()))
+def publicly(file):
+    import pygraphviz
+    return pygraphviz.AGraph(string=file.read().decode()).draw(format="svg", prog="dot")
+
+def works(draw):
+    reader, writer = os.pipe()
+    os.write(writer, b"digraph { fonts }")
+    os.close(writer)
+    try:
+        return b"<svg" in draw(open(reader, "rb"))
+    except Exception:
+        return False
+
+ways = [directly, publicly] if sys.platform == "linux" else [publicly]
+sys.stdout.buffer.write(next(filter(works, ways), publicly)(sys.stdin.buffer))
 sys.stdout.flush()
 os._exit(0)
 """
+"""pygraphviz's private, compiled part starts in under half the time of the package. ``works`` also loads the fonts."""
 _ready: dict[str, str] = {}
 
 

@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 import pygraphviz
 import pytest
 
+from ipython_pickleviz.render import layout
 from ipython_pickleviz.render.dot import to_dot, to_svg
 from ipython_pickleviz.render.html import with_picture_ready
 from ipython_pickleviz.render.layout import LayoutError
@@ -33,6 +34,21 @@ def test_the_picture_needs_no_graphviz_on_the_system_and_prints_nothing(monkeypa
 @pytest.mark.parametrize("text", ["<script>x</script>", 'a"];b->c;//', "\\N\\G\\", "&amp;&#60;", "]]>-->", "字 é"])
 def test_the_users_text_stays_text(text):
     assert texts(to_svg(hostile(text))).count(text) == 2  # the node and its edge
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have only the public way")
+@pytest.mark.parametrize("missing", ["import _graphviz", "import pygraphviz"])
+def test_the_private_and_the_public_way_to_graphviz_draw_the_same(monkeypatch, missing):
+    reports = [failing(), hostile("字 é")]
+    expected = list(map(to_svg, reports))
+    assert missing in layout._PROGRAM
+    monkeypatch.setattr(layout, "_PROGRAM", layout._PROGRAM.replace(missing, "import no_such_module"))
+    assert list(map(to_svg, reports)) == expected
+
+
+def test_source_that_graphviz_cannot_read_is_a_clear_error():
+    with pytest.raises(LayoutError, match="Graphviz failed"):
+        layout.lay_out("digraph {")
 
 
 def test_a_failed_layout_is_a_clear_error(monkeypatch, tmp_path):
