@@ -13,7 +13,7 @@ from ipython_pickleviz.report.model import Hunk
 def hunks(before: str, after: str) -> tuple[Hunk, ...]:
     """Return the replacements that turn one text into the other."""
     old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
-    steps = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+    steps = difflib.SequenceMatcher(None, old, new).get_opcodes()
     return tuple(Hunk(i, j, "".join(new[k:m])) for tag, i, j, k, m in steps if tag != "equal")
 
 
