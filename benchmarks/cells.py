@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import statistics
 import tempfile
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from time import perf_counter, sleep
 
+from benchmarks import workloads
 from benchmarks.measuring import Row, expect, medians
 from tests.support.kernel import Kernel
 
@@ -34,11 +36,12 @@ def _kernel(*cells: str) -> Iterator[Kernel]:
 
 
 def _timed(kernel: Kernel, cell: str, error: str = "") -> float:
-    """From the request to the kernel's last message, as a front end sees it."""
+    """From the request until the cell ends, or until its error arrives, which follows any report."""
     start = perf_counter()
     run = kernel.run(cell)
-    elapsed = perf_counter() - start
+    elapsed = (run.failed_at or perf_counter()) - start
     expect(run.error.partition(":")[0] == error, run)
+    expect(error != "PickleCheckError" or run.report["repair"], run)
     return elapsed
 
 
@@ -86,6 +89,8 @@ def failures() -> Iterator[Row]:
     run = "batches = list(DataLoader(data, num_workers=2, multiprocessing_context='spawn'))"
     in_cell = "class Rows(Corpus):\n    pass\n\ndata = Rows([1, 2, 3])"
     lock = "data = Corpus([1, 2, 3], locked=True)"
+    long_source = Path(argparse.__file__).read_text() + Path(workloads.__file__).read_text().partition("annotations")[2]
+    in_long_file = f"open('long.py', 'w').write({long_source!r})\nfrom long import Corpus\n{lock}"
 
     def first_and_later(setup: str, cell: str, error: str, pause: float) -> tuple[float, float]:
         with _kernel(_LOAD, _TORCH, setup) as kernel:
@@ -94,7 +99,7 @@ def failures() -> Iterator[Row]:
 
     def compare(setup: str, error: str, pause: float) -> list[float]:
         sides = (f"%%picklecheck\n{run}", "PickleCheckError"), (run, error)
-        times = [[time for side in sides for time in first_and_later(setup, *side, pause)] for _ in range(5)]
+        times = [[time for side in sides for time in first_and_later(setup, *side, pause)] for _ in range(9)]
         return [statistics.median(column) for column in zip(*times, strict=True)]
 
     real = "the real failure"
@@ -103,8 +108,10 @@ def failures() -> Iterator[Row]:
     ours, _, theirs, _ = compare(lock, "TypeError", 2)
     yield Row("A lock, until the first report, after a pause of 2 s", ours, real, theirs, 1)
     ours, later, theirs, theirs_later = compare(lock, "TypeError", 0)
-    yield Row("The same, with no pause since `%load_ext`", ours, real, theirs)
+    yield Row("The same, with no pause since `%load_ext`", ours, real, theirs, 1)
     yield Row("The same, until the next report", later, real, theirs_later, 1)
+    ours, _, theirs, _ = compare(in_long_file, "TypeError", 2)
+    yield Row(f"A lock in a file of {len(long_source.splitlines()):,} lines, after a pause", ours, real, theirs)
 
 
 def fingerprints() -> Iterator[Row]:

@@ -29,6 +29,8 @@ class Run:
     status: str = ""
     displays: list = field(default_factory=list)
     results: list = field(default_factory=list)
+    failed_at: float = 0.0
+    """When its error arrived, by `time.perf_counter`."""
 
     @property
     def reports(self):
@@ -96,6 +98,7 @@ class Kernel:
             case "stream":
                 setattr(run, content["name"], getattr(run, content["name"]) + ANSI.sub("", content["text"]))
             case "error":
+                run.failed_at = time.perf_counter()
                 run.error = f"{content['ename']}: {content['evalue']}"
                 run.traceback += ANSI.sub("", "\n".join(content["traceback"]))
             case "display_data":
