@@ -48,9 +48,21 @@ class Starting(Adapter):
             return lambda obj: visit.stand_in(obj, 0, lambda: obj)
         if self._as_if and "multiprocessing.synchronize.SemLock" in names:
             return lambda lock: visit.stand_in(lock, 0, lambda: lock)
+        if not _REFUSES_FORK_LOCKS and "multiprocessing.synchronize.SemLock" in names:
+            return lambda lock: _unguarded(lock, visit)
         return None
 
 
+def _unguarded(lock: object, visit: Visit) -> Any:
+    """A lock of the fork context has no name, and travels as an address. A loaded copy would close the original."""
+    if getattr(reflect.instance_dict(lock).get("_semlock"), "name", "") is not None:
+        return NotImplemented
+    reason = "a SemLock created in a fork context crashes the worker that uses it"
+    visit.fail(lock, "raised", reason, stage="load", certain=False)
+    return visit.stand_in(lock, 0, lambda: lock)
+
+
+_REFUSES_FORK_LOCKS = sys.version_info >= (3, 11, 5)
 _WINDOWS_HANDLES = frozenset(
     {"multiprocessing.synchronize.SemLock", "multiprocessing.connection._ConnectionBase", "socket.socket"}
 )

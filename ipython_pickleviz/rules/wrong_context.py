@@ -14,7 +14,8 @@ def _recognise(culprit: Culprit) -> int | None:
 
 def _message(problem: Problem) -> str:
     method = problem.site.target
-    return f"This {short_type(problem.blamed)} was made in the fork context, but the workers are started by {method}."
+    text = f"This {short_type(problem.blamed)} was made in the fork context, but the workers are started by {method}."
+    return text if problem.culprit.certain else f"{text} This Python sends it, and a worker that uses it crashes."
 
 
 RULE = Rule(
@@ -22,7 +23,8 @@ RULE = Rule(
     title="Made for another start method",
     explanation=(
         "A `multiprocessing` lock, value or queue belongs to the context that made it. One from the fork context, "
-        "which is the default on Linux before Python 3.14, cannot be handed to a process that is started another way."
+        "which is the default on Linux before Python 3.14, cannot be handed to a process that is started another way. "
+        "Python before 3.11.5 does not refuse it, and the worker crashes if it uses it. There the finding is a warning."
     ),
     symptoms=("RuntimeError: A SemLock created in a fork context is being shared with a process in a spawn context",),
     advice=(

@@ -5,6 +5,7 @@ import csv
 import ctypes
 import enum
 import functools
+import gc
 import http.client
 import importlib
 import io
@@ -134,11 +135,21 @@ def test_primitives_of_the_workers_own_context_pass(isolation):
     assert gist(check(data, "pickle"), "rule") >= {("concurrency",)}
 
 
-@pytest.mark.skipif(sys.version_info < (3, 11, 5), reason="older versions do not look at a lock's context")
-def test_a_value_of_the_fork_context_is_blamed_whole():
-    data = Box(count=multiprocessing.get_context("fork").Value("i", 0))
-    assert gist(check(data)) == {("wrong-context", "data.count")}
+@pytest.mark.parametrize("make", [lambda fork: fork.Value("i", 0), lambda fork: fork.Queue()])
+def test_a_primitive_of_the_fork_context_is_blamed_whole(isolation, make):
+    data = Box(count=make(multiprocessing.get_context("fork")))
+    report = check(data)
+    assert gist(report) == {("wrong-context", "data.count")}
+    severity = "error" if sys.version_info >= (3, 11, 5) else "warning"  # older ones crash only if it is used
+    assert [(finding.severity, finding.count) for finding in report.findings] == [(severity, 1)]
     assert check(data, "fork").findings == []  # where spawn is the default, the value is made for it too
+
+
+def test_a_lock_of_the_fork_context_works_after_its_check(isolation):
+    lock = multiprocessing.get_context("fork").Lock()
+    assert gist(check(Box(lock=lock)), "rule") == {("wrong-context",)}
+    gc.collect()
+    assert lock.acquire(block=False)
 
 
 def test_a_class_that_was_defined_again(make_module):
