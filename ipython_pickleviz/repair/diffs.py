@@ -10,10 +10,15 @@ from pathlib import Path
 from ipython_pickleviz.report.model import Hunk
 
 
+def _matcher(old: list[str], new: list[str]) -> difflib.SequenceMatcher[str]:
+    """By default difflib takes frequent lines for junk, and may show them as changed though they are not."""
+    return difflib.SequenceMatcher(None, old, new, autojunk=False)
+
+
 def hunks(before: str, after: str) -> tuple[Hunk, ...]:
     """Return the replacements that turn one text into the other."""
     old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
-    steps = difflib.SequenceMatcher(None, old, new).get_opcodes()
+    steps = _matcher(old, new).get_opcodes()
     return tuple(Hunk(i, j, "".join(new[k:m])) for tag, i, j, k, m in steps if tag != "equal")
 
 
@@ -27,9 +32,22 @@ def file_label(relative: str, absolute: str) -> str:
 
 def unified(name: str, before: str | None, after: str, *, context: int) -> str:
     """Return a unified diff; ``before`` is ``None`` for a new file."""
-    old = "/dev/null" if before is None else name
-    lines = difflib.unified_diff((before or "").splitlines(), after.splitlines(), old, name, n=context, lineterm="")
-    return "".join(f"{line}\n" for line in lines)
+    old, new = (before or "").splitlines(), after.splitlines()
+    lines = []
+    for steps in _matcher(old, new).get_grouped_opcodes(context):
+        lines.append(f"@@ -{_span(steps[0][1], steps[-1][2])} +{_span(steps[0][3], steps[-1][4])} @@")
+        for tag, i, j, k, m in steps:
+            if tag == "equal":
+                lines += [f" {line}" for line in old[i:j]]
+            else:
+                lines += [*(f"-{line}" for line in old[i:j]), *(f"+{line}" for line in new[k:m])]
+    heading = [f"--- {'/dev/null' if before is None else name}", f"+++ {name}"] if lines else []
+    return "".join(f"{line}\n" for line in (*heading, *lines))
+
+
+def _span(start: int, stop: int) -> str:
+    """Return a range of lines as a unified diff writes it."""
+    return str(stop) if stop == start + 1 else f"{start + (stop > start)},{stop - start}"
 
 
 def snippet(name: str, changes: Sequence[Hunk]) -> str:
