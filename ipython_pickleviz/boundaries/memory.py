@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from ipython_pickleviz.trial import reflect
-from ipython_pickleviz.trial.links import busy_links
+from ipython_pickleviz.trial.links import leading, links
 
 _OBJECTS = 48
 _KEPT = 256
@@ -35,7 +35,7 @@ def _held(obj: Any) -> list[object]:
         return []
     if type(obj) is not types.FunctionType and (attributes := reflect.instance_dict(obj)):
         return list(attributes.values())[:100]
-    return [link.target for link in busy_links(obj, 4) if link.step.kind != "class"]
+    return [link.target for link in links(obj, leading(4)) if link.step.kind != "class"]
 
 
 class Memory:

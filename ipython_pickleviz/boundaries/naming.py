@@ -12,7 +12,7 @@ from ipython_pickleviz.report.facts import Place
 from ipython_pickleviz.trial import origins, reflect
 from ipython_pickleviz.trial.describe import follow, is_user_name
 from ipython_pickleviz.trial.job import Argument
-from ipython_pickleviz.trial.links import busy_links
+from ipython_pickleviz.trial.links import leading, links
 
 _OPTIMIZED = 1
 _FRAMES = 20
@@ -115,7 +115,7 @@ class Scope:
                 if id(holder) in seen or len(seen) + len(below) > _SEARCHED or reflect.is_a(holder, *opaque):
                     continue
                 seen.add(id(holder))
-                for link in busy_links(holder, 20):
+                for link in links(holder, leading(20)):
                     onward, exact = follow(path, True, link)
                     if exact and link.target is obj:
                         return onward

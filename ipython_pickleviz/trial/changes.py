@@ -5,15 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from ipython_pickleviz.trial import reflect
+from ipython_pickleviz.trial.busy import BY_A_THREAD_OR_HOOK
 from ipython_pickleviz.trial.job import Reducer
 from ipython_pickleviz.trial.live import walk
 from ipython_pickleviz.trial.visit import Visit
-
-BY_A_THREAD = "another thread changed it during the check"
-
-
-def is_change(error: BaseException) -> bool:
-    return type(error) is RuntimeError and "during iteration" in str(error)
 
 
 class Changes:
@@ -36,6 +31,6 @@ class Changes:
         """A later dump got through, but the real one is the first."""
         visit = self._visit
         if not visit.isolated:
-            visit.skip(visit.payload, f"{BY_A_THREAD}, or one of its hooks did", limit=True)
+            visit.skip(visit.payload, BY_A_THREAD_OR_HOOK, limit=True)
         elif not self._blamed:  # a forked child has no other thread
             visit.fail(visit.payload[0], "raised", self._error)

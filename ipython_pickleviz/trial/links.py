@@ -7,13 +7,14 @@ import math
 import types
 import unicodedata
 from collections import deque
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import compress, count, islice
+from itertools import chain, compress, count, islice
 from typing import Any, NamedTuple
 
 from ipython_pickleviz.report.facts import Step, StepKind
 from ipython_pickleviz.trial import bytecode, reflect
+from ipython_pickleviz.trial.busy import late
 from ipython_pickleviz.trial.job import Adapter
 
 KEY_LENGTH = 40
@@ -68,14 +69,6 @@ def links(obj: Any, choose: Chooser, adapters: Sequence[Adapter] = ()) -> Iterat
         yield Link(Step("class", None, "class"), type(obj), ")", "type(")
 
 
-def busy_links(obj: Any, most: int) -> list[Link]:
-    """The first links of an object that another thread may resize meanwhile, as far as they can be read."""
-    found: list[Link] = []
-    with suppress(RuntimeError, IndexError):
-        found.extend(links(obj, leading(most)))
-    return found
-
-
 def length(obj: Any) -> int | None:
     """How many items a builtin container, or an instance of a subclass, holds."""
     base = _container_base(obj)
@@ -89,26 +82,36 @@ def _container_base(obj: object) -> Any:
 def _at(entries: Iterable[Any], positions: Iterable[int]) -> Iterator[tuple[int, Any]]:
     remaining, passed = iter(entries), 0
     for position in list(positions):
-        yield position, next(islice(remaining, position - passed, None))
+        for entry in islice(remaining, position - passed, position - passed + 1):
+            yield position, entry
         passed = position + 1
 
 
-def _items(obj: Any, choose: Chooser) -> Iterator[Link]:
+def _items(obj: Any, choose: Chooser) -> list[Link]:
     base = _container_base(obj)
     if base is None:
-        return
-    size = base.__len__(obj)
+        return []
+    with suppress(RuntimeError, IndexError):  # another thread has resized it, so a copy is read
+        if base is dict:
+            return list(_of_dict(obj, dict.keys(obj), dict.values(obj), choose))
+        return list(_of_collection(obj, base, obj, choose))
     if base is dict:
-        yield from _of_dict(obj, choose, size)
-        return
-    positions = choose(base.__iter__(obj), size)
+        flat = list(chain.from_iterable(late(dict.items, obj)))
+        return list(_of_dict(obj, flat[::2], flat[1::2], choose))
+    return list(_of_collection(obj, base, list(late(base.__iter__, obj)), choose))
+
+
+def _of_collection(obj: object, base: type, entries: object, choose: Chooser) -> Iterator[Link]:
+    reader: Any = base if entries is obj else list
+    size = reader.__len__(entries)
+    positions = choose(reader.__iter__(entries), size)
     if base is set or base is frozenset:
-        for _, member in _at(base.__iter__(obj), positions):
+        for _, member in _at(reader.__iter__(entries), positions):
             yield Link(Step("member", None, "{…}", repeated=True), member, "{…}", exact=False)
         return
     fields = reflect.class_attribute(type(obj), "_fields") if base is tuple else None
     for position in list(positions):
-        item = base.__getitem__(obj, position)
+        item = reader.__getitem__(entries, position)
         if type(fields) is tuple and len(fields) == size and is_name(name := fields[position]):
             yield Link(Step("attribute", name, f".{name}"), item, f".{name}")
         else:
@@ -122,18 +125,19 @@ def _subscript(obj: object, base: type, key: Any, literal: str, item: object, *,
     return Link(step, item, f", {literal})", f"{base.__name__}.__getitem__(")
 
 
-def _of_dict(obj: Any, choose: Chooser, size: int) -> Iterator[Link]:
-    alike = size > 1 and (size > 100 or len(set(map(id, map(type, dict.values(obj))))) == 1)
+def _of_dict(obj: object, keys: Collection[Any], values: Collection[Any], choose: Chooser) -> Iterator[Link]:
+    size = len(keys)
+    alike = size > 1 and (size > 100 or len(set(map(id, map(type, values)))) == 1)
     exact = type(obj) is dict
-    for position, (key, value) in _at(dict.items(obj), choose(dict.values(obj), size)):
+    for position, (key, value) in _at(zip(keys, values, strict=False), choose(values, size)):
         if (literal := _literal(key)) is not None:
             yield _subscript(obj, dict, key, literal, value, repeated=alike)
             continue
         shown = repr(reflect.shorten(key, KEY_LENGTH)) if type(key) is str else f"<{_short_type(key)}>"
         prefix, suffix = ("list(", ".values())") if exact else ("list(dict.values(", "))")
         yield Link(Step("item", None, f"[{shown}]", alike), value, f"{suffix}[{position}]", prefix)
-    if not reflect.SCALAR_IDS.issuperset(map(id, map(type, islice(dict.keys(obj), 100_000)))) or size > 100_000:
-        for position, key in _at(dict.keys(obj), choose(dict.keys(obj), size)):
+    if not reflect.SCALAR_IDS.issuperset(map(id, map(type, islice(keys, 100_000)))) or size > 100_000:
+        for position, key in _at(keys, choose(keys, size)):
             if not reflect.is_scalar(key):
                 prefix, suffix = ("list(", ")") if exact else ("list(dict.keys(", "))")
                 yield Link(Step("key", None, "key", repeated=True), key, f"{suffix}[{position}]", prefix)
@@ -178,13 +182,13 @@ def _attribute(obj: object, name: str, value: object, *, slot: bool = False) -> 
 
 def _attributes(obj: object, adapters: Sequence[Adapter]) -> Iterator[Link]:
     forwarded = [name for adapter in adapters for name in adapter.forwarded(type(obj))]
-    for position, (name, value) in enumerate(list(reflect.instance_dict(obj).items())):
+    for position, (name, value) in enumerate(reflect.instance_dict(obj).copy().items()):
         if not is_name(name):
             literal = _literal(name)
             prefix, suffix = ("vars(", f")[{literal}]") if literal else ("list(vars(", f").values())[{position}]")
             yield Link(Step("attribute", None, f"[{literal or '…'}]"), value, suffix, prefix)
         elif name in forwarded and reflect.is_a(value, dict):
-            for inner in _of_dict(value, leading(len(value)), len(value)):
+            for inner in _items(value, leading(len(value))):
                 key = inner.step.key
                 if is_name(key) and reflect.class_attribute(type(obj), str(key)) is None:
                     yield Link(Step("attribute", key, f".{key}"), inner.target, f".{key}")

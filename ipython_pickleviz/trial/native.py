@@ -14,7 +14,8 @@ from itertools import islice
 from typing import Any
 
 from ipython_pickleviz.trial import depth, nested, reflect
-from ipython_pickleviz.trial.changes import Changes, is_change
+from ipython_pickleviz.trial.busy import is_change
+from ipython_pickleviz.trial.changes import Changes
 from ipython_pickleviz.trial.job import Reducer
 from ipython_pickleviz.trial.limits import MAX_RESTARTS, MAX_YIELDED, InexactError
 from ipython_pickleviz.trial.shortcut import Shortcut
@@ -46,7 +47,9 @@ class NativeEngine:
         malformed: dict[int, str] = {}
         changes: Changes | None = None
         buffers = False
-        for _ in range(MAX_RESTARTS):
+        for attempt in range(MAX_RESTARTS):
+            if attempt:
+                visit.reset()
             observer = _Observer(self, visit, malformed, changes)
             if buffers:
                 observer.watch_buffers()
@@ -69,7 +72,6 @@ class NativeEngine:
                         malformed[id(type(observer.last))] = message
                     else:
                         visit.verdicts["dump", visit.hooks] = "raised", message
-                    visit.reset()
                     continue
             else:
                 if changes is not None:

@@ -90,7 +90,7 @@ def _as_worker(visit: Visit, worker: Worker) -> Iterator[None]:
     real = sys.modules["__main__"]
     reported = {id(failure.obj) for failure in visit.failures}
     kept = names.main_names(worker) | {name.partition(".")[0] for obj, _, name in visit.named if id(obj) in reported}
-    namespace = {name: value for name, value in reflect.instance_dict(real).items() if name in kept}
+    namespace = {name: value for name, value in reflect.instance_dict(real).copy().items() if name in kept}
     with (
         onethread.Here() as here,
         onethread.replaced(sys.modules, "__main__", onethread.main_module(real, namespace, here)),

@@ -9,7 +9,7 @@ import tempfile
 from ipython_pickleviz.report.facts import Outcome
 from ipython_pickleviz.report.model import Graph, Node, Unchecked
 from ipython_pickleviz.trial import reflect
-from ipython_pickleviz.trial.changes import BY_A_THREAD, is_change
+from ipython_pickleviz.trial.busy import BY_A_THREAD, is_change
 from ipython_pickleviz.trial.forked import Tick, TrialError, run_forked
 from ipython_pickleviz.trial.inprocess import run_in_process
 from ipython_pickleviz.trial.job import Job

@@ -10,6 +10,7 @@ from itertools import chain, compress, islice
 from typing import Any
 
 from ipython_pickleviz.trial import reflect
+from ipython_pickleviz.trial.busy import late
 
 _SEARCHED = 100_000
 """From this length up, about so many entries of a container are searched for the repeats of a sample."""
@@ -31,8 +32,8 @@ def every(view: Any, start: int, stride: int) -> list[Any]:
     """Of a dict, keys and values."""
     if type(view) is list or type(view) is tuple:
         return list(view[start::stride])
-    sample = list(islice(view, start, None, stride))
-    return sample + list(islice(view.values(), start, None, stride)) if type(view) is dict else sample
+    sample = list(islice(late(iter, view), start, None, stride))
+    return sample + list(islice(late(dict.values, view), start, None, stride)) if type(view) is dict else sample
 
 
 def repeats(view: Any, sample: list[Any]) -> dict[int, float]:

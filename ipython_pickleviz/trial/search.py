@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, compress, count
+from itertools import accumulate, chain, compress, count
 from operator import or_
 from typing import Any
 
@@ -51,23 +51,31 @@ class _Level:
         self.objects, self.above = objects, above
         self.positions: list[int] = []
         """Where in the level above the owners stand."""
-        self.views: list[Any] = []
+        self.ends: list[int] = []
+        """Where the objects of each owner end. The last may be left out."""
+        self.sequence: Sequence[Any] | None = None
+        """The long list or tuple whose items these are."""
         self.start = 0
         """For a slice of a long level, where it starts."""
-        self._ends: list[int] = []
         self._routes: dict[int, Route] = {}
 
     def below(self, positions: list[int], views: list[Any]) -> _Level:
-        if len(views) == 1 and type(views[0]) in (list, tuple):
-            level = _Level(views[0], self)
-        else:  # `get_referents` lists a sequence backwards, so it is given the views backwards too
-            level = _Level(gc.get_referents(*views[::-1])[::-1], self)
-        level.positions, level.views = positions, views
+        """Reads each view once, since another thread may resize it."""
+        held = list(map(gc.get_referents, views))  # which lists a sequence backwards
+        level = _Level(list(chain.from_iterable(map(reversed, held))), self)
+        level.positions, level.ends = positions, list(accumulate(map(len, held)))
+        return level
+
+    def below_long(self, position: int, view: Any) -> _Level:
+        """To be searched in slices. A list or tuple is not copied."""
+        sequence = view if type(view) in (list, tuple) else None
+        level = _Level(gc.get_referents(view)[::-1] if sequence is None else sequence, self)
+        level.positions, level.sequence = [position], sequence
         return level
 
     def slice(self, start: int) -> _Level:
         level = _Level(self.objects[start : start + _CHUNK], self.above)
-        level.positions, level.views, level.start, level._ends = self.positions, self.views, start, self._ends
+        level.positions, level.ends, level.sequence, level.start = self.positions, self.ends, self.sequence, start
         return level
 
     def route(self, at: int) -> Route:
@@ -77,17 +85,12 @@ class _Level:
             level, at = level.above, level._owner(at)
         route = level._routes.get(at) or Route(level.objects[at], None, at)
         for level, at in reversed(climbed):
-            index = level.start + at if level._is_long_sequence(route.obj) else None
+            index = level.start + at if level.sequence is route.obj else None
             route = level._routes[at] = Route(level.objects[at], route, route.argument, route.length + 1, index)
         return route
 
-    def _is_long_sequence(self, owner: Any) -> bool:
-        return len(self.views) == 1 and self.views[0] is owner and type(owner) in (list, tuple) and len(owner) > _CHUNK
-
     def _owner(self, at: int) -> int:
-        if len(self.views) > 1 and not self._ends:
-            self._ends += accumulate(map(len, map(gc.get_referents, self.views)))
-        return self.positions[bisect_right(self._ends, self.start + at)]
+        return self.positions[bisect_right(self.ends, self.start + at)]
 
 
 def indices(routes: Iterable[Route]) -> dict[int, set[int]]:
@@ -150,7 +153,7 @@ class _Search:
         if views and max(map(len, views)) > _CHUNK:
             for at, view in enumerate(views):
                 if len(view) > _CHUNK:
-                    large.append(self._chunks(level.below([positions[at]], [view])))
+                    large.append(self._chunks(level.below_long(positions[at], view)))
                     views[at] = ()
         below = level.below(positions, views)
         if len(below.objects) > 16 * _CHUNK:

@@ -69,7 +69,7 @@ class Scales:
         if self._budget < -self._allowed:
             return Weight(4 * length, length)
         if length <= _WHOLE[tier]:
-            return self._sum([*view, *view.values()] if type(view) is dict else view, level, sampled)
+            return self._sum([*view, *view.values()] if type(view) is dict else [*view], level, sampled)
         stride = length // _SAMPLE[tier]
         # A first sample meets what the entries share, so that only their own bytes are scaled up.
         first = self._sum(every(view, 0, stride), level, sampled + 1)

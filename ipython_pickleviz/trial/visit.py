@@ -11,7 +11,7 @@ from typing import Any
 
 from ipython_pickleviz.report.facts import Cause
 from ipython_pickleviz.report.model import Stage
-from ipython_pickleviz.trial import guard, reflect
+from ipython_pickleviz.trial import busy, guard, reflect
 from ipython_pickleviz.trial.job import Adapter, Job, Reducer
 from ipython_pickleviz.trial.limits import Clock, Phase, TimeUp
 from ipython_pickleviz.trial.links import Link
@@ -165,6 +165,9 @@ class Visit:
             raise error
         if refusal := guard.refusal(error):
             self.skip(obj, refusal)
+            self.sink.chunks = None
+        elif stage is None and not self.isolated and busy.is_change_under_the_pickler(error):
+            self.skip(obj, busy.BY_A_THREAD_OR_HOOK, limit=True)
             self.sink.chunks = None
         elif isinstance(error, MemoryError):
             self.fail(obj, "over-limit", "it ran out of memory", stage=stage)

@@ -234,7 +234,7 @@ def test_another_thread_that_keeps_changing_the_object(isolation):
         thread.join()
     for report in reports:
         assert not report.ok
-        assert gist(report) == {("concurrency", "data.lock")} or (isolation == "in process" and report.unchecked)
+        assert gist(report) == {("concurrency", "data.lock")}
 
 
 def test_ctrl_c_ends_the_check_and_its_child(isolation):

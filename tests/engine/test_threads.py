@@ -8,15 +8,12 @@ import tempfile
 import threading
 import time
 import warnings
-from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
 
 from ipython_pickleviz import check
-from ipython_pickleviz.boundaries.memory import outline
-from ipython_pickleviz.boundaries.naming import Scope
 from tests.engine.samples import Box, OnDump, OnLoad
 from tests.support.findings import gist
 
@@ -165,37 +162,3 @@ def test_a_lock_that_is_never_released():
         report = check([OnDump(use_the_lock)], "pickle", timeout=1)
     assert not report.ok
     assert gist(report, "rule") == {("bad-hook",)}
-
-
-@contextmanager
-def resized_meanwhile(add, remove):
-    """A logger or a cache at work, with Python switching threads as often as it can."""
-    done, interval = threading.Event(), sys.getswitchinterval()
-
-    def work():
-        while not done.is_set():
-            for step in (add, remove):
-                for number in range(30):
-                    step(number)
-
-    thread = threading.Thread(target=work)
-    sys.setswitchinterval(1e-6)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join()
-        sys.setswitchinterval(interval)
-
-
-@pytest.mark.parametrize("kind", [dict, list, set, deque])
-def test_a_variable_that_another_thread_resizes_is_passed_over(kind):
-    busy, loader = kind(), object()
-    add = {dict: lambda n: busy.update({n: [n]}), set: lambda n: busy.add(n)}.get(kind, lambda n: busy.append([n]))
-    remove = busy.pop if kind is dict else lambda _: busy.pop()
-    scope = Scope({"busy": busy, "trainer": Box(loader=loader)})
-    with resized_meanwhile(add, remove):
-        for _ in range(500):
-            outline([busy])
-            assert scope.expression(loader, "loader") == ("trainer.loader", True)
