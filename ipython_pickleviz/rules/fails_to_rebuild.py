@@ -1,4 +1,4 @@
-"""An object that pickles, but cannot be loaded."""
+"""An object whose own class keeps it from being rebuilt."""
 
 from __future__ import annotations
 
@@ -6,12 +6,20 @@ from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import Rule, last_if, raised_in_dump, short_type
 
 
+def _getattr_hides_state(culprit: Culprit) -> bool:
+    wrong = "__getstate__" in culprit.error or "'NoneType' object is not callable" in culprit.error
+    return raised_in_dump(culprit) and wrong and bool(culprit.chain[-1].traits.get("state_by_getattr"))
+
+
 def _recognise(culprit: Culprit) -> int | None:
-    return last_if(culprit, culprit.cause == "raised" and not raised_in_dump(culprit))
+    in_load = culprit.cause == "raised" and not raised_in_dump(culprit)
+    return last_if(culprit, in_load or _getattr_hides_state(culprit))
 
 
 def _message(problem: Problem) -> str:
     error, name = problem.culprit.error, short_type(problem.blamed)
+    if _getattr_hides_state(problem.culprit):
+        return f"This {name} has no `__getstate__`, and its `__getattr__` does not say so with an `AttributeError`."
     if error.startswith("RecursionError"):
         return f"This {name} pickles, but loading it recurses, as when `__getattr__` reads a missing attribute."
     if error.startswith("TypeError") and "required" in error:
@@ -25,11 +33,13 @@ RULE = Rule(
     explanation=(
         "Loading makes an object without calling `__init__`, and then restores its state. That fails where "
         "`__getattr__` reads an attribute that is not there yet, where `__new__` or an exception's `__init__` needs "
-        "arguments that were not saved, or where `__setstate__` raises."
+        "arguments that were not saved, or where `__setstate__` raises. Python 3.10 also asks `__getattr__` for "
+        "`__getstate__`, so there such a class can fail while it is pickled."
     ),
     symptoms=(
         "DataLoader worker exited unexpectedly",
         "RecursionError: maximum recursion depth exceeded",
+        "KeyError: '__getstate__'",
         "TypeError: __new__() missing 1 required positional argument",
     ),
     advice=(

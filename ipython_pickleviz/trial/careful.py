@@ -39,9 +39,9 @@ class CarefulLoader(_Base):  # type: ignore[misc]
         self.file = io.BytesIO(data)
         super().__init__(self.file)
         self._broken: dict[int, object] = {}
-        self.dispatch = dict(_Base.dispatch)
+        self.dispatch = {**_Base.dispatch, pickle.BUILD[0]: _build}
         for code, operands in (_MAKERS | _FILLERS).items():
-            self.dispatch[code[0]] = _careful(_Base.dispatch[code[0]], operands, makes=code in _MAKERS)
+            self.dispatch[code[0]] = _careful(self.dispatch[code[0]], operands, makes=code in _MAKERS)
 
     def attempt(self, opcode: Callable[[Any], None]) -> None:
         opcode(self)
@@ -62,6 +62,16 @@ class CarefulLoader(_Base):  # type: ignore[misc]
             opaque = (type, types.ModuleType, types.FunctionType)
             level = gc.get_referents(*(obj for obj in level[:10_000] if not reflect.is_a(obj, *opaque)))
         return False
+
+
+def _build(loader: CarefulLoader) -> None:
+    """The real unpickler calls a ``__setstate__`` that is ``None``, and fails. Older Python ones pass over it."""
+    try:
+        setstate = loader.stack[-2].__setstate__
+    except AttributeError:
+        loader.load_build()
+    else:
+        setstate(loader.stack.pop())
 
 
 def _careful(opcode: Callable[[Any], None], operands: int | None, *, makes: bool) -> Callable[[CarefulLoader], None]:

@@ -4,7 +4,8 @@ Traits, by kind of object:
 
 - container: ``length``
 - instance: ``attributes`` (names) and ``iterator``; a file also has ``mode`` and ``closed``; a generator
-  ``function``, ``file``, ``line`` and ``started``
+  ``function``, ``file``, ``line`` and ``started``; ``state_by_getattr`` if a look-up of ``__getstate__`` reaches its
+  ``__getattr__``, as it can before Python 3.11
 - function: ``freevars``, ``globals``, ``code_name`` and ``code_module`` (which ``functools.wraps`` leaves alone)
 - method: those of its function, and ``self_uses``: the attributes of ``self`` that it needs, with ``*`` for any
 - a class or function that fails by name, in ``Culprit.traits``: ``bound_to``, which is the type of whatever has
@@ -128,6 +129,8 @@ def _traits(obj: Any, kind: Kind) -> Traits:
         forwards = reflect.is_a(obj, *weakref.ProxyTypes)  # each special method, whatever it stands for
         traits["iterator"] = not forwards and reflect.class_attribute(type(obj), "__next__") is not None
         traits["attributes"] = tuple(filter(is_name, names[:_MAX_NAMES]))
+        if reflect.class_attribute(type(obj), "__getstate__") is None:
+            traits["state_by_getattr"] = reflect.class_attribute(type(obj), "__getattr__") is not None
     if type(obj) is types.GeneratorType:
         code, frame = obj.gi_code, obj.gi_frame
         started = frame is None or (obj.gi_suspended if sys.version_info >= (3, 11) else frame.f_lasti >= 0)

@@ -84,6 +84,19 @@ def test_independent_load_failures_are_all_found(cell):
     assert gist(check(data), "path") == {(f"data[{at}]",) for at in range(4)}
 
 
+class DotDict(dict):
+    __getattr__ = dict.get
+
+
+def test_a_getattr_that_answers_none_for_pickles_hooks(isolation):
+    options = DotDict(n=1)
+    options.tag = "t"
+    with pytest.raises(TypeError, match="not callable"):
+        pickle.loads(pickle.dumps(options))
+    data = [1, options]
+    assert gist(check(data)) == {("fails-to-rebuild", "data[1]")}
+
+
 def test_a_cycle_through_a_hash_that_needs_state():
     first, second = samples.HashedByName("a"), samples.HashedByName("b")
     first.peers.add(second)

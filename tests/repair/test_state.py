@@ -1,5 +1,7 @@
 """Attributes that come back in the worker: handles, locks, threads, iterators, modules."""
 
+import sys
+
 from tests.repair.harness import declined, prove
 
 
@@ -323,7 +325,31 @@ def test_classes_that_cannot_be_rebuilt(tmp_path):
     # %%
     result = SPAWNED(odd.look, *things)
     """
-    prove(tmp_path, text, ("A", 1, "t", 2, "3 at x", 3))
+    # On Python 3.10 `Options` fails in the dump, and the load is tried only after that is repaired.
+    prove(tmp_path, text, ("A", 1, "t", 2, "3 at x", 3), rounds=1 if sys.version_info >= (3, 11) else 2)
+
+
+def test_attribute_dicts_whose_getattr_answers_for_pickles_hooks(tmp_path):
+    """Python 3.10 fails on them in the dump, and later versions in the load."""
+    text = """
+    # %% file bags.py
+    class Strict(dict):
+        __getattr__ = dict.__getitem__
+    class Lenient(dict):
+        def __getattr__(self, key):
+            return self.get(key)
+    def look(*bags):
+        return [(bag.n, bag.tag) for bag in bags]
+    # %%
+    import bags
+    strict, lenient = bags.Strict(n=1), bags.Lenient(n=2)
+    strict.tag, lenient.tag = "s", "l"
+    # %%
+    result = SPAWNED(bags.look, strict, lenient)
+    """
+    notebook = prove(tmp_path, text, [(1, "s"), (2, "l")])
+    assert {finding.rule for finding in notebook.reports[0].findings} == {"fails-to-rebuild"}
+    assert all("__getattr__" in fix.title for finding in notebook.reports[0].findings for fix in finding.fixes)
 
 
 def test_a_lock_for_a_pools_tasks_goes_through_a_manager(tmp_path):

@@ -70,10 +70,8 @@ def _reduction(thing: Thing, subject: str) -> str | None:
 
 def bypass_constructor(request: Request) -> Change | None:
     """Rebuild an object whose constructor takes other arguments than pickle would give it."""
-    thing, program = request.blamed, request.program
-    if not request.culprit.error.startswith("TypeError") or (
-        "argument" not in request.culprit.error and "callable" not in request.culprit.error
-    ):
+    thing, program, error = request.blamed, request.program, request.culprit.error
+    if not re.match(r"(?s)TypeError.*(argument|callable)", error) or error.startswith("TypeError: 'NoneType'"):
         return None
     lineage = request.tracer.lineage(request.index)
     value = _reduction(thing, "self" if lineage else "obj")
