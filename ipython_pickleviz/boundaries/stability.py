@@ -38,8 +38,10 @@ class Stability(Adapter):
 
     def inspect(self, visit: Visit) -> None:
         if visit.complete:
-            for obj, why in islice(_Signs(visit).find(), 1000):
-                visit.fail(obj, "unstable", stage="unstable", certain=False, traits={"why": why})
+            signs = _Signs(visit)
+            for obj, why in islice(signs.find(), 1000):
+                traits = {"why": why, "sorts_sets": not signs.unsorted(set)}
+                visit.fail(obj, "unstable", stage="unstable", certain=False, traits=traits)
             if self._baseline is not None:
                 compare_digests(visit, self._hash_value, self._baseline)
 
@@ -95,7 +97,7 @@ class _Signs:
         if cls is int or cls is float:
             return self._number(obj) if own else ""
         if cls is set or cls is frozenset:
-            return "hash-order" if self._varies(obj) and self._unsorted(cls) else ""
+            return "hash-order" if self._varies(obj) and self.unsorted(cls) else ""
         if cls is list or cls is tuple:
             return "hash-order" if self._in_hash_order(obj) else ""
         if cls is dict:
@@ -110,7 +112,7 @@ class _Signs:
         parts = (part for member in islice(members, _READ) for part in (member if type(member) is tuple else (member,)))
         return self.salted and len(members) > 1 and any(type(part) in salted for part in parts)
 
-    def _unsorted(self, cls: type) -> bool:
+    def unsorted(self, cls: type) -> bool:
         saver = self.visit.pickler.dispatch.get(cls)
         return getattr(saver, "__module__", "pickle") == "pickle"
 

@@ -75,6 +75,7 @@ def fixers_for(problem: Problem) -> tuple[Fixer, ...]:
         "shared-handle": (rebuild.rebuild_attribute, inside.move_inside),
         "unstable-fingerprint": (
             stability.thaw,
+            stability.keep_as_keys,
             stability.sort,
             stability.seed,
             *narrowed,

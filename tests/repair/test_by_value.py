@@ -1,9 +1,13 @@
 """Functions that travel as code, to `datasets` and joblib. Each notebook holds several ways of writing one kind."""
 
+from importlib.metadata import version
+
 import pytest
 
-from tests.repair.harness import prove, repair_each
+from tests.repair.harness import opened, prove, repair_each, start
 
+OLD_DATASETS = version("datasets").startswith("2.11.")
+"""It sorts no set, and `from_generator` takes no fingerprint."""
 MODEL = """
     import torch
     from datasets import Dataset
@@ -30,8 +34,8 @@ def test_a_scripted_model_is_made_inside_the_generator(tmp_path):
     assert first.repair.safety == "safe"
     assert first.repair.rerun == ("c0", "c1", "c2")  # `net` must be the plain model again
     assert "fingerprint" not in first.repair.diff
-    alternative = first.findings[0].fixes[-1]
-    assert (alternative.safety, "stale" in alternative.note) == ("review", True)
+    skipping = [fix.safety for fix in first.findings[0].fixes if "stale" in fix.note]
+    assert skipping == ([] if OLD_DATASETS else ["review"])
 
 
 @pytest.mark.slow
@@ -155,7 +159,7 @@ def test_unstable_fingerprints(tmp_path):
         (
             "STOP = frozenset(['a', 'b', 'c'])\nresult = data.map(lambda r: {'v': r['w'] in STOP})[0]['v']",
             True,
-            "= set([",
+            "dict.fromkeys(sorted(" if OLD_DATASETS else "= set([",
         ),
         ("def f(r):\n    return {'v': r['w'] in {'a', 'b', 'c'}}\nresult = data.map(f)[0]['v']", True, "in ('a', 'b'"),
         (
@@ -167,6 +171,20 @@ def test_unstable_fingerprints(tmp_path):
         ("rng = np.random.default_rng()\nresult = data.map(lambda r: {'v': rng.random() < 2})[0]['v']", True, "rng(0)"),
     ]
     repair_each(tmp_path, prelude, cells)
+
+
+@pytest.mark.skipif(not OLD_DATASETS, reason="newer releases sort a set before hashing it")
+def test_a_set_that_datasets_does_not_sort_becomes_a_dict_if_only_in_reads_it(tmp_path):
+    prelude = "from datasets import Dataset\ndata = Dataset.from_dict({'w': ['b']})"
+    text = "STOP = {'a', 'b', None}\nresult = data.map(lambda r: {'v': r['w'] not in STOP})[0]['v']"
+    with start(tmp_path) as kernel:
+        kernel.ok(prelude)
+        notebook = opened(kernel, text)
+        notebook.apply(notebook.report.repair)
+        assert (notebook.report.findings, kernel.value("result")) == ((), False)
+        compared = opened(kernel, text.replace("r['w'] not in", "{r['w']} <="), prefix="other")
+        assert compared.report.findings
+        assert compared.report.repair is None
 
 
 @pytest.mark.slow

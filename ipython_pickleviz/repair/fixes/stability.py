@@ -7,7 +7,7 @@ import inspect
 import sys
 
 from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing.ops import AddArgument, Insert, Replace, Wrap
+from ipython_pickleviz.repair.editing.ops import AddArgument, Insert, Op, Replace, Wrap
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.source.document import enclosing, find, parent, segment
 from ipython_pickleviz.repair.source.effects import mutations
@@ -17,7 +17,7 @@ _GENERATORS = {"Random", "default_rng", "RandomState"}
 
 
 def thaw(request: Request) -> Change | None:
-    """Use a set, which ``datasets`` sorts before hashing, in place of a frozenset, which it does not."""
+    """Use a set in place of a frozenset, where the installed ``datasets`` sorts a set before hashing it."""
     tracer = request.tracer
     change = Change("Use a `set`, which is hashed in sorted order")
     if request.blamed.type == "frozenset":
@@ -27,7 +27,7 @@ def thaw(request: Request) -> Change | None:
         if not uses or not all(isinstance(parent(use), ast.Compare) for use in uses):
             change.notes.append("A set can be changed, and cannot be a key or a member of another set.")
     if change.edits:
-        return change
+        return change if request.culprit.traits.get("sorts_sets", True) else None
     change = Change("Test against a tuple, whose order is fixed")
     functions = (tracer.function(index) for index in range(request.index, -1, -1))
     function = next(filter(None, functions), None)
@@ -40,9 +40,34 @@ def thaw(request: Request) -> Change | None:
     return change if change.edits else None
 
 
+def keep_as_keys(request: Request) -> Change | None:
+    """Where ``datasets`` sorts no set, put a dict in place of one that only ``in`` reads."""
+    if request.culprit.traits.get("sorts_sets", True) or request.blamed.type not in ("set", "frozenset"):
+        return None
+    made = [node for node in request.tracer.trail(request.index) if _makes_set(node)]
+    uses = [use for name in request.blamed.variables for node in made for use in request.program.uses(name, node)]
+    if not uses or not all(map(_is_searched, uses)):
+        return None
+    note = "It becomes a dict: `in` answers as before, but the methods of a set are gone."
+    edits: list[Op] = [Wrap(node, "dict.fromkeys(sorted(", ", key=repr))") for node in made]
+    return Change("Keep the members as the sorted keys of a `dict`", [note], edits)
+
+
+def _is_searched(node: ast.AST) -> bool:
+    """Whether it stands on the right of a lone ``in`` or ``not in``."""
+    above = parent(node)
+    return (
+        isinstance(above, ast.Compare) and above.comparators == [node] and isinstance(above.ops[0], (ast.In, ast.NotIn))
+    )
+
+
+def _makes_set(node: ast.AST) -> bool:
+    return isinstance(node, (ast.Set, ast.SetComp)) or callee(node) in ("set", "frozenset")
+
+
 def _is_set(request: Request, node: ast.expr) -> bool:
     for source in request.tracer.follow([node]):
-        if isinstance(source, (ast.Set, ast.SetComp)) or callee(source) in ("set", "frozenset"):
+        if _makes_set(source):
             return True
         if isinstance(source, ast.BinOp) and _is_set(request, source.left):
             return True
