@@ -1,4 +1,4 @@
-"""The engine's tests on other versions: `make matrix`, or `nox -s NAME`. Each Python comes from conda-forge."""
+"""The engine and the repairs on other versions: `make matrix`, or `nox -s NAME`. Pythons come from conda-forge."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ nox.options.default_venv_backend = "micromamba|mamba|conda"
 nox.options.reuse_venv = "yes"
 nox.options.error_on_external_run = True
 
-TESTS = ("tests/engine", "tests/libraries", "tests/entry")
-TOOLS = ("pytest", "pytest-timeout", "pytest-xdist", "cloudpickle", "joblib")
+TESTS = ("tests/engine", "tests/libraries", "tests/entry", "tests/repair")
+TOOLS = ("pytest", "pytest-timeout", "pytest-xdist", "cloudpickle", "joblib", "h5py", "omegaconf", "openai")
 CHANNEL = "conda-forge"
 
 
@@ -22,7 +22,7 @@ def _run(session: nox.Session) -> None:
 def current(session: nox.Session, ipython: int) -> None:
     """The newest libraries that this Python can have."""
     session.conda_install("pytorch=*=cpu*", channel=CHANNEL)
-    libraries = "datasets", "torchdata", "tokenizers", "h5py", "omegaconf"
+    libraries = "datasets", "torchdata", "tokenizers"
     # On IPython 8, ipykernel 7.3 now and then stops answering, with or without this package.
     kernel = "ipykernel<7" if ipython == 8 else "ipykernel"
     session.install("--editable", ".", f"ipython=={ipython}.*", kernel, *libraries, *TOOLS)
