@@ -1,5 +1,7 @@
 """Definitions move from cells into a module, with all that they need."""
 
+import pytest
+
 from tests.repair.harness import declined, opened, prove, start
 
 
@@ -98,18 +100,20 @@ def test_base_classes_dataclasses_enums_and_registries(tmp_path):
     prove(tmp_path, text, '["LEFT"]')
 
 
-def test_magics_shell_lines_await_tabs_crlf_and_other_alphabets_survive(tmp_path):
+# From Python 3.12, IPython refuses a lone quote under its own cell magics.
+@pytest.mark.parametrize(("head", "shell"), [("%%time", "!echo a b"), ("# no magic", "!echo don't")])
+def test_magics_shell_lines_await_tabs_crlf_and_other_alphabets_survive(tmp_path, head, shell):
     cell = (
-        "%%time\r\n!echo don't\r\nimport asyncio\r\nfiles = !echo a\r\n%time größe = 2\r\n"
+        f"{head}\r\n{shell}\r\nimport asyncio\r\nfiles = !echo a\r\n%time größe = 2\r\n"
         "class Maß:\r\n\tdef __init__(self, n):\r\n\t\tself.ü = 'é'; self.f = lambda x: x * n\r\n"
         "%env A=1\r\nmaß = Maß(größe)"
     )
     text = f"{cell}\n# %%\nawait asyncio.sleep(0)\nresult = SPAWNED(maß.f, 4)"
     notebook = prove(tmp_path, text, 8)
     edited = notebook.cells["c0"]
-    assert edited.startswith("%%time\r\n")
+    assert edited.startswith(f"{head}\r\n")
     assert edited.count("\n") == edited.count("\r\n")
-    for line in ("!echo don't", "files = !echo a", "%time größe = 2", "%env A=1"):
+    for line in (shell, "files = !echo a", "%time größe = 2", "%env A=1"):
         assert f"{line}\r\n" in edited
 
 
