@@ -9,8 +9,9 @@ from typing import Any
 
 from ipython_pickleviz.trial import origins, reflect
 
-BY_A_THREAD = "another thread changed it during the check"
-BY_A_THREAD_OR_HOOK = f"{BY_A_THREAD}, or one of its hooks did"
+_ADVICE = "which can break its pickling; pause that thread and check again"
+BY_A_THREAD = f"another thread changed it during the check, {_ADVICE}"
+BY_A_THREAD_OR_HOOK = f"another thread (or one of its hooks) changed it during the check, {_ADVICE}"
 
 
 def is_change(error: BaseException) -> bool:

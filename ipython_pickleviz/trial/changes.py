@@ -8,6 +8,7 @@ from ipython_pickleviz.trial import reflect
 from ipython_pickleviz.trial.busy import BY_A_THREAD_OR_HOOK
 from ipython_pickleviz.trial.job import Reducer
 from ipython_pickleviz.trial.live import walk
+from ipython_pickleviz.trial.resized import Lengths
 from ipython_pickleviz.trial.visit import Visit
 
 
@@ -18,6 +19,7 @@ class Changes:
         self._visit, self._error, self._blamed = visit, reflect.error_text(error), False
         near = (trail[-1] for trail in walk(visit.payload, budget=2000, ends=50, code=False))
         self._watched = [obj for obj in near if type(obj) is dict or type(obj) is set]
+        self._lengths = Lengths(visit.payload)
 
     def around(self, reduce: Reducer, obj: object) -> Any:
         before = list(map(len, self._watched))
@@ -27,10 +29,15 @@ class Changes:
             self._blamed = True
         return value
 
+    def name_changed(self) -> None:
+        """In process, list as unchecked what has been resized since the first dump failed."""
+        for obj in self._lengths.changed() or [self._visit.payload]:
+            self._visit.skip(obj, BY_A_THREAD_OR_HOOK, limit=True)
+
     def conclude(self) -> None:
         """A later dump got through, but the real one is the first."""
         visit = self._visit
         if not visit.isolated:
-            visit.skip(visit.payload, BY_A_THREAD_OR_HOOK, limit=True)
+            self.name_changed()
         elif not self._blamed:  # a forked child has no other thread
             visit.fail(visit.payload[0], "raised", self._error)

@@ -84,9 +84,10 @@ class NativeEngine:
             depth.explain(payload, visit, message, observer.expand, observer.overflows)
             return
         visit.complete = False
-        visit.skip(
-            payload, f"hooks or other threads spoilt the dump {MAX_RESTARTS} times, which is the limit", limit=True
-        )
+        if changes is not None and not visit.isolated:
+            changes.name_changed()
+        else:
+            visit.skip(payload, f"hooks spoilt the dump {MAX_RESTARTS} times, which is the limit", limit=True)
 
 
 class _Observer:

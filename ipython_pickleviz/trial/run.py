@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import tempfile
+from dataclasses import replace
 
 from ipython_pickleviz.report.facts import Outcome
 from ipython_pickleviz.report.model import Graph, Node, Unchecked
@@ -14,6 +15,7 @@ from ipython_pickleviz.trial.forked import Tick, TrialError, run_forked
 from ipython_pickleviz.trial.inprocess import run_in_process
 from ipython_pickleviz.trial.job import Job
 from ipython_pickleviz.trial.limits import TimeUp
+from ipython_pickleviz.trial.resized import Lengths, Resized, has_company
 
 
 def forks() -> bool:
@@ -25,13 +27,24 @@ def run_trial(job: Job, tick: Tick = lambda _: None) -> Outcome:
     """Raises nothing but ``KeyboardInterrupt``. ``tick`` is called about twice a second."""
     try:
         with tempfile.TemporaryDirectory(prefix="picklecheck-", ignore_cleanup_errors=True) as scratch:
-            return run_forked(job, scratch, tick) if forks() else run_in_process(job, scratch)
+            return _run_watched(job, scratch, tick)
     except TimeUp:
         reason = f"the check reached the time limit of {job.timeout:g} s"
     except Exception as error:
         reason = BY_A_THREAD if is_change(error) else _fault(error)
     unchecked = Unchecked(job.arguments[0].path, reason, limit=True)
     return Outcome(unchecked=(unchecked,), graph=Graph((Node(0, "unchecked", job.label),)))
+
+
+def _run_watched(job: Job, scratch: str, tick: Tick) -> Outcome:
+    """A forked child has no other thread. If a container changes here meanwhile, a second one says if that matters."""
+    lengths = Lengths([argument.value for argument in job.arguments] if has_company() else [])
+    if not forks():
+        return run_in_process(replace(job, adapters=(*job.adapters, Resized(lengths.changed))), scratch)
+    outcome = run_forked(job, scratch, tick)
+    if (changed := lengths.changed()) and not any(item.limit for item in outcome.unchecked):
+        return run_forked(replace(job, adapters=(*job.adapters, Resized(changed.copy))), scratch, tick)
+    return outcome
 
 
 def _fault(error: Exception) -> str:
