@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import difflib
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from ipython_pickleviz.repair.matching import matcher
 from ipython_pickleviz.report.model import Hunk
 
-
-def _matcher(old: list[str], new: list[str]) -> difflib.SequenceMatcher[str]:
-    """By default difflib takes frequent lines for junk, and may show them as changed though they are not."""
-    return difflib.SequenceMatcher(None, old, new, autojunk=False)
+_LINE = re.compile(r"([^\r\n]*)(?:\r\n|\r|\n)|([^\r\n]+)")
 
 
 def hunks(before: str, after: str) -> tuple[Hunk, ...]:
     """Return the replacements that turn one text into the other."""
     old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
-    steps = _matcher(old, new).get_opcodes()
+    steps = matcher(old, new).get_opcodes()
     return tuple(Hunk(i, j, "".join(new[k:m])) for tag, i, j, k, m in steps if tag != "equal")
 
 
@@ -32,9 +30,9 @@ def file_label(relative: str, absolute: str) -> str:
 
 def unified(name: str, before: str | None, after: str, *, context: int) -> str:
     """Return a unified diff; ``before`` is ``None`` for a new file."""
-    old, new = (before or "").splitlines(), after.splitlines()
+    old, new = (list(map("".join, _LINE.findall(text))) for text in (before or "", after))  # a form feed ends no line
     lines = []
-    for steps in _matcher(old, new).get_grouped_opcodes(context):
+    for steps in matcher(old, new).get_grouped_opcodes(context):
         lines.append(f"@@ -{_span(steps[0][1], steps[-1][2])} +{_span(steps[0][3], steps[-1][4])} @@")
         for tag, i, j, k, m in steps:
             if tag == "equal":

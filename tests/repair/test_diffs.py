@@ -22,3 +22,30 @@ def test_short_texts_get_the_standard_diff(context):
         old, new = (draw.choices("abcdefgh", k=draw.randrange(12)) for _ in range(2))
         lines = difflib.unified_diff(old, new, "a.py", "a.py", n=context, lineterm="")
         assert unified("a.py", "\n".join(old), "\n".join(new), context=context) == "".join(f"{x}\n" for x in lines)
+
+
+def test_the_hunks_of_a_long_text_make_the_new_text():
+    draw = random.Random(0)
+    for _ in range(100):
+        old = [f"{draw.choice(['', 'pass', '0,', number])}\n" for number in range(300)]
+        new = old.copy()
+        for _ in range(draw.randrange(8)):
+            at = draw.choice([0, len(new), draw.randrange(len(new))])
+            new[at : at + draw.randrange(4)] = draw.choices([*old[:9], "new\n"], k=draw.randrange(4))
+        for hunk in reversed(hunks("".join(old), "".join(new))):
+            old[hunk.start : hunk.end] = [hunk.text]
+        assert "".join(old) == "".join(new)
+
+
+def test_edits_on_both_sides_of_a_long_table():
+    before = "x = 1\nROWS = [\n" + "    0,\n" * 20_000 + "]\ny = 1\n"
+    after = before.replace("= 1", "= 2")
+    assert unified("a.py", before, after, context=0).splitlines()[2:] == [
+        *("@@ -1 +1 @@", "-x = 1", "+x = 2"),
+        *("@@ -20004 +20004 @@", "-y = 1", "+y = 2"),
+    ]
+
+
+def test_a_form_feed_ends_no_line():
+    before = "\f\ns = '\u2028'\nx = 1\n"
+    assert "@@ -3 +3 @@" in unified("a.py", before, before.replace("x = 1", "x = 2"), context=0)
