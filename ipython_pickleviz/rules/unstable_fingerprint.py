@@ -38,7 +38,8 @@ RULE = Rule(
         "The fingerprint changes after a restart",
     ),
     advice=(
-        "Sort what comes from a set, seed random generators, and keep ids and times out of what the function refers to."
+        "Sort what comes from a set, and store that in place of any set that the function refers to. Seed random "
+        "generators, and keep ids and times out of the function's reach."
     ),
     recognise=_recognise,
     message=_message,

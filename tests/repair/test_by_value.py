@@ -174,7 +174,7 @@ def test_unstable_fingerprints(tmp_path):
 
 
 @pytest.mark.skipif(not OLD_DATASETS, reason="newer releases sort a set before hashing it")
-def test_a_set_that_datasets_does_not_sort_becomes_a_dict_if_only_in_reads_it(tmp_path):
+def test_a_set_that_datasets_does_not_sort_becomes_a_dict_if_only_its_members_are_read(tmp_path):
     prelude = "from datasets import Dataset\ndata = Dataset.from_dict({'w': ['b']})"
     text = "STOP = {'a', 'b', None}\nresult = data.map(lambda r: {'v': r['w'] not in STOP})[0]['v']"
     with start(tmp_path) as kernel:
@@ -182,6 +182,11 @@ def test_a_set_that_datasets_does_not_sort_becomes_a_dict_if_only_in_reads_it(tm
         notebook = opened(kernel, text)
         notebook.apply(notebook.report.repair)
         assert (notebook.report.findings, kernel.value("result")) == ((), False)
+        for at, members in enumerate(["WORDS", "sorted(WORDS)"]):
+            looping = f"WORDS = {{'c', 'a', 'b'}}\ndef rows():\n    for w in {members}:\n        yield {{'w': w}}\n"
+            looped = opened(kernel, looping + "result = Dataset.from_generator(rows)['w']", prefix=f"loop{at}")
+            looped.apply(looped.report.repair)
+            assert (looped.report.findings, kernel.value("result")) == ((), ["a", "b", "c"])
         compared = opened(kernel, text.replace("r['w'] not in", "{r['w']} <="), prefix="other")
         assert compared.report.findings
         assert compared.report.repair is None

@@ -14,6 +14,7 @@ from ipython_pickleviz.repair.source.effects import mutations
 from ipython_pickleviz.repair.source.scopes import callee, keyword, last_word
 
 _GENERATORS = {"Random", "default_rng", "RandomState"}
+_READERS = {"sorted", "list", "tuple", "set", "frozenset", "enumerate", "len", "join"}
 
 
 def thaw(request: Request) -> Change | None:
@@ -41,21 +42,25 @@ def thaw(request: Request) -> Change | None:
 
 
 def keep_as_keys(request: Request) -> Change | None:
-    """Where ``datasets`` sorts no set, put a dict in place of one that only ``in`` reads."""
+    """Where ``datasets`` sorts no set, put a dict in place of one that is only searched, counted or looped over."""
     if request.culprit.traits.get("sorts_sets", True) or request.blamed.type not in ("set", "frozenset"):
         return None
     made = [node for node in request.tracer.trail(request.index) if _makes_set(node)]
     uses = [use for name in request.blamed.variables for node in made for use in request.program.uses(name, node)]
-    if not uses or not all(map(_is_searched, uses)):
+    if not uses or not all(map(_reads_keys, uses)):
         return None
-    note = "It becomes a dict: `in` answers as before, but the methods of a set are gone."
+    note = "It becomes a dict: `in` answers as before and loops take a fixed order, but the methods of a set are gone."
     edits: list[Op] = [Wrap(node, "dict.fromkeys(sorted(", ", key=repr))") for node in made]
     return Change("Keep the members as the sorted keys of a `dict`", [note], edits)
 
 
-def _is_searched(node: ast.AST) -> bool:
-    """Whether it stands on the right of a lone ``in`` or ``not in``."""
+def _reads_keys(node: ast.AST) -> bool:
+    """Whether a dict would serve in this place as a set does."""
     above = parent(node)
+    if isinstance(above, (ast.For, ast.comprehension)):
+        return above.iter is node
+    if isinstance(above, ast.Call):
+        return callee(above) in _READERS and above.args[:1] == [node]
     return (
         isinstance(above, ast.Compare) and above.comparators == [node] and isinstance(above.ops[0], (ast.In, ast.NotIn))
     )
@@ -76,6 +81,8 @@ def _is_set(request: Request, node: ast.expr) -> bool:
 
 def sort(request: Request) -> Change | None:
     """Sort the members of a set before they are given an order."""
+    if request.blamed.type in ("set", "frozenset"):  # it is hashed itself, however it is read
+        return None
     change = Change("Sort the set before giving it an order")
     change.notes.append("The order becomes the sorted one; before, it differed from run to run.")
     program = request.program
