@@ -43,8 +43,9 @@ RULE = Rule(
         "TypeError: __new__() missing 1 required positional argument",
     ),
     advice=(
-        "In `__getattr__`, raise `AttributeError` for the attribute that it forwards to. Give a class with its own "
-        "`__new__` a `__getnewargs__`, and an exception with its own arguments a `__reduce__`."
+        "In `__getattr__`, raise `AttributeError` for names such as `__setstate__`, and for the attribute that it "
+        "forwards to. Give a class with its own `__new__` a `__getnewargs__`, and an exception with its own arguments "
+        "a `__reduce__`. If the class is a library's, do this in a subclass."
     ),
     recognise=_recognise,
     message=_message,

@@ -39,6 +39,7 @@ def fixers_for(problem: Problem) -> tuple[Fixer, ...]:
     remade = (*own, *foreign)
     named = (dynamic.name_after_variable, dynamic.make_at_top, dynamic.name_at_call, local.rebuild_by_factory)
     renewed = (importable.remake_after_reload, importable.renew, importable.own_name, local.lift_definition)
+    guarded = (loading.guard_getattr, loading.send_items)
     ordered = (loading.attributes_first, loading.hashable_first, loading.bypass_setattr)
     constructed = (loading.complete_reduce, loading.bypass_constructor, library.subclass)
     lazy_tuples = (tuples.make_on_demand, tuples.convert_rows)
@@ -70,7 +71,7 @@ def fixers_for(problem: Problem) -> tuple[Fixer, ...]:
         "bound-method": (methods.detach_method, *undragged),
         "missing-global": (arguments.pass_globals,),
         "too-deep": (loading.guard_getattr, depth.raise_limit),
-        "fails-to-rebuild": (loading.guard_getattr, methods.findable_method, *ordered, *constructed),
+        "fails-to-rebuild": (*guarded, methods.findable_method, *ordered, *constructed),
         "bad-hook": (loading.guard_getattr, library.subclass),
         "shared-handle": (rebuild.rebuild_attribute, inside.move_inside),
         "unstable-fingerprint": (

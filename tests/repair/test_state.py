@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from tests.repair.harness import declined, prove
 
 
@@ -411,3 +413,22 @@ def test_an_endless_generator_that_cannot_be_started_again_gets_advice(tmp_path)
     result = SPAWNED(len, streams)
     """
     assert "never end" in declined(tmp_path, text)
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 11), reason="only Python 3.10 asks `__getattr__` for `__getstate__`")
+def test_an_attribute_dict_of_an_installed_package(tmp_path):
+    text = """
+    # %% file site-packages/bags.py
+    class Bag(dict):
+        __getattr__ = dict.get
+    def look(bag):
+        return bag.inner.n, bag.absent
+    # %%
+    import os, sys
+    sys.path.append(os.path.abspath("site-packages"))
+    import bags
+    bag = bags.Bag(inner=bags.Bag(n=1))
+    # %%
+    result = SPAWNED(bags.look, bag)
+    """
+    prove(tmp_path, text, (1, None), has="copyreg.pickle(")

@@ -47,6 +47,24 @@ def guard_getattr(request: Request) -> Change | None:
     return Change(f"Let `{owner.name}.__getattr__` fail cleanly on an empty object", edits=[prepend(hook, text)])
 
 
+def send_items(request: Request) -> Change | None:
+    """A library's dict whose ``__getattr__`` answers for pickle's hooks is not asked for them, if it has no state."""
+    thing, program = request.blamed, request.program
+    short = thing.definition.qualname
+    plain = thing.bases[-2:] == ("dict", "object") and "collections.defaultdict" not in thing.bases
+    if not plain or not thing.traits.get("state_by_getattr") or thing.traits.get("attributes"):
+        return None
+    if request.culprit.stage == "load" or request.tracer.lineage(request.index) or not short.isidentifier():
+        return None
+    at = setting_place(request)
+    change = Change(f"Send a `{short}` by its items, without asking its `__getattr__`")
+    change.notes.append(f"This holds for every `{short}` that this process pickles or copies.")
+    cls = change.name(program, f"{thing.definition.module}:{short}", at)
+    value = "type(obj).__new__, (type(obj),), vars(obj) or None, None, iter(obj.items())"
+    change.edits.append(Insert(at, f"{change.name(program, 'copyreg', at)}.pickle({cls}, lambda obj: ({value}))"))
+    return change
+
+
 def _reduction(thing: Thing, subject: str) -> str | None:
     """Return a reduce value that rebuilds the object without calling its class's constructor."""
     state = f'getattr({subject}, "__dict__", None)' if not thing.traits.get("attributes") else f"vars({subject})"
