@@ -6,6 +6,7 @@ import pickle
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from itertools import chain
 from types import BuiltinFunctionType, FunctionType
 
@@ -29,12 +30,29 @@ def has_company() -> bool:
     return any(not reflect.class_module(type(thread)).startswith(_HOUSEKEEPING) for thread in others)
 
 
+@cache
+def _fragile() -> tuple[type, ...]:
+    """The containers that must keep their length while they are pickled. Only newer Pythons ask that of a list."""
+
+    class Appending:
+        def __reduce__(self) -> tuple[type, tuple[()]]:
+            probe.append(0)
+            return int, ()
+
+    probe: list[object] = [Appending(), 0]
+    try:
+        pickle.dumps(probe)
+    except RuntimeError:
+        return dict, set, deque, list
+    return dict, set, deque
+
+
 class Lengths:
-    """The lengths of the dicts, sets and deques near the top. A list may change while it is pickled."""
+    """The lengths of the containers near the top."""
 
     def __init__(self, roots: Iterable[object]) -> None:
         near = (trail[-1] for trail in walk(roots, budget=500, ends=20, code=False))
-        self._before = [(obj, length(obj)) for obj in near if reflect.is_a(obj, dict, set, deque)]
+        self._before = [(obj, length(obj)) for obj in near if reflect.is_a(obj, *_fragile())]
 
     def changed(self) -> list[object]:
         """The containers whose length is another by now."""

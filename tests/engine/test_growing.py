@@ -65,11 +65,18 @@ def test_one_whose_real_dump_fails_is_named(isolation, kind):
     assert [gap.path for gap in report.unchecked if "pause that thread" in gap.reason] == ["data.busy"]
 
 
-@pytest.mark.parametrize(
-    ("holder", "kind", "first"), [(Box, list, Slow(n=0)), (Box, dict, Box(n=[0])), (Copying, dict, Slow(n=0))]
-)
-def test_one_whose_real_dump_works_is_ok_in_a_forked_check(holder, kind, first):
-    with growing(kind(), first) as busy:
+def test_a_list_is_judged_as_this_python_judges_it(isolation):
+    with growing([Slow(n=n) for n in range(10)], 0) as busy:
+        try:
+            works = bool(pickle.dumps(busy))
+        except RuntimeError:
+            works = False
+        assert check(Box(busy=busy), "pickle").ok == works
+
+
+@pytest.mark.parametrize(("holder", "first"), [(Box, Box(n=[0])), (Copying, Slow(n=0))])
+def test_one_whose_real_dump_works_is_ok_in_a_forked_check(holder, first):
+    with growing({}, first) as busy:
         data = holder(busy=busy)
         pickle.dumps(Box(n=0))  # the first dump of a class runs Python code
         assert pickle.dumps(data)
