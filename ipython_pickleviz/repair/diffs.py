@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from ipython_pickleviz.repair.matching import matcher
+from ipython_pickleviz.repair.source.document import NEWLINE
 from ipython_pickleviz.report.model import Hunk
-
-_LINE = re.compile(r"([^\r\n]*)(?:\r\n|\r|\n)|([^\r\n]+)")
 
 
 def hunks(before: str, after: str) -> tuple[Hunk, ...]:
@@ -30,7 +28,7 @@ def file_label(relative: str, absolute: str) -> str:
 
 def unified(name: str, before: str | None, after: str, *, context: int) -> str:
     """Return a unified diff; ``before`` is ``None`` for a new file."""
-    old, new = (list(map("".join, _LINE.findall(text))) for text in (before or "", after))  # a form feed ends no line
+    old, new = _lines(before or ""), _lines(after)
     lines = []
     for steps in matcher(old, new).get_grouped_opcodes(context):
         lines.append(f"@@ -{_span(steps[0][1], steps[-1][2])} +{_span(steps[0][3], steps[-1][4])} @@")
@@ -41,6 +39,11 @@ def unified(name: str, before: str | None, after: str, *, context: int) -> str:
                 lines += [*(f"-{line}" for line in old[i:j]), *(f"+{line}" for line in new[k:m])]
     heading = [f"--- {'/dev/null' if before is None else name}", f"+++ {name}"] if lines else []
     return "".join(f"{line}\n" for line in (*heading, *lines))
+
+
+def _lines(text: str) -> list[str]:
+    lines = NEWLINE.split(text)
+    return lines if lines[-1] else lines[:-1]
 
 
 def _span(start: int, stop: int) -> str:

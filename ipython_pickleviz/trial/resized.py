@@ -7,14 +7,14 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from itertools import chain
 from types import BuiltinFunctionType, FunctionType
 
 from ipython_pickleviz.trial import reflect
-from ipython_pickleviz.trial.busy import BY_A_THREAD, BY_A_THREAD_OR_HOOK, late
+from ipython_pickleviz.trial.busy import BY_A_THREAD, BY_A_THREAD_OR_HOOK
 from ipython_pickleviz.trial.job import Adapter
 from ipython_pickleviz.trial.links import length
 from ipython_pickleviz.trial.live import walk
+from ipython_pickleviz.trial.sampling import every
 from ipython_pickleviz.trial.search import find_routes
 from ipython_pickleviz.trial.visit import Visit
 
@@ -80,8 +80,7 @@ def _is_interruptible(container: object, visit: Visit) -> bool:
         return True
     pending, seen = [container], {id(container)}
     while pending and len(seen) < _SEARCHED:
-        parts = visit.view(pending.pop())
-        for obj in list(chain.from_iterable(late(dict.items, parts)) if type(parts) is dict else late(iter, parts)):
+        for obj in every(visit.view(pending.pop()), 0, 1):
             if reflect.is_scalar(obj) or id(obj) in seen or reflect.is_a(obj, type, FunctionType, BuiltinFunctionType):
                 continue
             if not reflect.is_container(obj) and id(type(obj)) not in visit.bare:

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from ipython_pickleviz.repair.editing import ops
-from ipython_pickleviz.repair.source.document import Document, ancestors, end, first_line, start
-
-_NEWLINE = re.compile(r"\r\n|\r|\n")
+from ipython_pickleviz.repair.source.document import NEWLINE, Document, ancestors, end, first_line, start
 
 
 class Excerpt:
@@ -24,7 +21,7 @@ class Excerpt:
             self._wanted |= {*body[:1], *(item for item in body if isinstance(item, (ast.Import, ast.ImportFrom)))}
         self._model = next((item for item in body if any(map(self._starts_line, _leaders(item)))), None)
         """The first indented block, from which new code takes its indentation."""
-        self._offsets = [0, *(found.end() for found in _NEWLINE.finditer(document.text))]
+        self._offsets = [0, *(found.end() for found in NEWLINE.finditer(document.text))]
         self._hidden: dict[str, str] = {}
         marker = "hidden"
         while marker in document.text:
@@ -32,7 +29,7 @@ class Excerpt:
         pieces, at = [], 0
         for first, last in self._spans(document.tree):
             original = document.text[first:last]
-            stand_in = f'"""{marker} {len(self._hidden)}{" ".join(_NEWLINE.findall(original))}"""'
+            stand_in = f'"""{marker} {len(self._hidden)}{" ".join(NEWLINE.findall(original))}"""'
             self._hidden[stand_in] = original
             pieces += [document.text[at:first], stand_in]
             at = last

@@ -49,20 +49,24 @@ def guard_getattr(request: Request) -> Change | None:
 
 def send_items(request: Request) -> Change | None:
     """A library's dict whose ``__getattr__`` answers for pickle's hooks is not asked for them, if it has no state."""
-    thing, program = request.blamed, request.program
+    thing = request.blamed
     short = thing.definition.qualname
     plain = thing.bases[-2:] == ("dict", "object") and "collections.defaultdict" not in thing.bases
     if not plain or not thing.traits.get("state_by_getattr") or thing.traits.get("attributes"):
         return None
     if request.culprit.stage == "load" or request.tracer.lineage(request.index) or not short.isidentifier():
         return None
-    at = setting_place(request)
     change = Change(f"Send a `{short}` by its items, without asking its `__getattr__`")
     change.notes.append(f"This holds for every `{short}` that this process pickles or copies.")
-    cls = change.name(program, f"{thing.definition.module}:{short}", at)
-    value = "type(obj).__new__, (type(obj),), vars(obj) or None, None, iter(obj.items())"
-    change.edits.append(Insert(at, f"{change.name(program, 'copyreg', at)}.pickle({cls}, lambda obj: ({value}))"))
+    _register(request, change, "type(obj).__new__, (type(obj),), vars(obj) or None, None, iter(obj.items())")
     return change
+
+
+def _register(request: Request, change: Change, value: str) -> None:
+    """Add the edit that has ``copyreg`` reduce each ``obj`` of the blamed class to this value."""
+    program, definition, at = request.program, request.blamed.definition, setting_place(request)
+    cls = change.name(program, f"{definition.module}:{definition.qualname}", at)
+    change.edits.append(Insert(at, f"{change.name(program, 'copyreg', at)}.pickle({cls}, lambda obj: ({value}))"))
 
 
 def _reduction(thing: Thing, subject: str) -> str | None:
@@ -88,7 +92,7 @@ def _reduction(thing: Thing, subject: str) -> str | None:
 
 def bypass_constructor(request: Request) -> Change | None:
     """Rebuild an object whose constructor takes other arguments than pickle would give it."""
-    thing, program, error = request.blamed, request.program, request.culprit.error
+    thing, error = request.blamed, request.culprit.error
     if not re.match(r"(?s)TypeError.*(argument|callable)", error) or error.startswith("TypeError: 'NoneType'"):
         return None
     lineage = request.tracer.lineage(request.index)
@@ -106,9 +110,7 @@ def bypass_constructor(request: Request) -> Change | None:
         assert isinstance(owner, ast.ClassDef)
         change.edits.append(Append(owner, f"def __reduce__(self):\n    return {value}"))
     elif short.isidentifier():
-        at = setting_place(request)
-        cls = change.name(program, f"{thing.definition.module}:{short}", at)
-        change.edits.append(Insert(at, f"{change.name(program, 'copyreg', at)}.pickle({cls}, lambda obj: ({value}))"))
+        _register(request, change, value)
     return change if change.edits else None
 
 

@@ -15,6 +15,8 @@ Kind = Literal["cell", "file", "script"]
 Position = tuple[int, int]
 N = TypeVar("N", bound=ast.AST)
 
+NEWLINE = re.compile(r"\r\n|\r|\n")
+"""What ends a line of Python. ``str.splitlines`` also splits at a form feed, and more."""
 _SHARED_NODES = (ast.expr_context, ast.operator, ast.unaryop, ast.cmpop, ast.boolop)
 
 
@@ -30,7 +32,7 @@ class Document:
         self._masked = masked or Masked("", plain)
         self.text = self._masked.text
         self.hidden = self._masked.hidden
-        self.lines = re.split(r"\r\n|\r|\n", self.text)
+        self.lines = NEWLINE.split(self.text)
         self.tree = parse(self.text)
         self.nodes: list[ast.AST] = [self.tree]
         vars(self.tree).update(_parent=None, _document=self)
