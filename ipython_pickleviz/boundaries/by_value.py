@@ -26,10 +26,10 @@ class ByValue(Adapter):
             if raw is not None and "w" in str(file_traits(file)["mode"]) and not str(raw.name).startswith("<"):
                 visit.fail(file, "truncates", stage="load", certain=False)
         if worker.fresh:
-            _missing_globals(visit, names.main_names(worker))
+            missing_globals(visit, names.main_names(worker))
 
 
-def _missing_globals(visit: Visit, present: set[str]) -> None:
+def missing_globals(visit: Visit, present: set[str]) -> None:
     """A function of ``__main__`` travels without its globals, and the worker's ``__main__`` is a new one."""
     namespace = reflect.instance_dict(sys.modules["__main__"])
     by_name = {id(entry[0]) for entry in visit.named}

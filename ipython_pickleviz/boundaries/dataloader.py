@@ -7,10 +7,11 @@ import multiprocessing
 import threading
 import weakref
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
-from ipython_pickleviz.boundaries import jobs, targets, trips
+from ipython_pickleviz.boundaries import jobs, probes, targets, trips
 from ipython_pickleviz.boundaries.memory import outline
 from ipython_pickleviz.boundaries.naming import Scope, user_stack
 from ipython_pickleviz.boundaries.patching import Installer, Patches
@@ -51,15 +52,20 @@ def describe(loader: Any, scope: Scope, owner: tuple[str, bool] | None = None) -
     method, workers = start_method(loader.multiprocessing_context), int(loader.num_workers)
     site = Site(
         "torch",
-        reflect.class_qualname(type(loader)).rpartition(".")[2],
+        _label(loader),
         "none" if not workers else "inherit" if method == "fork" else "send",
         method,
         workers=workers,
         owner=owner[0],
+        exact_owner=owner[1],
         stack=scope.stack,
         built_at=_built_at[id(loader)][1] if id(loader) in _built_at else (),
     )
     return site, arguments
+
+
+def _label(loader: object) -> str:
+    return reflect.class_qualname(type(loader)).rpartition(".")[2]
 
 
 def remains(iterator: Any) -> Any:
@@ -138,6 +144,7 @@ def _judge(loader: Any, watcher: Watcher) -> None:
     watcher.deferred.pop(id(loader), None)
     values = [getattr(loader, name) for name in _CROSSING]
     workers, method = loader.num_workers, start_method(loader.multiprocessing_context)
+    watcher.meet(_label(loader), partial(probes.loader, watcher.start_method(method), loader))
     key = id(loader), workers, method, *map(id, values), outline(values) if workers else None
     watcher.cross(lambda: plans(loader, watcher.scope(), watcher.options, started=True), key, [loader])
 

@@ -9,16 +9,18 @@ import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from types import FrameType, ModuleType
 from typing import Any
 
-from ipython_pickleviz.boundaries import jobs
+from ipython_pickleviz.boundaries import jobs, probes
 from ipython_pickleviz.boundaries.memory import outline
 from ipython_pickleviz.boundaries.naming import Scope, locals_of, user_stack
 from ipython_pickleviz.boundaries.patching import Hook, Installer, Patches
 from ipython_pickleviz.boundaries.stability import Stability
 from ipython_pickleviz.boundaries.starting import start_method
 from ipython_pickleviz.boundaries.watcher import Options, Plan, Watcher, active
+from ipython_pickleviz.proof.view import Question, View
 from ipython_pickleviz.report.facts import Site
 from ipython_pickleviz.trial import reflect
 from ipython_pickleviz.trial.copying import CopyEngine
@@ -123,6 +125,11 @@ def _workers_ahead(call: _Call) -> int:
     return int(min(count, shards)) if min(count, shards) > 1 else 0
 
 
+def _probe(call: _Call, question: Question) -> View:
+    method = call.watcher.start_method(start_method(None, sys.modules["multiprocess"]))
+    return probes.rows(method if _workers_ahead(call) else None, call.label, call.given, question)
+
+
 def _judge_entry(call: _Call) -> None:
     __tracebackhide__ = True
     watcher = call.watcher
@@ -130,6 +137,8 @@ def _judge_entry(call: _Call) -> None:
         return  # these return at once
     if not call.values and call.transform is None:
         return
+
+    watcher.meet(call.label, partial(_probe, call))
 
     def plans() -> list[Plan]:
         return _entering(call)

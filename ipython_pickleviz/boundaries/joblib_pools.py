@@ -5,10 +5,11 @@ from __future__ import annotations
 import pickle
 import sys
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
-from ipython_pickleviz.boundaries import jobs
+from ipython_pickleviz.boundaries import jobs, probes
 from ipython_pickleviz.boundaries.carriers import Carrier, Task, unwrapped
 from ipython_pickleviz.boundaries.memory import outline
 from ipython_pickleviz.boundaries.naming import user_stack
@@ -40,6 +41,8 @@ def _on_submit(original: Callable[..., Any], backend: Any, batch: Any, *args: An
     if (watcher := active()) is not None:
         with watcher.contained("`joblib.Parallel`"):
             if user_stack():
+                roots = dict(zip(("function", "args", "kwargs"), batch.items[0], strict=True))
+                watcher.meet("joblib.Parallel", partial(probes.task, "loky", roots))
                 key = id(backend), outline(batch.items[0])
                 watcher.cross(lambda: plans(batch.items, watcher, backend._workers._max_workers), key, [backend])
             sent = Carrier(batch, Task.of("joblib.Parallel", "loky", batch.items[0][0], chunked=True))

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
+from ipython_pickleviz.boundaries import shared
 from ipython_pickleviz.boundaries.arrays import Arrays
 from ipython_pickleviz.boundaries.by_value import ByValue
 from ipython_pickleviz.boundaries.inherited import Inherited
@@ -47,7 +48,11 @@ def start_job(
     inherits = method == "fork"
     adapters: list[Adapter] = [Starting(as_if=as_if or inherits), Tensors(sharing=True, start=method)]
     adapters += [Inherited()] if inherits else []
-    engine = NativeEngine(ForkingPickler, stack=stack_depth())
+    if (sharing := shared.pickler(starting=True)) is not None:
+        sent = {id(argument.value) for argument in arguments}
+        named = [argument for argument in shared.arguments() if id(argument.value) not in sent]
+        arguments, adapters = [*arguments, *named], [*adapters, shared.Starting()]
+    engine = _forking_engine(sharing)
     rehearse = rehearse and not inherits
     return make_job(
         label, arguments, scope, engine, *adapters, worker=Worker(fresh=True), rehearse=rehearse, costs=True
@@ -58,9 +63,15 @@ def queue_job(
     label: str, arguments: Sequence[Argument], scope: Scope, worker: Worker | None, stage: Stage = "dump"
 ) -> Job:
     """Objects that go through a queue to a process that is running."""
-    engine = NativeEngine(ForkingPickler, stack=stack_depth())
+    sharing = shared.pickler(starting=False) if stage == "dump" else None
+    adapters = [Tensors(sharing=True), *([shared.Tasks()] if sharing else [])]
     details = {"worker": worker, "rehearse": worker is not None, "stage": stage}
-    return make_job(label, arguments, scope, engine, Tensors(sharing=True), **details)
+    return make_job(label, arguments, scope, _forking_engine(sharing), *adapters, **details)
+
+
+def _forking_engine(sharing: type[Any] | None) -> Engine:
+    protocol = pickle.DEFAULT_PROTOCOL if sharing is None else pickle.HIGHEST_PROTOCOL
+    return NativeEngine(sharing or ForkingPickler, protocol, stack_depth() - 1)
 
 
 def dill_job(label: str, arguments: Sequence[Argument], scope: Scope, pickler: type[Any], worker: Worker) -> Job:

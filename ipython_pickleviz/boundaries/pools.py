@@ -11,7 +11,7 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from ipython_pickleviz.boundaries import jobs, results
+from ipython_pickleviz.boundaries import jobs, probes, results, shared
 from ipython_pickleviz.boundaries.carriers import Carrier, Task
 from ipython_pickleviz.boundaries.memory import outline
 from ipython_pickleviz.boundaries.naming import Scope
@@ -27,7 +27,7 @@ _MAPS = ("map", "map_async", "starmap", "starmap_async")
 _LAZY_MAPS = ("imap", "imap_unordered")
 _MAIN_NAMES = "list(vars(__import__('sys').modules['__main__']))"
 _PATIENCE = 2
-_main_at_fork: weakref.WeakKeyDictionary[Any, frozenset[str]] = weakref.WeakKeyDictionary()
+_main_at_start: weakref.WeakKeyDictionary[Any, frozenset[str]] = weakref.WeakKeyDictionary()
 _mapped: weakref.WeakKeyDictionary[Any, tuple[object, ...]] = weakref.WeakKeyDictionary()
 """The executors that are submitting the tasks of lists, with those lists until they have been judged."""
 
@@ -41,28 +41,32 @@ def _uses_processes(pool: object) -> bool:
 
 
 def _ask_worker(pool: Any, *, is_executor: bool) -> None:
-    """Only the workers know what was defined when they were forked. An idle pool can be asked without delaying it."""
+    """Only the workers know what was defined when they started. An idle pool can be asked without delaying it."""
     with suppress(Exception), unwatched():
         if is_executor and not pool._pending_work_items:
-            _main_at_fork[pool] = frozenset(pool.submit(eval, _MAIN_NAMES).result(_PATIENCE))
+            _main_at_start[pool] = frozenset(pool.submit(eval, _MAIN_NAMES).result(_PATIENCE))
         elif not is_executor and not pool._cache and not pool._maxtasksperchild:
-            _main_at_fork[pool] = frozenset(pool.apply_async(eval, (_MAIN_NAMES,)).get(_PATIENCE))
+            _main_at_start[pool] = frozenset(pool.apply_async(eval, (_MAIN_NAMES,)).get(_PATIENCE))
 
 
 def task_plan(label: str, pool: Any, arguments: list[Argument], scope: Scope, watcher: Watcher) -> Plan:
     is_executor = hasattr(pool, "_mp_context")
     real = start_method(pool._mp_context if is_executor else pool._ctx)
     method, owner = watcher.start_method(real), scope.expression(pool, "pool")[0]
-    if method == real == "fork" and pool not in _main_at_fork:
+    has_main = method == "fork" or shared.pickler(starting=True) is not None
+    if has_main and method == real and pool not in _main_at_start:
         _ask_worker(pool, is_executor=is_executor)
-    if method == "fork" and pool not in _main_at_fork:
+    if method == "fork" and pool not in _main_at_start:
         watcher.note(owner, "it was forked before the check, so its workers may lack what has been defined since")
     workers = pool._max_workers if is_executor else pool._processes
     site = Site("multiprocessing", label, "send", method, workers=workers, owner=owner, stack=scope.stack)
-    return site, jobs.queue_job(label, arguments, scope, Worker(method != "fork", _main_at_fork.get(pool)))
+    return site, jobs.queue_job(label, arguments, scope, Worker(method != "fork", _main_at_start.get(pool)))
 
 
-def _judge_initializer(label: str, context: Any, function: object, args: Any, workers: int, watcher: Watcher) -> None:
+def _judge_start(
+    label: str, context: Any, function: object, args: Any, workers: int, watcher: Watcher
+) -> frozenset[str]:
+    """Returns the globals of this ``__main__`` that the workers get."""
     __tracebackhide__ = True
 
     def plans() -> list[Plan]:
@@ -70,8 +74,20 @@ def _judge_initializer(label: str, context: Any, function: object, args: Any, wo
         site = Site("multiprocessing", label, "send", start_method(context), workers=workers, stack=scope.stack)
         return [starting_plan(site, call_arguments(scope, "initializer", function, args), scope, watcher)]
 
+    method = watcher.start_method(start_method(context))
     if function is not None:
-        watcher.cross(plans)
+        watcher.meet(label, functools.partial(probes.process, method, {"initializer": function, "initargs": args}))
+    sharing = method != "fork" and bool(shared.arguments())
+    numbers = watcher.cross(plans) if function is not None or sharing else []
+    if method == "fork":
+        return _main_now()
+    return frozenset(name for number in numbers for name in watcher.trials[number].outcome.provided)
+
+
+def _meet(label: str, pool: Any, roots: dict[str, object], watcher: Watcher) -> None:
+    method = watcher.start_method(start_method(pool._mp_context if hasattr(pool, "_mp_context") else pool._ctx))
+    initializer = pool._initializer, pool._initargs
+    watcher.meet(label, functools.partial(probes.task, method, roots, initializer=initializer))
 
 
 def _given(function: Callable[..., Any], *args: Any, **kwargs: Any) -> dict[str, Any]:
@@ -89,8 +105,8 @@ def _on_pool(original: Callable[..., None], pool: Any, *args: Any, **kwargs: Any
         with watcher.contained("a pool"):
             given = _given(original, pool, *args, **kwargs)
             initializer = given.get("initializer"), given.get("initargs", ())
-            _judge_initializer("Pool", given.get("context"), *initializer, given.get("processes") or 0, watcher)
-            _main_at_fork[pool] = _main_now()
+            workers = given.get("processes") or 0
+            _main_at_start[pool] = _judge_start("Pool", given.get("context"), *initializer, workers, watcher)
     original(pool, *args, **kwargs)
 
 
@@ -141,6 +157,12 @@ def _judge_tasks(label: str, pool: Any, given: dict[str, Any], watcher: Watcher)
         return [task_plan(label, pool, arguments, scope, watcher)]
 
     values = given["func"], given.get("args"), given.get("kwds")
+    _meet(
+        label,
+        pool,
+        {"func": values[0], "args": values[1], "kwds": values[2], "iterable": tasks if listed else None},
+        watcher,
+    )
     watcher.cross(plans, None if listed else (id(pool), label, outline(values)), [pool])
 
 
@@ -170,10 +192,10 @@ def _judge_submission(executor: Any, function: Any, args: Any, kwargs: Any, watc
     if executor._shutdown_thread:
         return given
     if not executor._processes:  # it starts its workers now
-        _main_at_fork[executor] = _main_now()
         results.watch_executor(executor)
         initializer = executor._initializer, executor._initargs
-        _judge_initializer("ProcessPoolExecutor", executor._mp_context, *initializer, executor._max_workers, watcher)
+        context, workers = executor._mp_context, executor._max_workers
+        _main_at_start[executor] = _judge_start("ProcessPoolExecutor", context, *initializer, workers, watcher)
     if type(function) is functools.partial and getattr(function.func, "__name__", "") == "_process_chunk":
         chunk = args[0]
         label, function, args = "ProcessPoolExecutor.map", function.args[0], chunk[0] if len(chunk) == 1 else chunk
@@ -188,6 +210,7 @@ def _judge_submission(executor: Any, function: Any, args: Any, kwargs: Any, watc
         return [task_plan(label, executor, arguments, scope, watcher)]
 
     listed = _mapped.get(executor, ())
+    _meet(label, executor, {"fn": function, "args": listed or args, "kwargs": kwargs}, watcher)
     if executor not in _mapped:
         watcher.cross(plans, (id(executor), label, outline((function, args, kwargs))), [executor])
     elif listed:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import dataclasses
 import multiprocessing
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
-from ipython_pickleviz.boundaries import jobs
+from ipython_pickleviz.boundaries import jobs, probes
 from ipython_pickleviz.boundaries.carriers import unwrapped
 from ipython_pickleviz.boundaries.dataloader import is_worker
 from ipython_pickleviz.boundaries.memory import outline
@@ -21,6 +22,7 @@ from ipython_pickleviz.trial import reflect
 from ipython_pickleviz.trial.job import Argument
 
 _POOLS = ("multiprocessing.", "concurrent.futures.", "joblib.", "loky.")
+_RANKS = "torch.multiprocessing.spawn"
 
 
 def call_arguments(scope: Scope, name: str, function: object, args: Any = (), kwargs: Any = None) -> list[Argument]:
@@ -55,7 +57,7 @@ def plans(process: Any, watcher: Watcher) -> list[Plan]:
     method = process._start_method or start_method()
     if _is_rank(process):
         function, _, args, _ = process._args
-        site = Site("multiprocessing", "torch.multiprocessing.spawn", "send", method, workers=1, stack=scope.stack)
+        site = Site("multiprocessing", _RANKS, "send", method, workers=1, stack=scope.stack)
         return [starting_plan(site, call_arguments(scope, "fn", function, args), scope, watcher)]
     arguments = call_arguments(scope, "target", process._target, process._args, process._kwargs)
     if not reflect.class_module(type(process)).startswith("multiprocessing."):
@@ -84,6 +86,12 @@ def _judge(process: Any, watcher: Watcher) -> None:
     __tracebackhide__ = True
     values = process._args[0:3:2] if _is_rank(process) else (process._target, process._args, process._kwargs, process)
     key = "process", process._start_method, outline(values)
+    roots = dict(zip(("target", "args", "kwargs"), values, strict=False))
+    method = watcher.start_method(process._start_method or start_method())
+    if not reflect.class_module(type(process)).startswith("multiprocessing."):
+        own = {name: value for name, value in vars(process).items() if not name.startswith("_")}
+        roots |= {"type(process)": type(process), "vars(process)": own}
+    watcher.meet(_RANKS if _is_rank(process) else "Process", partial(probes.process, method, roots))
     watcher.cross(lambda: plans(process, watcher), key)
     if _is_rank(process):
         process._args = (watcher.listener.follower(process._args[0]), *process._args[1:])

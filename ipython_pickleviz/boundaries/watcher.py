@@ -6,6 +6,7 @@ import dataclasses
 import os
 import sys
 import threading
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from typing import Protocol
 
 from ipython_pickleviz.boundaries.memory import Memory
 from ipython_pickleviz.boundaries.naming import Scope
+from ipython_pickleviz.proof.view import Probe
 from ipython_pickleviz.report.errors import PickleCheckError
 from ipython_pickleviz.report.facts import Outcome, Site, Trial
 from ipython_pickleviz.report.model import Unchecked
@@ -77,6 +79,7 @@ class Watcher:
         self.memory = Memory()
         self._lock = threading.RLock()
         self._numbers: dict[Hashable, int] = {}
+        self.calls = Counter[str]()
 
     def scope(self) -> Scope:
         return Scope.here(self.listener.variables(), self.traceback)
@@ -84,6 +87,10 @@ class Watcher:
     def start_method(self, real: str) -> str:
         """The start method to judge by."""
         return self.options.target if self.options.target in START_METHODS else real
+
+    def meet(self, label: str, probe: Probe) -> None:
+        """Count a call. If a repair is being compared, ``probe`` says what a worker gets from it."""
+        self.calls[label] += 1
 
     def run(self, plans: Sequence[Plan]) -> list[int]:
         """Run the trials and keep them. Returns their numbers."""
@@ -106,10 +113,11 @@ class Watcher:
         site = (
             trial.site if trial.site.rank is not None else dataclasses.replace(trial.site, rank=current_rank(self.rank))
         )
+        site = dataclasses.replace(site, turn=self.calls[site.label] - 1) if site.started else site
         found = frozenset((c.stage, c.cause, c.chain[-1].path, c.chain[-1].type) for c in trial.outcome.culprits)
         with self._lock:
             key = site.label, site.action, site.target, site.stack[:1], site.owner, site.rank, found
-            number = self._numbers.setdefault((key, trial.outcome.unchecked), len(self.trials))
+            number = self._numbers.setdefault((key, trial.outcome.unchecked, trial.outcome.provided), len(self.trials))
             if number == len(self.trials):
                 self.trials.append(dataclasses.replace(trial, site=site))
                 self.listener.recorded()
@@ -126,7 +134,7 @@ class Watcher:
         key: Hashable = None,
         anchors: Sequence[object] = (),
         if_failing: Callable[[], Sequence[Plan]] = tuple,
-    ) -> None:
+    ) -> list[int]:
         """Judge a crossing, unless one with this key has been, and stop the call if it is sure to fail."""
         __tracebackhide__ = True
         numbers = None if key is None else self.memory.recall(key)
@@ -140,6 +148,7 @@ class Watcher:
         else:
             for number in numbers:
                 self._count(number)
+        return numbers
 
     def failed(self, numbers: Sequence[int]) -> bool:
         return any(self.trials[number].fails for number in numbers)

@@ -146,6 +146,8 @@ class Outcome:
     """For a hash, a digest for each path, where they were asked for."""
     descriptors: int = 0
     """How many file descriptors a starting worker would be handed."""
+    provided: frozenset[str] = frozenset()
+    """The names that a starting worker's ``__main__`` would be given."""
 
 
 @dataclass(frozen=True)
@@ -173,6 +175,10 @@ class Site:
     rank: int | None = None
     started: bool = True
     """False for a loader that was only built, and for a bare check."""
+    exact_owner: bool = False
+    """True if ``owner`` gives the loader in the user's scope."""
+    turn: int = -1
+    """How many calls with this label came before it in the cell; -1 if that was not seen."""
 
 
 @dataclass(frozen=True)

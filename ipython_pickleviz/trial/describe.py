@@ -3,8 +3,9 @@
 Traits, by kind of object:
 
 - container: ``length``
-- instance: ``attributes`` (names) and ``iterator``; a file also has ``mode`` and ``closed``; a generator
-  ``function``, ``file``, ``line`` and ``started``; ``state_by_getattr`` if a look-up of ``__getstate__`` reaches its
+- instance: ``attributes`` (names), ``plain`` (the public ones that hold plain data) and ``iterator``; a file also has
+  ``mode``, ``closed``, ``seekable`` and ``started``; a generator ``function``, ``file``, ``line`` and ``started``; a
+  sqlite connection ``in_memory`` and ``uncommitted``; ``state_by_getattr`` if a look-up of ``__getstate__`` reaches its
   ``__getattr__``, as it can before Python 3.11
 - function: ``freevars``, ``globals``, ``code_name`` and ``code_module`` (which ``functools.wraps`` leaves alone)
 - method: those of its function, and ``self_uses``: the attributes of ``self`` that it needs, with ``*`` for any
@@ -21,6 +22,7 @@ import types
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from ipython_pickleviz.report.facts import Definition, Kind, Step, Thing
@@ -129,6 +131,13 @@ def _traits(obj: Any, kind: Kind) -> Traits:
         forwards = reflect.is_a(obj, *weakref.ProxyTypes)  # each special method, whatever it stands for
         traits["iterator"] = not forwards and reflect.class_attribute(type(obj), "__next__") is not None
         traits["attributes"] = tuple(filter(is_name, names[:_MAX_NAMES]))
+        if reflect.class_attribute(type(obj), "__setstate__") is None:
+            stored = list(reflect.instance_dict(obj).items())[:_MAX_NAMES]
+            traits["plain"] = tuple(
+                name for name, value in stored if is_name(name) and name[0] != "_" and _is_plain(value)
+            )
+        if "sqlite3.Connection" in reflect.lineage(type(obj)):
+            traits |= _database_traits(obj)
         if reflect.class_attribute(type(obj), "__getstate__") is None:
             traits["state_by_getattr"] = reflect.class_attribute(type(obj), "__getattr__") is not None
     if type(obj) is types.GeneratorType:
@@ -136,6 +145,22 @@ def _traits(obj: Any, kind: Kind) -> Traits:
         started = frame is None or (obj.gi_suspended if sys.version_info >= (3, 11) else frame.f_lasti >= 0)
         traits |= {"function": code.co_name, "file": code.co_filename, "line": code.co_firstlineno, "started": started}
     return traits | file_traits(obj)
+
+
+def _is_plain(value: Any, depth: int = 2) -> bool:
+    if type(value) in (list, tuple, set, dict) and depth:
+        members = value.items() if type(value) is dict else value
+        return all(_is_plain(item, depth - (type(value) is not dict)) for item in islice(members, 50))
+    return reflect.is_scalar(value)
+
+
+def _database_traits(connection: Any) -> Traits:
+    sqlite = sys.modules["sqlite3"]
+    try:
+        files = [row[2] for row in sqlite.Cursor(connection).execute("pragma database_list")]
+    except sqlite.Error:  # it is closed, or belongs to another thread
+        return {}
+    return {"in_memory": not files[0], "uncommitted": sqlite.Connection.in_transaction.__get__(connection)}
 
 
 def _function_traits(function: types.FunctionType) -> Traits:
@@ -161,4 +186,5 @@ def raw_file(obj: Any) -> io.FileIO | None:
 def file_traits(obj: Any) -> Traits:
     if reflect.class_module(type(obj)) != "_io" or (raw := raw_file(obj)) is None:
         return {}
-    return {"mode": reflect.text(reflect.instance_dict(obj).get("mode")) or raw.mode, "closed": raw.closed}
+    mode, seekable = reflect.text(reflect.instance_dict(obj).get("mode")) or raw.mode, not raw.closed and raw.seekable()
+    return {"mode": mode, "closed": raw.closed, "seekable": seekable, "started": seekable and raw.tell() > 0}

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import gc
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 
 from ipython_pickleviz.report.facts import Outcome
 from ipython_pickleviz.report.model import Unchecked
-from ipython_pickleviz.trial import guard, names, reflect, rehearsal
+from ipython_pickleviz.trial import guard, names, reach, reflect, rehearsal
 from ipython_pickleviz.trial.costs import find_costs
 from ipython_pickleviz.trial.culprits import locate
 from ipython_pickleviz.trial.job import Job
@@ -51,6 +51,9 @@ def _attempt(visit: Visit, scratch: str) -> tuple[Outcome, list[object]]:
     clock, leftovers = visit.clock, list[object]([visit])
     try:
         leftovers += _exercise(visit, scratch)
+        if visit.failures:
+            with guard.refusing(scratch), suppress(TimeUp):  # this only informs the fixes
+                reach.annotate(visit)
     except TimeUp as error:
         leftovers.append(error)  # its frames may hold millions of objects, and there is no time to free them
         reason = f"{_DOING[clock.phase]} it reached the time limit of {clock.seconds:g} s"
@@ -67,7 +70,7 @@ def _attempt(visit: Visit, scratch: str) -> tuple[Outcome, list[object]]:
     snapshot = Snapshot(visit, scales)
     graph = snapshot.graph(located)
     facts = tuple(located.culprits), tuple(located.unchecked), visit.size, graph, snapshot.identities
-    return Outcome(*facts, visit.digests, visit.descriptors), leftovers
+    return Outcome(*facts, visit.digests, visit.descriptors, frozenset(visit.provided)), leftovers
 
 
 def _exercise(visit: Visit, scratch: str) -> list[object]:

@@ -89,8 +89,8 @@ def _supervise(
     parent, child = os.getpid(), 0
     try:
         try:
-            with _forking, _environment({k: v for adapter in job.adapters for k, v in adapter.environment.items()}):
-                child = _fork()
+            with _forking, environment({k: v for adapter in job.adapters for k, v in adapter.environment.items()}):
+                child = fork()
                 if not child:
                     _be_child(job, clock, verdicts, scratch, writer)
         finally:
@@ -100,7 +100,7 @@ def _supervise(
         answer = _listen(child, reader, clock, tick, is_stuck)
     finally:
         os.close(reader)
-        status = _end(child) if child else 0
+        status = end(child) if child else 0
     if answer is None:
         code = os.waitstatus_to_exitcode(status)
         how = f"with {signal.Signals(-code).name}" if -code in signal.valid_signals() else f"with status {code}"
@@ -108,7 +108,8 @@ def _supervise(
     return answer
 
 
-def _fork() -> int:
+def fork() -> int:
+    """Like ``os.fork``, with no warning and no new seed."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Python 3.12 and JAX warn of threads; a child that deadlocks is replaced
         state = random.getstate()
@@ -128,7 +129,7 @@ def _fork_when_allowed() -> int:
 
 
 @contextmanager
-def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in variables}
     os.environ.update(variables)
     try:
@@ -168,7 +169,7 @@ def _listen(child: int, reader: int, clock: Clock, tick: Tick, is_stuck: IsStuck
     raise answer
 
 
-def _end(child: int) -> int:
+def end(child: int) -> int:
     """Kill the child and whatever it started, and return its status."""
     for kill in (os.killpg, os.kill):
         with suppress(OSError):

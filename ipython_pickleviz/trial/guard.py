@@ -36,6 +36,7 @@ class Refused(PermissionError):  # noqa: N818 - reads as a word in the messages 
 
 class _State(threading.local):
     scratch: str | None = None
+    workers = False
     refused = ""
 
 
@@ -46,17 +47,21 @@ _cut_off = False
 
 
 @contextmanager
-def refusing(scratch: str) -> Iterator[None]:
-    """In this thread, refuse to write outside ``scratch``, to start programs and to use the network."""
+def refusing(scratch: str, *, workers: bool = False) -> Iterator[None]:
+    """In this thread, refuse to write outside ``scratch``, to start programs and to use the network.
+
+    ``workers`` allows what ``multiprocessing`` needs: to fork, to share memory, and local sockets.
+    """
     global _hooked
     if not _hooked:  # an audit hook cannot be removed, so there is only ever one
         _hooked = True
         sys.addaudithook(_audit)
-    before, _state.scratch, _state.refused = _state.scratch, scratch, ""
+    before = _state.scratch, _state.workers
+    _state.scratch, _state.workers, _state.refused = scratch, workers, ""
     try:
         yield
     finally:
-        _state.scratch, _state.refused = before, ""
+        (_state.scratch, _state.workers), _state.refused = before, ""
 
 
 @contextmanager
@@ -93,8 +98,11 @@ def _forbidden(event: str, args: tuple[Any, ...], scratch: str) -> str:
         if isinstance(path, int):
             return False
         name = os.path.realpath(os.fsdecode(path))
-        return name != os.path.realpath(os.devnull) and not name.startswith(os.path.realpath(scratch) + os.sep)
+        folders = (os.path.realpath(scratch) + os.sep, *["/dev/shm/"] * _state.workers)
+        return name != os.path.realpath(os.devnull) and not name.startswith(folders)
 
+    if _state.workers and (event == "os.fork" or (event.startswith("socket.") and type(args[1]) is str)):
+        return ""
     if event == "open":
         return "write to a file" if args[2] & _WRITING and outside(args[0]) else ""
     if event == "sqlite3.connect":  # the library opens its file unseen; Landlock leaves it read-only
@@ -152,3 +160,9 @@ def confine(scratch: str) -> bool:
 
 def confined() -> bool:
     return _confined
+
+
+def inherit(*, confined: bool) -> None:
+    """For a new interpreter, which is as confined as the process that started it."""
+    global _confined, _cut_off
+    _confined, _cut_off = confined, True

@@ -77,7 +77,7 @@ class Worker:
     fresh: bool
     """True if it imports modules anew; false for a fork of this process."""
     main: frozenset[str] | None = None
-    """For a fork made earlier, the globals of ``__main__`` at that time."""
+    """For a worker that started earlier, the globals of ``__main__`` that it inherited or was given."""
 
 
 @dataclass(frozen=True)

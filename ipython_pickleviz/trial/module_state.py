@@ -37,21 +37,24 @@ class Change(NamedTuple):
 def changes(visit: Visit) -> list[Change]:
     reached = list(_functions(visit))
     assigned = {name for _, _, function in reached for name in bytecode.assigned_names(function.__code__)}
-    literals = cache(_literals)
+    in_file = cache(literals)
     found: dict[tuple[str, str], Change] = {}
+    given = visit.provided | ((visit.job.worker and visit.job.worker.main) or frozenset())
     for start, way, function in reached:
-        for module, name, onward in _reads(start, way, function):
+        for module, name, onward in reads(start, way, function):
             if origins.module_origin(module) != "user" or name.rpartition(".")[2] in assigned:
                 continue
-            original, now = literals(module).get(name), digest(onward[-1].target)
-            if original and now and original != now:
+            original, now = in_file(module).get(name), digest(onward[-1].target)
+            if original and now and original != now and f"{module}.{name}" not in given:
                 found.setdefault((module, name), Change(module, name, original, start, onward))
     return list(found.values())
 
 
 def _functions(visit: Visit) -> Iterator[tuple[object, tuple[Link, ...], types.FunctionType]]:
     """The user's functions that cross, those of crossing classes, and those that they call by name."""
-    pending: list[tuple[object, tuple[Link, ...], Any]] = [(obj, (), obj) for obj, _, _ in visit.named]
+    by_value = visit.instances("function", "type") if visit.provided else ()
+    crossing = [*(obj for obj, _, _ in visit.named), *by_value]
+    pending: list[tuple[object, tuple[Link, ...], Any]] = [(obj, (), obj) for obj in crossing]
     seen: set[int] = set()
     while pending and len(seen) < _FUNCTIONS:
         start, way, obj = pending.pop(0)
@@ -67,7 +70,7 @@ def _functions(visit: Visit) -> Iterator[tuple[object, tuple[Link, ...], types.F
         ]
 
 
-def _reads(
+def reads(
     start: object, way: tuple[Link, ...], function: types.FunctionType
 ) -> Iterator[tuple[str, str, tuple[Link, ...]]]:
     attributes = bytecode.global_attributes(function.__code__)
@@ -91,8 +94,8 @@ def _members(holder: Any, names: set[str], way: tuple[Link, ...]) -> Iterator[tu
             yield definition.module, f"{prefix}{link.step.key}", (*way, link)
 
 
-def _literals(module: str) -> dict[str, str]:
-    """The digest of each literal that a module or one of its classes assigns. An empty container is a cache."""
+def literals(module: str, *, empty: bool = False) -> dict[str, str]:
+    """The digest of each literal that a module or one of its classes assigns. An ``empty`` container may be a cache."""
     found: dict[str, str] = {}
 
     def read(body: list[ast.stmt], prefix: str) -> None:
@@ -108,7 +111,9 @@ def _literals(module: str) -> dict[str, str]:
             if isinstance(target, ast.Tuple) and isinstance(source, ast.Tuple):
                 for inner, part in zip(target.elts, source.elts, strict=True):
                     bind(inner, part, prefix)
-            elif isinstance(target, ast.Name) and ((value := ast.literal_eval(source)) or reflect.is_scalar(value)):
+            elif isinstance(target, ast.Name) and (
+                (value := ast.literal_eval(source)) or empty or reflect.is_scalar(value)
+            ):
                 found[prefix + target.id] = digest(value)
 
     if module in sys.modules:

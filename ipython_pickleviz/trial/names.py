@@ -31,7 +31,7 @@ def main_names(worker: Worker) -> set[str]:
         return set(namespace if worker.main is None else worker.main)
     script = main_script()
     if not script:
-        return set()
+        return set(worker.main or ())
     try:
         with tokenize.open(script) as file:
             tree = ast.parse(file.read())

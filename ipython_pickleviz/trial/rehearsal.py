@@ -7,7 +7,7 @@ import multiprocessing
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from itertools import compress, repeat
 from operator import is_
 from typing import Any, NamedTuple
@@ -19,6 +19,8 @@ from ipython_pickleviz.trial.limits import InexactError, TimeUp
 from ipython_pickleviz.trial.visit import Visit
 
 _FILLING = ("__setstate__", "__setattr__", "__getattr__", "__setitem__", "__hash__", "__eq__", "append", "extend")
+
+_CLOUDPICKLES = ("cloudpickle.cloudpickle", "joblib.externals.cloudpickle.cloudpickle")
 
 
 class _Stop(NamedTuple):
@@ -84,19 +86,26 @@ def _number(unpickler: Any, error: BaseException) -> int:
     return len(copies)
 
 
-@contextmanager
-def _as_worker(visit: Visit, worker: Worker) -> Iterator[None]:
+def _as_worker(visit: Visit, worker: Worker) -> AbstractContextManager[None]:
     """Give the load the worker's ``__main__``, but for the names whose absence is known already."""
-    real = sys.modules["__main__"]
     reported = {id(failure.obj) for failure in visit.failures}
     kept = names.main_names(worker) | {name.partition(".")[0] for obj, _, name in visit.named if id(obj) in reported}
-    namespace = {name: value for name, value in reflect.instance_dict(real).copy().items() if name in kept}
-    with (
-        onethread.Here() as here,
-        onethread.replaced(sys.modules, "__main__", onethread.main_module(real, namespace, here)),
+    real = reflect.instance_dict(sys.modules["__main__"])
+    return new_interpreter({name: value for name, value in real.copy().items() if name in kept})
+
+
+@contextmanager
+def new_interpreter(namespace: dict[str, object]) -> Iterator[None]:
+    """Load as in a process whose ``__main__`` has these globals, and to which no class has been sent."""
+    with ExitStack() as stack:
+        here = stack.enter_context(onethread.Here())
+        main = onethread.main_module(sys.modules["__main__"], namespace, here)
+        stack.enter_context(onethread.replaced(sys.modules, "__main__", main))
         # This keeps proxies from calling their manager.
-        onethread.replaced(vars(multiprocessing.current_process()), "_inheriting", here),
-    ):
+        stack.enter_context(onethread.replaced(vars(multiprocessing.current_process()), "_inheriting", here))
+        # cloudpickle loads a class that it has sent by overwriting the original's attributes.
+        for module in filter(None, map(sys.modules.get, _CLOUDPICKLES)):
+            stack.enter_context(onethread.replaced(vars(module), "_DYNAMIC_CLASS_TRACKER_BY_ID", {}))
         yield
 
 

@@ -109,6 +109,8 @@ class Visit:
         self.stand_ins: list[Callable[[], object]] = []
         self.descriptors = 0
         self.digests: dict[str, str] = {}
+        self.provided: set[str] = set()
+        """The names that the dump gives to the worker's ``__main__``."""
         self.hooks = 0
         self.complete = True
         self.estimated = False

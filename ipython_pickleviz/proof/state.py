@@ -1,0 +1,323 @@
+"""Describe live objects as digests that are equal in any process. Only a throwaway process may do this.
+
+It calls pickling hooks, and may read on in iterators.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import hashlib
+import io
+import itertools
+import os
+import sys
+import types
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping, MappingView
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ipython_pickleviz.trial import bytecode, origins, reflect
+from ipython_pickleviz.trial.links import is_name
+
+ENDS = 200
+"""How many objects are read from either end of a container. One that holds only numbers and strings is read whole."""
+_PARTS = 100_000
+_ARRAY_BYTES = 256 << 20
+_PEEKED = 16
+_OWN_HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__")
+_TRANSPARENT = frozenset(
+    {
+        "torch.nn.modules.module.Module",
+        "torch.utils.data.dataset.Dataset",
+        "types.SimpleNamespace",
+        "argparse.Namespace",
+    }
+)
+_OF_THE_PROCESS = ("_thread.", "threading.", "logging.", "ipykernel.", "multiprocessing.", "concurrent.", "weakref.")
+"""What is meant to differ between processes."""
+
+Weight = Literal["data", "module", "detail"]
+"""``module`` is a global of the user's modules, which a worker may never read. ``detail`` is a library's own affair."""
+
+
+@dataclass
+class Part:
+    """One object."""
+
+    kind: str
+    """What it is, in words that may be shown: a type, with the dtype and shape of an array."""
+    digest: str = ""
+    below: dict[str, tuple[int, Weight]] = field(default_factory=dict)
+    """The position of each object that it holds, by the suffix that leads there."""
+    form: Literal["value", "object", "code", "unread", "ignored"] = "value"
+
+
+class State:
+    """``parts[0]`` holds the roots. Attributes that are ``unsent``, each as ``Class.name``, are left out."""
+
+    def __init__(self, roots: Mapping[str, object], unsent: Collection[str] = (), *, read_on: bool = True) -> None:
+        self.parts = [Part("roots")]
+        reader = _Reader(self.parts, unsent, read_on=read_on)
+        reader.hold(self.parts[0], roots.items())
+        reader.run()
+
+
+def _digest(data: Any) -> str:
+    return hashlib.sha256(ascii(data).encode() if not isinstance(data, (bytes, memoryview)) else data).hexdigest()[:20]
+
+
+class _Missing:
+    """Stands for a global that a function reads, and its process lacks."""
+
+
+class _Reader:
+    def __init__(self, parts: list[Part], unsent: Collection[str], *, read_on: bool) -> None:
+        self.parts, self.unsent, self.read_on = parts, unsent, read_on
+        self.seen: dict[int, tuple[object, int]] = {}
+        self.waiting: deque[tuple[object, Part]] = deque()
+
+    def hold(self, part: Part, held: Iterable[tuple[str, object]], weight: Weight = "data") -> None:
+        for suffix, obj in held:
+            if id(obj) not in self.seen:
+                self.seen[id(obj)] = obj, len(self.parts)
+                self.parts.append(Part(reflect.class_qualname(type(obj)).rpartition(".")[2], form="unread"))
+                self.waiting.append((obj, self.parts[-1]))
+            part.below[suffix] = self.seen[id(obj)][1], weight
+
+    def run(self) -> None:
+        while self.waiting:
+            obj, part = self.waiting.popleft()
+            if len(self.parts) < _PARTS or reflect.is_scalar(obj):
+                try:
+                    part.form = "value"
+                    self._read(obj, part)
+                except Exception:
+                    part.form, part.below = "unread", {}
+
+    def _read(self, obj: Any, part: Part) -> None:
+        names = reflect.lineage(type(obj))
+        if reflect.is_a(obj, enum.Enum):
+            part.kind, part.digest = "enum member", _digest(obj.name)
+            self.hold(part, [(f".{name}", value) for name, value in vars(obj).items() if name[0] != "_"])
+            self.hold(part, [(".value", obj.value)])
+        elif reflect.is_a(obj, str, bytes, bytearray, memoryview):
+            part.kind = "str" if reflect.is_a(obj, str) else "bytes"
+            part.digest = _digest(str.__str__(obj) if part.kind == "str" else bytes(obj))
+        elif reflect.is_scalar(obj) or type(obj) in (complex, range):
+            part.digest = _digest(hex(obj) if type(obj) is int else obj)
+        elif obj is _Missing:
+            part.kind = "not defined"
+        elif "torch.Tensor" in names or "numpy.ndarray" in names or "numpy.generic" in names:
+            self._array(obj, part, is_tensor="torch.Tensor" in names)
+        elif "h5py._hl.dataset.Dataset" in names:
+            self._array(obj[()] if obj.nbytes < _ARRAY_BYTES else obj[:ENDS], part, is_tensor=False)
+        elif reflect.is_a(obj, types.ModuleType):
+            part.kind, part.digest = "module", _digest(obj.__name__)
+        elif reflect.is_a(
+            obj, type, types.FunctionType, types.MethodType, types.BuiltinFunctionType, functools.partial
+        ):
+            part.kind, part.form = "callable", "code"
+            self._code(obj, part)
+        elif not self._handle(obj, part, names) and not self._container(obj, part, names):
+            self._instance(obj, part, names)
+
+    def _array(self, array: Any, part: Part, *, is_tensor: bool) -> None:
+        shape, dtype = tuple(array.shape), str(array.dtype).removeprefix("torch.")
+        part.kind = f"{'Tensor' if is_tensor else 'array'} of {dtype}, shape {shape}"
+        if is_tensor:
+            flat = (array.to_dense() if array.is_sparse else array).detach().reshape(-1)
+            step = 1 + flat.numel() * flat.element_size() // _ARRAY_BYTES
+            copy = flat[::step].clone(memory_format=sys.modules["torch"].contiguous_format)
+            part.digest = _digest(memoryview(copy.view(sys.modules["torch"].uint8).numpy()))
+        elif array.dtype.hasobject or array.dtype.kind == "T":
+            self.hold(part, [("", array.reshape(-1).tolist())])
+        else:
+            part.digest = _digest(array.reshape(-1)[:: 1 + array.nbytes // _ARRAY_BYTES].tobytes())
+
+    def _handle(self, obj: Any, part: Part, names: tuple[str, ...]) -> bool:
+        """Files and databases are told by what they give, and the parts of a process not at all."""
+        if "sqlite3.Connection" in names:
+            file = obj.execute("pragma database_list").fetchone()[2]
+            data = os.path.realpath(file) if file else list(itertools.islice(obj.iterdump(), 10_000))
+            factories = (getattr(factory, "__name__", None) for factory in (obj.row_factory, obj.text_factory))
+            part.digest = _digest((data, *factories))
+        elif reflect.is_a(obj, io.IOBase) and not reflect.is_a(obj, io.BytesIO, io.StringIO):
+            part.kind = "file"
+            if self.read_on and not obj.closed and obj.readable() and obj.seekable():
+                part.digest = _digest(obj.read(10_000))
+            else:
+                part.form = "ignored"
+        elif any(name.startswith(_OF_THE_PROCESS) for name in names[:1]) and "_thread._local" not in names:
+            part.form = "ignored"
+        else:
+            return False
+        return True
+
+    def _container(self, obj: Any, part: Part, names: tuple[str, ...]) -> bool:
+        is_own = _is_users(type(obj))
+        if reflect.is_a(obj, dict, types.MappingProxyType) or not {"sqlite3.Row", "numpy.lib.npyio.NpzFile"}.isdisjoint(
+            names
+        ):
+            pairs = list(dict.items(obj) if reflect.is_a(obj, dict) else dict(obj).items())
+            part.kind = f"mapping of {len(pairs):,}"
+            plain = [key if reflect.is_scalar(key) or type(key) is tuple else None for key, _ in pairs]
+            part.digest = _digest([key if _is_plain(key) else None for key in plain])
+            suffixes = [f"[{key!r}]" if is_name(key) else f"<entry {at}>" for at, key in enumerate(plain)]
+            self._entries(part, suffixes, [value for _, value in pairs])
+            if reflect.is_a(obj, dict) and "collections.defaultdict" in names:
+                self.hold(part, [(".default_factory", obj.default_factory)])
+        elif reflect.is_a(obj, set, frozenset):
+            part.kind = f"set of {len(obj):,}"
+            part.digest = _digest(sorted(ascii(member) for member in obj if _is_plain(member)))
+        elif reflect.is_a(obj, list, tuple, deque, MappingView) or (isinstance(obj, Iterator) and not is_own):
+            if isinstance(obj, Iterator) and not self.read_on:
+                part.form = "ignored"
+                return True
+            base = next((base for base in (list, tuple) if reflect.is_a(obj, base)), None)
+            items = list(
+                base.__iter__(obj) if base else itertools.islice(obj, _PEEKED if isinstance(obj, Iterator) else None)
+            )
+            part.kind = (
+                "iterator" if isinstance(obj, Iterator) and len(items) == _PEEKED else f"sequence of {len(items):,}"
+            )
+            self._entries(part, [f"[{at}]" for at in range(min(len(items), _PARTS))], items)
+        else:
+            return False
+        if is_own:
+            self._attributes(obj, part)
+        return True
+
+    def _entries(self, part: Part, suffixes: list[str], values: list[object]) -> None:
+        if len(values) > 2 * ENDS and all(map(reflect.is_scalar, values)):
+            part.digest = _digest((part.digest, values))
+        last = range(max(ENDS, len(values) - ENDS), len(values))
+        for at in (*range(min(ENDS, len(values))), *last):
+            self.hold(part, [(suffixes[at] if at < len(suffixes) else f"[{at}]", values[at])])
+
+    def _instance(self, obj: Any, part: Part, names: tuple[str, ...]) -> None:
+        part.form = "object"
+        hooked = any(reflect.class_attribute(type(obj), name) is not vars(object).get(name) for name in _OWN_HOOKS)
+        if _is_users(type(obj)) or "_thread._local" in names:
+            part.kind = "object"  # a repair may rename its class
+            self._attributes(obj, part)
+        elif "torch.jit._script.ScriptModule" in names:
+            self.hold(part, [(".state_dict()", dict(obj.state_dict())), (".training", obj.training)])
+        elif not _TRANSPARENT.isdisjoint(names):
+            self._attributes(obj, part)
+        elif hooked and (reduced := _reduced(obj)) is not None:
+            stdlib = origins.definition_of(obj).origin == "stdlib" or names[0].startswith(("numpy.", "torch."))
+            self.hold(part, [("<state>", reduced)], "data" if stdlib else "detail")
+        elif stored := _stored(obj):
+            for name, value in stored.items():
+                public = not name.startswith("_") and _is_plain(value)
+                self.hold(part, [(f".{name}", value)], "data" if public else "detail")
+        else:
+            part.form = "unread"
+
+    def _attributes(self, obj: object, part: Part) -> None:
+        owners = [reflect.class_qualname(base).rpartition(".")[2] for base in reflect.mro(type(obj))]
+        stored, sent = _stored(obj), _sent(obj)
+        for name, value in stored.items():
+            if not any(f"{owner}.{name}" in self.unsent for owner in owners):
+                as_it_is = sent is None or (name in sent and sent[name] is value)
+                self.hold(part, [(f".{name}", value)], "data" if as_it_is else "detail")
+        if _is_users(type(obj)):
+            self.hold(part, [(".__class__", type(obj))])
+
+    def _code(self, obj: Any, part: Part) -> None:
+        """A repair may rewrite code, so only the values that it finds around it count."""
+        if reflect.is_a(obj, type):
+            members = (
+                (name, value)
+                for base in reflect.mro(obj)[::-1]
+                if _is_users(base)
+                for name, value in vars(base).items()
+            )
+            for name, value in members if not reflect.is_a(obj, enum.EnumMeta) else ():
+                value = (
+                    value.fget
+                    if type(value) is property
+                    else getattr(value, "__func__", value)
+                    if type(value) in (staticmethod, classmethod)
+                    else value
+                )
+                is_code = type(value) is types.FunctionType
+                private = name.startswith(("__", "_abc_")) or hasattr(type(value), "__get__")
+                if (is_code and name != "__init__") or not (private or is_code):
+                    self.hold(part, [(f".{name}", value)], "data" if _in_main(obj) or is_code else "module")
+        elif type(obj) is types.MethodType:
+            self._code(obj.__func__, part)
+            self.hold(part, [(".__self__", obj.__self__)])
+        elif reflect.is_a(obj, functools.partial):
+            self._code(obj.func, part)
+            code = getattr(obj.func, "__code__", None)
+            names = code.co_varnames[: code.co_argcount] if code else ()
+            given = {f"<{names[at] if at < len(names) else at}>": value for at, value in enumerate(obj.args)}
+            self.hold(part, [*given.items(), *((f"<{name}>", value) for name, value in obj.keywords.items())])
+        elif type(obj) is types.FunctionType:
+            self._function(obj, part)
+        elif callable(obj) and not reflect.is_a(obj, types.BuiltinFunctionType):
+            self.hold(part, [(".func", obj)])
+
+    def _function(self, function: types.FunctionType, part: Part) -> None:
+        code = function.__code__
+        if not _is_users(function):
+            return
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            if name != "__class__" and cell != types.CellType():
+                self.hold(part, [(f"<{name}>", cell.cell_contents)])
+        defaults = zip(code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False)
+        self.hold(part, [(f"<{name}>", value) for name, value in (*defaults, *(function.__kwdefaults__ or {}).items())])
+        weight: Weight = "data" if function.__globals__.get("__name__") in origins.MAIN_NAMES else "module"
+        assigned = bytecode.assigned_names(code)
+        for name in bytecode.global_names(code):
+            value = function.__globals__.get(name, _Missing)
+            if (
+                name not in assigned
+                and not name.startswith("__")
+                and not (value is _Missing and name in function.__builtins__)
+            ):
+                self.hold(part, [(f"<{name}>", value)], weight)
+        for name, attribute in sorted(bytecode.global_attributes(code)):
+            module = function.__globals__.get(name)
+            if reflect.is_a(module, types.ModuleType) and _is_users(module) and attribute not in assigned:
+                self.hold(part, [(f"<{name}.{attribute}>", vars(module).get(attribute, _Missing))], "module")
+
+
+def _is_users(obj: object) -> bool:
+    return origins.definition_of(obj).origin in ("notebook", "script", "user")
+
+
+def _in_main(cls: type) -> bool:
+    return reflect.class_module(cls) in origins.MAIN_NAMES
+
+
+def _is_plain(value: Any, depth: int = 3) -> bool:
+    if type(value) in (list, tuple, dict) and depth:
+        return all(_is_plain(item, depth - 1) for item in (value.items() if type(value) is dict else value))
+    return reflect.is_scalar(value)
+
+
+def _stored(obj: object) -> dict[str, object]:
+    return {name: value for name, value in (*reflect.instance_dict(obj).items(), *reflect.slots(obj)) if is_name(name)}
+
+
+def _sent(obj: object) -> Mapping[str, object] | None:
+    """The attributes that the user's own hooks hand to a pickler; ``None`` if there is no such hook."""
+    hooks = (reflect.class_attribute(type(obj), name) for name in _OWN_HOOKS)
+    if not any(type(hook) is types.FunctionType and _is_users(hook) for hook in hooks):
+        return None
+    state = (_reduced(obj) or [])[1:2]
+    return state[0] if state and type(state[0]) is dict else {}
+
+
+def _reduced(obj: object) -> list[object] | None:
+    try:
+        reduced = obj.__reduce_ex__(4)
+    except Exception:
+        return None
+    return (
+        [reduced] if isinstance(reduced, str) else [list(at) if isinstance(at, Iterator) else at for at in reduced[1:5]]
+    )

@@ -1,0 +1,151 @@
+"""Do some work in a copy of this process that can change nothing outside itself, and bring back its answer."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import mmap
+import os
+import pickle
+import select
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from multiprocessing import forkserver, process
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ipython_pickleviz.trial import forked, guard, reflect, sandbox
+
+_SHARED_BYTES = 4 << 30
+_MAP_FIXED = 0x10
+Answer = Callable[[object], NoReturn]
+
+
+class NoAnswerError(Exception):
+    """The copy gave no answer. The message says why."""
+
+
+def in_copy(work: Callable[[Answer], object], seconds: float, tick: Callable[[], None]) -> Any:
+    """``work`` returns its answer or, from any depth, hands it to the function that it is given."""
+    with tempfile.TemporaryDirectory(prefix="picklecheck-", ignore_cleanup_errors=True) as scratch:
+        reader, writer = os.pipe()
+        child = 0
+        try:
+            with forked.environment({"TOKENIZERS_PARALLELISM": "false"}):
+                if not (child := forked.fork()):
+                    _be_copy(work, scratch, writer)
+            os.close(writer)
+            _wait(reader, seconds, tick)
+        finally:
+            os.close(reader)
+            if child:
+                forked.end(child)
+        try:
+            answer = pickle.loads(Path(scratch, "answer").read_bytes())
+        except FileNotFoundError:
+            raise NoAnswerError("the copy of this process crashed") from None
+    if isinstance(answer, NoAnswerError):
+        raise answer
+    return answer
+
+
+def _wait(reader: int, seconds: float, tick: Callable[[], None]) -> None:
+    poller, deadline = select.poll(), time.monotonic() + seconds
+    poller.register(reader, select.POLLIN)
+    while not poller.poll(500):
+        if time.monotonic() > deadline:
+            raise NoAnswerError(f"it took longer than {seconds:g} s")
+        tick()
+
+
+def _be_copy(work: Callable[[Answer], object], scratch: str, writer: int) -> NoReturn:
+    def answer(value: object) -> NoReturn:
+        try:
+            Path(scratch, "answer").write_bytes(pickle.dumps(value))
+            os.write(writer, b".")
+        finally:
+            os._exit(0)
+
+    try:
+        _separate(scratch, writer)
+        with guarded():
+            try:
+                answer(work(answer))
+            except BaseException as error:
+                answer(NoAnswerError(explanation(error)))
+    except BaseException as error:
+        answer(NoAnswerError(explanation(error)))
+
+
+def explanation(error: BaseException) -> str:
+    if isinstance(error, NoAnswerError):
+        return str(error)
+    return guard.refusal(error) or f"it raised {reflect.error_text(error)}"
+
+
+def guarded() -> Any:
+    """For the copy and its workers. Landlock, which they inherit, leaves nothing for the audit hook to do."""
+    return nullcontext() if guard.confined() else guard.refusing(tempfile.gettempdir(), workers=True)
+
+
+def _separate(scratch: str, writer: int) -> None:
+    descriptors = {}
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with suppress(OSError):
+            descriptors[descriptor] = os.fstat(descriptor).st_ino, os.readlink(f"/proc/self/fd/{descriptor}")
+    sandbox.enter(scratch, writer)
+    gc.unfreeze()  # a repair looks for holders; the collector stays off
+    copies = _unshare_memory()
+    for descriptor, file in descriptors.items():
+        if file in copies:
+            os.dup2(copies[file], descriptor)
+    if (torch := sys.modules.get("torch")) is not None:
+        torch.set_num_threads(1)  # OpenMP's threads are not in the copy
+    # The parent's fork server, its folder for sockets and its workers are not the copy's.
+    vars(forkserver._forkserver).update(vars(forkserver.ForkServer()))
+    for module in filter(None, (process, sys.modules.get("multiprocess.process"))):
+        module.current_process()._config.pop("tempdir", None)
+        module._children.clear()
+    if (sharer := sys.modules.get("multiprocessing.resource_sharer")) is not None:
+        vars(sharer._resource_sharer).update(vars(sharer._ResourceSharer()))
+    if (tracker := sys.modules.get("multiprocessing.resource_tracker")) is not None:
+        vars(tracker._resource_tracker).update(vars(tracker.ResourceTracker()))
+
+
+def _unshare_memory() -> dict[tuple[int, str], int]:
+    """Put a copy in place of all memory that the parent would see written: shared tensors, values and memory maps.
+
+    Returns a descriptor of each copy, by the inode and the name of its original.
+    """
+    libc = ctypes.CDLL(None)
+    libc.mmap.restype, libc.mmap.argtypes = (
+        ctypes.c_void_p,
+        (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long),
+    )
+    copies: dict[tuple[int, str], int] = {}
+    total = 0
+    for line in Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines():
+        span, access, offset, _, inode, *name = line.split(maxsplit=5)
+        path = "".join(name)
+        if (
+            access != "rw-s"
+            or not path.startswith("/")
+            or (path.startswith("/dev/") and not path.startswith(("/dev/shm/", "/dev/zero")))
+        ):
+            continue
+        start, stop = (int(address, 16) for address in span.split("-"))
+        if (total := total + stop - start) > _SHARED_BYTES:
+            raise NoAnswerError(f"this process has over {_SHARED_BYTES >> 30} GB of writable shared memory to copy")
+        if (int(inode), path) not in copies:
+            copies[int(inode), path] = os.memfd_create("picklecheck")
+        copy, at = copies[int(inode), path], int(offset, 16)
+        os.ftruncate(copy, max(os.fstat(copy).st_size, at + stop - start))
+        view = memoryview((ctypes.c_char * (stop - start)).from_address(start))
+        with suppress(OSError):  # the pages past the end of its file
+            for done in range(0, len(view), 1 << 30):
+                os.pwrite(copy, view[done : done + (1 << 30)], at + done)
+        libc.mmap(start, stop - start, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED | _MAP_FIXED, copy, at)
+    return copies

@@ -1,0 +1,77 @@
+"""Judge what a worker saw after a repair against what copies of the parent saw before it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ipython_pickleviz.proof.differences import Differences, differences
+from ipython_pickleviz.proof.state import Weight
+from ipython_pickleviz.proof.view import View
+
+_EVERYTHING: tuple[Weight, ...] = ("data", "module", "detail")
+_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Proof:
+    """What came of comparing. ``text`` says what was compared, where it differs, or why it could not be compared."""
+
+    outcome: Literal["same", "different", "unknown"]
+    text: str
+
+
+def judge(before: View, again: View, after: View) -> Proof:
+    """``again`` is a second copy of the parent. What differs between the two copies proves nothing."""
+    if after.unsendable:
+        return Proof("unknown", f"the objects still do not get through: {after.unsendable}")
+    if before.unsendable or (before.state is None and before.items is None):
+        return Proof("unknown", _why_no_items(before) or before.unsendable)
+    if after.raised and before.items is not None:
+        return Proof("different", f"{after.worker} raised {after.raised}, and the notebook's own objects do not")
+    items = _steady(before, again, after, "items", _EVERYTHING)
+    state = _steady(before, again, after, "state", ("data",) if items else ("data", "module"))
+    for found in (part[0].found for part in (state, items) if part):
+        for path, how in found.items():
+            return Proof("different", f"in {after.worker}, `{path}` {how}")
+    if items and before.count != after.count:
+        return Proof("different", f"{after.worker} gives {after.count} {after.noun}s, not {before.count}")
+    if unsteady := [path for part in (state, items) if part for path in part[1]]:
+        return Proof("unknown", f"{_listed(unsteady)} would differ between two runs of the notebook too")
+    if reason := _why_no_items(before) or _why_no_items(after):
+        return Proof("unknown", f"the {after.noun}s could not be fetched: {reason}")
+    unknown = [path for part in (state, items) if part for path in part[0].unknown]
+    if not after.count and (unknown or not state):
+        return Proof("unknown", f"{_listed(unknown)} cannot be read" if unknown else f"there are no {after.noun}s")
+    same = [*["state"] * bool(state), *[f"first {_counted(after.count, after.noun)}"] * bool(after.count)]
+    text = f"{after.worker} had the same {' and '.join(same)} as the notebook before the repair"
+    return Proof("same", text + (f" ({_listed(unknown)} could not be compared)" if unknown else ""))
+
+
+def _steady(
+    before: View, again: View, after: View, what: str, counted: Sequence[Weight]
+) -> tuple[Differences, list[str]] | None:
+    """The differences, and apart from them those that a second copy of the parent has too."""
+    old, twin, new = (getattr(view, what) for view in (before, again, after))
+    if old is None or new is None:
+        return None
+    result = differences(old, new, counted)
+    varying = tuple(differences(old, twin, counted).found) if twin is not None and result.found else ()
+    unsteady = [path for path in result.found if path.startswith(varying)]
+    for path in unsteady:
+        del result.found[path]
+    return result, unsteady
+
+
+def _why_no_items(view: View) -> str:
+    return view.refused or (view.raised and f"it raised {view.raised}")
+
+
+def _counted(number: int, noun: str) -> str:
+    return noun if number == 1 else f"{number} {noun}{'es' if noun.endswith('h') else 's'}"
+
+
+def _listed(paths: Sequence[str]) -> str:
+    more = f" and {len(paths) - _SHOWN} more" * (len(paths) > _SHOWN)
+    return ", ".join(f"`{path[:100]}`" for path in paths[:_SHOWN]) + more
