@@ -5,13 +5,22 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ipython_pickleviz.report.errors import PickleCheckError
+from ipython_pickleviz.report.errors import PickleCheckError, RepairConflictError, RepairMismatchError
 
 if TYPE_CHECKING:
     from ipython_pickleviz.api import Report, Watch, assert_picklable, check, watch
 
 __version__ = "0.1.0"
-__all__ = ["PickleCheckError", "Report", "Watch", "assert_picklable", "check", "watch"]
+__all__ = [
+    "PickleCheckError",
+    "RepairConflictError",
+    "RepairMismatchError",
+    "Report",
+    "Watch",
+    "assert_picklable",
+    "check",
+    "watch",
+]
 
 
 def __getattr__(name: str) -> Any:  # workers import this package too, and should not pay for what they do not use

@@ -13,8 +13,9 @@ from typing import Any
 
 from ipython_pickleviz.render import origin
 from ipython_pickleviz.render.frontend import running_shell
-from ipython_pickleviz.repair.files import Receipt, RepairConflictError, apply_files, reload_modules, undo_files
+from ipython_pickleviz.repair.files import Receipt, apply_files, reload_modules, undo_files
 from ipython_pickleviz.report.codec import from_json
+from ipython_pickleviz.report.errors import RepairConflictError
 from ipython_pickleviz.report.model import FileEdit
 
 

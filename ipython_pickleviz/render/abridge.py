@@ -95,7 +95,7 @@ def _choose(tree: Tree, limit: int) -> set[int]:
 
 def _strip_fixes(data: ReportData, *, code: bool) -> ReportData:
     def strip(fix: Fix) -> Fix:
-        fix = replace(fix, cells=(), files=(), rerun=(), steps=(), reload=())
+        fix = replace(fix, cells=(), files=(), rerun=(), steps=(), reload=(), live=None)
         return replace(fix, diff="", snippet="") if code else fix
 
     findings = tuple(replace(finding, fixes=tuple(map(strip, finding.fixes))) for finding in data.findings)

@@ -127,6 +127,7 @@ def quiet_text(data: ReportData) -> str:
         parts.append(f"{counted(len(data.crossings), 'call')}: {clip(', '.join(labels), 80)}")
     if data.verified:
         parts.append(f"Verified: {'; '.join(data.verified)}")
+    parts.append(data.compared.rstrip("."))
     if data.unchecked:
         parts.append(f"{len(data.unchecked)} unchecked")
     return " · ".join(filter(None, [*parts, elsewhere_text(data)]))

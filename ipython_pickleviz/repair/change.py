@@ -9,6 +9,7 @@ from ipython_pickleviz.repair.editing.ops import Import, Op
 from ipython_pickleviz.repair.source.document import document_of, is_guarded, parent, statement_of
 from ipython_pickleviz.repair.source.program import Program
 from ipython_pickleviz.repair.source.scopes import home, owner_of
+from ipython_pickleviz.report.model import Comparison
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Restore:
     """Unless this holds, before saving and after loading alike, the attribute travels as it is."""
     per_process: bool = False
     """True to run ``load`` at first use in each process, which also covers forked workers."""
+    inherit: str = ""
+    """With ``per_process``, the statement that a forked worker runs instead; ``load`` then serves the others."""
     line: int = 0
     """Attributes come back in the order of the lines that made them."""
     torch_module: bool = False
@@ -33,7 +36,7 @@ class Restore:
 
 @dataclass(frozen=True)
 class Export:
-    """A global of a cell or script that workers must be able to import."""
+    """A global of a cell or script that workers must be able to look up."""
 
     document: str
     name: str
@@ -41,19 +44,56 @@ class Export:
     """True if earlier definitions of the name give way to the last."""
 
 
+@dataclass(frozen=True)
+class Share:
+    """What a call of ``share_with_workers`` must hold before a statement runs."""
+
+    before: ast.stmt
+    names: tuple[str, ...] = ()
+    setup: tuple[str, ...] = ()
+    """Calls that each worker makes first."""
+
+
 @dataclass
 class Change:
-    """One fix. It is for review if it has a note."""
+    """One fix. It is safe if something was observed, and there is nothing to note."""
 
     title: str
     notes: list[str] = field(default_factory=list)
     edits: list[Op] = field(default_factory=list)
     restores: list[Restore] = field(default_factory=list)
     exports: list[Export] = field(default_factory=list)
+    shares: list[Share] = field(default_factory=list)
+    moves: bool = False
+    """True if a cell's exports move into a module. Otherwise they are shared."""
+    observed: str = ""
+    live: list[str] = field(default_factory=list)
+    """The expressions of ``Live.code``."""
+    carried: list[Op] = field(default_factory=list)
+    """The edits that objects which exist get through ``live``, or through the new code of their functions."""
+    remakes: bool = False
+    """True if objects must be made again, by running earlier cells."""
     rerun: list[str] = field(default_factory=list)
     """Cells to run again although they are not edited."""
+    alters: bool = False
+    """True if it is meant to change the data, as sorting does."""
+    calls: list[Comparison] = field(default_factory=list)
     on_request_only: bool = False
     """True for an alternative that is never part of the composed repair."""
+
+    def carry(self, *live: str) -> Change:
+        """Say that no object has to be made again for the edits so far, given these expressions."""
+        self.live += live
+        self.carried += self.edits
+        return self
+
+    def take_in(self, other: Change) -> None:
+        """Add the same fixer's change for another way to the culprit."""
+        self.notes += [note for note in other.notes if note not in self.notes]
+        for name in ("edits", "restores", "exports", "shares", "live", "carried"):
+            getattr(self, name).extend(getattr(other, name))
+        self.remakes |= other.remakes
+        self.observed = other.observed and self.observed
 
     def name(self, program: Program, dotted: str, at: ast.AST) -> str:
         """Return how to spell a module, or ``module:member``, at this node, and import it where that is needed."""
@@ -72,7 +112,7 @@ class Change:
         return spelling
 
     def export(self, name: str, at: ast.AST, *, supersede: bool = False) -> None:
-        """Make a global importable. One in a module already is."""
+        """Let workers look up a global. One in a module they already can."""
         if document_of(at).kind != "file":
             self.exports.append(Export(document_of(at).key, name, supersede))
 

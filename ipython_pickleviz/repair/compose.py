@@ -10,22 +10,26 @@ import re
 import sys
 import warnings
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ipython_pickleviz.repair import diffs, rerun
+from ipython_pickleviz.repair import diffs, rerun, secrets
 from ipython_pickleviz.repair.change import Change
+from ipython_pickleviz.repair.editing import share
 from ipython_pickleviz.repair.editing.export import export
 from ipython_pickleviz.repair.editing.ops import Import, Op, Replace
 from ipython_pickleviz.repair.editing.rewrite import rewrite
 from ipython_pickleviz.repair.editing.state import state_edits
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.files import sha256
+from ipython_pickleviz.repair.live import steps
 from ipython_pickleviz.repair.source.document import Document, document_of
 from ipython_pickleviz.repair.source.modules import module_file
 from ipython_pickleviz.repair.source.program import Program
 from ipython_pickleviz.repair.source.scopes import bound_name, locals_of, reads_global
-from ipython_pickleviz.repair.wording import snake
-from ipython_pickleviz.report.model import CellEdit, FileEdit, Hunk, Repair
+from ipython_pickleviz.repair.wording import listed, snake
+from ipython_pickleviz.report.model import CellEdit, FileEdit, Hunk, Patch, Repair
+
+_UNOBSERVED = "The edit was worked out from the source, and has not been run."
 
 
 @dataclass(frozen=True)
@@ -34,11 +38,14 @@ class Composed:
 
     repair: Repair
     snippet: str
+    helper: str = ""
+    """The diff of the helper's file, which would swamp that of a single fix."""
 
 
 def module_name(program: Program, wish: str) -> str:
     """Return a name for a new module that hides no file, package or variable."""
     stem = snake(wish)
+    stem = f"defs_{stem}" if stem.startswith("test") else stem  # pytest would collect it
     stem = f"{stem}_defs" if stem.isascii() and stem.isidentifier() else "worker_defs"
     root = program.workspace.root
     variables = {name for cell in program.cells for name in locals_of(cell.tree)}
@@ -55,22 +62,17 @@ def module_name(program: Program, wish: str) -> str:
 
 def compose(program: Program, changes: Sequence[Change], module: str, last: Collection[str]) -> Composed:
     """Apply the changes to a copy of the program. ``last`` are the cells in which the objects crossed."""
-    edits = [edit for change in changes for edit in change.edits]
+    sharing = share.share(program, [wish for change in changes for wish in change.shares])
+    edits = [*(edit for change in changes for edit in change.edits), *sharing.edits]
     edits += state_edits(program, [restore for change in changes for restore in change.restores])
-    exported = export(program.edited(rewrite(edits)), [wish for change in changes for wish in change.exports], module)
+    edited = program.edited(rewrite(edits))
+    exported = export(edited, [wish for change in changes for wish in change.exports], module)
     after = _without_idle_imports(exported.program, edits) if exported.module else exported.program
     pairs = [(old, new) for old in program.documents if (new := after.document(old.key)) and new.source != old.source]
-    for old, new in pairs:
-        _check_syntax(new)
-        _check_names(_unknown_names(after, new), program, [old])
-    if exported.module:
-        made = Document("", "file", exported.module)
-        _check_syntax(made)
-        _check_names(_unknown_names(after, made) - {"__file__"}, program, program.cells)
+    _check(program, after, pairs, exported.module)
     requested = [key for change in changes for key in change.rerun]
     if not pairs and not requested:
         raise CannotFixError("")
-    notes = tuple(dict.fromkeys([*(note for change in changes for note in change.notes), *exported.notes]))
     parts = _Parts(program)
     if exported.module:
         parts.add_module(f"{module}.py", exported.module)
@@ -79,18 +81,66 @@ def compose(program: Program, changes: Sequence[Change], module: str, last: Coll
     reload = rerun.modules_to_reload(program, [old.key for old, _ in pairs if old.kind == "file"])
     reload += [module] * bool(exported.module)
     wanted = [*requested, *(edit.id for edit in parts.cells)]
-    steps = tuple(rerun.cells_to_run(program, after, wanted, last, reload)) if program.cells else ()
+    runs = tuple(rerun.cells_to_run(program, after, wanted, last, reload)) if program.cells else ()
+    notes = [*(note for change in changes for note in change.notes), *exported.notes]
+    live = None
+    if program.cells:
+        versions = [(old, edited.document(old.key) or old, new) for old, new in pairs]
+        again = [step.id for step in runs]
+        if (
+            requested
+            or any(change.remakes for change in changes)
+            or any(steps.changes_magics(*v[:2]) for v in versions)
+        ):
+            earlier = [key for key in again if key not in last]
+            live = steps.live_part(changes, (), (), again, steps.variables_of(program, earlier))
+            notes += [_reset_note(program, earlier, live.resets)] * bool(earlier)
+        else:
+            patches = [parts.patch(*version, edits) for version in versions]
+            adopted = [f"_objects.adopt({', '.join(map(repr, [module, *exported.names]))})"] * bool(exported.module)
+            checked = [cell.key for cell in program.cells if cell.key in last]
+            live = steps.live_part(changes, [*filter(None, patches)], [*exported.opening, *adopted], checked, None)
+    safe = not notes and all(change.observed for change in changes)
+    said = [change.observed for change in changes] if safe else notes or [_UNOBSERVED]
     repair = Repair(
         cells=tuple(parts.cells),
-        files=tuple(parts.files),
-        rerun=tuple(step.id for step in steps),
-        steps=steps,
+        files=(*parts.files, *[FileEdit(share.FILE, None, (Hunk(0, 0, sharing.file),))] * bool(sharing.file)),
+        rerun=tuple(step.id for step in runs),
+        steps=runs,
         reload=tuple(reload),
-        safety="review" if notes else "safe",
-        notes=notes,
+        safety="safe" if safe else "review",
+        notes=tuple(dict.fromkeys(said)),
         diff="".join(parts.diffs),
+        live=live,
     )
-    return Composed(repair, "\n\n".join(parts.snippets))
+    if not sharing.call:
+        return Composed(repair, "\n\n".join(parts.snippets))
+    helper = diffs.unified(share.FILE, None, sharing.file, context=0) if sharing.file else ""
+    pieces = [f"{share.helper_text()}\n\n{sharing.call}"]
+    if len(edits) > len(sharing.edits):  # the other edits, as they are without the helper's lines
+        alone = (replace(change, shares=[]) for change in changes)
+        pieces.append(compose(program, list(alone), module, last).snippet)
+    return Composed(repair, "\n\n".join(pieces), helper)
+
+
+def _check(before: Program, after: Program, pairs: Sequence[tuple[Document, Document]], module: str) -> None:
+    for old, new in pairs:
+        _check_syntax(new)
+        _check_names(_unknown_names(after, new) - {"get_ipython"}, before, [old])
+    if module:
+        made = Document("", "file", module)
+        _check_syntax(made)
+        _check_names(_unknown_names(after, made) - {"__file__"}, before, before.cells)
+        secrets.refuse_copies(None, made)
+    for old, new in pairs:
+        if old.kind != "cell":
+            secrets.refuse_copies(old, new)
+
+
+def _reset_note(program: Program, cells: Sequence[str], variables: Sequence[str]) -> str:
+    counts = [cell.execution_count for cell in program.workspace.cells if cell.id in cells]
+    names = ", ".join("an earlier cell" if count is None else f"In [{count}]" for count in counts)
+    return f"It needs another run of {names}" + (f", which resets {listed(variables)}." if variables else ".")
 
 
 def _without_idle_imports(program: Program, edits: Sequence[Op]) -> Program:
@@ -148,11 +198,7 @@ class _Parts:
         if old.kind == "cell":
             self._add_cell(old.key, old.source, new.source)
             return
-        root = os.path.realpath(self.program.workspace.root)
-        try:
-            path = os.path.relpath(old.key, root).replace(os.sep, "/")
-        except ValueError as error:
-            raise CannotFixError("its file is on another drive than the working directory") from error
+        path = self._path(old)
         hunks = diffs.hunks(old.source, new.source)
         self.files.append(FileEdit(path, sha256(self.program.contents[old.key]), hunks))
         name = diffs.file_label(path, old.key)
@@ -160,9 +206,25 @@ class _Parts:
         self.snippets.append(diffs.snippet(name, hunks))
         for cell in self.program.cells:  # running such a cell again would bring the old file back
             writes = re.match(r"\s*%%(?:writefile|file) +(\S+) *\r?\n", cell.source)
-            same_file = writes and os.path.realpath(os.path.join(root, writes[1].strip("'\""))) == old.key
+            same_file = writes and os.path.realpath(writes[1].strip("'\"")) == old.key
             if writes and same_file and cell.source[writes.end() :].strip() == old.source.strip():
                 self._add_cell(cell.key, cell.source, writes[0] + new.source)
+
+    def patch(self, old: Document, edited: Document, final: Document, edits: Sequence[Op]) -> Patch | None:
+        """``edited`` is the document before anything has moved out of it."""
+        module = "__main__" if old.kind == "cell" else self.program.module_names.get(old.key)
+        if edited is old or module is None:
+            return None
+        run = steps.new_statements(old, edited, edits)
+        if old.kind != "cell":
+            return Patch(self._path(old), module, run)
+        return Patch(old.key, module, run, edited.source * (edited.source != final.source))
+
+    def _path(self, file: Document) -> str:
+        try:
+            return os.path.relpath(file.key, os.path.realpath(self.program.workspace.root)).replace(os.sep, "/")
+        except ValueError as error:
+            raise CannotFixError("its file is on another drive than the working directory") from error
 
     def _add_cell(self, key: str, before: str, after: str) -> None:
         count = next(cell.execution_count for cell in self.program.workspace.cells if cell.id == key)

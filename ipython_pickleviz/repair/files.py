@@ -9,6 +9,7 @@ import importlib
 import importlib.util
 import io
 import os
+import re
 import shutil
 import sys
 import tokenize
@@ -17,11 +18,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypedDict
 
+from ipython_pickleviz.report.errors import RepairConflictError
 from ipython_pickleviz.report.model import FileEdit
-
-
-class RepairConflictError(RuntimeError):
-    """A file is not as the repair expects it. Nothing was changed."""
 
 
 class Written(TypedDict):
@@ -88,6 +86,22 @@ def undo_files(receipt: Receipt) -> None:
             raise RepairConflictError(f"{item['path']} has changed since the repair, so it was left as it is")
         changes[path] = now, before
     _commit(changes)
+
+
+def without_used_files(receipt: Receipt, notebook: str, others: Iterable[str] = ()) -> Receipt:
+    """Leave out the new files that another notebook or file imports, or the code in ``others``."""
+    root = Path(receipt["root"])
+    own = {notebook, *(item["path"] for item in receipt["files"])}
+    texts = [text.encode(errors="replace") for text in others]
+    for path in (*root.glob("*.ipynb"), *root.glob("*.py")):
+        with contextlib.suppress(OSError):
+            texts += [] if path.name in own else [path.read_bytes()]
+
+    def is_used(item: Written) -> bool:
+        pattern = rb"(from|import) %b\b" % re.escape(Path(item["path"]).stem.encode())
+        return item["before"] is None and any(re.search(pattern, text) for text in texts)
+
+    return {"root": receipt["root"], "files": [item for item in receipt["files"] if not is_used(item)]}
 
 
 def reload_modules(names: Iterable[str]) -> None:

@@ -14,6 +14,8 @@ class History:
     """The outer cells of one shell. A cell that a magic runs belongs to the cell around it."""
 
     _started: ClassVar[dict[int, History]] = {}
+    screen: ClassVar[dict[str, str]] = {}
+    """The source of each code cell of the notebook, by id and in order, where the front end has told."""
 
     def __init__(self, shell: Any) -> None:
         self._shell = shell
@@ -23,7 +25,6 @@ class History:
         """The cell id for each file name."""
         self._renamed: dict[str, str] = {}
         self._running: list[tuple[object, str]] = []
-        self._runs = 0
         self._read_earlier_cells()
 
     @classmethod
@@ -53,21 +54,55 @@ class History:
             running = self._add(None, body, None)
         self._bodies[filename] = Compiled(running.id, body)
 
+    def compiled(self, cell_id: str, text: str) -> str:
+        """Return a file name under which to compile a cell's edited code, so that its source can be found."""
+        count = self._cells[cell_id].execution_count if cell_id in self._cells else None
+        filename: str = self._shell.compile.cache(text, count or 0, raw_code=f"#repaired\n{text}")
+        self._bodies[filename] = Compiled(cell_id, text)
+        return filename
+
+    def edit(self, cell_id: str, before: str, after: str) -> None:
+        """Record that a cell has been edited, and that the kernel is as if it had run so."""
+        for key, cell in self._cells.items():
+            if key == cell_id or (cell_id not in self._cells and digest(cell.source) == digest(before)):
+                self._cells[key] = replace(cell, source=after)
+        if cell_id in self.screen:
+            self.screen[cell_id] = after
+
+    def source(self, cell_id: str) -> str | None:
+        """Return a cell's code, if it is known."""
+        return next((cell.source for cell in (*self._shown()[0], *self._cells.values()) if cell.id == cell_id), None)
+
+    def _shown(self) -> tuple[list[Cell], dict[str, str]]:
+        """Return the cells that have run and stand above the running one, and the ids that some have on screen."""
+        running = next(reversed(self._cells), "")
+        if running not in self.screen:
+            return list(self._cells.values()), {}
+        cells, renamed = [], {}
+        unnamed = {digest(cell.source): cell for cell in self._cells.values() if cell.id.startswith("sha256:")}
+        for key, source in self.screen.items():
+            if cell := self._cells.get(key) or unnamed.pop(digest(source), None):
+                renamed[cell.id] = key
+                cells.append(cell if key == running else replace(cell, id=key, source=source))
+            if key == running:
+                break
+        return cells, renamed
+
     def workspace(self) -> Workspace:
         """Return the cells as they stand now."""
         self._claim_files()
         compiled = {name: Compiled(cell, _cached_text(name)) for name, cell in self._owners.items()}
         for name, body in self._bodies.items():
             compiled[name] = Compiled(body.cell, _cached_text(name) or body.text)
-        compiled = {
-            name: replace(item, cell=self._renamed.get(item.cell, item.cell)) for name, item in compiled.items()
-        }
+        cells, renamed = self._shown()
+        renamed |= self._renamed
+        compiled = {name: replace(item, cell=renamed.get(item.cell, item.cell)) for name, item in compiled.items()}
         provided = getattr(self._shell, "user_ns_hidden", {})  # such as IPython's own `open`
         variables = list(self._shell.user_ns.items())
         names = frozenset(
             name for name, value in variables if type(name) is str and provided.get(name, self) is not value
         )
-        return Workspace(Path.cwd(), tuple(self._cells.values()), compiled, names)
+        return Workspace(home(self._shell), tuple(cells), compiled, names)
 
     def _read_earlier_cells(self) -> None:
         manager = getattr(self._shell, "history_manager", None)
@@ -96,8 +131,7 @@ class History:
         anonymous = f"sha256:{digest(source)}"
         if cell_id and self._cells.pop(anonymous, None):
             self._renamed[anonymous] = cell_id
-        self._runs += 1
-        cell = Cell(cell_id or anonymous, source, count, self._runs)
+        cell = Cell(cell_id or anonymous, source, count)
         self._cells.pop(cell.id, None)
         self._cells[cell.id] = cell
         return cell
@@ -109,6 +143,8 @@ class History:
         elif self._running:
             return
         self._claim_files()
+        for deleted in current_request(self._shell).get("metadata", {}).get("deletedCells") or ():  # from JupyterLab
+            self._cells.pop(deleted, None)
         count = len(self._shell.history_manager.input_hist_raw) if info.store_history else None
         self._running.append((info, self._add(cell_id, source, count).id))
 
@@ -117,6 +153,18 @@ class History:
             _, cell_id = self._running.pop()
             if cell_id in self._cells and (result is None or not result.success):
                 self._cells[cell_id] = replace(self._cells[cell_id], failed=True)
+
+
+def current_request(shell: Any) -> dict[str, Any]:
+    """Return the message that a Jupyter kernel is answering; nothing in a terminal."""
+    ask = getattr(getattr(shell, "kernel", None), "get_parent", dict)
+    return dict(ask())
+
+
+def home(shell: Any) -> Path:
+    """Return the folder in which the shell started, which is the notebook's."""
+    folder = Path(getattr(shell, "starting_dir", None) or ".").absolute()
+    return folder if folder.is_dir() else Path.cwd()
 
 
 def _cached_text(filename: str) -> str:

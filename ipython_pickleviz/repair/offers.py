@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-import os
+import ast
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from ipython_pickleviz.repair.change import Change
+from ipython_pickleviz.repair.change import Change, Share
 from ipython_pickleviz.repair.compose import Composed, compose, module_name
+from ipython_pickleviz.repair.editing.ops import Append, Import, Insert, Op
 from ipython_pickleviz.repair.editing.rewrite import clash
-from ipython_pickleviz.repair.errors import CannotFixError
+from ipython_pickleviz.repair.errors import CannotFixError, fault
 from ipython_pickleviz.repair.request import Fixer, Request
+from ipython_pickleviz.repair.source.document import document_of, parent
 from ipython_pickleviz.repair.source.program import Program
+from ipython_pickleviz.repair.source.scopes import function_of
 from ipython_pickleviz.repair.workspace import Workspace
 from ipython_pickleviz.report.facts import Problem
-from ipython_pickleviz.report.model import Fix, Repair
+from ipython_pickleviz.report.model import Fix, Repair, Unchecked
 
 T = TypeVar("T")
 _MAX_FIXES = 3
@@ -37,16 +40,20 @@ class Offers:
         self._choices: list[list[Change]] = []
         self.fixes: list[tuple[Fix, ...]] = []
         """For each problem, best first. Where no edit is right and a fixer knows why, one piece of advice."""
+        self.faults: list[Unchecked] = []
+        """A line for each fixer that crashed."""
         for problem, own in zip(problems, fixers, strict=True):
+            self._path = problem.blamed.path
             changes, fixes = self._attempt(partial(self._offer, problem, own)) or ([], [])
             self._choices.append(changes)
             self.fixes.append(tuple(fixes))
+        self._path = ""
 
     def repair(self) -> Repair | None:
         """Compose the best fix of each problem that fits with those of the more serious ones."""
         problems = self._problems
-        order = sorted(range(len(problems)), key=lambda i: (problems[i].elsewhere, problems[i].severity != "error"))
-        usable = [(i, own) for i in order if (own := [item for item in self._choices[i] if not item.on_request_only])]
+        order = sorted(range(len(problems)), key=lambda i: _rank(problems[i]))
+        usable = [(i, own) for i in order if (own := [item for item in self._choices[i] if self._fits(i, item)])]
         taken = {index: own[0] for index, own in usable}
         result = self._together(list(taken.values())) if taken else None
         if result is None:
@@ -61,32 +68,40 @@ class Offers:
         notes = result.repair.notes
         if len({problems[index].elsewhere for index in taken}) > 1:
             notes += ("It also repairs what would fail only under another start method.",)
-        return replace(result.repair, covers=tuple(sorted(taken)), notes=notes)
+        diff = result.repair.diff + result.helper
+        return replace(result.repair, covers=tuple(sorted(taken)), notes=notes, diff=diff)
+
+    def _fits(self, index: int, change: Change) -> bool:
+        """What resets variables or changes data is not done in passing, beside something more serious."""
+        is_worst = _rank(self._problems[index]) == min(map(_rank, self._problems))
+        costly = change.alters or (change.remakes and bool(self._program.cells))
+        return not change.on_request_only and (is_worst or not costly)
 
     def _together(self, changes: Sequence[Change]) -> Composed | None:
         return self._attempt(lambda: self._compose(changes))
 
     def _compose(self, changes: Sequence[Change]) -> Composed:
-        key = tuple(part for item in changes for part in (*item.edits, *item.restores, *item.exports, *item.notes))
-        key = (*dict.fromkeys(key), *(cell for item in changes for cell in item.rerun), *sorted(self._last))
+        parts = ("edits", "restores", "exports", "shares", "notes", "rerun", "live", "calls")
+        key = tuple(part for item in changes for name in parts for part in (item.title, *getattr(item, name)))
+        key = (*dict.fromkeys(key), *sorted(self._last))
         if key not in self._composed:
-            if not self._module and any(change.exports for change in changes):
-                defined = (item.culprit.definition for item in self._problems if item.rule == "notebook-definition")
-                self._module = module_name(self._program, next((item.qualname for item in defined if item), "worker"))
+            if not self._module and (moved := [wish.name for change in changes for wish in change.exports]):
+                self._module = module_name(self._program, moved[0])
             self._composed[key] = compose(self._program, changes, self._module, self._last)
         return self._composed[key]
 
     def _offer(self, problem: Problem, fixers: Sequence[Fixer]) -> tuple[list[Change], list[Fix]]:
         self._reasons = []
         requests = list(self._requests(problem)) if fixers else []
-        changes: list[Change] = []
-        fixes: list[Fix] = []
+        found: list[tuple[Change, Fix]] = []
         for fixer in fixers if requests else ():
-            change = self._ask(fixer, requests) if len(fixes) < _MAX_FIXES else None
+            change = self._ask(fixer, requests) if len(found) < _MAX_FIXES else None
             composed = self._together([change]) if change else None
-            if change and composed and all(fix.diff != composed.repair.diff for fix in fixes):
-                changes.append(change)
-                fixes.append(_fix(change, composed))
+            if change and composed and all(fix.diff != composed.repair.diff for _, fix in found):
+                found.append((change, _fix(change, composed)))
+        if self._program.cells:
+            found.sort(key=lambda pair: (pair[0].on_request_only, pair[0].remakes))
+        changes, fixes = [change for change, _ in found], [fix for _, fix in found]
         if all(change.on_request_only for change in changes) and (reason := next(filter(None, self._reasons), "")):
             fixes.insert(0, Fix("No edit would be right here", "advice", note=f"{reason[0].upper()}{reason[1:]}."))
         return changes, fixes
@@ -105,18 +120,15 @@ class Offers:
 
     def _ask(self, fixer: Fixer, requests: Sequence[Request]) -> Change | None:
         """Return a fixer's change for the first request, together with those for the rest that fit in."""
-        first = self._attempt(lambda: fixer(requests[0]))
+        first = self._attempt(partial(_change, fixer, requests[0]))
         if first is None:
             return None
         if main := requests[0].tracer.main:
             self._last.add(main.key)
         for request in requests[1:]:
-            other = self._attempt(partial(fixer, request))
+            other = self._attempt(partial(_change, fixer, request))
             if other and not clash(list(dict.fromkeys([*first.edits, *other.edits]))):
-                first.notes += [note for note in other.notes if note not in first.notes]
-                first.edits += other.edits
-                first.restores += other.restores
-                first.exports += other.exports
+                first.take_in(other)
         return first
 
     def _attempt(self, work: Callable[[], T]) -> T | None:
@@ -124,10 +136,39 @@ class Offers:
             return work()
         except CannotFixError as reason:
             self._reasons.append(str(reason))
-        except Exception:
-            if os.environ.get("PICKLEVIZ_STRICT") == "1":
-                raise
+        except Exception as error:
+            self.faults.append(fault(self._path, error))
         return None
+
+
+def _rank(problem: Problem) -> tuple[bool, bool]:
+    return problem.elsewhere, problem.severity != "error"
+
+
+def _change(fixer: Fixer, request: Request) -> Change | None:
+    """Return a fixer's change, with what follows from it for the running kernel."""
+    change = fixer(request)
+    if change is None:
+        return None
+    if not change.moves and request.can_share and not request.pool_is_running:
+        shared = [wish for wish in change.exports if not wish.document.endswith(".py")]
+        change.shares += [Share(request.crossing_statement(), (wish.name,)) for wish in shared]
+        change.exports = [wish for wish in change.exports if wish not in shared]
+    making = [edit for edit in change.edits if edit not in change.carried and _bears_on_objects(edit)]
+    change.remakes |= bool(change.rerun) or any(request.is_kept(edit.node) for edit in making)
+    call = request.comparison
+    if any(document_of(edit.node) is request.tracer.main and not function_of(edit.node) for edit in making):
+        call = replace(call, expression="")  # only the edited cell makes the new loader
+    change.calls.append(call)
+    return change
+
+
+def _bears_on_objects(edit: Op) -> bool:
+    """False for what reaches the kernel by itself: an import, a new method, a new statement of a cell or module."""
+    at_top = isinstance(edit, Insert) and edit.runs and isinstance(parent(edit.node), ast.Module)
+    return not (
+        at_top or isinstance(edit, Import) or (isinstance(edit, Append) and isinstance(edit.node, ast.ClassDef))
+    )
 
 
 def _fix(change: Change, composed: Composed) -> Fix:
@@ -143,4 +184,5 @@ def _fix(change: Change, composed: Composed) -> Fix:
         rerun=repair.rerun,
         steps=repair.steps,
         reload=repair.reload,
+        live=repair.live,
     )

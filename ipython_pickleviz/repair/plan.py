@@ -2,16 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Protocol
 
-from ipython_pickleviz.repair.files import Receipt, RepairConflictError, apply_files, reload_modules, undo_files
+from ipython_pickleviz.repair.files import Receipt, apply_files, reload_modules, undo_files
+from ipython_pickleviz.report.errors import RepairConflictError
 from ipython_pickleviz.report.model import CellEdit, FileEdit, Repair, RerunStep, Safety
+
+
+class Applied(Protocol):
+    """A repair that is in place."""
+
+    rerun: tuple[str, ...]
+    verified: bool
+    compared: str
+
+    def undo(self) -> None: ...
 
 
 class RepairPlan:
     """The best fix of every finding, composed. Print it to see the diff and the steps."""
 
-    def __init__(self, repair: Repair, root: Path, findings: int = 0) -> None:
+    def __init__(
+        self, repair: Repair, root: Path, findings: int = 0, applier: Callable[[Repair, Path], Applied] | None = None
+    ) -> None:
+        self._applier = applier
+        self._applied: Applied | None = None
         self._findings = findings
         self._repair = repair
         self._root = root
@@ -29,7 +46,7 @@ class RepairPlan:
 
     @property
     def rerun(self) -> tuple[str, ...]:
-        """The ids of the cells to run again, in order."""
+        """After `write_files`, the ids of the cells to run again, in order."""
         return self._repair.rerun
 
     @property
@@ -44,12 +61,12 @@ class RepairPlan:
 
     @property
     def safety(self) -> Safety:
-        """``safe``, or ``review`` if behaviour may change as `notes` says."""
+        """``safe`` if that was observed, else ``review``."""
         return self._repair.safety
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """What may change."""
+        """What was observed, or what may change."""
         return self._repair.notes
 
     @property
@@ -61,6 +78,37 @@ class RepairPlan:
     def diff(self) -> str:
         """All edits, as a unified diff."""
         return self._repair.diff
+
+    @property
+    def verified(self) -> bool:
+        """True once `apply` has seen a worker get what the parent had."""
+        return self._applied is not None and self._applied.verified
+
+    @property
+    def compared(self) -> str:
+        """What `apply` compared, or why it could not."""
+        return "" if self._applied is None else self._applied.compared
+
+    def apply(self) -> tuple[str, ...]:
+        """Write the files, bring the kernel up to date, and return the ids of the cells that are left to run.
+
+        Editing the cells is left to you. If a worker would get other data than the parent has, nothing is changed and
+        ``RepairMismatchError`` says where.
+        """
+        if self._applier is None:
+            raise RepairConflictError("only the repair of a report can be applied")
+        if self._applied is None:
+            if self._receipt is not None:
+                raise RepairConflictError("write_files() has been called; run the cells in `rerun`, or undo_files()")
+            self._applied = self._applier(self._repair, self._root)
+        return self._applied.rerun
+
+    def undo(self) -> None:
+        """Take back `apply`, in the files and in the kernel."""
+        if self._applied is None:
+            raise RepairConflictError("there is nothing to undo: apply() has not been called")
+        self._applied.undo()
+        self._applied = None
 
     def write_files(self, *, reload: bool = True) -> tuple[Path, ...]:
         """Write the files, all or none, reload their modules, and return their paths. Cells are left to you."""

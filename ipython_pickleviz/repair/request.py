@@ -10,10 +10,13 @@ from itertools import pairwise
 
 from ipython_pickleviz.repair.change import Change
 from ipython_pickleviz.repair.errors import CannotFixError
-from ipython_pickleviz.repair.source.document import top_statement
+from ipython_pickleviz.repair.source.classes import CONSTRUCTORS
+from ipython_pickleviz.repair.source.document import document_of, top_statement
 from ipython_pickleviz.repair.source.program import Program
+from ipython_pickleviz.repair.source.scopes import Function, function_of
 from ipython_pickleviz.repair.source.trace import Tracer
 from ipython_pickleviz.report.facts import Culprit, Definition, Problem, Site, Thing
+from ipython_pickleviz.report.model import Comparison
 
 
 @dataclass(frozen=True)
@@ -76,16 +79,70 @@ class Request:
         return self.site.label.startswith(("Pool.", "ProcessPoolExecutor."))
 
     @property
+    def can_share(self) -> bool:
+        """Whether ``share_with_workers`` would have a say in how the objects travel."""
+        site, main = self.site, self.tracer.main
+        own = self.by_name and site.boundary in ("torch", "multiprocessing", "object") and site.target != "pickle"
+        return own and self.culprit.stage != "return" and main is not None and main.kind == "cell"
+
+    @cached_property
+    def pool_start(self) -> ast.AST | None:
+        """The node at which a notebook's pool starts its workers. An executor does so at its first task."""
+        program, owner = self.program, self.site.owner
+        binding = self.tracer.global_binding(owner) if self.is_task and program.cells else None
+        if binding is None or self.site.label.startswith("Pool."):
+            return binding
+        later = (use for use in program.uses(owner, binding) if program.order(use) > program.order(binding))
+        return next((use for use in later if not function_of(use)), binding)
+
+    @property
+    def pool_is_running(self) -> bool:
+        """Whether the pool would keep its workers when the checked cell runs again."""
+        binding = self.tracer.global_binding(self.site.owner) if self.pool_start else None
+        return binding is not None and document_of(binding) is not self.tracer.main
+
+    @property
     def _forked_earlier(self) -> bool:
         """Whether a notebook's pool has started its workers before the statement that gives them tasks."""
-        program, statement, owner = self.program, self.tracer.statement, self.site.owner
-        binding = self.tracer.global_binding(owner) if self.is_task and program.cells else None
-        if binding is None or top_statement(binding) is statement:
-            return False
-        if self.site.label.startswith("Pool.") or statement is None:
-            return True
-        uses = program.uses(owner, binding)  # an executor forks at its first task
-        return any(program.order(binding) < program.order(use) < program.order(statement) for use in uses)
+        start, statement = self.pool_start, self.tracer.statement
+        return start is not None and top_statement(start) is not statement
+
+    def is_kept(self, node: ast.AST) -> bool:
+        """Whether what this code has made outlives another run of the checked cell."""
+        function = node if isinstance(node, Function) else function_of(node)
+        if function is None:
+            return document_of(node) is not self.tracer.main
+        if self.culprit.stage == "return":  # workers make their items anew, but not the dataset
+            return getattr(function, "name", "") in CONSTRUCTORS and document_of(node) is not self.tracer.main
+        steps = (at for at in range(self.index, 0, -1) if self.chain[at].step.kind == "global")
+        things = self.chain[next(steps, 0) : self.index + 1]
+        bindings = (self.tracer.global_binding(name) for thing in things for name in thing.variables)
+        return any(binding is None or document_of(binding) is not self.tracer.main for binding in bindings)
+
+    def expression(self, index: int) -> str:
+        """Return an expression that gives a thing of the chain from a variable of the notebook; empty if none does."""
+        for at in range(index, -1, -1):
+            thing = self.chain[at]
+            if thing.variables:
+                return thing.variables[0] + self.chain[index].path.removeprefix(thing.path)
+            if thing.step.kind not in ("attribute", "item") or thing.step.key is None:
+                break
+        return ""
+
+    def converted(self, change: Change, template: str, index: int | None = None) -> Change:
+        """Have a live expression do to the existing object, ``$``, what the edits do to a new one."""
+        subject = self.expression(self.index if index is None else index)
+        if subject and not self.culprit.repeats and any(self.is_kept(edit.node) for edit in change.edits):
+            change.carry(template.replace("$", subject))
+        return change
+
+    @property
+    def comparison(self) -> Comparison:
+        """How Apply finds the call again."""
+        site, main = self.site, self.tracer.main
+        target = "spawn" if self.problem.elsewhere else site.target
+        named = site.exact_owner and site.boundary in ("torch", "object")
+        return Comparison(site.label, target, site.owner * named, main.key if main else "", site.turn)
 
     @property
     def pickled_in_thread(self) -> bool:

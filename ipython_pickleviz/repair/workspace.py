@@ -21,8 +21,6 @@ class Cell:
     source: str
     """The whole raw source, with any magic line."""
     execution_count: int | None = None
-    run: int = 0
-    """Grows with every cell that runs."""
     failed: bool = False
 
 
@@ -39,8 +37,9 @@ class Workspace:
     """All that a repair may edit."""
 
     root: Path
+    """The notebook's folder, or a script's working directory."""
     cells: tuple[Cell, ...] = ()
-    """In the order of their last runs, so the running cell is the last."""
+    """As they stand on screen or, where that is not known, in the order of their last runs. The running one is last."""
     compiled: Mapping[str, Compiled] = field(default_factory=dict)
     names: frozenset[str] = frozenset()
     """The names in the user's namespace, which new code must not take."""

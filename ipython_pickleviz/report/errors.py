@@ -1,4 +1,4 @@
-"""The error that stops a cell."""
+"""The errors that stop a cell or a repair."""
 
 from __future__ import annotations
 
@@ -20,3 +20,15 @@ class PickleCheckError(AssertionError):
     def _render_traceback_(self) -> list[str]:
         """In IPython the report above says it all, so one line takes the traceback's place."""
         return [f"\x1b[31mPickleCheckError\x1b[0m: {self}"]
+
+
+class RepairConflictError(RuntimeError):
+    """A file or the kernel is not as the repair expects it. Nothing was changed."""
+
+    __module__ = "ipython_pickleviz"
+
+
+class RepairMismatchError(RepairConflictError):
+    """With the repair, a worker would get other data than the parent has. It was taken back."""
+
+    __module__ = "ipython_pickleviz"

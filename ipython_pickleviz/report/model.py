@@ -40,7 +40,7 @@ class Hunk:
 
 @dataclass(frozen=True)
 class FileEdit:
-    """Changes to one file, whose path is relative to the working directory."""
+    """Changes to one file, whose path is relative to the folder in which the kernel started, or a script runs."""
 
     path: str
     base: str | None
@@ -60,6 +60,54 @@ class RerunStep:
 
 
 @dataclass(frozen=True)
+class Patch:
+    """How the edit of one cell or file reaches the running kernel. Its changed classes and functions are updated."""
+
+    document: str
+    """A cell's id, or a file's path."""
+    module: str = "__main__"
+    run: tuple[int, ...] = ()
+    """The positions of its top-level statements that are new, and run."""
+    source: str = ""
+    """A cell's code with the edits, where some of it then moves into a module."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One call whose objects Apply compares."""
+
+    label: str
+    target: str
+    expression: str = ""
+    """Gives the loader or object, where a variable leads to it."""
+    cell: str = ""
+    """Otherwise the call is reached by running this cell, in a copy of the kernel."""
+    turn: int = -1
+    """How many calls with this label come before it in the cell; -1 for the first that fits."""
+
+
+@dataclass(frozen=True)
+class Live:
+    """What Apply does in the running kernel."""
+
+    titles: tuple[str, ...] = ()
+    patches: tuple[Patch, ...] = ()
+    code: tuple[str, ...] = ()
+    """Expressions that bring existing objects up to date, with `repair.live.objects.Objects` as ``_objects``."""
+    rerun: tuple[str, ...] = ()
+    """The cells that are left to run."""
+    remakes: bool = False
+    """True if objects cannot be brought up to date, so that modules are reloaded and earlier cells run too."""
+    resets: tuple[str, ...] = ()
+    """The variables that those cells assign."""
+    comparisons: tuple[Comparison, ...] = ()
+    unsent: tuple[str, ...] = ()
+    """Attributes, as ``Class.name``, that the repair leaves out or keeps elsewhere."""
+    caveat: str = ""
+    """Why nothing is compared, if that is so."""
+
+
+@dataclass(frozen=True)
 class Fix:
     """One way to repair one finding."""
 
@@ -68,13 +116,14 @@ class Fix:
     cells: tuple[CellEdit, ...] = ()
     files: tuple[FileEdit, ...] = ()
     note: str = ""
-    """For ``review``, what may change; for ``advice``, what to do."""
+    """For ``safe``, what was observed; for ``review``, what may change; for ``advice``, what to do."""
     diff: str = ""
     snippet: str = ""
     rerun: tuple[str, ...] = ()
     steps: tuple[RerunStep, ...] = ()
     reload: tuple[str, ...] = ()
     """Modules to reload, in order, between writing the files and running the cells."""
+    live: Live | None = None
 
 
 @dataclass(frozen=True)
@@ -86,11 +135,12 @@ class Repair:
     rerun: tuple[str, ...] = ()
     steps: tuple[RerunStep, ...] = ()
     reload: tuple[str, ...] = ()
-    safety: Safety = "safe"
+    safety: Safety = "review"
     notes: tuple[str, ...] = ()
     diff: str = ""
     covers: tuple[int, ...] = ()
     """Indices of the findings that it repairs."""
+    live: Live | None = None
 
 
 @dataclass(frozen=True)
@@ -223,6 +273,8 @@ class ReportData:
     inspection: bool = False
     """True if the user asked to see an object, so that even a healthy report starts open."""
     verified: tuple[str, ...] = ()
-    """Titles of earlier fixes that have been applied, and whose objects have now passed this check."""
+    """Titles of the fixes that were just applied, after which a worker got what the parent had."""
+    compared: str = ""
+    """What was compared when they were applied, or why nothing could be."""
     abridged: str = ""
     """What was left out of this copy to keep a notebook small."""

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
-from ipython_pickleviz.repair.verify import Ledger
 from ipython_pickleviz.repair.workspace import Workspace
 from ipython_pickleviz.report.facts import Problem, Site, Trial
-from ipython_pickleviz.report.model import Crossing, Fix, Repair, ReportData, Unchecked, Verdict
+from ipython_pickleviz.report.model import Crossing, ReportData, Unchecked, Verdict
 from ipython_pickleviz.rules.blame import problems_of
 from ipython_pickleviz.rules.findings import finding_of
 from ipython_pickleviz.rules.highlights import Picture
@@ -33,7 +31,7 @@ class _Entry:
     """As each trial found it."""
 
 
-def assemble(trials: Sequence[Trial], notes: Sequence[Unchecked], workspace: Workspace, ledger: Ledger) -> ReportData:
+def assemble(trials: Sequence[Trial], notes: Sequence[Unchecked], workspace: Workspace) -> ReportData:
     found = [problems_of(trial) for trial in trials]
     entries = _merged(found)
     unchecked = [*dict.fromkeys([*(item for trial in trials for item in trial.outcome.unchecked), *notes])]
@@ -41,7 +39,8 @@ def assemble(trials: Sequence[Trial], notes: Sequence[Unchecked], workspace: Wor
         unchecked.append(Unchecked("", f"{len(entries) - MAX_FINDINGS:,} more findings are not listed"))
     entries = entries[:MAX_FINDINGS]
     problems = [entry.problem for entry in entries]
-    fixes, repair, verified = _repairs(problems, trials, workspace, ledger)
+    fixes, repair, faults = propose(problems, workspace)
+    unchecked[:0] = dict.fromkeys(faults)
 
     places = Places(workspace)
     picture = Picture(places)
@@ -72,7 +71,6 @@ def assemble(trials: Sequence[Trial], notes: Sequence[Unchecked], workspace: Wor
         graph=picture.graph(),
         repair=repair,
         crossings=tuple(_crossing(trials[trial], found[trial], roots[trial]) for trial in listed),
-        verified=verified,
     )
 
 
@@ -100,21 +98,6 @@ def _merged(found: Sequence[Sequence[Problem]]) -> list[_Entry]:
         return entry.problem.severity != "error", entry.problem.elsewhere, _STAGES.index(entry.problem.culprit.stage)
 
     return sorted(entries.values(), key=badness)
-
-
-def _repairs(
-    problems: Sequence[Problem], trials: Sequence[Trial], workspace: Workspace, ledger: Ledger
-) -> tuple[list[tuple[Fix, ...]], Repair | None, tuple[str, ...]]:
-    """A fault in here costs the fixes, and never the findings."""
-    try:
-        verified = ledger.verified(problems, trials, workspace)
-        fixes, repair = propose(problems, workspace)
-        ledger.offered(problems, fixes, workspace)
-    except Exception:
-        if os.environ.get("PICKLEVIZ_STRICT"):
-            raise
-        return [() for _ in problems], None, ()
-    return fixes, repair, verified
 
 
 def _crossing(trial: Trial, problems: Sequence[Problem], root: int | None) -> Crossing:

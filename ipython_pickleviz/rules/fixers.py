@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import (
+    advice,
     arguments,
     compiled,
     depth,
@@ -20,6 +21,7 @@ from ipython_pickleviz.repair.fixes import (
     narrowing,
     paths,
     rebuild,
+    share,
     sharing,
     stability,
     tensors,
@@ -32,6 +34,8 @@ from ipython_pickleviz.report.facts import Problem
 def fixers_for(problem: Problem) -> tuple[Fixer, ...]:
     if problem.culprit.traits.get("file_gone"):  # the cells that last ran are not what the notebook holds
         return ()
+    if advice.is_pointer(problem):
+        return advice.explain_pointer, lazy.leave_behind
     narrowed = (narrowing.take_only_values, narrowing.pass_only_values)
     moved_in = (inside.move_inside, inside.move_argument_inside)
     own: tuple[Fixer, ...] = (items.plain_item, *narrowed, rebuild.rebuild_attribute, *moved_in)
@@ -41,16 +45,18 @@ def fixers_for(problem: Problem) -> tuple[Fixer, ...]:
     renewed = (importable.remake_after_reload, importable.renew, importable.own_name, local.lift_definition)
     guarded = (loading.guard_getattr, loading.send_items)
     ordered = (loading.attributes_first, loading.hashable_first, loading.bypass_setattr)
-    constructed = (loading.complete_reduce, loading.bypass_constructor, library.subclass)
+    constructed = (loading.complete_reduce, loading.complete_state, loading.bypass_constructor, library.subclass)
     lazy_tuples = (tuples.make_on_demand, tuples.convert_rows)
-    undragged = (importable.move_to_module,) if problem.culprit.cause == "main-name" else (lazy.leave_behind, *remade)
+    shared, anyway, moved = share.share_definition, share.share_anyway, importable.move_to_module
+    by_name = problem.culprit.cause == "main-name"
+    dragged = (shared, methods.detach_method, moved) if by_name else (methods.detach_method, lazy.leave_behind, *remade)
     by_rule: dict[str, tuple[Fixer, ...]] = {
-        "lambda": (local.name_lambda, *remade),
-        "local-definition": (local.wrap_decorated, local.lift_definition, *named, *remade),
-        "notebook-definition": (importable.move_to_module, paths.import_after_run),
+        "lambda": (local.name_task, shared, local.missing_keys, local.name_lambda, *remade),
+        "local-definition": (shared, local.wrap_decorated, local.lift_definition, *named, *remade, anyway),
+        "notebook-definition": (shared, moved, anyway),
         "not-importable": (paths.extend_path, paths.load_by_own_name),
-        "stale-name": (*renewed, dynamic.name_wrapper, paths.load_by_own_name, *named, *own),
-        "dynamic-class": (paths.load_by_own_name, *named, *lazy_tuples, dynamic.plain_config, *remade),
+        "stale-name": (shared, *renewed, dynamic.name_wrapper, paths.load_by_own_name, *named, *own, anyway),
+        "dynamic-class": (paths.load_by_own_name, shared, *named, *lazy_tuples, dynamic.plain_config, *remade, anyway),
         "generator": (
             iterators.pass_function,
             iterators.collect_results,
@@ -68,10 +74,10 @@ def fixers_for(problem: Problem) -> tuple[Fixer, ...]:
         "tensor-graph": (tensors.detach, tensors.without_graph, tensors.detach_in_place, lazy.leave_behind),
         "temporary-tensor": (tensors.share_by_file,),
         "too-many-tensors": (tensors.share_by_file,),
-        "bound-method": (methods.detach_method, *undragged),
-        "missing-global": (arguments.pass_globals,),
-        "too-deep": (loading.guard_getattr, depth.raise_limit),
-        "fails-to-rebuild": (*guarded, methods.findable_method, *ordered, *constructed),
+        "bound-method": dragged,
+        "missing-global": (share.share_value, arguments.pass_globals),
+        "too-deep": (loading.guard_getattr, loading.plain_string, depth.raise_limit),
+        "fails-to-rebuild": (*guarded, methods.findable_method, *ordered, *constructed, importable.move_class),
         "bad-hook": (loading.guard_getattr, library.subclass),
         "shared-handle": (rebuild.rebuild_attribute, inside.move_inside),
         "unstable-fingerprint": (
@@ -83,7 +89,7 @@ def fixers_for(problem: Problem) -> tuple[Fixer, ...]:
             lazy.leave_behind,
             inside.move_inside,
         ),
-        "stale-module-state": (module_state.set_in_workers,),
+        "stale-module-state": (share.share_value, module_state.set_in_workers),
         "truncated-file": (sharing.append_to_file,),
         "large-payload": (),
         "many-objects": (),

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 
+from ipython_pickleviz.repair.errors import fault
 from ipython_pickleviz.repair.workspace import Workspace
 from ipython_pickleviz.report.facts import Problem
-from ipython_pickleviz.report.model import Fix, Repair
+from ipython_pickleviz.report.model import Fix, Repair, Unchecked
 from ipython_pickleviz.rules.rule import is_users
 
 _MAX_PROBLEMS = 40
 
 
-def propose(problems: Sequence[Problem], workspace: Workspace) -> tuple[list[tuple[Fix, ...]], Repair | None]:
-    """Return the fixes of each problem, best first, and the repair that composes the best of them."""
+def propose(
+    problems: Sequence[Problem], workspace: Workspace
+) -> tuple[list[tuple[Fix, ...]], Repair | None, list[Unchecked]]:
+    """Return the fixes of each problem, best first, the repair that composes the best of them, and our faults."""
+    faults = []
     if any(problem.culprit.stage != "cost" and _has_source(problem, workspace) for problem in problems):
         try:
             from ipython_pickleviz.repair.offers import Offers
@@ -22,11 +25,10 @@ def propose(problems: Sequence[Problem], workspace: Workspace) -> tuple[list[tup
 
             fixers = [fixers_for(problem) if index < _MAX_PROBLEMS else () for index, problem in enumerate(problems)]
             offers = Offers(problems, fixers, workspace)
-            return offers.fixes, offers.repair()
-        except Exception:
-            if os.environ.get("PICKLEVIZ_STRICT") == "1":
-                raise
-    return [() for _ in problems], None
+            return offers.fixes, offers.repair(), offers.faults
+        except Exception as error:  # it costs the fixes, and never the findings
+            faults.append(fault("", error))
+    return [() for _ in problems], None, faults
 
 
 def _has_source(problem: Problem, workspace: Workspace) -> bool:

@@ -44,7 +44,7 @@ def _subject(obj: object, scope: Scope, expression: Expression | None) -> tuple[
     if dataloader.is_loader(obj):
         return dataloader.describe(obj, scope, expression)
     path, exact = expression or scope.expression(obj, "obj")
-    site = Site("object", "check", "send", "spawn", stack=scope.stack, started=False)
+    site = Site("object", "check", "send", "spawn", owner=path, exact_owner=exact, stack=scope.stack, started=False)
     return site, [Argument("obj", obj, path, exact)]
 
 

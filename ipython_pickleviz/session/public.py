@@ -5,9 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from ipython_pickleviz.render.frontend import running_shell
+from ipython_pickleviz.repair.history import home
 from ipython_pickleviz.repair.plan import RepairPlan
 from ipython_pickleviz.report.codec import read_report, to_json
 from ipython_pickleviz.report.model import Crossing, Destination, Finding, Graph, ReportData, Unchecked
+from ipython_pickleviz.session.applying import apply
 
 
 class Report:
@@ -15,7 +18,11 @@ class Report:
 
     def __init__(self, data: ReportData, root: Path | None = None) -> None:
         self._data = data
-        self._repair = None if data.repair is None else RepairPlan(data.repair, root or Path.cwd(), len(data.findings))
+        self._repair = None
+        if data.repair is not None:
+            shell = running_shell() if data.repair.live else None
+            root = root or (Path.cwd() if shell is None else home(shell))
+            self._repair = RepairPlan(data.repair, root, len(data.findings), apply)
 
     @classmethod
     def from_dict(cls, saved: object) -> Report:

@@ -14,11 +14,11 @@ from ipython_pickleviz.render.frontend import running_shell
 from ipython_pickleviz.render.html import with_picture_ready
 from ipython_pickleviz.render.progress import Progress
 from ipython_pickleviz.repair.history import History
-from ipython_pickleviz.repair.verify import Ledger
 from ipython_pickleviz.repair.workspace import Workspace
 from ipython_pickleviz.report.errors import PickleCheckError
 from ipython_pickleviz.report.model import Destination, ReportData
 from ipython_pickleviz.rules.assemble import assemble
+from ipython_pickleviz.session.applying import with_proof
 from ipython_pickleviz.session.baseline import read_baseline, write_baseline
 from ipython_pickleviz.session.options import Settings
 from ipython_pickleviz.session.preloading import collector_paused
@@ -27,7 +27,6 @@ from ipython_pickleviz.session.ranks import Ranks
 from ipython_pickleviz.trial.limits import Phase
 
 _DOING = {"dump": "pickling", "lookup": "importing your modules afresh", "analysis": "finding paths and sizes"}
-_ledger = Ledger()
 
 
 def _detached(work: Callable[[], ReportData]) -> ReportData:
@@ -118,13 +117,13 @@ class Run:
         if self._built is None or self._built[0] != state:
             shell = running_shell()
             workspace = Workspace.for_script() if shell is None else History.of(shell).workspace()
-            build = partial(_detached, lambda: assemble(watcher.trials, watcher.notes, workspace, _ledger))
+            build = partial(_detached, lambda: assemble(watcher.trials, watcher.notes, workspace))
             with collector_paused():
                 data = with_picture_ready(build) if self._drawn and any(t.fails for t in watcher.trials) else build()
-            verified = (*(self._built[1].verified if self._built else ()), *data.verified)
-            data = dataclasses.replace(
-                data, inspection=self.inspection, destinations=self.destinations, verified=verified
-            )
+            data = dataclasses.replace(data, inspection=self.inspection, destinations=self.destinations)
+            if self._built is not None:
+                data = dataclasses.replace(data, verified=self._built[1].verified, compared=self._built[1].compared)
+            data = with_proof(data, [trial.site.label for trial in watcher.trials])
             self._built = state, data, Report(data, workspace.root)
         return self._built[2]
 

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import ast
-import os
-import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,6 +12,7 @@ from ipython_pickleviz.repair.editing.closure import Closure
 from ipython_pickleviz.repair.editing.ops import Insert, Op, Replace
 from ipython_pickleviz.repair.editing.parameters import give_values, take_values
 from ipython_pickleviz.repair.editing.rewrite import rewrite
+from ipython_pickleviz.repair.editing.share import notebook_folder
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.source import effects
 from ipython_pickleviz.repair.source.document import (
@@ -39,7 +38,6 @@ from ipython_pickleviz.repair.source.scopes import (
 from ipython_pickleviz.repair.wording import listed
 
 _MAX_ROUNDS = 60
-_CHANGES_FOLDER = re.compile(r"\bchdir\(|^\s*%?(cd|pushd|popd)\b", re.M)
 
 
 @dataclass
@@ -49,6 +47,10 @@ class Exported:
     program: Program
     module: str = ""
     notes: list[str] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    """The globals that have moved into the module."""
+    opening: list[str] = field(default_factory=list)
+    """Expressions after which the running kernel can import it."""
 
 
 def export(program: Program, wishes: Sequence[Export], module: str) -> Exported:
@@ -74,7 +76,7 @@ def _document(program: Program, key: str) -> Document:
 
 
 def _settle(result: Exported, wishes: Sequence[Export]) -> Closure:
-    """Pass each run-time value as an argument or, failing that, let workers compute it, until nothing is lacking."""
+    """Let workers compute each run-time value, or in a script pass it as an argument, until nothing is lacking."""
     names = [wish.name for wish in wishes]
     repeated: set[str] = set()
     passed: dict[str, list[str]] = {}
@@ -92,7 +94,7 @@ def _settle(result: Exported, wishes: Sequence[Export]) -> Closure:
             return closure
         statement, values = next(iter(closure.lacking.items()))
         handles = [name for name in values if _is_handle(closure, name)]
-        if handles or not isinstance(statement, Definition):
+        if handles or not isinstance(statement, Definition) or closure.main.kind == "cell":
             repeated.update(handles or values)
             continue
         change = Change("")
@@ -148,6 +150,9 @@ def _lift(result: Exported, closure: Closure) -> None:
 def _move(result: Exported, closure: Closure, module: str, superseding: set[str]) -> None:
     program = closure.program
     moved = sorted(closure.moved, key=program.order)
+    result.notes.append(
+        f"From now on, edit it in {module}.py. Workers see only what that file does, not later changes."
+    )
     if closure.left_behind:
         result.notes.append(
             f"Workers do not run the notebook's {listed(list(closure.left_behind))}; "
@@ -169,8 +174,17 @@ def _move(result: Exported, closure: Closure, module: str, superseding: set[str]
     for first, *rest in places.values():
         names = sorted({name for statement in (first, *rest) for name in _bound(program, statement)})
         lines = [_from_import(module, names)] if names else []
+        result.names += names
         if first is gone[0]:
-            lines = _opening(program, change, module, first) + lines
+            path = notebook_folder(program, change, first)
+            result.opening = ["_objects.extend_path(get_ipython().starting_dir)"] * bool(path)
+            reload = f"{change.name(program, 'importlib', first)}.reload({module})"
+            lines = [
+                *path,
+                f"import {module}",
+                f"{reload}  # after editing {module}.py, run again from this cell",
+                *lines,
+            ]
         change.edits.append(Replace(first, "\n".join(lines), takes_comments=True))
         change.edits += [Replace(statement, "", takes_comments=True) for statement in rest]
     imports = {import_text(node) for node in closure.imports}
@@ -183,19 +197,6 @@ def _move(result: Exported, closure: Closure, module: str, superseding: set[str]
     gap = "\n" * (3 if body.startswith(("def ", "async def ", "class ", "@")) else 2)
     result.module = f'"""Code from a notebook, kept in a module so that worker processes can import it."""{gap}{body}\n'
     result.program = program.edited(rewrite(change.edits))
-
-
-def _opening(program: Program, change: Change, module: str, at: ast.stmt) -> list[str]:
-    """Return the lines that load the module afresh, as running its definitions again used to."""
-    lines = []
-    root = str(program.workspace.root)
-    started_in = vars(sys.modules.get("multiprocessing.process", sys)).get("ORIGINAL_DIR", root)
-    if root not in sys.path and ("" not in sys.path or os.path.realpath(started_in or root) != os.path.realpath(root)):
-        moves_on = any(_CHANGES_FOLDER.search(cell.source) for cell in program.cells[program.order(at)[0] :])
-        folder = repr(root) if moves_on else f"{change.name(program, 'os', at)}.getcwd()"
-        lines.append(f"{change.name(program, 'sys', at)}.path.append({folder})")
-    reload = f"{change.name(program, 'importlib', at)}.reload({module})"
-    return [*lines, f"import {module}", f"{reload}  # after editing {module}.py, run again from this cell"]
 
 
 def _names(statement: ast.stmt) -> list[str]:

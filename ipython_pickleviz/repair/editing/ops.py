@@ -34,6 +34,8 @@ class Insert:
     node: ast.stmt
     text: str
     after: bool = False
+    runs: bool = True
+    """False if Apply must not run it, because that would make an object anew."""
 
 
 @dataclass(frozen=True)

@@ -36,19 +36,19 @@ def state_edits(program: Program, restores: Sequence[Restore]) -> list[Op]:
 
 
 def _is_eager(restore: Restore) -> bool:
-    return bool(restore.load) and not restore.per_process
+    return bool(restore.load) and (bool(restore.inherit) or not restore.per_process)
 
 
-def _storage(restore: Restore) -> tuple[str, str]:
+def storage(owner: ast.ClassDef, attribute: str) -> tuple[str, str]:
     """Return the attributes that hold a per-process value and the process that made it."""
-    taken = {node.attr for node in find(restore.owner, ast.Attribute)} | {restore.attribute}
-    stem = f"_{restore.attribute.lstrip('_')}"
+    taken = {node.attr for node in find(owner, ast.Attribute)} | {attribute}
+    stem = f"_{attribute.lstrip('_')}"
     return unused(stem if stem not in taken else f"{stem}_handle", taken), unused(f"{stem}_pid", taken)
 
 
 def _make_room(restore: Restore) -> list[Op]:
     """Return the edits for what the property replaces: a field or class variable, and a key of the state."""
-    value, pid = _storage(restore)
+    value, pid = storage(restore.owner, restore.attribute)
     hook = classes.method([restore.owner], "__getstate__")
     keys = [node for node in find(hook, ast.Constant) if node.value == restore.attribute] if hook else []
     edits: list[Op] = [Replace(key, f'"{value}"') for key in keys]
@@ -58,8 +58,8 @@ def _make_room(restore: Restore) -> list[Op]:
 
 
 def _properties(restore: Restore, os: str) -> str:
-    name, (value, pid) = restore.attribute, _storage(restore)
-    load = indent("\n".join(restore.load), 2)
+    name, (value, pid) = restore.attribute, storage(restore.owner, restore.attribute)
+    load = indent(restore.inherit or "\n".join(restore.load), 2)
     stale = " and ".join(filter(None, [restore.condition, f"self.{pid} != {os}.getpid()"]))
     return (
         f"@property\ndef {name}(self):\n"
@@ -77,8 +77,10 @@ def _saving(restores: Sequence[Restore], state: str) -> list[str]:
     lines: list[str] = []
     for restore in restores:
         if restore.per_process:
-            value, pid = _storage(restore)
+            value, pid = storage(restore.owner, restore.attribute)
             line = f'{state}["{value}"] = {state}["{pid}"] = None'
+            if restore.inherit:
+                line = f'{state}["{value}"], {state}["{pid}"] = {restore.save}, None'
         elif restore.submodule:
             line = f'{state}["_modules"] = {{**{state}["_modules"], "{restore.attribute}": {restore.save}}}'
         elif restore.save is None:

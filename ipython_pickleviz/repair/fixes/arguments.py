@@ -46,6 +46,7 @@ def _carry(request: Request, change: Change, function: Function | ast.Lambda) ->
             raise CannotFixError("the lambda uses a global that gets its value later")
         signature = scopes.signature_with(function, {name: name for name in bindings})
         change.edits += [ops.Replace(function, f"lambda {signature}: {segment(function.body)}")] * bool(bindings)
+        change.carried += change.edits[-1:]
         return list(bindings)
     imports = [binding for binding in bindings.values() if isinstance(binding, ast.alias)]
     if imports:
@@ -59,6 +60,7 @@ def _carry(request: Request, change: Change, function: Function | ast.Lambda) ->
     values = [name for name, binding in bindings.items() if binding not in imports]
     early = [name for name in values if name not in late]
     change.edits += [ops.AddParameter(function, name, name) for name in early]
+    change.carried += [edit for edit in change.edits if inside(edit.node, function)]
     if late := [name for name in values if name in late]:
         if isinstance(parent(function), ast.ClassDef):
             raise CannotFixError(f"`{late[0]}` gets its value after the class is defined")

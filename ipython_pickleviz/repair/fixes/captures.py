@@ -9,6 +9,7 @@ from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.source import classes, effects, scopes
 from ipython_pickleviz.repair.source.document import (
+    block_of,
     document_of,
     enclosing,
     inside,
@@ -18,6 +19,8 @@ from ipython_pickleviz.repair.source.document import (
     top_statement,
 )
 from ipython_pickleviz.repair.source.lifetime import outlives
+from ipython_pickleviz.repair.source.program import Program
+from ipython_pickleviz.repair.source.scopes import Definition
 
 
 def is_run_time_global(request: Request, use: ast.Name, binding: ast.AST) -> bool:
@@ -91,3 +94,31 @@ def is_settled(request: Request, owner: ast.ClassDef, attribute: str, at: ast.AS
 def _in_same_loop(binding: ast.AST, node: ast.AST) -> bool:
     loop = enclosing(node, ast.For, ast.While)
     return loop is not None and inside(binding, loop)
+
+
+def settles_at(program: Program, node: Definition) -> ast.stmt | None:
+    """Return the statement below a local function that gives its last variable a value, if it is unused until then."""
+    block = block_of(node)
+    bindings = [
+        item
+        for use in scopes.free_names(node)
+        if scopes.owner_of(use.id, use)
+        for item in program.bindings(use.id, use)
+    ]
+    later = [item for item in bindings if program.order(item) > program.order(node) and not inside(item, node)]
+    holders = [next((item for item in block if inside(binding, item)), None) for binding in later]
+    if isinstance(node, ast.ClassDef) or not later or None in holders or enclosing(node, ast.For, ast.While):
+        return None
+    last = max(filter(None, holders), key=program.order)
+    uses = (use for use in program.uses(node.name, node) if not inside(use, node))
+    return None if any(program.order(use) < program.bound_at(last) for use in uses) else last
+
+
+def reads_names(program: Program) -> bool:
+    """Whether the source reads the ``__name__`` of something that may be a function."""
+    reads = (
+        node.value
+        for node in program.nodes(ast.Attribute)
+        if node.attr == "__name__" and isinstance(node.ctx, ast.Load)
+    )
+    return any(scopes.callee(node) != "type" and scopes.last_word(node) not in ("__class__", "cls") for node in reads)

@@ -12,6 +12,9 @@ from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.source import effects
 from ipython_pickleviz.repair.source.document import (
+    document_of,
+    expression,
+    find,
     inside,
     parent,
     segment,
@@ -47,6 +50,9 @@ def compile_whole_model(request: Request) -> Change | None:
             change.notes.append(
                 f"`{name}` becomes a wrapper, and the keys of its `state_dict()` start with `_orig_mod.`."
             )
+            if not function_of(call):
+                compiled = segment(call, {call.args[0]: name})
+                change.carry(f'_objects.drop({name}, "forward")', f'_objects.bind("{name}", {compiled})')
             return change
     return None
 
@@ -61,7 +67,7 @@ def keep_weights(
     model = call.args[0]
     later = [use for use in program.uses(name, binding) if program.binding(name, use) is binding]
     # A scripted model shares its weights with the eager one, but has a `training` flag of its own.
-    explained = [*recipe.nodes, *filter(None, [user])]
+    explained = [statement, *filter(None, [user])]
     scripted = program.dotted(call.func) == "torch.jit.script" and request.blamed.is_a("torch.nn.modules.module.Module")
     switched = scripted and any(_may_switch_mode(use) for use in later if not any(inside(use, at) for at in explained))
 
@@ -72,22 +78,27 @@ def keep_weights(
             change.edits.append(ops.Insert(request.crossing_statement(), f"{eager}.train({name}.training)"))
 
     if effects.opens(program, model):
+        recipe.refuse_checkpoints()
         return
+    recipe.steps = [step for step in recipe.steps if isinstance(step, tuple) or not _is_about(step, name)]
+    recipe.notes = []
     if isinstance(model, (ast.Name, ast.Attribute)) and ast.unparse(model) != name:
         keep_mode(segment(model))
         change.notes += [f"`{segment(model)}` is put into the mode that `{name}` is in."] * switched
         return
-    alone = user is not None and all(inside(use, user) for use in later) and len(recipe.steps) == 1
-    if isinstance(model, ast.Name) and alone and isinstance(statement, ast.Assign) and len(statement.targets) == 1:
-        making.name = program.fresh(f"compiled_{name}", (binding, "compiled"), binding)
-        recipe.swaps.update({binding: making.name, model: name})
-        change.edits += [ops.Replace(statement, ""), *(ops.Replace(use, making.name) for use in later)]
-        change.title = f"Move `{ast.unparse(call.func)}({name})` {change.title.partition(f'`{name}` ')[2]}"
-        return
     eager = program.fresh(f"eager_{name}", (binding, "eager"), binding)
     recipe.swaps[model] = eager
-    change.edits += [ops.Insert(statement, f"{eager} = {segment(model)}"), ops.Replace(model, eager)]
+    edits: list[ops.Op] = [ops.Insert(statement, f"{eager} = {segment(model)}", runs=False), ops.Replace(model, eager)]
+    change.edits += edits
+    maker = next((node for node in request.tracer.follow([model]) if isinstance(node, ast.Call)), None)
+    if not function_of(binding) and document_of(binding).kind == "cell" and maker is not None:
+        change.live.append(f'_objects.bind("{eager}", _objects.eager({name}, lambda: {expression(maker)}))')
+        change.carried += edits
     keep_mode(eager)
+
+
+def _is_about(step: ast.AST, name: str) -> bool:
+    return any(node.id == name for node in find(step, ast.Name))
 
 
 def _may_switch_mode(use: ast.Name) -> bool:
@@ -107,4 +118,5 @@ def undecorated(request: Request, change: Change, function: Function) -> Making:
     line = f"{function.name} = {segment(function.decorator_list[0])}({eager})"
     text = f"{text_of(copy, [ops.Rename(copy, eager)])}\n{line}"
     change.edits.append(ops.Replace(function, text, takes_comments=True))
+    change.carried += change.edits[-1:] * (not function_of(function))
     return Making(function.name, [line])

@@ -7,6 +7,7 @@ import sys
 from ipython_pickleviz.repair.change import Change
 from ipython_pickleviz.repair.editing.ops import Insert
 from ipython_pickleviz.repair.fixes.library import setting_place
+from ipython_pickleviz.repair.fixes.loading import library_string
 from ipython_pickleviz.repair.request import Request
 
 _LIMIT = 20_000
@@ -18,6 +19,7 @@ def raise_limit(request: Request) -> Change | None:
         (request.by_name and sys.version_info >= (3, 12))
         or sys.getrecursionlimit() >= _LIMIT
         or sys.platform == "win32"
+        or library_string(request) is not None  # the depth is that of a whole document
     ):
         return None
     at = setting_place(request)

@@ -60,6 +60,8 @@ class Hoister:
         name = last_word(target) if target and in_place else self._name(lambda_name(node), node)
         body = "\n".join([*imports, f"return {expression(node.body, swaps)}"])
         text = f"def {name}({', '.join(filter(None, [*given, signature]))}):\n{indent(body)}"
+        if (given or keywords) and captures.reads_names(self.program):
+            raise CannotFixError("the code reads a function's `__name__`, which a `partial` does not have")
         if in_place:
             self.change.edits.append(ops.Replace(statement, text))
         else:
@@ -79,7 +81,8 @@ class Hoister:
         if isinstance(node, Function) and (own := [name for name in stores if not name.startswith("__")]):
             raise CannotFixError(f"`{node.name}.{own[0]}` would not travel with a function; make it a callable class")
         wraps = "wraps" in classes.decorators(node)
-        imports, values = self._captured(node)
+        late = captures.settles_at(self.program, node)
+        imports, values = self._captured(node, settled=late is not None)
         keywords = _captured_defaults(node) if isinstance(node, Function) else {}
         same_name = self._is_free(node) and (isinstance(node, ast.ClassDef) or not (values or keywords))
         name = node.name if same_name else self.program.fresh(f"_{node.name}", node, node)
@@ -91,19 +94,29 @@ class Hoister:
             parameters.give_values(self.program, self.change, node, values)
             imports += [edit.text for edit in inner.edits if isinstance(edit, ops.Import)]
             inner.edits = [edit for edit in inner.edits if not isinstance(edit, ops.Import)]
-        elif isinstance(moved, Function):
-            inner.edits += [ops.AddParameter(moved, value, leading=True) for value in values[::-1]]
+        elif isinstance(moved, Function) and isinstance(node, Function):
+            swaps: dict[ast.AST, str] = {}
+            given = self._narrowed(node, values, swaps)
+            twins = zip(find(node, ast.Attribute), find(moved, ast.Attribute), strict=False) if not wraps else ()
+            inner.edits += [ops.Replace(twin, swaps[original]) for original, twin in twins if original in swaps]
+            inner.edits += [ops.AddParameter(moved, value, leading=True) for value in reversed(given)]
             inner.edits += [ops.Replace(scopes.defaults(moved)[key], "None") for key in keywords]
-            stand_in = self._bound(name, [*values, *(f"{key}={value}" for key, value in keywords.items())], node)
+            stand_in = self._bound(
+                name, [*given.values(), *(f"{key}={value}" for key, value in keywords.items())], node
+            )
         if not same_name:
             inner.edits += [ops.Replace(use, stand_in) for use in free_names(moved) if use.id == node.name]
         if wraps:
             self.change.notes.append(f"`{node.name}` no longer takes the name and docstring of what it wraps.")
         self.change.edits += [ops.Import(document_of(node).tree, line) for line in imports]
         self.change.edits.append(ops.Insert(top_statement(node), text_of(moved, inner.edits)))
-        self.change.edits.append(
-            ops.Replace(node, "" if same_name else f"{node.name} = {stand_in}", takes_comments=True)
-        )
+        line = "" if same_name else f"{node.name} = {stand_in}"
+        if stand_in != name and captures.reads_names(self.program):
+            line += f'\n{node.name}.__name__ = "{node.name}"'
+        elif name != node.name and captures.reads_names(self.program):
+            self.change.notes.append(f"Its `__name__` becomes `{name}`.")
+        self.change.edits.append(ops.Replace(node, "" if late else line, takes_comments=True))
+        self.change.edits += [ops.Insert(late, line, after=True)] if late and line else []
         self._export(name, node)
         self._done[node] = same_name
         return same_name
@@ -149,7 +162,7 @@ class Hoister:
                 return self._bound(segment(body.func), inner, node) if callee(body)[:4] != "rand" else ""
         return ""
 
-    def _captured(self, node: Definition | ast.Lambda) -> tuple[list[str], list[str]]:
+    def _captured(self, node: Definition | ast.Lambda, *, settled: bool = False) -> tuple[list[str], list[str]]:
         """Return the local imports that it uses, and the variables that must be passed to it."""
         self._check_movable(node)
         imports: list[str] = []
@@ -172,7 +185,8 @@ class Hoister:
                 continue
             elif isinstance(binding, Definition) and self.definition(binding):
                 continue
-            captures.check_snapshot(self.request, self.change, use, node)
+            if not settled:
+                captures.check_snapshot(self.request, self.change, use, node)
             self._reach(use)
             values.append(use.id)
         return list(dict.fromkeys(imports)), values
@@ -197,10 +211,12 @@ class Hoister:
             if wanted and isinstance(target, Definition) and isinstance(scopes.home(target), ast.Module):
                 self._export(target.name, target)
 
-    def _narrowed(self, node: ast.Lambda, values: Iterable[str], swaps: dict[ast.AST, str]) -> dict[str, str]:
+    def _narrowed(
+        self, node: Function | ast.Lambda, values: Iterable[str], swaps: dict[ast.AST, str]
+    ) -> dict[str, str]:
         """Return each new parameter with its argument. Of an instance that need not cross, pass only attributes."""
         given = {value: value for value in values}
-        uses = [use for use in free_names(node.body) if classes.is_self(use) and use.id in given]
+        uses = [use for use in free_names(node) if classes.is_self(use) and use.id in given]
         owner = enclosing(node, ast.ClassDef)
         if not uses or owner is None:
             return given
@@ -208,10 +224,15 @@ class Hoister:
         reads = [above for use in uses if isinstance(above := parent(use), ast.Attribute)]
         if (
             crosses
+            or getattr(node, "decorator_list", None)
+            or not all(isinstance(item.ctx, ast.Load) for item in reads)
             or len(reads) < len(uses)
             or not all(captures.is_settled(self.request, owner, item.attr, node) for item in reads)
         ):
             if not crosses:
+                self.change.notes.append(
+                    f"It uses `self` for more than fixed values, so the whole `{owner.name}` travels too."
+                )
                 self._export(getattr(top_statement(owner), "name", owner.name), owner)
             return given
         del given[uses[0].id]

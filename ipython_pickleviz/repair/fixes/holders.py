@@ -4,21 +4,34 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ipython_pickleviz.repair.change import Change, Restore
+from ipython_pickleviz.repair.editing.ops import Op
+from ipython_pickleviz.repair.editing.state import storage
 from ipython_pickleviz.repair.errors import CannotFixError
+from ipython_pickleviz.repair.fixes.standins import RESUMED, fill, gains, is_read_file
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.source import classes, effects
-from ipython_pickleviz.repair.source.document import document_of, inside
-from ipython_pickleviz.repair.source.flow import Flow
+from ipython_pickleviz.repair.source.document import document_of, expression, inside, parent
+from ipython_pickleviz.repair.source.flow import Flow, argument_for, call_sites
+from ipython_pickleviz.repair.source.program import Program
 from ipython_pickleviz.repair.source.recipe import Recipe, set_ups
-from ipython_pickleviz.repair.source.scopes import defaults, function_of, value_of
+from ipython_pickleviz.repair.source.scopes import (
+    Function,
+    defaults,
+    free_names,
+    function_of,
+    owner_of,
+    qualname,
+    value_of,
+)
 
 _TORCH_MODULE = "torch.nn.modules.module.Module"
 _HANDLES = ("open-handle", "shared-handle")
+_REMADE = "Each worker makes `{}` from its source. Of later changes, only plain attributes reach it."
 _NOTES = {
-    "open-handle": "Each worker opens it anew: it starts at the beginning, and sees only what was saved or committed.",
+    "open-handle": "Each worker opens it anew, and sees only what was saved or committed.",
     "generator": "Each worker starts it from the beginning.",
     "concurrency": "Each process gets its own, so nothing passes through it between processes.",
 }
@@ -137,21 +150,103 @@ def title(holder: Holder, *, per_process: bool = False) -> str:
     return f"Open {name} lazily in each worker" if per_process else f"Make {name} again in each worker"
 
 
-def remade(holder: Holder, change: Change, recipe: Recipe, load: list[str], line: int, condition: str = "") -> Change:
-    """Complete a change in which ``load`` repeats the recipe in each worker."""
-    request = holder.request
+def remade(
+    holder: Holder, change: Change, recipe: Recipe, load: list[str], line: int, condition: str = "", path: str = ""
+) -> Change:
+    """Complete a change in which ``load`` repeats the recipe in each worker. ``path`` gives a file's full path."""
+    request, thing = holder.request, holder.request.chain[holder.index + 1]
     rule = request.problem.rule
-    for node in recipe.nodes if rule not in ("generator", "compiled-model") else ():
-        if effects.is_random(request.program, node):
-            raise CannotFixError(f"`{holder.attribute}` is made at random, so a worker would get another one")
-    for node in recipe.nodes:
-        if {effects.WRITES, effects.TRAINS} & set(effects.side_effects(request.program, node)) and not recipe.swaps:
-            raise CannotFixError(f"making `{holder.attribute}` again would also write files or train")
-    per_process = rule in _HANDLES and holder.allows_property
+    _check_repeatable(holder, recipe)
+    gained = None if holder.may_be_none or len(recipe.targets) > 1 else gains(thing)
+    is_file = gained is not None and is_read_file(thing)
+    per_process = rule in _HANDLES and holder.allows_property and (gained is None or is_file)
+    inherit = ""
+    if per_process and is_file and not _seeks(holder):  # it is read in sequence, so its position matters
+        per_process = bool(path) or rule == "shared-handle"
+        arguments = f"self.{storage(holder.owner, holder.attribute)[0]}, {path or '$.name'}"
+        inherit = (
+            fill(
+                f"{holder.target} = <own_position>({arguments})", request, change, holder.owner, arguments.split(",")[0]
+            )
+            * per_process
+        )
+    elif per_process:
+        gained = None
     if rule == "shared-handle" and not per_process:
         raise CannotFixError(f"`{holder.attribute}` cannot become a property of `{holder.lineage[0].name}`")
-    change.title = title(holder, per_process=per_process)
+    change.title = title(holder, per_process=per_process and not inherit)
     note = _NOTES.get("open-handle" if rule in _HANDLES else rule) if holder.is_direct else None
-    change.notes += [note or f"Later changes to `{holder.attribute}` do not reach the workers.", *recipe.notes]
-    change.restores.append(holder.restore(None, load, line, per_process=per_process, condition=condition))
+    change.notes += [RESUMED if gained and is_file else note or _REMADE.format(holder.attribute), *recipe.notes]
+    save = None
+    if gained:
+        kept = f"self.{storage(holder.owner, holder.attribute)[0]}" if per_process else holder.target
+        save = fill(gained[0], request, change, holder.owner, holder.target)
+        load = [f"saved = {kept}", *load, fill(gained[1], request, change, holder.owner, "saved", holder.target)]
+    restore = holder.restore(save, load, line, per_process=per_process, condition=condition)
+    change.restores.append(replace(restore, inherit=inherit))
     return change
+
+
+def _seeks(holder: Holder) -> bool:
+    """Whether the methods that read the file first go to the place that they want."""
+    uses = (node for owner in holder.lineage for node in classes.own_attributes(owner) if node.attr == holder.attribute)
+    later = (node for node in uses if getattr(function_of(node), "name", "") not in classes.CONSTRUCTORS)
+    return any(getattr(parent(node), "attr", "") == "seek" for node in later)
+
+
+def _check_repeatable(holder: Holder, recipe: Recipe) -> None:
+    request, name = holder.request, holder.attribute
+    thing, below = request.chain[holder.index + 1], request.chain[holder.index + 2 : holder.index + 3]
+    recipe.refuse_checkpoints()
+    if thing.traits.get("in_memory"):
+        raise CannotFixError("the database lives in this process's memory, so a worker would open an empty one")
+    if request.blamed.type == "generator" and request.blamed.traits.get("started"):
+        raise CannotFixError(f"items have been taken from `{name}`, and a worker that made it again would repeat them")
+    if "length" in thing.traits and below and below[0].step.kind != "item" and not holder.is_direct:
+        raise CannotFixError(f"making `{name}` again would lose its entries")
+    for node in recipe.nodes if request.problem.rule not in ("generator", "compiled-model") else ():
+        if effects.is_random(request.program, node):
+            raise CannotFixError(f"`{name}` is made at random, so a worker would get another one")
+    for node in recipe.nodes:
+        if {effects.WRITES, effects.TRAINS} & set(effects.side_effects(request.program, node)) and not recipe.swaps:
+            raise CannotFixError(f"making `{name}` again would also write files or train")
+
+
+def give(request: Request, change: Change, owner: ast.ClassDef, name: str, value: str, *edits: Op) -> None:
+    """Add edits by which a class sets a new attribute. The objects that exist get ``value``, of ``self``, if known."""
+    change.edits += edits
+    if value:
+        change.live.append(gift(request, owner, name, value))
+        change.carried += edits
+
+
+def gift(request: Request, owner: ast.ClassDef, name: str, value: str) -> str:
+    """Return the live expression that gives each object of a class an attribute."""
+    module = request.program.module_names.get(document_of(owner).key, "__main__")
+    return f'_objects.give("{module}:{qualname(owner)}", "{name}", lambda self: {value})'
+
+
+def constructor_argument(program: Program, binding: ast.AST | None) -> str:
+    """Return what every call has passed for a parameter, if that can be evaluated again; else nothing."""
+    function = function_of(binding) if isinstance(binding, ast.arg) else None
+    if not isinstance(binding, ast.arg) or not isinstance(function, Function):
+        return ""
+    given = [
+        argument_for(call, function, binding.arg) or defaults(function).get(binding.arg)
+        for call in call_sites(program, function)
+    ]
+    values = {_settled(program, value) if value else "" for value in given}
+    return values.pop() if len(values) == 1 else ""
+
+
+def _settled(program: Program, value: ast.expr) -> str:
+    if isinstance(value, ast.Name) and owner_of(value.id, value):
+        return constructor_argument(program, program.binding(value.id, value))
+    return expression(value) if is_settled(program, value) else ""
+
+
+def is_settled(program: Program, value: ast.expr) -> bool:
+    """Whether an expression would give now, in the notebook, what it gave when it ran."""
+    names = free_names(value)
+    fixed = all(not owner_of(use.id, use) and len(program.bindings(use.id, use)) < 2 for use in names)
+    return fixed and (not names or document_of(value).kind == "cell") and effects.is_pure(program, value)

@@ -26,8 +26,19 @@ def move_to_module(request: Request) -> Change | None:
     if not request.needs_module and wanted.origin == "script":
         raise CannotFixError(f"the workers were started before `{name}` was defined; start them after it")
     where = "above the `__main__` guard" if wanted.origin == "script" else "into a module that workers can import"
-    change = Change(f"Move `{name}` {where}")
+    change = Change(f"Move `{name}` {where}", moves=True)
     change.export(name, at)
+    return change
+
+
+def move_class(request: Request) -> Change | None:
+    """Where a notebook's class does not survive being sent by value, let it travel by name."""
+    own = (thing.definition for thing in request.chain[::-1] if thing.kind in ("instance", "class"))
+    source = next(filter(None, (request.program.definition(item) for item in own if item.origin == "notebook")), None)
+    if request.by_name or source is None or not isinstance(home(source), ast.Module):
+        return None
+    change = Change(f"Move `{source.name}` into a module that workers can import", moves=True)
+    change.export(source.name, source)
     return change
 
 
@@ -39,7 +50,7 @@ def renew(request: Request) -> Change | None:
     if request.is_wrapper and any(isinstance(node, ast.Call) for node in request.tracer.trail(request.index)):
         return None  # making it again would give it the same borrowed name
     name = wanted.qualname.partition(".")[0]
-    change = Change(f"Make the objects again from the current `{name}`")
+    change = Change(f"Make the objects again from the current `{name}`", moves=True)
     holders = [variable for thing in request.chain for variable in thing.variables]
     bindings = [binding for variable in holders if (binding := request.tracer.global_binding(variable))]
     change.rerun += [document_of(binding).key for binding in bindings]
@@ -78,7 +89,7 @@ def remake_after_reload(request: Request) -> Change | None:
     stale.sort(key=program.order)
     lines = (import_text(node) if isinstance(node, ast.alias) else segment(top_statement(node)) for node in stale)
     change = Change(f"Make the objects again after reloading `{module}`", ["They get the reloaded code."])
-    change.edits.append(Insert(reload, "\n".join(dict.fromkeys(lines)), after=True))
+    change.edits.append(Insert(reload, "\n".join(dict.fromkeys(lines)), after=True, runs=False))
     return change
 
 

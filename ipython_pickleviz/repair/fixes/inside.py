@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 
 from ipython_pickleviz.repair.change import Change
 from ipython_pickleviz.repair.editing import ops
@@ -15,21 +16,31 @@ from ipython_pickleviz.repair.source.document import (
     find,
     indent,
     inside,
+    parent,
     segment,
     statement_of,
     top_statement,
 )
 from ipython_pickleviz.repair.source.recipe import recipe_for
-from ipython_pickleviz.repair.source.scopes import Function, callee, free_names, function_of, locals_of, value_of
+from ipython_pickleviz.repair.source.scopes import (
+    Function,
+    callee,
+    free_names,
+    function_of,
+    keyword,
+    locals_of,
+    value_of,
+)
 from ipython_pickleviz.repair.wording import snake
 
 _NOTES = {
     "open-handle": "The function opens it anew, and sees only what was saved or committed.",
-    "shared-handle": "Each process opens it anew: it starts at the beginning, and sees only what was saved.",
+    "shared-handle": "Each process opens it anew, and sees only what was saved.",
     "unstable-fingerprint": "It is made at the function's first call, and cached rows keep that of an earlier run.",
     "generator": "The function starts it from the beginning.",
     "concurrency": "Each process gets its own, so it does not coordinate processes.",
 }
+_SETS_UP = re.compile(r"add|remove|configure|level|enable|disable|set|register|mount")
 _MARKS_OF_A_RUN = ("timestamp", "random-id", "process-id")
 _NOT_HASHED = "The fingerprint covers how it is made, not the data behind it: clear the cache when that changes."
 
@@ -50,12 +61,34 @@ def move_inside(request: Request) -> Change | None:
         raise CannotFixError(f"the function assigns to `{name}`, so it cannot be given one of its own")
     label = f"`{function.name}`" if isinstance(function, Function) else "the function"
     if isinstance(binding, ast.alias):
-        edits = [ops.prepend(function, scopes.import_text(binding))] if isinstance(function, Function) else []
-        return Change(f"Import `{name}` inside {label}", edits=[*edits]) if edits else None
+        return _import_inside(request, function, binding, name) if isinstance(function, Function) else None
     change = Change(f"Make `{name}` inside {label}")
     making = _making(request, change, binding, function, index)
     _install(request, change, function, making, name, once=index == 1)
     return change
+
+
+def _import_inside(request: Request, function: Function, binding: ast.alias, name: str) -> Change:
+    """A new worker imports the object as its library makes it, so the statements that set it up run there too."""
+    program, line = request.program, scopes.import_text(binding)
+    change = Change(f"Import `{name}` inside `{function.name}`")
+    calls = (above for use in program.uses(name, function) if isinstance(above := parent(parent(use) or use), ast.Call))
+    settings = [call for call in calls if _SETS_UP.match(callee(call)) and not inside(call, function)]
+    if any(function_of(call) or statement_of(call) is not top_statement(call) for call in settings):
+        raise CannotFixError(f"`{name}` is set up in a way that a worker could not repeat")
+    if any(ast.unparse(keyword(call, "mode") or call) in ("'w'", "'x'") for call in settings):
+        raise CannotFixError(f"setting `{name}` up again in each worker would empty its file")
+    change.notes.append(f"A new worker imports its own `{name}`, with no other changes than those shown.")
+    if settings:
+        getter = program.fresh(f"set_up_{name}", (name, "set up"), function)
+        main = f'vars({change.name(program, "sys", function)}.modules["__main__"])'
+        steps = indent("\n".join([f'{main}["{name}"] = {name}', *map(segment, settings)]))
+        body = f'"""Repeat the set-up of `{name}`, once, in a worker that lacks it."""\n{line}\n'
+        body += f'if "{name}" not in {main}:\n{steps}\nreturn {name}'
+        change.edits.append(ops.Insert(top_statement(function), f"def {getter}():\n{indent(body)}"))
+        line = f"{name} = {getter}()"
+    change.edits.append(ops.prepend(function, line))
+    return change.carry()
 
 
 def move_argument_inside(request: Request) -> Change | None:
@@ -81,6 +114,7 @@ def move_argument_inside(request: Request) -> Change | None:
         raise CannotFixError(f"`{function.name}` is also used elsewhere, so its parameter `{key}` has to stay")
     change = Change(f"Stop passing `{key}`, and make it inside `{function.name}`")
     change.edits += [ops.Replace(whole, _without(whole, value)), ops.RemoveParameter(function, key)]
+    change.carried += change.edits[1:]
     _install(request, change, function, _making(request, change, binding, None, 1), key, once=True)
     return change
 
@@ -120,6 +154,14 @@ def _making(request: Request, change: Change, binding: ast.AST, user: ast.AST | 
     if isinstance(value, ast.Call) and value.args and program.dotted(value.func) in effects.COMPILERS:
         keep_weights(request, change, recipe, making, binding, user)
     else:
+        recipe.refuse_checkpoints()
+        if request.blamed.traits.get("uncommitted") or request.blamed.traits.get("in_memory"):
+            raise CannotFixError("a connection of its own would not see all that this one holds")
+        seeks = user is not None and any(node.attr == "seek" for node in find(user, ast.Attribute))
+        if request.blamed.traits.get("started") and "r" in str(request.blamed.traits.get("mode", "r")) and not seeks:
+            raise CannotFixError(
+                f"part of `{binding.id}` has been read, and the function would start from its beginning"
+            )
         private = user is not None and all(inside(use, user) for use in program.uses(binding.id, binding))
         marks_run = private and index == request.index and request.culprit.traits.get("why") in _MARKS_OF_A_RUN
         if request.problem.rule == "unstable-fingerprint" and not marks_run:
@@ -152,18 +194,17 @@ def _install(
 ) -> None:
     """Put the statements into a generator, which runs once; for any other function, behind a cache."""
     program = request.program
-    renamed = any(isinstance(edit, ops.Replace) and edit.text == making.name for edit in change.edits)
-    local = making.name if renamed else name
+    enclosed = any(scopes.owner_of(use.id, use) for use in making.inputs)
     used = {node.id for line in making.lines for node in find(ast.parse(line), ast.Name)}
     generator = once and scopes.is_generator(function) and "from_generator" in request.site.label
-    if isinstance(function, Function) and generator and not (used - {local}) & set(locals_of(function)):
-        lines = making.lines + [f"{local} = {making.name}"] * (local != making.name)
+    if isinstance(function, Function) and generator and not (used - {name}) & set(locals_of(function)):
+        lines = making.lines + [f"{name} = {making.name}"] * (name != making.name)
         if len(making.lines) == 1 and lines[0].startswith(f"{making.name} = "):
-            lines = [local + lines[0].removeprefix(making.name)]
+            lines = [name + lines[0].removeprefix(making.name)]
         change.edits.append(ops.prepend(function, "\n".join(lines)))
+        change.carried += change.edits[-1:] * (not enclosed)
         return
     getter = program.fresh(f"{snake(making.name)}_for", (making.name, "getter", *making.lines), function)
-    enclosed = any(scopes.owner_of(use.id, use) for use in making.inputs)
     place = statement_of(function) if enclosed else top_statement(function)
     change.edits.append(
         ops.Insert(_first_place(request, place, making.name), _getter(request, change, getter, making, place))
@@ -171,11 +212,11 @@ def _install(
     call = f"{getter}({change.name(program, 'os', place)}.getpid())"
     change.title += ", once in each process"
     if isinstance(function, Function):
-        change.edits.append(ops.prepend(function, f"{local} = {call}"))
+        change.edits.append(ops.prepend(function, f"{name} = {call}"))
     else:
         uses = [use for use in free_names(function) if use.id == name]
-        change.edits[:] = [edit for edit in change.edits if edit.node not in uses]
         change.edits += [ops.Replace(use, call) for use in uses]
+    change.carried += [edit for edit in change.edits if inside(edit.node, function) and not enclosed]
 
 
 def _first_place(request: Request, place: ast.stmt, name: str) -> ast.stmt:
@@ -192,13 +233,9 @@ def _getter(request: Request, change: Change, getter: str, making: Making, at: a
     if len(making.lines) == 1 and making.lines[0].startswith(f"{name} = "):
         lines = [f"return {making.lines[0].removeprefix(f'{name} = ')}"]
     head = f'def {getter}(pid):\n    """Make `{name}` once in each process."""\n'
-    if request.site.pickler == "cloudpickle":  # it sends a cached function by name, so that must be importable
-        static = all(effects.is_static(program, use.id, use) for use in making.inputs)
-        if not static or document_of(at).kind != "cell" or function_of(at) or any("eager_" in line for line in lines):
-            build = indent("\n".join([*making.lines, f'made["{name}", pid] = {name}']))
-            home = f'made = vars({change.name(program, "sys", at)}.modules["__main__"]).setdefault("_made", {{}})'
-            change.notes.append(f"Workers that are reused keep their `{name}`, also after you edit how it is made.")
-            body = f'{home}\nif ("{name}", pid) not in made:\n{build}\nreturn made["{name}", pid]'
-            return head + indent(body)
-        change.export(getter, at)
+    if request.site.pickler == "cloudpickle":  # it would send a cached function by name
+        build = indent("\n".join([*making.lines, f'made["{name}", pid] = {name}']))
+        home = f'made = vars({change.name(program, "sys", at)}.modules["__main__"]).setdefault("_made", {{}})'
+        change.notes.append(f"Workers that are reused keep their `{name}`, also after you edit how it is made.")
+        return head + indent(f'{home}\nif ("{name}", pid) not in made:\n{build}\nreturn made["{name}", pid]')
     return f"@{change.name(program, 'functools', at)}.cache\n{head}" + indent("\n".join(lines))

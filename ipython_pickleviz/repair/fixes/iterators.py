@@ -58,7 +58,7 @@ def pass_function(request: Request) -> Change | None:
         raise CannotFixError("the variables that the generator was made from have changed since")
     change = Change("Pass the generator's function, not the generator")
     if maker is not given and request.blamed.traits.get("started"):
-        change.notes.append("The rows start from the beginning, including those already taken from the generator.")
+        raise CannotFixError("rows have been taken from the generator, and its function would give them again")
     function = program.called(maker) if isinstance(maker, ast.Call) else None
     if isinstance(maker, ast.Call) and function:
         names = [item.arg for item in function.args.args][isinstance(parent(function), ast.ClassDef) :]
@@ -122,10 +122,16 @@ def materialise(request: Request) -> Change | None:
         raise CannotFixError("the generator may never end, so it cannot become a list")
     names = {last_word(node) for node in trail} | {str(request.chain[index].step.key), *request.chain[index].variables}
     stepped = _is_stepped(request, names)
-    change = Change("Turn the generator into a list")
-    change.edits += [Wrap(maker, "iter(list(", "))") if stepped else Wrap(maker, "list(", ")") for maker in makers]
+    kind = _sequence(request)
+    change = Change(f"Turn the generator into a {kind}")
+    change.edits += [Wrap(maker, "iter(list(", "))") if stepped else Wrap(maker, f"{kind}(", ")") for maker in makers]
     change.notes.append("All its items are computed at once and kept in memory.")
-    return change
+    return request.converted(change, f"_objects.listed($, {'iter' if stepped else kind})", index)
+
+
+def _sequence(request: Request) -> str:
+    """``datasets`` splits each list in ``gen_kwargs`` into shards, and refuses lists of different lengths."""
+    return "tuple" if request.culprit.argument == "gen_kwargs" and request.index == 1 else "list"
 
 
 def keep_position(request: Request) -> Change | None:
@@ -173,7 +179,11 @@ def list_view(request: Request) -> Change | None:
     if not makers:
         return None
     note = "The list does not follow later changes to the dict, and has no set operations."
-    return Change(f"Keep a list of the {word}, not a view", [note], [Wrap(maker, "list(", ")") for maker in makers])
+    kind = _sequence(request)
+    change = Change(
+        f"Keep a {kind} of the {word}, not a view", [note], [Wrap(item, f"{kind}(", ")") for item in makers]
+    )
+    return request.converted(change, f"_objects.replace($, {kind}($))")
 
 
 def fresh_copy(request: Request) -> Change | None:
@@ -215,7 +225,7 @@ def _refresh(request: Request, binding: ast.Name, uses: list[ast.Name], peeks: l
     unchanged = all(program.binding(use.id, use) is program.binding(use.id, peeks[-1]) for use in free_names(value))
     if after == others and after and unchanged and not enclosing(after[0], ast.For, ast.While):
         text = f"{name} = {expression(value)}  # a fresh one for the workers"
-        change.edits.append(Insert(top_statement(after[0]), text))
+        change.edits.append(Insert(top_statement(after[0]), text, runs=False))
         return change
     change.title = f"Look into a copy of `{name}`, so that the workers get a fresh one"
     change.edits += [Wrap(peek, f"{change.name(program, 'copy', peek)}.deepcopy(", ")") for peek in peeks]

@@ -8,7 +8,8 @@ import re
 from ipython_pickleviz.repair.change import Change
 from ipython_pickleviz.repair.editing.ops import Insert, Replace
 from ipython_pickleviz.repair.errors import CannotFixError
-from ipython_pickleviz.repair.fixes.standins import fill, stand_in
+from ipython_pickleviz.repair.fixes.holders import is_settled
+from ipython_pickleviz.repair.fixes.standins import fill, gains, stand_in
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.source import effects
 from ipython_pickleviz.repair.source.document import (
@@ -23,8 +24,10 @@ from ipython_pickleviz.repair.source.document import (
 from ipython_pickleviz.repair.source.recipe import recipe_for, recipe_for_value
 from ipython_pickleviz.repair.source.scopes import callee, function_of, owner_of, root_name, value_of
 from ipython_pickleviz.repair.wording import snake
+from ipython_pickleviz.report.facts import Thing
 
 _INLINE = 50
+_ONLY_PLAIN = "Of the changes made to the `{}` since it was built, only its plain attributes reach the workers."
 
 
 def setting_place(request: Request) -> ast.stmt:
@@ -102,6 +105,8 @@ def _check_repeatable(request: Request, index: int, call: ast.Call) -> None:
     sources = request.tracer.follow([node for value in values for node in find(value, ast.expr)])
     if any(isinstance(node, (ast.Lambda, ast.GeneratorExp)) or effects.opens(program, node) for node in sources):
         raise CannotFixError(f"`{callee(call)}` is given something that may not be able to travel either")
+    if request.blamed.traits.get("started") or "length" in request.chain[index].traits:
+        raise CannotFixError(f"making the `{callee(call)}` again would lose what it holds, or how far it has come")
     if request.chain[index].is_a("torch.nn.modules.module.Module"):
         raise CannotFixError("making the model again in a worker would lose its weights")
 
@@ -126,7 +131,7 @@ def subclass(request: Request) -> Change | None:
             f"Picklable{short[0].upper()}{short[1:]}", ("subclass", short, document_of(call).key), call
         )
         change = Change(f"Make the `{short}` again in each worker, from its arguments")
-        change.notes.append(f"Changes made to the `{short}` after it is built do not reach the workers.")
+        change.notes.append(_ONLY_PLAIN.format(short))
         text = (
             f"class {name}({segment(call.func)}):\n"
             '    """Travels to a worker as the arguments that it was made from."""\n\n'
@@ -134,37 +139,60 @@ def subclass(request: Request) -> Change | None:
             "        super().__init__(*args, **kwargs)\n"
             f"        self._remake = {change.name(program, 'functools:partial', call)}(type(self), *args, **kwargs)\n\n"
             "    def __reduce_ex__(self, protocol):\n"
-            "        return self._remake, ()"
+            f"        return self._remake, (){_plain_state(thing, 'self')}"
         )
         first = next(
             node for node in find(document_of(call).tree, ast.Call) if ast.dump(node.func) == ast.dump(call.func)
         )
         change.edits += [Insert(top_statement(first), text), Replace(call.func, name)]
+        given = [*call.args, *(item.value for item in call.keywords)]
+        if (
+            (obj := request.expression(index))
+            and all(is_settled(program, item) for item in given)
+            and document_of(call).kind == "cell"
+        ):
+            remake = ", ".join([name, *map(segment, [*call.args, *call.keywords])])
+            change.carry(
+                f'_objects.set({obj}, "__class__", {name})',
+                f'_objects.set({obj}, "_remake", __import__("functools").partial({remake}))',
+            )
         if request.needs_module:
             change.export(name, call)
         return change
     return None
 
 
+def _plain_state(thing: Thing, subject: str) -> str:
+    """Return the last part of a reduce value, which holds the plain attributes as they are now."""
+    gained = gains(thing)
+    return f", {gained[0].replace('$', subject)}" if gained and gained[1].startswith("vars(") else ""
+
+
 def remake(request: Request) -> Change | None:
-    """Put the statements that make a global into a function, and let its type travel as a call of that."""
+    """Put the statements that make a global into a function, and let it travel as a call of that."""
     program = request.program
     for index, call in _made_by_library(request):
         thing = request.chain[index]
         binding = request.tracer.global_binding(thing.variables[0]) if thing.variables else None
         if not isinstance(binding, ast.Name) or function_of(binding) or not inside(call, value_of(binding) or binding):
             continue
-        calls = program.nodes(ast.Call)
-        if sum(program.dotted(node.func) == program.dotted(call.func) for node in calls) > 1:
+        own = bool(thing.traits.get("attributes"))  # it can hold a hook of its own
+        alike = [node for node in program.nodes(ast.Call) if program.dotted(node.func) == program.dotted(call.func)]
+        if not own and len(alike) > 1:
             continue
         _check_repeatable(request, index, call)
         recipe, name, at = recipe_for(program, binding), binding.id, setting_place(request)
         maker = program.fresh(f"make_{name}", ("maker", name), binding)
         short = thing.type.rpartition(".")[2]
         change = Change(f"Make `{name}` again in each worker", recipe.notes)
-        change.notes.append(f"Every `{short}` that this process pickles or copies comes back as `{maker}()`.")
+        every = f"Every `{short}` that this process pickles or copies comes back as `{maker}()`."
+        change.notes.append(_ONLY_PLAIN.format(short) if own else every)
         body = indent("\n".join(recipe.lines(result=name)))
-        register = f"{change.name(program, 'copyreg', at)}.pickle(type({name}), lambda _: ({maker}, ()))"
+        if own:
+            register = f'vars({name})["__reduce_ex__"] = lambda _: ({maker}, (){_plain_state(thing, name)})'
+            change.live.append(f'_objects.set({name}, "__reduce_ex__", {name}.__reduce_ex__)')  # for undo
+        else:
+            register = f"{change.name(program, 'copyreg', at)}.pickle(type({name}), lambda _: ({maker}, ()))"
         last = top_statement(recipe.nodes[-1])
         late = program.order(last) >= program.order(at) or not all(
             effects.is_static(program, use.id, use) for use in recipe.inputs(program)

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import ast
 import re
+from dataclasses import replace
 
 from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing.ops import Append, Insert, Replace, prepend
+from ipython_pickleviz.repair.editing.ops import AddArgument, Append, Insert, Replace, Wrap, prepend
+from ipython_pickleviz.repair.fixes.holders import constructor_argument, give
 from ipython_pickleviz.repair.fixes.library import setting_place
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.source import classes, scopes
 from ipython_pickleviz.repair.source.document import enclosing, find, parent, segment
+from ipython_pickleviz.repair.source.flow import argument_for, call_sites
+from ipython_pickleviz.repair.source.program import unused
 from ipython_pickleviz.repair.wording import listed
 from ipython_pickleviz.report.facts import Thing
 
@@ -44,7 +48,9 @@ def guard_getattr(request: Request) -> Change | None:
     text = f"if {name} in ({names}):  # asked for before the object is rebuilt\n    raise AttributeError({name})"
     if owner is None or any(names.replace('"', "'") in ast.unparse(node) for node in find(hook, ast.Tuple)):
         return None
-    return Change(f"Let `{owner.name}.__getattr__` fail cleanly on an empty object", edits=[prepend(hook, text)])
+    return Change(
+        f"Let `{owner.name}.__getattr__` fail cleanly on an empty object", edits=[prepend(hook, text)]
+    ).carry()
 
 
 def send_items(request: Request) -> Change | None:
@@ -60,6 +66,24 @@ def send_items(request: Request) -> Change | None:
     change.notes.append(f"This holds for every `{short}` that this process pickles or copies.")
     _register(request, change, "type(obj).__new__, (type(obj),), vars(obj) or None, None, iter(obj.items())")
     return change
+
+
+def plain_string(request: Request) -> Change | None:
+    """A library's string, such as that of bs4, may hold on to the whole document that it came from."""
+    index = library_string(request)
+    if index is None:
+        return None
+    short = request.chain[index].definition.qualname
+    change = Change(f"Send a `{short}` as a plain `str`")
+    change.notes.append(f"Every `{short}` that this process pickles or copies becomes a `str`, without its attributes.")
+    _register(replace(request, index=index), change, 'str, ("".join(obj),)')
+    return change
+
+
+def library_string(request: Request) -> int | None:
+    """Return the index of a library's subclass of ``str`` on the way to the culprit."""
+    things = enumerate(request.chain)
+    return next((at for at, thing in things if thing.is_a("str") and thing.definition.origin == "installed"), None)
 
 
 def _register(request: Request, change: Change, value: str) -> None:
@@ -136,7 +160,7 @@ def bypass_setattr(request: Request) -> Change | None:
     """Pickle restores slots through ``__setattr__``, which a read-only class refuses."""
     lineage = request.tracer.lineage(request.index)
     hook = classes.method(lineage, "__setattr__")
-    owner = enclosing(hook, ast.ClassDef) if hook else None
+    owner = enclosing(hook, ast.ClassDef) if hook else lineage[0] if classes.is_frozen(lineage) else None
     if owner is None or not classes.has_slots(lineage) or any(classes.method(lineage, name) for name in _HOOKS):
         return None
     text = (
@@ -190,4 +214,34 @@ def complete_reduce(request: Request) -> Change | None:
         return None
     values = [*map(segment, parts[1].elts), *(f"self.{kept[name].attr}" for name in missing)]
     edit = Replace(parts[1], f"({', '.join(values)}{',' * (len(values) == 1)})")
-    return Change(f"Let `{lineage[0].name}.__reduce__` pass {listed(missing)}", edits=[edit])
+    return Change(f"Let `{lineage[0].name}.__reduce__` pass {listed(missing)}", edits=[edit]).carry()
+
+
+def complete_state(request: Request) -> Change | None:
+    """Add to the class's own state the arguments that ``__setstate__`` fails to pass to a method."""
+    program, lineage = request.program, request.tracer.lineage(request.index)
+    saver, loader = (classes.method(lineage, name) for name in ("__getstate__", "__setstate__"))
+    lacking = re.search(r"(\w+)\(\) missing \d+ required [\w-]+ arguments?: (.*)", request.culprit.error)
+    method = classes.method(lineage, lacking[1]) if lacking else None
+    if not (saver and loader and lacking and method) or len(scopes.parameters(loader)) != 2:
+        return None
+    calls = [call for call in find(loader, ast.Call) if program.called(call) is method]
+    names, state = re.findall(r"'(\w+)'", lacking[2]), scopes.parameters(loader)[1].arg
+    own = {classes.self_name(item) for item in (saver, loader, method)} == {"self"}
+    if len(calls) != 1 or not own or set(names) & set(scopes.locals_of(loader)) or not names:
+        return None
+    change = Change(f"Let `{lineage[0].name}.__setstate__` pass {listed(names)}")
+    change.notes.append("The state gains these values, so objects that were pickled earlier no longer load.")
+    taken = {node.attr for owner in lineage for node in find(owner, ast.Attribute)}
+    stored = {name: unused(f"_{name}", taken) for name in names}
+    extra = "".join(f", self.{attribute}" for attribute in stored.values())
+    change.edits += [Wrap(value, "(", f"{extra})") for value in scopes.results(saver)]
+    change.edits += [prepend(loader, f"{state}, {', '.join(names)} = {state}")]
+    change.edits += [AddArgument(calls[0], name, name) for name in names]
+    change.carry()
+    for name, attribute in stored.items():
+        makers = [call for call in call_sites(program, method) if call is not calls[0]]
+        given = argument_for(makers[0], method, name) if len(makers) == 1 else None
+        value = constructor_argument(program, program.binding(given.id, given)) if isinstance(given, ast.Name) else ""
+        give(request, change, lineage[0], attribute, value, prepend(method, f"self.{attribute} = {name}"))
+    return change

@@ -5,18 +5,32 @@ from __future__ import annotations
 import ast
 
 from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing.ops import Append, Decorate, Insert
+from ipython_pickleviz.repair.editing.ops import Append, Decorate, Insert, Replace
 from ipython_pickleviz.repair.fixes.hoisting import Hoister
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.source import classes
-from ipython_pickleviz.repair.source.document import document_of, enclosing, top_statement
+from ipython_pickleviz.repair.source.document import (
+    document_of,
+    enclosing,
+    expression,
+    find,
+    indent,
+    inside,
+    parent,
+    segment,
+    top_statement,
+)
+from ipython_pickleviz.repair.source.effects import is_static
 from ipython_pickleviz.repair.source.scopes import (
     Definition,
     Function,
+    callee,
+    free_names,
     function_of,
     home,
     last_word,
     locals_of,
+    owner_of,
     parameters,
     results,
 )
@@ -27,12 +41,51 @@ def name_lambda(request: Request) -> Change | None:
     """Turn a lambda into a named function."""
     found = request.program.lambdas(request.definition)
     found = [node for node in found if enclosing(node, ast.Lambda) not in found]
+    if missing_keys(request):
+        return None  # as a function, it would read another dict than the one that was sent
     change = Change("Turn the lambda into a named function")
     hoister = Hoister(request, change)
     for node in found:
         outer = enclosing(node, ast.Lambda)
         hoister.lambda_(outer if outer and not outer.args.args and _only_makes(outer, node) else node)
+    traits = request.blamed.traits
+    if traits.get("freevars") == traits.get("globals") == () and len(found) == 1 and not found[0].args.defaults:
+        change.observed = "The lambda that was checked uses no variable from around it."
     return change if found else None
+
+
+def name_task(request: Request) -> Change | None:
+    """A forked worker finds a function by its name, so a lambda that the checked cell gives a pool needs no helper."""
+    found = request.program.lambdas(request.definition)
+    in_cell = all(document_of(node) is request.tracer.main for node in found)
+    return name_lambda(request) if request.is_task and not request.needs_module and in_cell else None
+
+
+def missing_keys(request: Request) -> Change | None:
+    """A ``defaultdict`` whose factory reads that very dict cannot be pickled with a function, but can as a class."""
+    program, found = request.program, request.program.lambdas(request.definition)
+    call = parent(found[0]) if len(found) == 1 else None
+    targets = getattr(parent(call), "targets", []) if call else []
+    if not isinstance(call, ast.Call) or callee(call) != "defaultdict" or len(targets) != 1:
+        return None
+    body, target = found[0].body, targets[0]
+    reads: dict[ast.AST, str] = {
+        node: "self" for node in find(body, type(target)) if ast.unparse(node) == ast.unparse(target)
+    }
+    others = [use for use in free_names(body) if not any(inside(use, read) for read in reads)]
+    if not reads or any(owner_of(use.id, use) or not is_static(program, use.id, use) for use in others):
+        return None
+    name = program.fresh(f"{last_word(target).title().replace('_', '')}Dict", (call, "missing"), call)
+    method = f"def __missing__(self, key):\n    self[key] = value = {expression(body, reads)}\n    return value"
+    change = Change(f"Let `{last_word(target)}` make its own missing entries", ["It is no longer a `defaultdict`."])
+    rest = ", ".join(map(segment, [*call.args[1:], *call.keywords]))
+    change.edits += [
+        Insert(top_statement(call), f"class {name}(dict):\n{indent(method)}"),
+        Replace(call, f"{name}({rest})"),
+    ]
+    if request.needs_module:
+        change.export(name, call)
+    return change
 
 
 def _only_makes(outer: ast.Lambda, inner: ast.Lambda) -> bool:

@@ -7,7 +7,7 @@ import ast
 from ipython_pickleviz.repair.change import Change
 from ipython_pickleviz.repair.editing import ops
 from ipython_pickleviz.repair.editing.scratch import copy_of, text_of
-from ipython_pickleviz.repair.fixes.captures import is_settled
+from ipython_pickleviz.repair.fixes.captures import is_settled, reads_names
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.source import classes, scopes
 from ipython_pickleviz.repair.source.document import document_of, enclosing, find, parent, segment, top_statement
@@ -34,7 +34,7 @@ def detach_method(request: Request) -> Change | None:
     attributes = _attributes(method)
     if not places or attributes is None or request.chain[min(index + 2, request.index)].step.key in attributes:
         return None
-    if request.failing_attributes(index + 1) & set(attributes):
+    if request.failing_attributes(index + 1) & set(attributes) or (attributes and reads_names(program)):
         return None
     if not all(is_settled(request, owner, name, place) for name in attributes for place in places):
         return None

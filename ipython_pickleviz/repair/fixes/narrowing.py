@@ -21,7 +21,7 @@ def take_only_values(request: Request) -> Change | None:
     chain = request.chain
     index = next((i for i in range(request.index - 1, 0, -1) if chain[i].step.kind in ("global", "closure")), None)
     function = request.tracer.function(index - 1) if index else None
-    if index is None or function is None or request.by_name or function.args.kwarg:
+    if index is None or function is None or (request.by_name and not request.can_share) or function.args.kwarg:
         return None
     name = str(chain[index].step.key)
     uses = [use for use in free_names(function) if use.id == name]
@@ -42,7 +42,7 @@ def take_only_values(request: Request) -> Change | None:
     else:
         change.edits += [ops.AddParameter(function, key, value) for key, value in given.items()]
         change.edits += [ops.Replace(node, swaps[node]) for node in reads]
-    return change
+    return change.carry()
 
 
 def pass_only_values(request: Request) -> Change | None:

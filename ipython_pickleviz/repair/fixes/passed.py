@@ -7,7 +7,7 @@ import ast
 from ipython_pickleviz.repair.change import Change
 from ipython_pickleviz.repair.editing.ops import AddArgument, AddParameter, Insert, Op
 from ipython_pickleviz.repair.errors import CannotFixError
-from ipython_pickleviz.repair.fixes.holders import Holder, remade
+from ipython_pickleviz.repair.fixes.holders import Holder, gift, remade
 from ipython_pickleviz.repair.source import classes, effects
 from ipython_pickleviz.repair.source.document import (
     document_of,
@@ -42,7 +42,11 @@ def by_maker(holder: Holder, *, unless_plain: bool) -> Change | None:
         return None
     change, whole = Change("", edits=edits), Recipe()
     for (call, value), recipe in zip(given, recipes, strict=True):
-        change.edits.append(AddArgument(call, name, _maker(holder, change, recipe, value, name)))
+        maker = _maker(holder, change, recipe, value, name)
+        change.edits.append(AddArgument(call, name, maker))
+        alone = len(holder.constructions) == 1 and not classes.is_dataclass(owner) and not function_of(call)
+        if alone and document_of(call).kind == "cell":
+            change.carry(gift(holder.request, owner, name, maker))
         whole.steps += recipe.steps
         whole.notes += recipe.notes
         whole.swaps |= recipe.swaps

@@ -12,10 +12,9 @@ from pathlib import Path
 from ipython_pickleviz.repair.change import Change
 from ipython_pickleviz.repair.editing.ops import Insert, Replace
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source.document import Document, document_of, segment, statement_of
-from ipython_pickleviz.repair.source.magics import PLACEHOLDER
+from ipython_pickleviz.repair.source.document import Document, segment, statement_of
 from ipython_pickleviz.repair.source.modules import module_file
-from ipython_pickleviz.repair.source.scopes import callee, locals_of, value_of
+from ipython_pickleviz.repair.source.scopes import callee, value_of
 
 _OTHERS = "Other modules in that folder become importable too."
 
@@ -55,26 +54,6 @@ def load_by_own_name(request: Request) -> Change | None:
     return None
 
 
-def import_after_run(request: Request) -> Change | None:
-    """Import what ``%run`` has defined in ``__main__``."""
-    program, name = request.program, request.definition.qualname.partition(".")[0]
-    for statement in program.nodes(ast.Expr)[::-1]:
-        found = PLACEHOLDER.fullmatch(getattr(statement.value, "id", ""))
-        run = re.match(r"%run +(?:-\w+ +)*(\S+\.py)\b", document_of(statement).hidden[int(found[1])]) if found else None
-        document = program.document(str(program.workspace.root / run[1])) if run else None
-        file = _importable(document) if document and name in locals_of(document.tree) else None
-        if file is not None and file.stem.isidentifier():
-            change = Change(f"Import `{name}` from `{file.name}`")
-            change.notes.append(f"The top-level code of `{file.name}` runs again, here and in each worker.")
-            here = file.parent == program.workspace.root.resolve()
-            lines = [] if here else [_on_path(request, change, str(file.parent), statement)]
-            change.edits += [
-                Insert(statement, text, after=True) for text in [*lines, f"from {file.stem} import {name}"]
-            ]
-            return change
-    return None
-
-
 def _importable(document: Document | None) -> Path | None:
     """Return a document's file, if a module of its name would hide no other."""
     if document is None or document.kind == "cell" or not re.fullmatch(r"[\w-]+", (file := Path(document.key)).stem):
@@ -88,5 +67,5 @@ def _importable(document: Document | None) -> Path | None:
 
 def _on_path(request: Request, change: Change, folder: str, at: ast.AST) -> str:
     system, paths = (change.name(request.program, name, at) for name in ("sys", "os"))
-    relative = os.path.relpath(folder, request.program.workspace.root).replace(os.sep, "/")
+    relative = os.path.relpath(folder).replace(os.sep, "/")
     return f"{system}.path.append({paths}.path.abspath({json.dumps(relative, ensure_ascii=False)}))"

@@ -8,7 +8,7 @@ from itertools import islice, takewhile
 from ipython_pickleviz.repair.change import Change
 from ipython_pickleviz.repair.editing.ops import Import, Insert
 from ipython_pickleviz.repair.errors import CannotFixError
-from ipython_pickleviz.repair.fixes.holders import Holder, holders, remade, title
+from ipython_pickleviz.repair.fixes.holders import Holder, constructor_argument, give, holders, remade, title
 from ipython_pickleviz.repair.fixes.lazy import leave_behind, reset
 from ipython_pickleviz.repair.fixes.passed import by_callers_source, by_maker
 from ipython_pickleviz.repair.fixes.standins import StandIn, fill, stand_in
@@ -16,6 +16,7 @@ from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.source import classes, effects
 from ipython_pickleviz.repair.source.document import (
     document_of,
+    expression,
     find,
     inside,
     parent,
@@ -24,7 +25,10 @@ from ipython_pickleviz.repair.source.document import (
 )
 from ipython_pickleviz.repair.source.program import unused
 from ipython_pickleviz.repair.source.recipe import Recipe, recipe_for, set_ups
-from ipython_pickleviz.repair.source.scopes import Function, callee, function_of, owner_of, value_of
+from ipython_pickleviz.repair.source.scopes import Function, callee, function_of, keyword, owner_of, value_of
+
+_OPEN_A_PATH = {"open", "io.open", "sqlite3.connect", "h5py.File", "zipfile.ZipFile", "tarfile.open", "numpy.load"}
+_OPEN_A_PATH |= {"gzip.open", "bz2.open", "lzma.open"}
 
 
 def rebuild_attribute(request: Request) -> Change | None:
@@ -35,6 +39,8 @@ def rebuild_attribute(request: Request) -> Change | None:
         return None  # start no program that the workers have no use for
     if request.blamed.type.endswith("ProcessPoolExecutor") or request.blamed.traits.get("closed"):
         return None
+    if request.blamed.traits.get("uncommitted") and not request.blamed.traits["in_memory"]:
+        raise CannotFixError("the connection has changes that a worker's own would not see; commit them first")
     reasons: list[str] = []
     for holder in islice(holders(request), 2):
         try:
@@ -107,7 +113,7 @@ def _by_type(holder: Holder, known: StandIn) -> Change:
     load = [f"{target} = {fill(known.load, request, change, owner, target)}"]
     if known.then:
         load = [f"saved = {target}", f"{target} = {fill(known.load, request, change, owner, 'saved')}"]
-        load += fill(known.then, request, change, owner, "saved", target).split("\n")
+        load.append(fill(known.then, request, change, owner, "saved", target))
     condition = f"{target} is not None" if save and holder.may_be_none else ""
     change.restores.append(holder.restore(save, load, condition=condition))
     return change
@@ -129,14 +135,36 @@ def _by_own_source(holder: Holder, stores: list[ast.Attribute]) -> Change:
     _check_complete(holder, recipe, store)
     change = Change("")
     swaps: dict[ast.AST, str] = {}
+    path = _full_path(holder, change, store, swaps)
     for use in recipe.inputs(program):
+        if any(inside(use, node) for node in swaps):
+            continue
         if isinstance(owner_of(use.id, use), Function) and not classes.is_self(use):
             binding = program.binding(use.id, use)
             if isinstance(binding, ast.alias):
                 change.edits.append(Import(document_of(use).tree, segment(statement_of(binding))))
             else:
                 swaps[use] = _kept(holder, change, use, recipe)
-    return remade(holder, change, recipe, recipe.lines(swaps), store.lineno)
+    return remade(holder, change, recipe, recipe.lines(swaps), store.lineno, path=path)
+
+
+def _full_path(holder: Holder, change: Change, store: ast.Attribute, swaps: dict[ast.AST, str]) -> str:
+    """Keep the full path of a file that the attribute opens, since workers may start in another folder."""
+    request, call = holder.request, value_of(store)
+    thing, program = request.chain[holder.index + 1], request.program
+    if not isinstance(call, ast.Call) or not call.args or program.dotted(call.func) not in _OPEN_A_PATH:
+        return ""
+    sources = request.tracer.follow(call.args[:1])
+    opaque = any(effects.opens(program, node) or callee(node) in ("BytesIO", "fileno") for node in sources)
+    if opaque or keyword(call, "uri") or keyword(call, "driver") or thing.traits.get("seekable") is False:
+        return ""
+    taken = {node.attr for owner in holder.lineage for node in find(owner, ast.Attribute)}
+    name = unused(f"_{holder.attribute.lstrip('_')}_path", taken)
+    line = f"self.{name} = {change.name(program, 'os', store)}.path.abspath({expression(call.args[0])})"
+    owner = next(item for item in holder.lineage if inside(store, item))
+    give(request, change, owner, name, f"_objects.path(self.{holder.attribute})", Insert(statement_of(store), line))
+    swaps[call.args[0]] = f"self.{name}"
+    return f"self.{name}"
 
 
 def _check_complete(holder: Holder, recipe: Recipe, store: ast.Attribute) -> None:
@@ -161,12 +189,14 @@ def _kept(holder: Holder, change: Change, use: ast.Name, recipe: Recipe) -> str:
     program = holder.request.program
     function, binding = function_of(use), program.binding(use.id, use)
     for node in classes.own_attributes(function or use):
-        value = value_of(node) if isinstance(node.ctx, ast.Store) else None
+        kept = value_of(node) if isinstance(node.ctx, ast.Store) else None
         alone = len(classes.stores(holder.lineage, node.attr)) == 1 and parent(statement_of(node)) is function
-        if isinstance(value, ast.Name) and alone and program.binding(value.id, value) is binding:
+        if isinstance(kept, ast.Name) and alone and program.binding(kept.id, kept) is binding:
             return segment(node)
     taken = {node.attr for owner in holder.lineage for node in find(owner, ast.Attribute)}
     name = unused(f"_{use.id.lstrip('_')}", taken | {f"_{holder.attribute.lstrip('_')}"})
     statement = statement_of(next(node for node in recipe.nodes if inside(use, node)))
-    change.edits.append(Insert(statement, f"self.{name} = {use.id}"))
+    owner = next(item for item in holder.lineage if inside(use, item))
+    value = constructor_argument(program, binding)
+    give(holder.request, change, owner, name, value, Insert(statement, f"self.{name} = {use.id}"))
     return f"self.{name}"

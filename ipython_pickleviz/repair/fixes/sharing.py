@@ -6,7 +6,9 @@ import ast
 
 from ipython_pickleviz.repair.change import Change
 from ipython_pickleviz.repair.editing.ops import Replace
+from ipython_pickleviz.repair.fixes.holders import is_settled
 from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.source.document import segment
 from ipython_pickleviz.repair.source.effects import write_mode
 from ipython_pickleviz.repair.source.scopes import callee
 
@@ -35,7 +37,20 @@ def use_workers_context(request: Request) -> Change | None:
         else:
             module = change.name(request.program, "multiprocessing", call)
             change.edits.append(Replace(call.func, f'{module}.get_context("{method}").{callee(call)}'))
-    return change
+    return _replaced(request, change, makers, f'get_context("{method}")')
+
+
+def _replaced(request: Request, change: Change, makers: list[ast.Call], source: str) -> Change:
+    """Put a new object with the same contents in place of the one that exists. What a queue holds cannot be read."""
+    call = makers[0]
+    given = [*call.args, *(item.value for item in call.keywords)]
+    known = callee(call) in ("Lock", "RLock", "Event", "Value", "Array") and len(makers) == 1
+    if not known or not all(is_settled(request.program, item) for item in given):
+        return change
+    arguments = ", ".join(map(segment, [*call.args, *call.keywords]))
+    return request.converted(
+        change, f'_objects.shared($, __import__("multiprocessing").{source}.{callee(call)}({arguments}))'
+    )
 
 
 def use_manager(request: Request) -> Change | None:
@@ -60,7 +75,7 @@ def use_manager(request: Request) -> Change | None:
     for call in makers:
         module = change.name(request.program, "multiprocessing", call)
         change.edits.append(Replace(call.func, f"{module}.Manager().{callee(call)}"))
-    return change
+    return _replaced(request, change, makers, "Manager()")
 
 
 def append_to_file(request: Request) -> Change | None:

@@ -28,7 +28,8 @@ def thaw(request: Request) -> Change | None:
         if not uses or not all(isinstance(parent(use), ast.Compare) for use in uses):
             change.notes.append("A set can be changed, and cannot be a key or a member of another set.")
     if change.edits:
-        return change if request.culprit.traits.get("sorts_sets", True) else None
+        sorts = request.culprit.traits.get("sorts_sets", True)
+        return request.converted(change, "_objects.replace($, set($))") if sorts else None
     change = Change("Test against a tuple, whose order is fixed")
     functions = (tracer.function(index) for index in range(request.index, -1, -1))
     function = next(filter(None, functions), None)
@@ -38,7 +39,7 @@ def thaw(request: Request) -> Change | None:
             tested = isinstance(above := parent(node), ast.Compare) and isinstance(above.ops[0], (ast.In, ast.NotIn))
             items = ", ".join(map(segment, node.elts)) + "," * (len(node.elts) == 1)
             change.edits.append(Replace(node, f"({items})" if tested else f"set(({items}))"))
-    return change if change.edits else None
+    return change.carry() if change.edits else None
 
 
 def keep_as_keys(request: Request) -> Change | None:
@@ -51,7 +52,9 @@ def keep_as_keys(request: Request) -> Change | None:
         return None
     note = "It becomes a dict: `in` answers as before and loops take a fixed order, but the methods of a set are gone."
     edits: list[Op] = [Wrap(node, "dict.fromkeys(sorted(", ", key=repr))") for node in made]
-    return Change("Keep the members as the sorted keys of a `dict`", [note], edits)
+    change = Change("Keep the members as the sorted keys of a `dict`", [note], edits)
+    change.alters = not all(isinstance(parent(use), ast.Compare) for use in uses)
+    return request.converted(change, "_objects.replace($, dict.fromkeys(sorted($, key=repr)))")
 
 
 def _reads_keys(node: ast.AST) -> bool:
@@ -83,7 +86,7 @@ def sort(request: Request) -> Change | None:
     """Sort the members of a set before they are given an order."""
     if request.blamed.type in ("set", "frozenset"):  # it is hashed itself, however it is read
         return None
-    change = Change("Sort the set before giving it an order")
+    change = Change("Sort the set before giving it an order", alters=True)
     change.notes.append("The order becomes the sorted one; before, it differed from run to run.")
     program = request.program
     roots = [node for index in range(request.index, -1, -1) for node in request.tracer.trail(index)[:8]][:16]
@@ -115,6 +118,7 @@ def seed(request: Request) -> Change | None:
     change = Change(
         "Seed the random generator",
         ["It draws the same numbers in every run, as does every other one that is made this way."],
+        alters=True,
     )
     for call in dict.fromkeys(calls):
         given = request.tracer.follow([*call.args, *(item.value for item in call.keywords)])

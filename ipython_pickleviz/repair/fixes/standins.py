@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import ast
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing.ops import AddArgument, Op
+from ipython_pickleviz.repair.editing.ops import AddArgument, Insert, Op
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.source import effects
-from ipython_pickleviz.repair.source.document import find, parent, segment
+from ipython_pickleviz.repair.source.document import document_of, find, outermost, parent, segment
 from ipython_pickleviz.repair.source.recipe import is_in_memory
 from ipython_pickleviz.repair.source.scopes import callee, free_names, keyword, receivers
 from ipython_pickleviz.repair.wording import listed
+from ipython_pickleviz.report.facts import Thing
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,37 @@ class StandIn:
 
 
 _OWN_LOCK = "Each process gets a lock of its own, which does not keep other processes out."
-_REOPENED = "Each worker opens the file again for reading, and starts at its beginning."
+_REOPENED = "Each worker opens the file again for reading, and sees only what was saved."
+RESUMED = "Each worker opens the file again, and reads on from where this process stands."
+_OWN_COPY = "Each process gets a copy of its own, so nothing passes through it between processes."
+_FUNCTIONS = {
+    "position_of": '''(file):
+    """Where a file stands. A text file does not tell once it is looped over, so then its lines are counted."""
+    try:
+        return file.tell()
+    except OSError:
+        left = sum(1 for _ in file)
+        file.seek(0)
+        done = sum(1 for _ in file) - left
+        file.seek(0)
+        for _ in range(done):
+            file.readline()
+        return file.tell()''',
+    "path_of": '''(file):
+    """An open file's full path. On Linux it is still right after a change of directory."""
+    link = f"/proc/self/fd/{file.fileno()}"
+    return <os>.path.realpath(link if <os>.path.exists(link) else file.name)''',
+    "own_position": '''(file, path):
+    """A forked process shares a file's position with its parent. Give it one of its own, at the same place."""
+    with open(path, "rb", buffering=0) as twin:
+        twin.seek(<os>.lseek(file.fileno(), 0, <os>.SEEK_CUR))
+        <os>.dup2(twin.fileno(), file.fileno())
+    return file''',
+}
+"""What a template may call, as ``<name>``."""
 _SCRIPT = StandIn("$.save_to_buffer()", "<torch>.jit.load(<io>.BytesIO($))", faithful=True)
 _APPENDED = StandIn(
-    "($.name, $.encoding)",
+    "(<path_of>($), $.encoding)",
     'open($[0], "a", encoding=$[1], buffering=1)',
     "<io>.TextIOWrapper",
     "Workers append to the file, so their lines may interleave.",
@@ -50,7 +79,28 @@ _PLAIN = "(bool, int, float, str, bytes, tuple, list, dict, set, frozenset, type
 _BY_TYPE = {
     "_thread.lock": StandIn(None, "<threading>.Lock()", "type(<threading>.Lock())", _OWN_LOCK),
     "_thread.RLock": StandIn(None, "<threading>.RLock()", "type(<threading>.RLock())", _OWN_LOCK),
-    "_thread._local": StandIn(None, "<threading>.local()", "<threading>.local", "It starts out empty in each worker."),
+    "_thread._local": StandIn(
+        f"{{k: v for k, v in vars($).items() if isinstance(v, {_PLAIN})}}",
+        "<threading>.local()",
+        "<threading>.local",
+        "Workers get the plain values that it holds, and nothing else.",
+        "vars(@).update($)",
+        faithful=True,
+    ),
+    "threading.Event": StandIn(
+        "$.is_set()", "<threading>.Event()", "<threading>.Event", _OWN_COPY, "if $:\n    @.set()", faithful=True
+    ),
+    **{
+        f"queue.{kind}": StandIn(
+            "($.maxsize, list($.queue))",
+            f"<queue>.{kind}($[0])",
+            "",
+            _OWN_COPY,
+            "for item in $[1]:\n    @.put(item)",
+            True,
+        )
+        for kind in ("Queue", "LifoQueue", "PriorityQueue")
+    },
     "torch._C.Generator": StandIn(
         "$.get_state().tolist()",
         "<torch>.Generator().set_state(<torch>.tensor($, dtype=<torch>.uint8))",
@@ -98,13 +148,41 @@ _BY_TYPE = {
     ),
     "random.SystemRandom": StandIn(None, "<random>.SystemRandom()", "<random>.SystemRandom"),
     "_io.BufferedReader": StandIn(
-        "($.name, $.tell())",
-        'open($[0], "rb")',
-        "<io>.BufferedReader",
-        "Each worker opens the file again.",
-        "@.seek($[1])",
+        "(<path_of>($), $.tell())", 'open($[0], "rb")', "<io>.BufferedReader", RESUMED, "@.seek($[1])"
     ),
 }
+_ROWS_READ = "while @.line_num < $:\n    next(@)"
+_GAINS = {
+    "_csv.reader": ("$.line_num", _ROWS_READ),
+    "csv.DictReader": (
+        "($.line_num, $.fieldnames)",
+        "@.fieldnames\n" + _ROWS_READ.replace("$", "$[0]") + "\n@.fieldnames = $[1]",
+    ),
+    "tokenizers.Tokenizer": (
+        "($.model, sorted($.get_added_tokens_decoder().items()), $.padding, $.truncation)",
+        "@.model = $[0]\n@.add_tokens([token for _, token in $[1]])\n"
+        "@.enable_padding(**$[2]) if $[2] else @.no_padding()\n"
+        "@.enable_truncation(**$[3]) if $[3] else @.no_truncation()",
+    ),
+}
+
+
+def is_read_file(thing: Thing) -> bool:
+    """Whether it is a file that is read from some position on."""
+    opened = thing.is_a("_io._IOBase") and not thing.traits.get("closed") and thing.traits.get("seekable", True)
+    return bool(opened) and str(thing.traits.get("mode", "r")) in ("r", "rt", "rb")
+
+
+def gains(thing: Thing) -> tuple[str, str] | None:
+    """Return templates that save what an object has gained since it was made, and give that to a new one."""
+    if is_read_file(thing):
+        return "<position_of>($)", "@.seek($)"
+    if thing.type in _GAINS:
+        return _GAINS[thing.type]
+    plain = thing.traits.get("plain")
+    if not isinstance(plain, tuple) or not plain or thing.definition.origin == "stdlib":
+        return None
+    return f"{{k: v for k, v in vars($).items() if k in {json.dumps(plain)}}}", "vars(@).update($)"
 
 
 def stand_in(request: Request, index: int) -> StandIn | None:
@@ -113,6 +191,7 @@ def stand_in(request: Request, index: int) -> StandIn | None:
     calls = [node for node in request.tracer.trail(index) if isinstance(node, ast.Call)]
     if (
         thing.traits.get("closed")
+        or (thing.traits.get("seekable") is False and "r" in str(thing.traits["mode"]))
         or any(map(effects.write_mode, calls))
         or any("Temporary" in callee(call) for call in calls)
     ):
@@ -126,13 +205,17 @@ def stand_in(request: Request, index: int) -> StandIn | None:
         return StandIn(None, f"<sys>.{streams.pop()[4:]}", note="Each worker writes to its own stream.", faithful=True)
     if thing.type == "sqlite3.Connection":
         connects = [call for call in calls if callee(call) == "connect"]
-        known = _database(connects, in_thread=request.pickled_in_thread) if connects else None
+        in_memory = bool(thing.traits.get("in_memory", any(map(is_in_memory, connects))))
+        known = _database(connects, in_memory=in_memory, in_thread=request.pickled_in_thread) if connects else None
         program = request.program
         every = [call for call in program.nodes(ast.Call) if program.dotted(call.func) == "sqlite3.connect"]
         # A reducer serves all connections, and must not copy a database that is in a file.
         return replace(known, cls="<sqlite3>.Connection") if known and all(map(is_in_memory, every)) else known
     if thing.type == "_io.TextIOWrapper" and thing.traits.get("mode") in ("r", "rt"):
-        return StandIn("($.name, $.encoding)", "open($[0], encoding=$[1])", "<io>.TextIOWrapper", _REOPENED)
+        newlines = {ast.unparse(value) for call in calls if isinstance(value := keyword(call, "newline"), ast.Constant)}
+        load = f"open($[0], encoding=$[1], errors=$[2]{''.join(f', newline={text}' for text in newlines)})"
+        save = "(<path_of>($), $.encoding, $.errors, <position_of>($))"
+        return StandIn(save, load, "<io>.TextIOWrapper", RESUMED, "@.seek($[3])") if len(newlines) < 2 else None
     if thing.type == "_io.TextIOWrapper" and thing.traits.get("mode") in ("a", "at"):
         return _APPENDED
     if thing.type.endswith(".OptimizedModule"):
@@ -189,9 +272,9 @@ def _changed_globals(request: Request, module: str) -> list[str] | None:
     return sorted(set(found))
 
 
-def _database(calls: list[ast.Call], *, in_thread: bool) -> StandIn | None:
+def _database(calls: list[ast.Call], *, in_memory: bool, in_thread: bool) -> StandIn | None:
     tied = [call for call in calls if in_thread and not keyword(call, "check_same_thread")]
-    if any(map(is_in_memory, calls)):
+    if in_memory:
         note = "Each worker gets a copy of the in-memory database; what it writes stays there."
         edits = tuple(AddArgument(call, "check_same_thread", "False") for call in tied)
         save, then = '("\\n".join($.iterdump()), $.row_factory)', "@.executescript($[0])\n@.row_factory = $[1]"
@@ -207,6 +290,12 @@ def fill(template: str, request: Request, change: Change, at: ast.AST, subject: 
     """Return a template as code for this place, and import the modules that it names."""
 
     def spell(found: re.Match[str]) -> str:
+        if found[1] in _FUNCTIONS:
+            name = request.program.fresh(found[1], (found[1], document_of(at).key), at)
+            text = fill(f"def {name}{_FUNCTIONS[found[1]]}", request, change, at)
+            users = [edit.node for edit in change.edits if isinstance(edit, Insert) and edit.text == text]
+            change.edits += [Insert(outermost(at), text)] * (not users)
+            return name
         return change.name(request.program, found[1], at) if found[1] else subject if found[0] == "$" else result
 
     return re.sub(r"<(\w+)>|[$@]", spell, template)

@@ -25,19 +25,25 @@ def detach(request: Request) -> Change | None:
     if enclosing(place, ast.ClassDef) and isinstance(place, ast.Name) and request.culprit.stage != "return":
         outside = [node for node in trail if not enclosing(node, ast.ClassDef)]
         place = outside[0] if outside else place
-    return Change("Detach the tensor from its graph", [_NO_GRADIENT], [Wrap(place, "", ".detach()")])
+    change = Change("Detach the tensor from its graph", [_NO_GRADIENT], [Wrap(place, "", ".detach()")])
+    step, holder = request.blamed.step, request.expression(request.index - 1) if request.index else ""
+    if not holder or not _is_settable(request):
+        return change
+    verb = "set" if step.kind == "attribute" else "put"
+    return request.converted(change, f"_objects.{verb}({holder}, {step.key!r}, $.detach())")
+
+
+def _is_settable(request: Request) -> bool:
+    in_container = request.index and request.chain[request.index - 1].is_a("dict", "list")
+    return request.blamed.step.kind == "attribute" or bool(in_container and request.blamed.step.key is not None)
 
 
 def detach_in_place(request: Request) -> Change | None:
     """Just before the crossing, put a detached tensor where the tensor is."""
-    thing = request.blamed
-    settable = thing.step.kind == "attribute" or (
-        request.index and request.chain[request.index - 1].is_a("dict", "list")
-    )
-    if not thing.exact or not settable or request.culprit.stage == "return" or request.culprit.repeats:
+    holder = request.expression(request.index - 1) if request.index else ""
+    path = holder and holder + request.blamed.path.removeprefix(request.chain[request.index - 1].path)
+    if not path or not _is_settable(request) or request.culprit.stage == "return" or request.culprit.repeats:
         return None
-    named = next((item for item in request.chain[request.index - 1 :: -1] if item.variables), None)
-    path = named.variables[0] + thing.path.removeprefix(named.path) if named else thing.path
     at = request.crossing_statement()
     binding = request.tracer.global_binding(re.split(r"\W", path)[0])
     if binding is None or request.program.order(binding) > request.program.order(at):

@@ -52,6 +52,11 @@ class Document:
                 table.setdefault(node.id, []).append(node)
         return table
 
+    @property
+    def body(self) -> str:
+        """Its source, less the lines of the cell magics that wrap it."""
+        return self._masked.restore(self.text).removeprefix(self._masked.header) if self.is_python else self.source
+
     def edited(self, text: str) -> Document:
         """Return this document with other Python in it."""
         source = self._masked.restore(text)

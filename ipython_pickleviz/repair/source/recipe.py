@@ -65,6 +65,11 @@ class Recipe:
         names = (name for node in self.nodes for name in free_names(node))
         return [name for name in names if not self.makes(program.binding(name.id, name))]
 
+    def refuse_checkpoints(self) -> None:
+        """A copy of the line that loads weights would go on loading those, also after the user's line is edited."""
+        if any(callee(call) == "load_state_dict" for node in self.nodes[1:] for call in find(node, ast.Call)):
+            raise CannotFixError("its weights are loaded after it is made, and the edit would freeze that checkpoint")
+
     def makes(self, binding: ast.AST | None) -> bool:
         """Whether the recipe repeats this binding."""
         return binding is not None and (binding in self.targets or any(inside(binding, node) for node in self.nodes))

@@ -16,7 +16,7 @@ _SETTERS = re.compile(
 _SETTING = re.compile(r"(?i)set|register|unregister|enable|disable|use|config|install|patch|init")
 _OF_THIS_PROCESS = re.compile(
     r"(?i)^(sys|logging|warnings|matplotlib|seaborn|plotly|IPython)\.|multiprocessing|^torch\.(cuda|distributed|backends)"
-    r"|seed|print|verbosity|progress|threads|^pandas\.set_option|matmul|deterministic|anomaly"
+    r"|seed|print|verbosity|progress|threads|^pandas\.(set_option|options)|matmul|deterministic|anomaly"
 )
 """Settings that are not meant for workers, or do not bear on what they compute."""
 
@@ -29,7 +29,7 @@ def library_set_by(program: Program, statement: ast.stmt) -> str:
     elif isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
         name = called if _SETTERS.fullmatch(called := program.dotted(statement.value.func)) else ""
     package = name.partition(".")[0]
-    if not name or package == "sys" or name.startswith("torch.backends.") or program.module(package):
+    if not name or program.module(package) or (isinstance(statement, ast.Assign) and _OF_THIS_PROCESS.search(name)):
         return ""
     return package if all(program.dotted(use) for use in global_names(statement)) else ""
 

@@ -1,0 +1,19 @@
+"""Culprits whose state can be neither sent nor made again, so that no edit is right."""
+
+from __future__ import annotations
+
+from ipython_pickleviz.repair.change import Change
+from ipython_pickleviz.repair.errors import CannotFixError
+from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.report.facts import Problem
+
+
+def is_pointer(problem: Problem) -> bool:
+    return problem.blamed.is_a("_ctypes._Pointer", "ctypes.c_void_p") or "containing pointers" in problem.culprit.error
+
+
+def explain_pointer(_: Request) -> Change | None:
+    raise CannotFixError(
+        "it points into this process's memory, and nothing says how much lies there; "
+        "keep the data in a NumPy array or a tensor, and take the pointer from that in each process"
+    )

@@ -1,0 +1,126 @@
+"""Leave a notebook's code where it is, and have it sent by value as each worker starts."""
+
+from __future__ import annotations
+
+import ast
+
+from ipython_pickleviz.repair.change import Change, Share
+from ipython_pickleviz.repair.errors import CannotFixError
+from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.source import effects, settings
+from ipython_pickleviz.repair.source.document import enclosing, inside
+from ipython_pickleviz.repair.source.scopes import Definition, function_of, locals_of
+from ipython_pickleviz.repair.wording import listed
+
+_SHOWN = 4
+
+
+def share_definition(request: Request) -> Change | None:
+    """Where a copy in the worker is as good as the original."""
+    wanted, traits = request.definition, request.culprit.traits
+    is_class = request.blamed.kind != "function" and not wanted.qualname.endswith("<lambda>")
+    if is_class and traits.get("by_value") == "fails":
+        return None
+    if (
+        is_class
+        and wanted.origin in ("installed", "stdlib")
+        and {"tuple", "enum.Enum"}.isdisjoint(request.blamed.bases)
+    ):
+        return None  # a client, say, whose class is only the first thing in it that cannot be pickled
+    if is_class and any(not alias.startswith("__main__:") for alias in wanted.aliases):
+        return None  # the worker's import makes another class, whose members are not equal to those of the copy
+    if is_class and request.is_task and not request.needs_module:
+        return None  # a forked worker has the class already, and loading it would overwrite that
+    return share_anyway(request)
+
+
+def share_anyway(request: Request) -> Change | None:
+    """Send the definition, and the variables that it uses, as they are."""
+    if not request.can_share:
+        return None
+    wanted, traits = request.definition, request.culprit.traits
+    name = "the lambda" if wanted.qualname.endswith("<lambda>") else f"`{wanted.qualname.rpartition('<locals>.')[2]}`"
+    change = Change(f"Send {name} to the workers by value")
+    names = [*_named(request), *_trait(request, "by_string"), *_trait(request, "module_state")]
+    if traits.get("looks_up"):
+        names += _definitions(request)
+        change.notes.append("It looks names up by string: add to the call any other variable that it may ask for.")
+    _check_pool(request, names)
+    setup = _settings(request, change, names)
+    change.shares.append(Share(request.crossing_statement(), tuple(names), setup))
+    if variables := _trait(request, "variables"):
+        more = f" and {len(variables) - _SHOWN} more" * (len(variables) > _SHOWN)
+        change.notes.append(f"Each worker gets a copy of {listed(variables[:_SHOWN])}{more}, taken as it starts.")
+    if traits.get("user_modules"):
+        change.notes.append("Workers import your modules anew, with only those changes that the call names.")
+    if traits.get("by_value") == "loads" and not setup and len(names) == len(_named(request)):
+        change.observed = f"In a trial, {name} was sent by value and loaded; it reads no variable of the notebook."
+    return change
+
+
+def share_value(request: Request) -> Change | None:
+    """Name a global that stays behind, or a module's value that has been changed."""
+    traits = request.culprit.traits
+    if not request.can_share or "global" not in traits:
+        return None
+    name = f"{traits['module']}.{traits['global']}" if "module" in traits else str(traits["global"])
+    _check_pool(request, [name])
+    change = Change(f"Send `{name}` to the workers", [f"Each worker gets a copy of `{name}`, taken as it starts."])
+    change.shares.append(Share(request.crossing_statement(), (name,)))
+    return change
+
+
+def _trait(request: Request, name: str) -> tuple[str, ...]:
+    value = request.culprit.traits.get(name, ())
+    return value if isinstance(value, tuple) else ()
+
+
+def _named(request: Request) -> list[str]:
+    """Return what a worker must have beforehand, because this travels once it is running."""
+    if not request.is_task and "sampler" not in request.culprit.argument:
+        return []
+    if request.culprit.cause == "main-name":
+        return [request.definition.qualname.partition(".")[0]]
+    return list(_trait(request, "own_globals")) if request.needs_module else []
+
+
+def _definitions(request: Request) -> list[str]:
+    program = request.program
+    tables = (locals_of(cell.tree).items() for cell in program.cells)
+    names = (name for table in tables for name, nodes in table if isinstance(nodes[-1], Definition))
+    return [name for name in names if name in program.workspace.names and name != "share_with_workers"]
+
+
+def _check_pool(request: Request, names: list[str]) -> None:
+    """A pool's workers get all at their start, and keep it."""
+    start = request.pool_start
+    if start is None:
+        return
+    program, tracer = request.program, request.tracer
+    if names and request.pool_is_running:
+        raise CannotFixError(f"`{request.site.owner}` has started its workers already; make it again in this cell")
+    uses = [use for use in program.uses(request.site.owner, start) if not function_of(use)]
+    last = max(map(program.bound_at, [*uses, tracer.call or start]))
+    for name in (*names, *_trait(request, "variables")):
+        for node in (*program.bindings(name, start), *effects.mutations(program, name, start)):
+            loop = enclosing(node, ast.For, ast.While)
+            repeated = loop is not None and not inside(start, loop) and any(inside(use, loop) for use in uses)
+            if not function_of(node) and (repeated or program.order(start) < program.order(node) < last):
+                raise CannotFixError(f"`{name}` changes after the workers have started; pass it with each task")
+
+
+def _settings(request: Request, change: Change, names: list[str]) -> tuple[str, ...]:
+    """Add the values of libraries that cells have set to ``names``, and return the calls that set others."""
+    program, calls, unknown = request.program, dict[str, str](), dict[str, None]()
+    for statement in (item for cell in program.cells for item in cell.tree.body) if request.needs_module else ():
+        if program.order(statement) >= program.order(request.crossing_statement()):
+            break
+        if not settings.library_set_by(program, statement):
+            unknown[settings.unknown_setter(program, statement)] = None
+        elif isinstance(statement, ast.Assign):
+            names.append(program.dotted(statement.targets[0]))
+        elif isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
+            calls[program.dotted(statement.value.func)] = ast.unparse(statement)
+    if left := list(filter(None, unknown)):
+        change.notes.append(f"Workers do not run {listed(left)}; if they need that, call it in `setup=`.")
+    return tuple(calls.values())

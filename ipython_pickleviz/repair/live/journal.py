@@ -1,0 +1,138 @@
+"""Change live objects in a way that can be taken back."""
+
+from __future__ import annotations
+
+import copyreg
+import gc
+import sys
+import types
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from multiprocessing import reduction
+from typing import Any
+
+_ABSENT = object()
+
+
+class Journal:
+    """The way back from each change. It keeps objects in tuples, where `repoint` leaves them alone."""
+
+    def __init__(self) -> None:
+        self._steps: list[Callable[[], object]] = []
+
+    def on_undo(self, function: Callable[..., object], *arguments: object) -> None:
+        self._steps.append(partial(function, *arguments))
+
+    def undo(self) -> None:
+        while self._steps:
+            self._steps.pop()()
+
+    def set(self, owner: Any, name: str, value: object) -> None:
+        """Set an attribute, whatever the owner's own ``__setattr__`` would do."""
+        self.remember(owner, name)
+        _assign(owner, name, value)
+
+    def drop(self, owner: Any, name: str) -> None:
+        self.set(owner, name, _ABSENT)
+
+    def remember(self, owner: Any, name: str) -> None:
+        """Note an attribute that is about to change."""
+        managed = any(hasattr(vars(cls).get(name), "__set__") for cls in type(owner).__mro__)
+        before = getattr(owner, name, _ABSENT) if managed else vars(owner).get(name, _ABSENT)
+        self.on_undo(_assign, owner, name, before)
+
+    def put(self, container: Any, key: object, value: object) -> None:
+        """Replace an item, and give it back on undo unless it has been replaced since."""
+        self.on_undo(_put_back, container, key, value, container[key])
+        container[key] = value
+
+    def repoint(self, old: object, new: object) -> None:
+        """Give ``new`` to every variable, list, dict, closure and attribute that holds ``old``."""
+        self.on_undo(_repoint, new, old)
+        _repoint(old, new)
+
+    @contextmanager
+    def running(self, namespace: dict[str, Any]) -> Iterator[None]:
+        """Note the globals that some statements bind, and the process-wide settings that a fix may make."""
+        tables = [(table, dict(table)) for table in (namespace, vars(copyreg)["dispatch_table"])]
+        path, limit = list(sys.path), sys.getrecursionlimit()
+        pickling = reduction.dump, vars(reduction.ForkingPickler)["dumps"]
+        sharing = sys.modules.get("torch.multiprocessing")
+        strategy = sharing and sharing.get_sharing_strategy()
+        try:
+            yield
+        finally:
+            for table, before in tables:
+                for key, value in list(table.items()):
+                    if before.get(key, _ABSENT) is not value:
+                        self.on_undo(_put_back, table, key, value, before.get(key, _ABSENT))
+            for entry in set(sys.path) - set(path):
+                self.on_undo(_leave_path, entry)
+            if limit != sys.getrecursionlimit():
+                self.on_undo(sys.setrecursionlimit, limit)
+            if reduction.dump is not pickling[0]:
+                self.on_undo(setattr, reduction, "dump", pickling[0])
+                self.on_undo(setattr, reduction.ForkingPickler, "dumps", pickling[1])
+            if sharing and strategy != sharing.get_sharing_strategy():
+                self.on_undo(sharing.set_sharing_strategy, strategy)
+
+
+def _assign(owner: object, name: str, value: object) -> None:
+    base: Any = type if isinstance(owner, type) else object
+    if value is not _ABSENT:
+        base.__setattr__(owner, name, value)
+    else:
+        with suppress(AttributeError):
+            base.__delattr__(owner, name)
+
+
+def _leave_path(entry: str) -> None:
+    sys.path[:] = [other for other in sys.path if other != entry]
+
+
+def _put_back(container: Any, key: object, ours: object, before: object) -> None:
+    with suppress(LookupError):
+        # Running the checked cell makes its definitions again, so a function of the same name is still ours.
+        if before is _ABSENT and (container[key] is ours or callable(ours)):
+            del container[key]
+        elif container[key] is ours or (callable(ours) and callable(before)):
+            container[key] = before
+
+
+def _repoint(old: object, new: object) -> None:
+    for holder in gc.get_referrers(old):
+        if isinstance(holder, dict):
+            keys = [key for key, value in dict.items(holder) if value is old]
+            classes = (
+                [cls for cls in gc.get_referrers(holder) if isinstance(cls, type)] if "__module__" in holder else []
+            )
+            for key in keys:
+                type.__setattr__(classes[0], key, new) if classes else dict.__setitem__(holder, key, new)
+        elif type(holder) is list:
+            holder[:] = [new if item is old else item for item in holder]
+        elif type(holder) is types.CellType:
+            holder.cell_contents = new
+        elif type(holder).__module__ != "builtins":
+            for name in _attributes(holder):
+                with suppress(AttributeError):
+                    if object.__getattribute__(holder, name) is old:
+                        object.__setattr__(holder, name, new)
+
+
+def _attributes(obj: object) -> list[str]:
+    members = (item for cls in type(obj).__mro__ for item in vars(cls).items())
+    slots = [name for name, member in members if type(member) is types.MemberDescriptorType]
+    return [*slots, *(vars(obj) if type(obj).__dictoffset__ else ())]
+
+
+def instances(owner: type | str) -> list[Any]:
+    """Every live object of a class, or of all the classes that go by a name, ``module:name``."""
+    everything = gc.get_objects()
+    kinds = {id(type(obj)): type(obj) for obj in everything}
+
+    def fits(base: type) -> bool:
+        return base is owner or (type(owner) is str and f"{vars(base).get('__module__')}:{base.__qualname__}" == owner)
+
+    wanted = {key for key, kind in kinds.items() if any(map(fits, type.__getattribute__(kind, "__mro__")))}
+    return [obj for obj in everything if id(type(obj)) in wanted]

@@ -1,0 +1,101 @@
+"""What the expressions in ``Live.code`` can do to the objects that exist. Saved reports call these by name."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from ipython_pickleviz.repair.live.journal import Journal, instances
+
+
+class Objects:
+    def __init__(self, namespace: dict[str, Any], journal: Journal) -> None:
+        self._namespace, self._journal = namespace, journal
+
+    def bind(self, name: str, value: object) -> None:
+        """Give a variable the value that its new assignment would have given it."""
+        with self._journal.running(self._namespace):
+            self._namespace[name] = value
+
+    def replace(self, old: object, new: object) -> None:
+        """Put another object wherever this one is."""
+        self._journal.repoint(old, new)
+
+    def listed(self, old: Iterator[object], kind: Callable[[list[object]], object]) -> None:
+        """Put what an iterator has yet to give in its place, as a ``list``, a ``tuple`` or an ``iter``."""
+        items = list(old)
+        self._journal.on_undo(Journal().repoint, old, (item for item in items))  # the old one is spent
+        self._journal.repoint(old, kind(items.copy()))
+
+    def set(self, owner: object, name: str, value: object) -> None:
+        self._journal.set(owner, name, value)
+
+    def drop(self, owner: object, name: str) -> None:
+        self._journal.drop(owner, name)
+
+    def put(self, container: object, key: object, value: object) -> None:
+        self._journal.put(container, key, value)
+
+    def give(self, owner: str, name: str, value: Callable[[Any], object]) -> None:
+        """Give each object of a class, ``module:name``, an attribute that its constructor now sets."""
+        for obj in instances(owner):
+            with suppress(AttributeError, ValueError, OSError):  # it is half built, or closed
+                self._journal.set(obj, name, value(obj))
+
+    def path(self, handle: Any) -> str:
+        """Return the full path of an open file or database, even if the working directory has changed since."""
+        if hasattr(handle, "execute"):
+            return str(handle.execute("pragma database_list").fetchone()[2])
+        file = getattr(handle, "zip", handle)
+        file = getattr(file, "fp", None) or getattr(file, "fileobj", None) or file
+        descriptor = file.fileno() if hasattr(file, "fileno") else file.id.get_vfd_handle()
+        link = f"/proc/self/fd/{descriptor}"
+        return os.path.realpath(link if os.path.exists(link) else getattr(file, "filename", None) or file.name)
+
+    def shared(self, old: Any, new: Any) -> None:
+        """Put a lock, event, value or array of another context in place of one, with the same contents."""
+        if hasattr(old, "value"):
+            new.value = old.value
+        elif hasattr(old, "__setitem__"):
+            new[:] = old[:]
+        elif hasattr(old, "is_set") and old.is_set():
+            new.set()
+        self._journal.repoint(old, new)
+
+    def extend_path(self, folder: str) -> None:
+        with self._journal.running(self._namespace):
+            sys.path.append(folder)
+
+    def adopt(self, module: str, *names: str) -> None:
+        """Let the classes and functions that have moved into a module go by their names there."""
+        home = vars(importlib.import_module(module))
+        for name in names:
+            if name in self._namespace and getattr(home[name], "__module__", None) == module:
+                self._journal.put(home, name, ours := self._namespace[name])
+                if callable(ours) and ours.__module__ == "__main__":
+                    for inner in (ours, *(item for item in vars(ours).values() if _is_nested(item, ours))):
+                        self._journal.set(inner, "__module__", module)
+            elif name not in self._namespace:
+                self.bind(name, home[name])
+
+    def eager(self, compiled: Any, make: Callable[[], Any]) -> Any:
+        """Return the model or function behind a compiled one, with the very same weights."""
+        for name in ("_orig_mod", "_torchdynamo_orig_callable"):
+            if (original := getattr(compiled, name, None)) is not None:
+                return original
+        with sys.modules["torch"].random.fork_rng(devices=[]):
+            model = make()
+        for path, part in compiled.named_modules() if hasattr(compiled, "named_modules") else ():
+            own = model.get_submodule(path)
+            own.training = part.training
+            own._parameters.update(part.named_parameters(recurse=False))
+            own._buffers.update(part.named_buffers(recurse=False))
+        return model
+
+
+def _is_nested(item: object, outer: Any) -> bool:
+    return isinstance(item, type) and item.__qualname__.startswith(f"{outer.__qualname__}.")

@@ -1,0 +1,62 @@
+"""Carry out the live part of a repair, whose files have been written."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import base64
+import sys
+from pathlib import Path
+from typing import Any
+
+from ipython_pickleviz.repair.files import Receipt, decode
+from ipython_pickleviz.repair.history import History
+from ipython_pickleviz.repair.live.definitions import Updater
+from ipython_pickleviz.repair.live.journal import Journal
+from ipython_pickleviz.repair.live.objects import Objects
+from ipython_pickleviz.repair.source.document import Document
+from ipython_pickleviz.report.model import CellEdit, Live, Patch
+
+
+def bring_up_to_date(shell: Any, live: Live, cells: tuple[CellEdit, ...], receipt: Receipt, journal: Journal) -> None:
+    """Imports and definitions come first, then the objects, and last the settings, which may name both."""
+    namespace = shell.user_global_ns
+    found = (
+        _cell(shell, cells, patch, journal) if patch.module == "__main__" else _file(receipt, patch, journal)
+        for patch in live.patches
+    )
+    updaters = [
+        (updater, [updater.new.tree.body[at] for at in patch.run])
+        for updater, patch in zip(found, live.patches, strict=True)
+    ]
+    for updater, statements in updaters:
+        updater.run(*filter(_defines, statements))
+        updater.update()
+    for expression in live.code:
+        eval(f"lambda _objects: {expression}", namespace)(Objects(namespace, journal))
+    for updater, statements in updaters:
+        updater.run(*(statement for statement in statements if not _defines(statement)))
+
+
+def _defines(statement: ast.stmt) -> bool:
+    extends_path = ast.unparse(statement).partition("(")[0].endswith("sys.path.append")
+    return extends_path or isinstance(statement, (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef))
+
+
+def _cell(shell: Any, cells: tuple[CellEdit, ...], patch: Patch, journal: Journal) -> Updater:
+    edit = next(edit for edit in cells if edit.id == patch.document)
+    old, new = (Document(edit.id, "cell", source) for source in (edit.before, patch.source or edit.after))
+    filename = History.of(shell).compiled(edit.id, new.text)
+    flags = shell.compile.flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    return Updater(old, new, shell.user_global_ns, filename, flags, journal)
+
+
+def _file(receipt: Receipt, patch: Patch, journal: Journal) -> Updater:
+    written = next(item for item in receipt["files"] if item["path"] == patch.document)
+    contents = base64.b64decode(written["before"] or ""), Path(receipt["root"], patch.document).read_bytes()
+    old, new = (Document(patch.document, "file", decode(data)[0]) for data in contents)
+    namespace = vars(sys.modules[patch.module])
+    postponed = namespace.get("annotations") is __future__.annotations
+    return Updater(
+        old, new, namespace, namespace["__file__"], __future__.annotations.compiler_flag * postponed, journal
+    )

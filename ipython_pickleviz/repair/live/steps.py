@@ -1,0 +1,84 @@
+"""Plan what Apply does in the running kernel."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from ipython_pickleviz.repair.change import Change
+from ipython_pickleviz.repair.editing.ops import Insert, Op
+from ipython_pickleviz.repair.source.document import Document, parent, segment
+from ipython_pickleviz.repair.source.magics import PLACEHOLDER, parse
+from ipython_pickleviz.repair.source.program import Program
+from ipython_pickleviz.repair.source.scopes import Definition, callee, function_of, locals_of
+from ipython_pickleviz.report.model import Comparison, Live, Patch
+
+CHANGES_DATA = "it is meant to change the data"
+
+
+def new_statements(old: Document, new: Document, edits: Sequence[Op]) -> tuple[int, ...]:
+    """Return the positions of the statements that were added at the top level, as opposed to changed there."""
+    texts = (edit.text for edit in edits if isinstance(edit, Insert) and edit.runs)
+    inserted = {ast.dump(statement) for text in texts for statement in parse(text).body}
+    earlier, names = (
+        Counter(map(ast.dump, old.tree.body)),
+        {item.name for item in old.tree.body if isinstance(item, Definition)},
+    )
+    found = []
+    for at, statement in enumerate(new.tree.body):
+        earlier[dump := ast.dump(statement)] -= 1
+        if isinstance(statement, Definition):
+            is_new = statement.name not in names
+        else:
+            shares = callee(getattr(statement, "value", None)) == "share_with_workers"
+            is_new = dump in inserted or shares or isinstance(statement, (ast.Import, ast.ImportFrom))
+        found += [at] * (is_new and earlier[dump] < 0)
+    return tuple(found)
+
+
+def changes_magics(old: Document, new: Document) -> bool:
+    """Whether a changed definition holds a magic, so that only its cell can define it."""
+    earlier = set(map(ast.dump, old.tree.body))
+    changed = (item for item in new.tree.body if isinstance(item, Definition) and ast.dump(item) not in earlier)
+    return any(PLACEHOLDER.search(segment(item)) for item in changed)
+
+
+def variables_of(program: Program, cells: Collection[str]) -> tuple[str, ...]:
+    """Return the variables that these cells assign, other than by an import or a definition."""
+    tables = (locals_of(cell.tree) for cell in program.cells if cell.key in cells)
+    names = (name for table in tables for name, nodes in table.items() if any(map(_is_variable, nodes)))
+    return tuple(name for name in dict.fromkeys(names) if name in program.workspace.names)
+
+
+def _is_variable(binding: ast.AST) -> bool:
+    return (
+        isinstance(binding, ast.Name)
+        and not function_of(binding)
+        and not isinstance(parent(binding), ast.comprehension)
+    )
+
+
+def live_part(
+    changes: Sequence[Change],
+    patches: Sequence[Patch],
+    code: Sequence[str],
+    rerun: Sequence[str],
+    resets: Sequence[str] | None,
+) -> Live:
+    """``resets`` is ``None`` where the objects are brought up to date in place."""
+    calls: dict[Comparison, None] = dict.fromkeys(call for change in changes for call in change.calls)
+    restores = (item for change in changes for item in change.restores if item.per_process or not item.load)
+    return Live(
+        titles=tuple(dict.fromkeys(change.title for change in changes)),
+        patches=tuple(patches) if resets is None else (),
+        code=tuple(dict.fromkeys([*(line for change in changes for line in change.live), *code]))
+        if resets is None
+        else (),
+        rerun=tuple(rerun),
+        remakes=resets is not None,
+        resets=tuple(resets or ()),
+        comparisons=tuple(calls),
+        unsent=tuple(dict.fromkeys(f"{item.owner.name}.{item.attribute}" for item in restores)),
+        caveat=CHANGES_DATA if any(change.alters for change in changes) else "",
+    )

@@ -1,0 +1,124 @@
+"""Apply a repair: write its files, prove it in copies of the kernel, and only then change the kernel itself."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ipython_pickleviz.proof.verdict import Proof
+from ipython_pickleviz.render.frontend import running_shell
+from ipython_pickleviz.render.progress import Progress
+from ipython_pickleviz.repair.files import Receipt, apply_files, reload_modules, undo_files, without_used_files
+from ipython_pickleviz.repair.history import History, current_request
+from ipython_pickleviz.repair.live.journal import Journal
+from ipython_pickleviz.report.errors import RepairConflictError, RepairMismatchError
+from ipython_pickleviz.report.model import Fix, Live, Repair, ReportData
+from ipython_pickleviz.trial import reflect
+
+_untold: list[Applied] = []
+"""The last repair, until a report on its calls has said what was compared."""
+
+
+@dataclass
+class Applied:
+    """A repair that is in place."""
+
+    edits: Fix | Repair
+    receipt: Receipt
+    rerun: tuple[str, ...] = ()
+    verified: bool = False
+    compared: str = ""
+    kept: tuple[str, ...] = ()
+    """After `undo`, the new files that were left because other code imports them."""
+    journal: Journal = field(default_factory=Journal)
+
+    def undo(self, notebook: str = "", others: Iterable[str] = ()) -> None:
+        """``notebook`` is the name of the one that was repaired, and ``others`` the code of others that are open."""
+        own = notebook or os.path.basename(os.environ.get("JPY_SESSION_NAME", ""))
+        receipt = without_used_files(self.receipt, own, others)
+        undo_files(receipt)
+        self.kept = tuple(item["path"] for item in self.receipt["files"] if item not in receipt["files"])
+        self._take_back()
+
+    def _take_back(self) -> None:
+        _untold.clear()
+        self.journal.undo()
+        live = self.edits.live
+        made = [Path(edit.path).stem for edit in self.edits.files if edit.base is None and edit.path not in self.kept]
+        for module in made:
+            sys.modules.pop(module, None)
+        if live is None or live.remakes:
+            reload_modules(self.edits.reload)
+
+
+def apply(edits: Fix | Repair, root: Path) -> Applied:
+    """Either all of it is done or, with a ``RepairConflictError``, nothing."""
+    shell, live = running_shell(), edits.live
+    applied = Applied(edits, apply_files(edits.files, root), edits.rerun)
+    proof = Proof("unknown", "that is done only for a check in a notebook, by this release or a later one")
+    try:
+        if live is not None and shell is not None:
+            applied.rerun, proof = live.rerun, _compare(shell, live, applied)
+            if proof.outcome == "different":
+                raise RepairMismatchError(f"the repair would change your data, so it was taken back: {proof.text}")
+        _update(shell, applied)
+    except BaseException as error:
+        undo_files(applied.receipt)
+        applied._take_back()
+        if isinstance(error, RepairConflictError) or not isinstance(error, Exception):
+            raise
+        reason = f"the kernel could not be brought up to date ({reflect.error_text(error)}); run the check again"
+        raise RepairConflictError(reason) from error
+    applied.verified = proof.outcome == "same"
+    applied.compared = (
+        f"{proof.text[0].upper()}{proof.text[1:]}." if applied.verified else f"Not compared: {proof.text}."
+    )
+    _untold[:] = [applied]
+    return applied
+
+
+def _update(shell: Any, applied: Applied) -> None:
+    edits, journal = applied.edits, applied.journal
+    if shell is None or edits.live is None or edits.live.remakes:
+        reload_modules(edits.reload)
+    else:
+        from ipython_pickleviz.repair.live.patching import bring_up_to_date
+
+        bring_up_to_date(shell, edits.live, edits.cells, applied.receipt, journal)
+    for edit in edits.cells if shell is not None else ():
+        History.of(shell).edit(edit.id, edit.before, edit.after)
+        journal.on_undo(History.of(shell).edit, edit.id, edit.after, edit.before)
+
+
+def _compare(shell: Any, live: Live, applied: Applied) -> Proof:
+    from ipython_pickleviz.session.comparing import Comparer
+
+    history, progress, since = History.of(shell), Progress(), time.monotonic()
+    keys = (*live.rerun, *(call.cell for call in live.comparisons))
+    before = {key: source for key in keys if (source := history.source(key)) is not None}
+    before |= {edit.id: edit.before for edit in applied.edits.cells}
+    after = before | {edit.id: edit.after for edit in applied.edits.cells}
+
+    def tick() -> None:
+        if not current_request(shell).get("content", {}).get("silent"):  # whoever asks silently shows its own
+            progress.update(time.monotonic() - since, "comparing a worker's data with the notebook's")
+
+    try:
+        return Comparer(shell, live, before, after, partial(_update, shell, applied), tick).compare()
+    finally:
+        progress.close()
+
+
+def with_proof(data: ReportData, labels: Sequence[str]) -> ReportData:
+    """Have the first report on the calls of a repair say what came of comparing them."""
+    live = _untold[0].edits.live if _untold else None
+    if live is None or not any(call.label in labels for call in live.comparisons):
+        return data
+    applied = _untold.pop()
+    return replace(data, verified=live.titles if applied.verified else (), compared=applied.compared)
