@@ -9,7 +9,17 @@ nox.options.reuse_venv = "yes"
 nox.options.error_on_external_run = True
 
 TESTS = ("tests/engine", "tests/libraries", "tests/entry", "tests/repair")
-TOOLS = ("pytest", "pytest-timeout", "pytest-xdist", "cloudpickle", "joblib", "h5py", "omegaconf", "openai")
+TOOLS = (
+    "pytest",
+    "pytest-timeout",
+    "pytest-xdist",
+    "cloudpickle",
+    "joblib",
+    "h5py",
+    "omegaconf",
+    "openai",
+    "beautifulsoup4",
+)
 CHANNEL = "conda-forge"
 
 

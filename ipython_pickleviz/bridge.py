@@ -1,4 +1,4 @@
-"""The kernel's side of the JupyterLab extension: what a click needs done to files and modules.
+"""The kernel's side of the JupyterLab extension: what a click needs done to files and live objects.
 
 The extension evaluates ``handle`` in a silent request, which leaves no output and no history.
 """
@@ -7,16 +7,24 @@ from __future__ import annotations
 
 import base64
 import json
+import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ipython_pickleviz.render import origin
-from ipython_pickleviz.render.frontend import running_shell
-from ipython_pickleviz.repair.files import Receipt, apply_files, reload_modules, undo_files
+from ipython_pickleviz.repair.files import Receipt, apply_files, reload_modules, undo_files, without_used_files
+from ipython_pickleviz.repair.history import History
 from ipython_pickleviz.report.codec import from_json
-from ipython_pickleviz.report.errors import RepairConflictError
-from ipython_pickleviz.report.model import FileEdit
+from ipython_pickleviz.report.errors import RepairConflictError, RepairMismatchError
+from ipython_pickleviz.report.model import FileEdit, Repair
+from ipython_pickleviz.shell import home, running_shell
+
+if TYPE_CHECKING:
+    from ipython_pickleviz.session.applying import Applied
+
+_applied: dict[str, Applied] = {}
+"""The repairs that Undo can take back."""
 
 
 class _StaleError(RuntimeError):
@@ -32,6 +40,8 @@ def handle(request: str) -> str:
         if action is None:
             raise RepairConflictError("the extension is newer than ipython-pickleviz in this kernel; upgrade it")
         reply = {"result": action(details)}
+    except RepairMismatchError as error:
+        reply = {"error": f"{str(error)[0].upper()}{str(error)[1:]}."}
     except (_StaleError, RepairConflictError) as error:
         reply = {"error": f"Refused: {error}.", "stale": isinstance(error, _StaleError)}
     except Exception as error:  # Reloading runs the user's module, which may raise anything.
@@ -39,22 +49,46 @@ def handle(request: str) -> str:
     return base64.b64encode(json.dumps(reply).encode()).decode()
 
 
-def _apply(details: dict[str, Any]) -> Receipt | None:
-    root = origin.folder(details["origin"]) if details.get("origin") else Path.cwd()
+def _root(details: dict[str, Any]) -> Path:
+    root = origin.folder(details["origin"]) if details.get("origin") else home(running_shell())
     if root is None:
         raise _StaleError("the kernel has restarted since this check, so it needs a fresh one")
-    edits = [from_json(FileEdit, edit) for edit in details["files"]]
+    return root
+
+
+def _repair(details: dict[str, Any]) -> dict[str, object]:
+    from ipython_pickleviz.session.applying import apply
+
+    token = os.urandom(8).hex()
+    _applied[token] = applied = apply(from_json(Repair, details["edits"]), _root(details))
+    return {"token": token, "receipt": applied.receipt, "verified": applied.verified, "compared": applied.compared}
+
+
+def _apply(details: dict[str, Any]) -> Receipt | None:
+    """Write the files alone, for an extension of an earlier release, which then reloads and runs cells."""
+    root, edits = _root(details), [from_json(FileEdit, edit) for edit in details["files"]]
     return apply_files(edits, root) if edits else None
 
 
 def _undo(details: dict[str, Any]) -> str:
-    """Restore the files. Once that is done nothing may fail, so trouble with reloading is returned as a remark."""
-    undo_files(details["receipt"])
+    """Once the files are restored nothing may fail, so what else there is to say is returned as a remark."""
+    whose = details.get("notebook", ""), details.get("others", ())
+    receipt = without_used_files(details["receipt"], *whose)
+    undo_files(receipt)
+    kept = [item["path"] for item in details["receipt"]["files"] if item not in receipt["files"]]
+    remark = f"{', '.join(kept)} stays, because other code imports it." * bool(kept)
     try:
-        _reload(details)
+        if applied := _applied.pop(details.get("token", ""), None):  # a restarted kernel has nothing to take back
+            applied.take_back()
+        else:
+            _reload(details)
     except Exception as error:
-        return f"Reloading raised {type(error).__name__}: {error}."
-    return ""
+        return f"Taking it back in the kernel raised {type(error).__name__}: {error}."
+    return remark
+
+
+def _screen(details: dict[str, Any]) -> None:
+    History.screen = dict(details["cells"])
 
 
 def _reload(details: dict[str, Any]) -> None:
@@ -66,6 +100,8 @@ def _load(_: dict[str, Any]) -> None:
 
 
 _ACTIONS: dict[str, Callable[[dict[str, Any]], object]] = {
+    "screen": _screen,
+    "repair": _repair,
     "apply": _apply,
     "undo": _undo,
     "reload": _reload,

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _CALL = f"get_ipython().run_cell_magic('{NAME}', "
 _AWAITED = "--awaited "
+_REPAIRED = "_picklecheck_repaired"
 
 
 class Extension:
@@ -35,6 +36,10 @@ class Extension:
         self._preloader = Preloader(shell)
         self._always: tuple[Settings, str | None] | None = None
         self._watching: tuple[object, Run, str | None] | None = None
+        self._explained: Settings | None = None
+        """The options with which an error was last explained, until the cell has run with a repair."""
+        self._verdict: Run | None = None
+        """That run, until it has been shown."""
 
     def load(self) -> None:
         @no_var_expand
@@ -46,6 +51,8 @@ class Extension:
         picklecheck.__doc__ = f"Find what cannot be pickled, and why.\n\n{help_text()}"
         self.history.start()
         self._preloader.start()
+        self.shell.events.register("pre_run_cell", self._before)
+        self.shell.events.register("post_run_cell", self._after)
         self.shell.register_magic_function(picklecheck, "line_cell", NAME)
         self.shell.input_transformers_post.append(self._await_body)
 
@@ -53,6 +60,8 @@ class Extension:
         self._switch(None)
         self.history.stop()
         self._preloader.stop()
+        self.shell.events.unregister("pre_run_cell", self._before)
+        self.shell.events.unregister("post_run_cell", self._after)
         self.shell.input_transformers_post.remove(self._await_body)
         for magics in self.shell.magics_manager.magics.values():
             magics.pop(NAME, None)
@@ -163,8 +172,13 @@ class Extension:
         from ipython_pickleviz.boundaries.postmortem import explain
 
         error = getattr(sys, "last_value", None)
-        if error is None:
-            raise UsageError(f"there is no error to explain. To inspect an object, use `%{NAME} EXPRESSION`.")
+        verdict, self._verdict, self._explained = self._verdict, None, settings
+        if error is None or vars(error).get(_REPAIRED):
+            if verdict is None:
+                print(f"There is no error to explain. To inspect an object, use `%{NAME} EXPRESSION`.")
+            else:
+                self._conclude(verdict, name)
+            return
         if (report := getattr(error, "report", None)) is not None and type(error).__name__ == "PickleCheckError":
             self.shell.user_ns.update({name: report} if name else {})
             report.show()
@@ -185,24 +199,21 @@ class Extension:
         self._conclude(run, name)
 
     def _switch(self, options: tuple[Settings, str | None] | None) -> None:
-        events = self.shell.events
         if self._watching is not None:
             self._after(None)
-        if self._always is not None:
-            events.unregister("pre_run_cell", self._before)
-            events.unregister("post_run_cell", self._after)
         self._always = None
         if options is not None:
             self._run(options[0])  # a bad baseline is refused now, and the engine is imported now
-            events.register("pre_run_cell", self._before)
-            events.register("post_run_cell", self._after)
             self._always = options
 
     def _before(self, info: Any) -> None:
-        if self._always is not None and self._watching is None:
+        """Watch every cell, or else the one whose error was explained and repaired, for the new verdict."""
+        repaired = self.history.was_awaited() and NAME not in (info.raw_cell or "")
+        options = self._always or (self._explained and repaired and (self._explained, None))
+        if options and self._watching is None:
             with _harmless():
-                run = self._run(self._always[0], at_once=True)
-                self._watching = info, run, self._always[1]
+                run = self._run(options[0], at_once=self._always is not None)
+                self._watching = info, run, options[1]
                 run.start()
 
     def _after(self, result: Any) -> None:
@@ -211,7 +222,11 @@ class Extension:
         (_, run, name), self._watching = self._watching, None
         with _harmless():
             run.finish(None if result is None else result.error_in_exec, bare_dumps=True)
-            if run.watcher.trials or run.watcher.notes:
+            if self._always is None:
+                self._explained, self._verdict = None, run
+                if result is not None and result.success and (error := getattr(sys, "last_value", None)):
+                    vars(error)[_REPAIRED] = True
+            elif run.watcher.trials or run.watcher.notes:
                 self._conclude(run, name, show=run.troubled())
 
 

@@ -5,6 +5,7 @@ It calls pickling hooks, and may read on in iterators.
 
 from __future__ import annotations
 
+import builtins
 import enum
 import functools
 import hashlib
@@ -35,6 +36,14 @@ _TRANSPARENT = frozenset(
         "argparse.Namespace",
     }
 )
+_ARCHIVES = {
+    "h5py._hl.group.Group": "keys",
+    "numpy.lib.npyio.NpzFile": "keys",
+    "numpy.lib._npyio_impl.NpzFile": "keys",
+    "tarfile.TarFile": "getnames",
+    "zipfile.ZipFile": "namelist",
+}
+"""What lists the members of each. Their contents show in the items."""
 _OF_THE_PROCESS = ("_thread.", "threading.", "logging.", "ipykernel.", "multiprocessing.", "concurrent.", "weakref.")
 """What is meant to differ between processes."""
 
@@ -113,6 +122,7 @@ class _Reader:
             self._array(obj, part, is_tensor="torch.Tensor" in names)
         elif "h5py._hl.dataset.Dataset" in names:
             self._array(obj[()] if obj.nbytes < _ARRAY_BYTES else obj[:ENDS], part, is_tensor=False)
+            part.kind = f"HDF5 {part.kind}"
         elif reflect.is_a(obj, types.ModuleType):
             part.kind, part.digest = "module", _digest(obj.__name__)
         elif reflect.is_a(
@@ -139,10 +149,13 @@ class _Reader:
     def _handle(self, obj: Any, part: Part, names: tuple[str, ...]) -> bool:
         """Files and databases are told by what they give, and the parts of a process not at all."""
         if "sqlite3.Connection" in names:
-            file = obj.execute("pragma database_list").fetchone()[2]
+            cursor = sys.modules["sqlite3"].Cursor(obj)
+            (file,) = cursor.execute("select cast(file as blob) from pragma_database_list").fetchone()
             data = os.path.realpath(file) if file else list(itertools.islice(obj.iterdump(), 10_000))
             factories = (getattr(factory, "__name__", None) for factory in (obj.row_factory, obj.text_factory))
             part.digest = _digest((data, *factories))
+        elif listing := next((method for name, method in _ARCHIVES.items() if name in names), ""):
+            part.digest = _digest(list(itertools.islice(getattr(obj, listing)(), ENDS)))
         elif reflect.is_a(obj, io.IOBase) and not reflect.is_a(obj, io.BytesIO, io.StringIO):
             part.kind = "file"
             if self.read_on and not obj.closed and obj.readable() and obj.seekable():
@@ -157,9 +170,7 @@ class _Reader:
 
     def _container(self, obj: Any, part: Part, names: tuple[str, ...]) -> bool:
         is_own = _is_users(type(obj))
-        if reflect.is_a(obj, dict, types.MappingProxyType) or not {"sqlite3.Row", "numpy.lib.npyio.NpzFile"}.isdisjoint(
-            names
-        ):
+        if reflect.is_a(obj, dict, types.MappingProxyType) or "sqlite3.Row" in names:
             pairs = list(dict.items(obj) if reflect.is_a(obj, dict) else dict(obj).items())
             part.kind = f"mapping of {len(pairs):,}"
             plain = [key if reflect.is_scalar(key) or type(key) is tuple else None for key, _ in pairs]
@@ -168,10 +179,16 @@ class _Reader:
             self._entries(part, suffixes, [value for _, value in pairs])
             if reflect.is_a(obj, dict) and "collections.defaultdict" in names:
                 self.hold(part, [(".default_factory", obj.default_factory)])
+            elif missing := reflect.class_attribute(type(obj), "__missing__"):
+                self.hold(part, [(".default_factory", missing)])
         elif reflect.is_a(obj, set, frozenset):
             part.kind = f"set of {len(obj):,}"
             part.digest = _digest(sorted(ascii(member) for member in obj if _is_plain(member)))
-        elif reflect.is_a(obj, list, tuple, deque, MappingView) or (isinstance(obj, Iterator) and not is_own):
+        elif (
+            reflect.is_a(obj, list, tuple, deque)
+            or isinstance(obj, MappingView)
+            or (isinstance(obj, Iterator) and not is_own)
+        ):
             if isinstance(obj, Iterator) and not self.read_on:
                 part.form = "ignored"
                 return True
@@ -219,6 +236,10 @@ class _Reader:
     def _attributes(self, obj: object, part: Part) -> None:
         owners = [reflect.class_qualname(base).rpartition(".")[2] for base in reflect.mro(type(obj))]
         stored, sent = _stored(obj), _sent(obj)
+        for name, member in (item for base in reflect.mro(type(obj)) for item in vars(base).items()):
+            setter = member.fset if type(member) is property else None
+            if type(setter) is types.FunctionType and "getpid" in setter.__code__.co_names:  # a handle for each process
+                stored[name] = getattr(obj, name)
         for name, value in stored.items():
             if not any(f"{owner}.{name}" in self.unsent for owner in owners):
                 as_it_is = sent is None or (name in sent and sent[name] is value)
@@ -254,8 +275,8 @@ class _Reader:
             self._code(obj.func, part)
             code = getattr(obj.func, "__code__", None)
             names = code.co_varnames[: code.co_argcount] if code else ()
-            given = {f"<{names[at] if at < len(names) else at}>": value for at, value in enumerate(obj.args)}
-            self.hold(part, [*given.items(), *((f"<{name}>", value) for name, value in obj.keywords.items())])
+            given = {f" → {names[at] if at < len(names) else at}": value for at, value in enumerate(obj.args)}
+            self.hold(part, [*given.items(), *((f" → {name}", value) for name, value in obj.keywords.items())])
         elif type(obj) is types.FunctionType:
             self._function(obj, part)
         elif callable(obj) and not reflect.is_a(obj, types.BuiltinFunctionType):
@@ -267,9 +288,11 @@ class _Reader:
             return
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if name != "__class__" and cell != types.CellType():
-                self.hold(part, [(f"<{name}>", cell.cell_contents)])
+                self.hold(part, [(f" → {name}", cell.cell_contents)])
         defaults = zip(code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False)
-        self.hold(part, [(f"<{name}>", value) for name, value in (*defaults, *(function.__kwdefaults__ or {}).items())])
+        self.hold(
+            part, [(f" → {name}", value) for name, value in (*defaults, *(function.__kwdefaults__ or {}).items())]
+        )
         weight: Weight = "data" if function.__globals__.get("__name__") in origins.MAIN_NAMES else "module"
         assigned = bytecode.assigned_names(code)
         for name in bytecode.global_names(code):
@@ -277,13 +300,13 @@ class _Reader:
             if (
                 name not in assigned
                 and not name.startswith("__")
-                and not (value is _Missing and name in function.__builtins__)
+                and not (value is _Missing and hasattr(builtins, name))
             ):
-                self.hold(part, [(f"<{name}>", value)], weight)
+                self.hold(part, [(f" → {name}", value)], weight)
         for name, attribute in sorted(bytecode.global_attributes(code)):
             module = function.__globals__.get(name)
             if reflect.is_a(module, types.ModuleType) and _is_users(module) and attribute not in assigned:
-                self.hold(part, [(f"<{name}.{attribute}>", vars(module).get(attribute, _Missing))], "module")
+                self.hold(part, [(f" → {name}.{attribute}", vars(module).get(attribute, _Missing))], "module")
 
 
 def _is_users(obj: object) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import gc
+import inspect
 import mmap
 import os
 import pickle
@@ -98,6 +99,7 @@ def _separate(scratch: str, writer: int) -> None:
             descriptors[descriptor] = os.fstat(descriptor).st_ino, os.readlink(f"/proc/self/fd/{descriptor}")
     sandbox.enter(scratch, writer)
     gc.unfreeze()  # a repair looks for holders; the collector stays off
+    gc.get_objects = inspect.unwrap(gc.get_objects)
     copies = _unshare_memory()
     for descriptor, file in descriptors.items():
         if file in copies:

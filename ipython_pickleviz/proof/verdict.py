@@ -12,6 +12,7 @@ from ipython_pickleviz.proof.view import View
 
 _EVERYTHING: tuple[Weight, ...] = ("data", "module", "detail")
 _SHOWN = 3
+_OPAQUE = "is made anew in the worker, or has state that cannot be read"
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,10 @@ def judge(before: View, again: View, after: View) -> Proof:
         return Proof("unknown", f"the {after.noun}s could not be fetched: {reason}")
     unknown = [path for part in (state, items) if part for path in part[0].unknown]
     if not after.count and (unknown or not state):
-        return Proof("unknown", f"{_listed(unknown)} cannot be read" if unknown else f"there are no {after.noun}s")
+        return Proof(
+            "unknown",
+            f"no difference was found, but {_listed(unknown)} {_OPAQUE}" if unknown else f"there are no {after.noun}s",
+        )
     same = [*["state"] * bool(state), *[f"first {_counted(after.count, after.noun)}"] * bool(after.count)]
     text = f"{after.worker} had the same {' and '.join(same)} as the notebook before the repair"
     return Proof("same", text + (f" ({_listed(unknown)} could not be compared)" if unknown else ""))

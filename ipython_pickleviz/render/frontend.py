@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import Any, Literal
+from typing import Literal
+
+from ipython_pickleviz.shell import running_shell
 
 Frontend = Literal["terminal", "batch", "jupyter", "other"]
-
-
-def running_shell() -> Any:
-    """The IPython shell, or ``None``. This never imports IPython."""
-    return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
 
 
 def frontend() -> Frontend:

@@ -8,13 +8,15 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from ipython_pickleviz.shell import home, running_shell
+
 _stamps: dict[Path, str] = {}
 
 
 def stamp() -> str:
-    """A token for this process and its present working directory; empty if that directory is gone."""
+    """A token for this process and its notebook's folder; empty if that directory is gone."""
     try:
-        return _stamps.setdefault(Path.cwd(), os.urandom(8).hex())
+        return _stamps.setdefault(home(running_shell()), os.urandom(8).hex())
     except OSError:
         return ""
 

@@ -28,6 +28,8 @@ class Restore:
     """True to run ``load`` at first use in each process, which also covers forked workers."""
     inherit: str = ""
     """With ``per_process``, the statement that a forked worker runs instead; ``load`` then serves the others."""
+    blank: bool = False
+    """True if it starts afresh in the worker, so that there is nothing to compare."""
     line: int = 0
     """Attributes come back in the order of the lines that made them."""
     torch_module: bool = False
@@ -71,6 +73,8 @@ class Change:
     """The expressions of ``Live.code``."""
     carried: list[Op] = field(default_factory=list)
     """The edits that objects which exist get through ``live``, or through the new code of their functions."""
+    prepare: list[str] = field(default_factory=list)
+    """Those of ``Live.prepare``."""
     remakes: bool = False
     """True if objects must be made again, by running earlier cells."""
     rerun: list[str] = field(default_factory=list)
@@ -90,7 +94,7 @@ class Change:
     def take_in(self, other: Change) -> None:
         """Add the same fixer's change for another way to the culprit."""
         self.notes += [note for note in other.notes if note not in self.notes]
-        for name in ("edits", "restores", "exports", "shares", "live", "carried"):
+        for name in ("edits", "restores", "exports", "shares", "live", "prepare", "carried"):
             getattr(self, name).extend(getattr(other, name))
         self.remakes |= other.remakes
         self.observed = other.observed and self.observed

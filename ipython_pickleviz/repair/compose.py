@@ -45,8 +45,8 @@ class Composed:
 def module_name(program: Program, wish: str) -> str:
     """Return a name for a new module that hides no file, package or variable."""
     stem = snake(wish)
-    stem = f"defs_{stem}" if stem.startswith("test") else stem  # pytest would collect it
-    stem = f"{stem}_defs" if stem.isascii() and stem.isidentifier() else "worker_defs"
+    stem = stem if stem.isascii() and stem.isidentifier() else "worker"
+    stem = f"defs_{stem}" if stem.startswith("test") else f"{stem}_defs"  # pytest would collect `test_*.py`
     root = program.workspace.root
     variables = {name for cell in program.cells for name in locals_of(cell.tree)}
     number = 1

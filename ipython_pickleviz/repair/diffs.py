@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,8 +15,15 @@ from ipython_pickleviz.report.model import Hunk
 def hunks(before: str, after: str) -> tuple[Hunk, ...]:
     """Return the replacements that turn one text into the other."""
     old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
-    steps = matcher(old, new).get_opcodes()
-    return tuple(Hunk(i, j, "".join(new[k:m])) for tag, i, j, k, m in steps if tag != "equal")
+    found = [Hunk(i, j, "".join(new[k:m])) for tag, i, j, k, m in matcher(old, new).get_opcodes() if tag != "equal"]
+    last = found[-1] if found else None
+    if (
+        last
+        and (last.start, last.end) == (len(old) - 1, len(old))
+        and re.match(f"{re.escape(old[-1])}[\r\n]", last.text)
+    ):
+        found[-1] = Hunk(len(old), len(old), last.text.removeprefix(old[-1]))  # the last line only gains its newline
+    return tuple(found)
 
 
 def file_label(relative: str, absolute: str) -> str:

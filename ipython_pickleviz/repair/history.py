@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import linecache
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, ClassVar
 
 from ipython_pickleviz.repair.workspace import Cell, Compiled, Workspace, digest
+from ipython_pickleviz.shell import current_request, home
 
 
 class History:
@@ -25,6 +25,8 @@ class History:
         """The cell id for each file name."""
         self._renamed: dict[str, str] = {}
         self._running: list[tuple[object, str]] = []
+        self.awaited: set[str] = set()
+        """The cells that a repair has left to run, until they do."""
         self._read_earlier_cells()
 
     @classmethod
@@ -68,6 +70,13 @@ class History:
                 self._cells[key] = replace(cell, source=after)
         if cell_id in self.screen:
             self.screen[cell_id] = after
+
+    def was_awaited(self) -> bool:
+        """Whether the running cell is the last that a repair has left to run. True only once."""
+        running = next(reversed(self._cells), "")
+        found = self.awaited & {running, *(old for old, new in self._renamed.items() if new == running)}
+        self.awaited -= found
+        return bool(found) and not self.awaited
 
     def source(self, cell_id: str) -> str | None:
         """Return a cell's code, if it is known."""
@@ -153,18 +162,6 @@ class History:
             _, cell_id = self._running.pop()
             if cell_id in self._cells and (result is None or not result.success):
                 self._cells[cell_id] = replace(self._cells[cell_id], failed=True)
-
-
-def current_request(shell: Any) -> dict[str, Any]:
-    """Return the message that a Jupyter kernel is answering; nothing in a terminal."""
-    ask = getattr(getattr(shell, "kernel", None), "get_parent", dict)
-    return dict(ask())
-
-
-def home(shell: Any) -> Path:
-    """Return the folder in which the shell started, which is the notebook's."""
-    folder = Path(getattr(shell, "starting_dir", None) or ".").absolute()
-    return folder if folder.is_dir() else Path.cwd()
 
 
 def _cached_text(filename: str) -> str:

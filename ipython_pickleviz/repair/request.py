@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -125,9 +126,16 @@ class Request:
             thing = self.chain[at]
             if thing.variables:
                 return thing.variables[0] + self.chain[index].path.removeprefix(thing.path)
+            if at == 0 and thing.exact and re.split(r"\W", thing.path)[0] in self.program.workspace.names:
+                return self.chain[index].path
             if thing.step.kind not in ("attribute", "item") or thing.step.key is None:
                 break
         return ""
+
+    def live_name(self, name: str, at: ast.AST) -> str:
+        """Return how a live expression spells a global of the cell or module that holds a node."""
+        module = self.program.module_names.get(document_of(at).key)
+        return name if module is None else f'__import__("sys").modules["{module}"].{name}'
 
     def converted(self, change: Change, template: str, index: int | None = None) -> Change:
         """Have a live expression do to the existing object, ``$``, what the edits do to a new one."""

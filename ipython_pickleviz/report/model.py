@@ -94,6 +94,8 @@ class Live:
     patches: tuple[Patch, ...] = ()
     code: tuple[str, ...] = ()
     """Expressions that bring existing objects up to date, with `repair.live.objects.Objects` as ``_objects``."""
+    prepare: tuple[str, ...] = ()
+    """Like ``code``, for what the checked cell has disturbed. These run first, on both sides of a comparison."""
     rerun: tuple[str, ...] = ()
     """The cells that are left to run."""
     remakes: bool = False

@@ -32,8 +32,6 @@ from ipython_pickleviz.report.facts import Problem
 
 
 def fixers_for(problem: Problem) -> tuple[Fixer, ...]:
-    if problem.culprit.traits.get("file_gone"):  # the cells that last ran are not what the notebook holds
-        return ()
     if advice.is_pointer(problem):
         return advice.explain_pointer, lazy.leave_behind
     narrowed = (narrowing.take_only_values, narrowing.pass_only_values)

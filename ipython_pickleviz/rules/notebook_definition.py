@@ -49,7 +49,8 @@ RULE = Rule(
         "ProcessExitedException: process 0 terminated with exit code 1",
     ),
     advice=(
-        "Move the definition, with the imports and helpers that it needs, into a `.py` file, and import it from there."
+        "Have it sent by value as each worker starts, or move it, with the imports and helpers that it needs, into a "
+        "`.py` file."
     ),
     recognise=_recognise,
     message=_message,

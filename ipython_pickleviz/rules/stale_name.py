@@ -20,7 +20,7 @@ def _message(problem: Problem) -> str:
         return f"This {kind} goes by the name of the function that it wraps, so pickle finds that function instead."
     if traits.get("file_gone"):
         file = f"`{problem.culprit.definition.module}.py`"
-        return f"{name} came from {file}, which is gone. After an Undo, run the restored cells again."
+        return f"{name} came from {file}, which is gone. Run the cells that define it and its objects again."
     if traits.get("wrapped"):
         return f"The name {name} belongs to a wrapper around this object, so pickle cannot find the object by it."
     if traits.get("same_name"):

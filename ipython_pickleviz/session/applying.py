@@ -5,20 +5,20 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ipython_pickleviz.proof.verdict import Proof
-from ipython_pickleviz.render.frontend import running_shell
 from ipython_pickleviz.render.progress import Progress
 from ipython_pickleviz.repair.files import Receipt, apply_files, reload_modules, undo_files, without_used_files
-from ipython_pickleviz.repair.history import History, current_request
+from ipython_pickleviz.repair.history import History
 from ipython_pickleviz.repair.live.journal import Journal
 from ipython_pickleviz.report.errors import RepairConflictError, RepairMismatchError
 from ipython_pickleviz.report.model import Fix, Live, Repair, ReportData
+from ipython_pickleviz.shell import current_request, running_shell
 from ipython_pickleviz.trial import reflect
 
 _untold: list[Applied] = []
@@ -34,25 +34,21 @@ class Applied:
     rerun: tuple[str, ...] = ()
     verified: bool = False
     compared: str = ""
-    kept: tuple[str, ...] = ()
-    """After `undo`, the new files that were left because other code imports them."""
     journal: Journal = field(default_factory=Journal)
 
-    def undo(self, notebook: str = "", others: Iterable[str] = ()) -> None:
-        """``notebook`` is the name of the one that was repaired, and ``others`` the code of others that are open."""
-        own = notebook or os.path.basename(os.environ.get("JPY_SESSION_NAME", ""))
-        receipt = without_used_files(self.receipt, own, others)
-        undo_files(receipt)
-        self.kept = tuple(item["path"] for item in self.receipt["files"] if item not in receipt["files"])
-        self._take_back()
+    def undo(self) -> None:
+        """A new file stays if another notebook has come to import it."""
+        undo_files(without_used_files(self.receipt, os.path.basename(os.environ.get("JPY_SESSION_NAME", ""))))
+        self.take_back()
 
-    def _take_back(self) -> None:
+    def take_back(self) -> None:
+        """Undo it in the kernel, once the files are restored."""
         _untold.clear()
         self.journal.undo()
         live = self.edits.live
-        made = [Path(edit.path).stem for edit in self.edits.files if edit.base is None and edit.path not in self.kept]
-        for module in made:
-            sys.modules.pop(module, None)
+        for edit in self.edits.files:
+            if edit.base is None:
+                sys.modules.pop(Path(edit.path).stem, None)
         if live is None or live.remakes:
             reload_modules(self.edits.reload)
 
@@ -70,26 +66,30 @@ def apply(edits: Fix | Repair, root: Path) -> Applied:
         _update(shell, applied)
     except BaseException as error:
         undo_files(applied.receipt)
-        applied._take_back()
+        applied.take_back()
         if isinstance(error, RepairConflictError) or not isinstance(error, Exception):
             raise
         reason = f"the kernel could not be brought up to date ({reflect.error_text(error)}); run the check again"
         raise RepairConflictError(reason) from error
     applied.verified = proof.outcome == "same"
     applied.compared = (
-        f"{proof.text[0].upper()}{proof.text[1:]}." if applied.verified else f"Not compared: {proof.text}."
+        f"{proof.text[0].upper()}{proof.text[1:]}." if applied.verified else f"Not compared: {proof.text.rstrip('.')}."
     )
     _untold[:] = [applied]
+    if shell is not None:
+        History.of(shell).awaited = set(applied.rerun)
     return applied
 
 
 def _update(shell: Any, applied: Applied) -> None:
+    from ipython_pickleviz.repair.live.patching import bring_up_to_date, evaluate
+
     edits, journal = applied.edits, applied.journal
+    if shell is not None and edits.live is not None:
+        evaluate(shell, edits.live.prepare, journal)
     if shell is None or edits.live is None or edits.live.remakes:
         reload_modules(edits.reload)
     else:
-        from ipython_pickleviz.repair.live.patching import bring_up_to_date
-
         bring_up_to_date(shell, edits.live, edits.cells, applied.receipt, journal)
     for edit in edits.cells if shell is not None else ():
         History.of(shell).edit(edit.id, edit.before, edit.after)
@@ -118,7 +118,9 @@ def _compare(shell: Any, live: Live, applied: Applied) -> Proof:
 def with_proof(data: ReportData, labels: Sequence[str]) -> ReportData:
     """Have the first report on the calls of a repair say what came of comparing them."""
     live = _untold[0].edits.live if _untold else None
-    if live is None or not any(call.label in labels for call in live.comparisons):
+    if live is None or {call.label.split(".")[0] for call in live.comparisons}.isdisjoint(
+        at.split(".")[0] for at in labels
+    ):
         return data
     applied = _untold.pop()
     return replace(data, verified=live.titles if applied.verified else (), compared=applied.compared)

@@ -16,6 +16,8 @@ from ipython_pickleviz.boundaries.watcher import START_METHODS, Options, Plan, W
 from ipython_pickleviz.proof.throwaway import Answer, NoAnswerError, in_copy
 from ipython_pickleviz.proof.verdict import Proof, judge
 from ipython_pickleviz.proof.view import Probe, Question, View, arrived, seed
+from ipython_pickleviz.repair.live.journal import Journal
+from ipython_pickleviz.repair.live.patching import evaluate
 from ipython_pickleviz.repair.source.document import Document
 from ipython_pickleviz.report.errors import RepairConflictError
 from ipython_pickleviz.report.model import Comparison, Live
@@ -59,6 +61,7 @@ class Comparer:
         def view(*, repaired: bool) -> View:
             def work(answer: Answer) -> View | RepairConflictError:
                 watchers.clear()
+                evaluate(self.shell, self.live.prepare, Journal())
                 if repaired:
                     try:
                         self.repair()

@@ -5,12 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from ipython_pickleviz.render.frontend import running_shell
-from ipython_pickleviz.repair.history import home
 from ipython_pickleviz.repair.plan import RepairPlan
 from ipython_pickleviz.report.codec import read_report, to_json
 from ipython_pickleviz.report.model import Crossing, Destination, Finding, Graph, ReportData, Unchecked
 from ipython_pickleviz.session.applying import apply
+from ipython_pickleviz.shell import home, running_shell
 
 
 class Report:
@@ -20,8 +19,7 @@ class Report:
         self._data = data
         self._repair = None
         if data.repair is not None:
-            shell = running_shell() if data.repair.live else None
-            root = root or (Path.cwd() if shell is None else home(shell))
+            root = root or home(running_shell() if data.repair.live else None)
             self._repair = RepairPlan(data.repair, root, len(data.findings), apply)
 
     @classmethod

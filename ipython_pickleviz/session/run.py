@@ -10,7 +10,6 @@ from pathlib import Path
 
 from ipython_pickleviz.boundaries import hooks, postmortem
 from ipython_pickleviz.boundaries.watcher import Options, Watcher
-from ipython_pickleviz.render.frontend import running_shell
 from ipython_pickleviz.render.html import with_picture_ready
 from ipython_pickleviz.render.progress import Progress
 from ipython_pickleviz.repair.history import History
@@ -24,6 +23,7 @@ from ipython_pickleviz.session.options import Settings
 from ipython_pickleviz.session.preloading import collector_paused
 from ipython_pickleviz.session.public import Report, summary
 from ipython_pickleviz.session.ranks import Ranks
+from ipython_pickleviz.shell import running_shell
 from ipython_pickleviz.trial.limits import Phase
 
 _DOING = {"dump": "pickling", "lookup": "importing your modules afresh", "analysis": "finding paths and sizes"}

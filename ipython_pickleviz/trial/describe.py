@@ -4,7 +4,8 @@ Traits, by kind of object:
 
 - container: ``length``
 - instance: ``attributes`` (names), ``plain`` (the public ones that hold plain data) and ``iterator``; a file also has
-  ``mode``, ``closed``, ``seekable`` and ``started``; a generator ``function``, ``file``, ``line`` and ``started``; a
+  ``mode``, ``closed``, ``seekable``, ``offset`` and ``started``; a generator ``function``, ``file``, ``line`` and
+  ``started``; a
   sqlite connection ``in_memory`` and ``uncommitted``; ``state_by_getattr`` if a look-up of ``__getstate__`` reaches its
   ``__getattr__``, as it can before Python 3.11
 - function: ``freevars``, ``globals``, ``code_name`` and ``code_module`` (which ``functools.wraps`` leaves alone)
@@ -187,4 +188,5 @@ def file_traits(obj: Any) -> Traits:
     if reflect.class_module(type(obj)) != "_io" or (raw := raw_file(obj)) is None:
         return {}
     mode, seekable = reflect.text(reflect.instance_dict(obj).get("mode")) or raw.mode, not raw.closed and raw.seekable()
-    return {"mode": mode, "closed": raw.closed, "seekable": seekable, "started": seekable and raw.tell() > 0}
+    offset = raw.tell() if seekable else 0
+    return {"mode": mode, "closed": raw.closed, "seekable": seekable, "started": offset > 0, "offset": offset}

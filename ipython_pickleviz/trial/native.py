@@ -277,7 +277,7 @@ def _with_attributes(base: type) -> Callable[..., Any]:
 
 def _is_plain(cls: type) -> bool:
     """Whether reducing an instance runs no code of its own, and gives no iterator."""
-    if any(type.__subclasscheck__(base, cls) for base in (list, dict)):
+    if any(type.__subclasscheck__(base, cls) for base in (list, dict)) or cls in weakref.ProxyTypes:
         return False
     native_lookup = type(reflect.class_attribute(cls, "__getattribute__")) is types.WrapperDescriptorType
     return native_lookup and all(reflect.class_attribute(cls, hook) is vars(object).get(hook) for hook in _HOOKS)

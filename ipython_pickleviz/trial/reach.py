@@ -3,7 +3,7 @@
 These become traits of its culprit:
 
 - ``variables``: the notebook's or script's variables that it reads, also through other definitions
-- ``own_globals``: the globals, other than modules, that its own code reads
+- ``globals``: all the globals that it reads, other than modules
 - ``by_string``: variables that it names in a string, for ``eval`` or ``DataFrame.query``; ``looks_up`` if it may ask
   for any, as through ``globals()``
 - ``module_state``: each ``module.value`` of the user's that it reads, and that an import may not give as it is now
@@ -94,18 +94,15 @@ class _Reach:
         texts = [value for code in codes for value in code.co_consts if type(value) is str]
         asks = names | ({"__main__"} & set(texts))
         words = (word for text in texts if not _EVALUATES.isdisjoint(asks) for word in re.findall(r"\w+", text))
-        direct = [self.start] if type(self.start) is types.FunctionType else self.functions
-        globals_ = (
-            name for f in direct if f.__globals__ is self.namespace for name in bytecode.global_names(f.__code__)
-        )
+        globals_ = (name for code in own for name in bytecode.global_names(code))
         modules = (self.namespace.get(name) for name in names)
         return {
             "variables": tuple(self.variables),
-            "own_globals": tuple(filter(self._is_value, dict.fromkeys(globals_))),
+            "globals": tuple(filter(self._is_value, dict.fromkeys(globals_))),
             "by_string": tuple(filter(self._is_value, dict.fromkeys(words))),
             "looks_up": not _LOOKS_UP.isdisjoint(asks),
             "module_state": tuple(self._module_state()),
-            "user_modules": len(own) < len(self.functions)
+            "user_modules": any(origins.definition_of(item).origin == "user" for item in self.functions)
             or any(reflect.is_a(module, types.ModuleType) and _is_users(module) for module in modules),
             "by_value": "fails" if self.builds_members else self._try_by_value(visit),
         }

@@ -15,8 +15,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from ipython_pickleviz.repair.files import apply_files
-from ipython_pickleviz.report.codec import read_report
+from ipython_pickleviz.report.codec import read_report, to_json
 from tests.support.kernel import Kernel
 
 MAGIC = "%%picklecheck\n"
@@ -37,7 +36,13 @@ assert "ipython_pickleviz" not in sys.modules
 print("\\n<<" + repr(shell.user_ns["result"]))
 """
 _FORGET = """
-import importlib, os, pathlib, shutil, sys
+import copyreg, importlib, os, pathlib, shutil, sys
+from multiprocessing import reduction
+vars(sys).setdefault("pristine", (reduction.dump, reduction.ForkingPickler.dumps))
+reduction.dump, reduction.ForkingPickler.dumps = sys.pristine
+for kind, reducer in list(copyreg.dispatch_table.items()):
+    if reducer.__module__ == "__main__":
+        del copyreg.dispatch_table[kind]
 for name, module in list(sys.modules.items()):
     if str(vars(module).get("__file__")).startswith(os.getcwd()):
         del sys.modules[name]
@@ -77,6 +82,7 @@ class Notebook:
     cells: dict
     reports: list = field(default_factory=list)
     last: object = None
+    outcome: dict = field(default_factory=dict)
 
     @property
     def report(self):
@@ -94,13 +100,54 @@ class Notebook:
 
     def apply(self, repair):
         """Do what the view's button does."""
+        print(repair.diff.partition("--- /dev/null\n+++ share_with_workers.py")[0], repair.live)
+        reply = self.kernel.ask("repair", edits=to_json(repair))
+        assert "error" not in reply, reply["error"]
+        self.outcome = reply["result"]
+        print(self.outcome["compared"])
         for edit in repair.cells:
             assert self.cells[edit.id].strip() == edit.before.strip()
             self.cells[edit.id] = edit.after
-        apply_files(repair.files, self.kernel.folder)
-        code = f"__import__('ipython_pickleviz.repair.files').repair.files.reload_modules({list(repair.reload)})"
-        self.kernel.ok(code)
-        self.run(*repair.rerun)
+        self.run(*repair.live.rerun)
+
+    def undo(self, repair):
+        reply = self.kernel.ask("undo", **self.outcome)
+        self.cells.update({edit.id: edit.before for edit in repair.cells})
+        return reply["result"]
+
+    def fix(self, title):
+        """The first fix whose title matches."""
+        fixes = [fix for finding in troubles(self.report) for fix in finding.fixes]
+        found = [fix for fix in fixes if re.search(title, fix.title)]
+        assert found, [(fix.title, fix.note) for fix in fixes] or self.last.traceback
+        return found[0]
+
+    def repair_all(self, label, *, rounds=1, verified=True, remakes=False):
+        """Press Apply all so many times, after which nothing may be left."""
+        labels = []
+        for _ in range(rounds):
+            repair = self.report.repair
+            assert repair, [(f.rule, f.path, [fix.note for fix in f.fixes]) for f in self.report.findings]
+            self.apply(repair)
+            labels.append(repair.safety)
+            assert remakes or repair.live.rerun == (list(self.cells)[-1],), repair.notes
+        assert min(labels) == label, self.reports[0].repair.notes
+        self.require_healthy()
+        assert bool(self.report.verified) == verified, self.report.compared
+
+    def repair_by(self, title, label="review"):
+        """Apply one fix, and then the repair of whatever is left."""
+        fix = self.fix(title)
+        assert fix.safety == label, fix.note
+        self.apply(fix)
+        for _ in range(2):
+            if troubles(self.report):
+                self.apply(self.report.repair)
+        self.require_healthy()
+
+    def require_healthy(self):
+        assert not troubles(self.report), [(f.rule, f.path, f.detail) for f in self.report.findings]
+        assert not self.last.error, self.last.traceback
 
     def sources(self):
         found = (path for path in self.kernel.folder.rglob("*.py") if not any(p[0] == "." for p in path.parts))
@@ -132,19 +179,18 @@ def troubles(report):
     return [finding for finding in report.findings if not finding.elsewhere and finding.stage != "cost"]
 
 
-def prove(tmp_path, text, expected, *, rounds=1, has=(), afresh=True):
-    """Repair the notebook in so many clicks, and compare its result in that kernel and in a new interpreter."""
+def prove(tmp_path, text, expected, label="review", *, has=(), afresh=True, fix=None, **options):
+    """Repair the notebook, and compare its result in that kernel and in a new interpreter.
+
+    ``fix`` is the title of an alternative, to apply in place of the whole repair.
+    """
     with start(tmp_path) as kernel:
         notebook = opened(kernel, text)
         assert troubles(notebook.report), "the notebook is healthy as it is"
-        for _ in range(rounds):
-            assert notebook.report.repair, [
-                (f.rule, f.path, [fix.note for fix in f.fixes]) for f in notebook.report.findings
-            ]
-            print(notebook.report.repair.diff)
-            notebook.apply(notebook.report.repair)
-        assert not troubles(notebook.report), [(f.rule, f.path) for f in notebook.report.findings]
-        assert not notebook.last.error, notebook.last.traceback
+        if fix is None:
+            notebook.repair_all(label, **options)
+        else:
+            notebook.repair_by(fix, label)
         assert kernel.value("repr(result)") == repr(expected)
     for piece in [has] if isinstance(has, str) else has:
         assert piece in notebook.text
@@ -156,11 +202,17 @@ def prove(tmp_path, text, expected, *, rounds=1, has=(), afresh=True):
 
 @dataclass
 class Variant:
-    """One way of writing a failing notebook, its result once repaired, and text that the repair must hold."""
+    """One way of writing a failing notebook, and its result once repaired."""
 
     text: str
     expected: object
-    has: str = ""
+    has: str | None = None
+    """Text that the fix under test must write."""
+    label: str = "review"
+    verified: bool = True
+    remakes: bool = False
+    rounds: int = 1
+    """These four are of Apply all."""
 
 
 def variants(table):
@@ -173,20 +225,25 @@ def variants(table):
     return pytest.mark.parametrize(("title", "variant"), cases)
 
 
-def prove_variant(kernel, title, variant, *, alternative=False):
-    """Repair a notebook in one click, in a kernel that others have used. Its best fix must have this title."""
+def afresh_in(kernel, text):
+    """Open a notebook in a kernel that others have used."""
     kernel.ok(_FORGET)
-    notebook = opened(kernel, variant.text, prefix=uuid.uuid4().hex)
-    offered = [finding.fixes[: None if alternative else 1] for finding in troubles(notebook.report)]
-    fixes = [fix for group in offered for fix in group if re.search(title, fix.title)]
-    assert fixes, [(fix.title, fix.note) for group in offered for fix in group] or notebook.last.traceback
-    repair = fixes[0] if alternative else notebook.report.repair
-    print(repair.diff)
-    notebook.apply(repair)
-    assert not troubles(notebook.report), [(f.rule, f.path) for f in notebook.report.findings]
-    assert not notebook.last.error, notebook.last.traceback
-    assert kernel.value("repr(result)") == repr(variant.expected)
-    assert variant.has in notebook.text
+    return opened(kernel, text, prefix=uuid.uuid4().hex)
+
+
+def prove_variant(kernel, title, variant, *, alternative=False):
+    """Repair a notebook in one click. Where the fix with this title is not the best one, prove that too."""
+    notebook = afresh_in(kernel, variant.text)
+    fix = notebook.fix(title)
+    is_best = any(finding.fixes[0] == fix for finding in troubles(notebook.report) if finding.fixes)
+    if not alternative:
+        notebook.repair_all(variant.label, rounds=variant.rounds, verified=variant.verified, remakes=variant.remakes)
+        assert kernel.value("repr(result)") == repr(variant.expected)
+    if not is_best or alternative:
+        notebook = afresh_in(kernel, variant.text)
+        notebook.repair_by(title, "safe" if "uses no variable" in fix.note else "review")
+        assert kernel.value("repr(result)") == repr(variant.expected)
+    assert variant.has is None or variant.has in notebook.text
     assert "pickleviz" not in notebook.text
 
 
@@ -205,7 +262,7 @@ def declined(tmp_path, text):
     """Return the advice for a notebook that no edit can repair."""
     with start(tmp_path) as kernel:
         report = opened(kernel, text).report
-    findings = [finding for finding in troubles(report) if finding.rule != "notebook-definition"]
+    findings = [finding for finding in troubles(report) if finding.rule != "notebook-definition"] or troubles(report)
     assert findings
     fixes = [fix for finding in findings for fix in finding.fixes]
     assert all(fix.safety == "advice" for fix in fixes), [fix.diff for fix in fixes]
@@ -219,7 +276,7 @@ def repair_each(tmp_path, prelude, cells):
         for number, (cell, expected, piece) in enumerate(cells):
             notebook = opened(kernel, cell, prefix=f"n{number}-")
             assert notebook.report.repair, (cell, notebook.report.findings)
-            print(notebook.report.repair.diff)
+            assert notebook.report.repair.safety == "review"
             notebook.apply(notebook.report.repair)
             assert not [finding for finding in notebook.report.findings if not finding.elsewhere], cell
             assert kernel.value("result") == expected

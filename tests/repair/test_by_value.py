@@ -29,10 +29,9 @@ def test_a_scripted_model_is_made_inside_the_generator(tmp_path):
     # %%
     result = Dataset.from_generator(rows)[0]["y"] == wanted
     """
-    notebook = prove(tmp_path, text, True, has="    compiled_net = torch.jit.script(net)\n")
+    notebook = prove(tmp_path, text, True, has="    net = torch.jit.script(eager_net)\n")
     first = notebook.reports[0]
-    assert first.repair.safety == "safe"
-    assert first.repair.rerun == ("c0", "c1", "c2")  # `net` must be the plain model again
+    assert first.repair.rerun == ("c0", "c1", "c2")  # by hand, `net` must be the plain model again
     assert "fingerprint" not in first.repair.diff
     skipping = [fix.safety for fix in first.findings[0].fixes if "stale" in fix.note]
     assert skipping == ([] if OLD_DATASETS else ["review"])
@@ -85,7 +84,7 @@ def test_a_connection_is_made_once_in_each_process_of_a_map(tmp_path):
     open("opened.txt", "w").close()
     result = list(Dataset.from_dict({"n": range(6)}).map(add, num_proc=2)["n"]), len(open("opened.txt").read()) <= 2
     """
-    prove(tmp_path, text, ([10, 11, 12, 13, 14, 15], True))
+    prove(tmp_path, text, ([10, 11, 12, 13, 14, 15], True), verified=False)
 
 
 def test_a_connection_in_a_closure(tmp_path):
@@ -127,7 +126,7 @@ def test_a_connection_in_a_closure(tmp_path):
     ids=["constant path", "run-time path"],
 )
 def test_a_global_connection_under_joblib(tmp_path, text):
-    prove(tmp_path, text, [1, 2])
+    prove(tmp_path, text, [1, 2], verified=False)
 
 
 def test_an_in_memory_database_travels_as_a_copy(tmp_path):
@@ -140,7 +139,7 @@ def test_an_in_memory_database_travels_as_a_copy(tmp_path):
     # %%
     result = Parallel(2)(delayed(ask)(n) for n in (1, 2))
     """
-    prove(tmp_path, text, [1, 2], has="iterdump")
+    prove(tmp_path, text, [1, 2], has="iterdump", remakes=True)
 
 
 def test_generators_given_in_place_of_their_functions(tmp_path):

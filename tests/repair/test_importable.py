@@ -1,8 +1,14 @@
-"""Definitions move from cells into a module, with all that they need."""
+"""Names that workers cannot look up. As a second fix, definitions move into a module with all that they need."""
 
 import pytest
 
-from tests.repair.harness import declined, opened, prove, start
+from tests.repair.harness import afresh_in, opened, prove, start
+
+
+def move(tmp_path, text, expected):
+    notebook = prove(tmp_path, text, expected, fix="into a module")
+    assert "share_with_workers" not in notebook.text
+    return notebook
 
 
 def test_imports_helpers_and_constants_go_along(tmp_path):
@@ -24,49 +30,30 @@ def test_imports_helpers_and_constants_go_along(tmp_path):
     # %%
     result = SPAWNED(job.run, OTHER)
     """
-    notebook = prove(tmp_path, text, 27)
+    notebook = move(tmp_path, text, 27)
     module = notebook.sources()["job_defs.py"]
     assert "# How much larger.\nSCALE = 3  # keep it odd\n" in module
     assert "# The job.\nclass Job:" in module
     assert "OTHER" not in module
-    assert notebook.reports[0].repair.safety == "safe"
     assert notebook.report.verified == ("Move `Job` into a module that workers can import",)
 
 
-def test_values_computed_in_the_notebook_are_passed_and_not_computed_again(tmp_path):
-    text = """
-    import random
-    table = {}
-    for word in "ab":
-        table[word] = random.random()
-    def look_up(word):
-        return table[word]
-    class Rows:
-        def get(self, word):
-            return look_up(word)
-    # %%
-    rows = Rows()
-    # %%
-    result = SPAWNED(rows.get, "b")
-    result = result == table["b"]
-    """
-    notebook = prove(tmp_path, text, True, has="Rows(table=table)")
-    assert notebook.reports[0].repair.safety == "review"
-    assert "random" not in notebook.sources()["rows_defs.py"]
+@pytest.mark.parametrize("line", ['API_KEY = "abcd-1234"', 'URL = "postgres://me:pw@db/x"'])
+def test_nothing_that_may_be_a_secret_moves(shared_kernel, line):
+    name = line.split()[0]
+    notebook = afresh_in(shared_kernel, f"{line}\ndef f():\n    return len({name})\n# %%\nresult = SPAWNED(f)")
+    assert [fix.title for fix in notebook.report.findings[0].fixes] == ["Send `f` to the workers by value"]
 
 
-def test_a_function_takes_a_run_time_global_through_partial(tmp_path):
-    text = """
-    from pathlib import Path
-    Path("n.txt").write_text("7")
-    offset = int(Path("n.txt").read_text())
-    def shift(x):
-        return x + offset
-    first = shift(1)
-    # %%
-    result = SPAWNED(shift, first)
-    """
-    prove(tmp_path, text, 15, has="partial(shift, offset=offset)")
+def test_no_module_is_named_like_a_test_and_undo_frees_its_name(shared_kernel):
+    notebook = afresh_in(shared_kernel, "def test_split():\n    return 1\n# %%\nresult = SPAWNED(test_split)")
+    for _ in range(2):
+        fix = notebook.fix("into a module")
+        assert [edit.path for edit in fix.files] == ["defs_test_split.py"]
+        notebook.apply(fix)
+        assert (shared_kernel.value("result"), notebook.report.verified) == (1, (fix.title,))
+        notebook.undo(fix)
+        notebook.run(*fix.live.rerun)
 
 
 def test_base_classes_dataclasses_enums_and_registries(tmp_path):
@@ -97,7 +84,7 @@ def test_base_classes_dataclasses_enums_and_registries(tmp_path):
     # %%
     result = SPAWNED(Task().run)
     """
-    prove(tmp_path, text, '["LEFT"]')
+    move(tmp_path, text, '["LEFT"]')
 
 
 # From Python 3.12, IPython refuses a lone quote under its own cell magics.
@@ -109,7 +96,7 @@ def test_magics_shell_lines_await_tabs_crlf_and_other_alphabets_survive(tmp_path
         "%env A=1\r\nmaß = Maß(größe)"
     )
     text = f"{cell}\n# %%\nawait asyncio.sleep(0)\nresult = SPAWNED(maß.f, 4)"
-    notebook = prove(tmp_path, text, 8)
+    notebook = prove(tmp_path, text, 8, fix="named function")
     edited = notebook.cells["c0"]
     assert edited.startswith(f"{head}\r\n")
     assert edited.count("\n") == edited.count("\r\n")
@@ -120,7 +107,7 @@ def test_magics_shell_lines_await_tabs_crlf_and_other_alphabets_survive(tmp_path
 def test_editing_the_module_and_running_the_cell_again_takes_effect(tmp_path):
     with start(tmp_path) as kernel:
         notebook = opened(kernel, "def f(x):\n    return x + 1\n# %%\nresult = SPAWNED(f, 1)\nresult = result, f(1)")
-        notebook.apply(notebook.report.repair)
+        notebook.apply(notebook.fix("into a module"))
         module = kernel.folder / "f_defs.py"
         module.write_text(module.read_text().replace("x + 1", "x + 100"))
         notebook.run("c0", "c1")
@@ -129,7 +116,7 @@ def test_editing_the_module_and_running_the_cell_again_takes_effect(tmp_path):
 
         notebook.cells["c0"] = "def f(x):\n    return -x"
         notebook.run("c0", "c1")
-        notebook.apply(notebook.report.repair)
+        notebook.apply(notebook.fix("into a module"))
         assert kernel.value("result") == [-1, -1]
         assert "x + 100" in module.read_text()
 
@@ -138,7 +125,7 @@ def test_cells_that_ran_before_the_extension_was_loaded(tmp_path):
     with start(tmp_path) as kernel:
         source = "def twice(x):\n    return 2 * x\nsteps = [abs, lambda x: twice(x)]"
         kernel.ok(source)
-        repair = opened(kernel, "result = SPAWNED(steps[1], 4)").report.repair
+        repair = opened(kernel, "result = SPAWNED(steps[1], 4)").fix("named function")
     early = next(edit for edit in repair.cells if edit.before == source)
     assert early.id.startswith("sha256:")
     assert repair.rerun == (early.id, "c0")
@@ -151,14 +138,14 @@ def test_an_object_of_a_class_whose_cell_ran_again_needs_no_edit(tmp_path):
         notebook = opened(kernel, text)
         notebook.cells["c3"] = notebook.cells["c3"].replace("spawn", "fork")
         notebook.run("c0", "c3")
-        repair = notebook.report.repair
+        repair = notebook.fix("Make the objects again")
         assert (repair.cells, repair.files, repair.rerun) == ((), (), ("c1", "c3"))
         notebook.apply(repair)
         assert kernel.value("result") == 1
         assert notebook.report.verified
 
 
-def test_two_definitions_of_one_class_become_one(tmp_path):
+def test_an_object_keeps_the_definition_that_it_was_made_from(tmp_path):
     text = """
     class A:
         def n(self): return 1
@@ -169,7 +156,7 @@ def test_two_definitions_of_one_class_become_one(tmp_path):
     # %%
     result = SPAWNED(a.n)
     """
-    assert prove(tmp_path, text, 2).reports[0].repair.safety == "review"
+    prove(tmp_path, text, 1, "safe")
 
 
 def test_a_function_whose_name_was_taken_by_its_partial(tmp_path):
@@ -181,7 +168,7 @@ def test_a_function_whose_name_was_taken_by_its_partial(tmp_path):
     # %%
     result = SPAWNED(scale, 2)
     """
-    prove(tmp_path, text, 6)
+    prove(tmp_path, text, 6, "safe")
 
 
 def test_a_function_whose_name_was_taken_by_a_decorator_object(tmp_path):
@@ -200,7 +187,7 @@ def test_a_function_whose_name_was_taken_by_a_decorator_object(tmp_path):
     # %%
     result = SPAWNED(grow, 2)
     """
-    prove(tmp_path, text, 4, has="grow = Twice(_grow)")
+    prove(tmp_path, text, 4, has="grow = Twice(_grow)", fix="name of its own")
 
 
 def test_a_module_that_was_loaded_by_its_file(tmp_path):
@@ -232,18 +219,3 @@ def test_a_writefile_cell_is_edited_with_its_file(tmp_path):
     result = SPAWNED(getattr, box, "names")
     """
     assert "list(" in prove(tmp_path, text, ["a"]).cells["c0"]
-
-
-def test_a_closure_that_counts_gets_advice(tmp_path):
-    text = """
-    def counter():
-        n = 0
-        def step():
-            nonlocal n
-            n += 1
-            return n
-        return step
-    # %%
-    result = SPAWNED(counter())
-    """
-    assert "would not share" in declined(tmp_path, text)

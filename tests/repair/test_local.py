@@ -3,6 +3,14 @@
 from tests.repair.harness import prove
 
 
+def both(tmp_path, text, expected, label, fix, has=()):
+    """Sending by value is the best fix, and the edit that a script would get is another."""
+    for name, options in (("sent", {"label": label, "afresh": False}), ("edited", {"fix": fix, "has": has})):
+        (tmp_path / name).mkdir()
+        notebook = prove(tmp_path / name, text, expected, **options)
+    return notebook
+
+
 def test_two_lambdas_on_one_line_with_a_default_and_a_global(tmp_path):
     text = """
     # %% file chains.py
@@ -18,11 +26,12 @@ def test_two_lambdas_on_one_line_with_a_default_and_a_global(tmp_path):
     # %%
     result = SPAWNED(run, steps, 1)
     """
-    prove(tmp_path, text, 12, has="k=k)")
+    both(tmp_path, text, 12, "review", "named function")
 
 
 def test_a_named_lambda_becomes_a_def(tmp_path):
-    prove(tmp_path, "double = lambda x: 2 * x\n# %%\nresult = SPAWNED(double, 4)", 8, has="def double(x):")
+    text = "double = lambda x: 2 * x\n# %%\nresult = SPAWNED(double, 4)"
+    prove(tmp_path, text, 8, "safe", has="def double(x):", fix="named function")
 
 
 def test_defaultdicts_in_a_file(tmp_path):
@@ -47,8 +56,7 @@ def test_defaultdicts_in_a_file(tmp_path):
     # %%
     result = SPAWNED(vocab.use)
     """
-    notebook = prove(tmp_path, text, (1, 0, -1, []), has="defaultdict(list)")
-    assert notebook.reports[0].repair.reload == ("vocab",)
+    both(tmp_path, text, (1, 0, -1, []), "review", "own missing entries", "def __missing__")
 
 
 def test_a_lambda_takes_only_the_attributes_that_it_reads(tmp_path):
@@ -62,7 +70,7 @@ def test_a_lambda_takes_only_the_attributes_that_it_reads(tmp_path):
     # %%
     result = SPAWNED(Module().collate(), [1])
     """
-    prove(tmp_path, text, [1, 5], has="self.pad)")
+    prove(tmp_path, text, [1, 5], has="self.pad)", fix="named function")
 
 
 def test_a_closure_with_a_local_helper_and_a_local_import(tmp_path):
@@ -79,7 +87,7 @@ def test_a_closure_with_a_local_helper_and_a_local_import(tmp_path):
     # %%
     result = SPAWNED(make(2.5), 9)
     """
-    prove(tmp_path, text, "3x", has="# Rounds up.\ndef _step(")
+    both(tmp_path, text, "3x", "safe", "top level", has="# Rounds up.\ndef _step(")
 
 
 def test_a_closure_over_lambdas(tmp_path):
@@ -92,7 +100,7 @@ def test_a_closure_over_lambdas(tmp_path):
     # %%
     result = SPAWNED(step, 1)
     """
-    prove(tmp_path, text, 20)
+    both(tmp_path, text, 20, "safe", "top level")
 
 
 def test_a_decorator_without_wraps(tmp_path):
@@ -107,7 +115,7 @@ def test_a_decorator_without_wraps(tmp_path):
     # %%
     result = SPAWNED(work, 1)
     """
-    prove(tmp_path, text, ("got", 2), has="@wraps(function)")
+    both(tmp_path, text, ("got", 2), "safe", "wraps", has="@wraps(function)")
 
 
 def test_a_local_class_that_captures_a_value(tmp_path):
@@ -126,7 +134,7 @@ def test_a_local_class_that_captures_a_value(tmp_path):
     # %%
     result = SPAWNED(data.get)
     """
-    prove(tmp_path, text, 12, has="Scaled(rows, scale=scale)")
+    both(tmp_path, text, 12, "safe", "top level", has="Scaled(rows, scale=scale)")
 
 
 def test_a_class_whose_base_is_a_parameter(tmp_path):
@@ -146,7 +154,7 @@ def test_a_class_whose_base_is_a_parameter(tmp_path):
     # %%
     result = SPAWNED(item.get)
     """
-    prove(tmp_path, text, 8)
+    both(tmp_path, text, 8, "review", "by calling")
 
 
 def test_a_bound_method_takes_only_what_it_reads(tmp_path):
@@ -170,7 +178,7 @@ def test_a_bound_method_takes_only_what_it_reads(tmp_path):
     result = SPAWNED(trainer.collate, [7])
     result = result, trainer.collate([1], times=2)
     """
-    prove(tmp_path, text, ([7, 0], [1, 0, 0]), has="partial(_collate, trainer.pad)")
+    prove(tmp_path, text, ([7, 0], [1, 0, 0]), has="partial(_collate, trainer.pad)", verified=False)
 
 
 def test_a_bound_method_that_needs_nothing_of_its_owner(tmp_path):
@@ -184,7 +192,7 @@ def test_a_bound_method_that_needs_nothing_of_its_owner(tmp_path):
     # %%
     result = SPAWNED(app.square, 3)
     """
-    prove(tmp_path, text, 9, has="submit(_square, 3)")
+    prove(tmp_path, text, 9, has="submit(_square, 3)", verified=False)
 
 
 def test_a_bound_method_that_calls_others_leaves_the_rest_behind(tmp_path):
@@ -215,7 +223,7 @@ def test_a_named_tuple_under_another_name(tmp_path):
     # %%
     result = SPAWNED(sum, Point(1, 2))
     """
-    prove(tmp_path, text, 3, has='namedtuple("Point", "x y")')
+    both(tmp_path, text, 3, "safe", "variable's name", has='namedtuple("Point", "x y")')
 
 
 def test_an_enum_from_a_factory(tmp_path):
@@ -248,7 +256,7 @@ def test_an_enum_made_in_a_constructor(tmp_path):
     # %%
     result = SPAWNED(task.name)
     """
-    prove(tmp_path, text, "HIGH")
+    both(tmp_path, text, "HIGH", "safe", "at the top level")
 
 
 def test_a_named_tuple_whose_fields_come_at_run_time(tmp_path):
@@ -267,4 +275,4 @@ def test_a_named_tuple_whose_fields_come_at_run_time(tmp_path):
     result = SPAWNED(table.row)
     result = result.b
     """
-    prove(tmp_path, text, 2)
+    prove(tmp_path, text, 2, fix="fields and values")

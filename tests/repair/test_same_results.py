@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.repair.harness import Variant, declined, opened, prove_variant, start, variants
+from tests.repair.harness import Variant, declined, prove_variant, variants
 
 CONFIG = """
             class CFG:
@@ -21,8 +21,8 @@ CONFIG = """
 KEPT = {
     "a condition": (
         "Move `",
-        Variant(CONFIG.format(False), 224, "if CFG.debug:\n    CFG.size = 4"),
-        Variant(CONFIG.format(True), 4),
+        Variant(CONFIG.format(False), 224, "if CFG.debug:\n    CFG.size = 4", label="safe"),
+        Variant(CONFIG.format(True), 4, label="safe"),
         Variant(
             """
             MODE = "double"
@@ -39,6 +39,7 @@ KEPT = {
             result = SPAWNED(work, 5)
             """,
             10,
+            label="safe",
         ),
         Variant(
             """
@@ -58,7 +59,7 @@ KEPT = {
         ),
     ),
     "a loop's variable": (
-        "Turn the lambda|Move `",
+        "Turn the lambda|`Crop` to the workers",
         Variant(
             """
             import multiprocessing
@@ -87,7 +88,34 @@ KEPT = {
                 size *= 2
             """,
             [2, 4],
-            "Crop(size=size)",
+        ),
+    ),
+    "what a function holds": (
+        "by value",
+        Variant(
+            """
+            import multiprocessing
+            job = {"cut": lambda: limit}
+            # %%
+            result = []
+            for limit in (1, 2):
+                with multiprocessing.get_context("spawn").Pool(1) as pool:
+                    result.append(pool.apply(job["cut"]))
+            """,
+            [1, 2],
+        ),
+        Variant(
+            """
+            def make(most):
+                def cut(text):
+                    return text[: cut.most]
+                cut.most = most
+                return cut
+            # %%
+            result = SPAWNED(make(1), "abc")
+            """,
+            "a",
+            label="safe",
         ),
     ),
     "a header": (
@@ -128,7 +156,7 @@ KEPT = {
         ),
     ),
     "what cells have set": (
-        "Move `|Turn the lambda",
+        "Move `|Send the lambda",
         Variant(
             """
             import csv
@@ -192,6 +220,7 @@ KEPT = {
             result = SPAWNED(fetch, Data())
             """,
             100,
+            label="safe",
         ),
     ),
     "a subclass's setting": (
@@ -275,26 +304,6 @@ def test_the_repair_keeps_it(shared_kernel, title, variant):
 
 
 REFUSED = {
-    "changes while the workers": """
-        import multiprocessing
-        limit = 1
-        job = {"cut": lambda: limit}
-        def run(job):
-            return job["cut"]()
-        # %%
-        for limit in (1, 2):
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
-                result = pool.apply(job["cut"])
-        """,
-    "callable class": """
-        def make(most):
-            def cut(text):
-                return text[: cut.most]
-            cut.most = most
-            return cut
-        # %%
-        result = SPAWNED(make(1), "abc")
-        """,
     "HDF5 locks": """
         import h5py, joblib
         file = h5py.File("data.h5", "w")
@@ -325,14 +334,3 @@ REFUSED = {
 @pytest.mark.parametrize("reason", REFUSED)
 def test_where_every_edit_would_be_wrong_it_says_why(tmp_path, reason):
     assert reason.lower() in declined(tmp_path, REFUSED[reason]).lower()
-
-
-@pytest.mark.parametrize(
-    ("call", "safety"), [("np.seterr(all='raise')", "review"), ("np.set_printoptions(precision=2)", "safe")]
-)
-def test_a_library_setting_that_stays_in_its_cell_is_named(tmp_path, call, safety):
-    text = f"import numpy as np\n{call}\n# %%\ndef work():\n    return np.float32(1) / 0\n# %%\nresult = SPAWNED(work)"
-    with start(tmp_path) as kernel:
-        repair = opened(kernel, text).report.repair
-    assert repair.safety == safety
-    assert ("`numpy.seterr`" in " ".join(repair.notes)) == (safety == "review")

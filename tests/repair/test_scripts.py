@@ -46,6 +46,60 @@ SCRIPTS = {
             with multiprocessing.get_context("spawn").Pool(1) as pool:
                 print(pool.map(lambda n: n + extra, [4]))
     """,
+    "sibling lambdas": """
+        import multiprocessing
+        def run(steps, n):
+            for step in steps:
+                n = step(n)
+            return n
+        class Pipeline:
+            def __init__(self):
+                self.steps = [lambda n: n + 1, lambda n: n * 3]
+                self.steps += [lambda n: n - 2]
+                self.steps.append(lambda n: n + 1)
+        if __name__ == "__main__":
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(pool.starmap(run, [(Pipeline().steps, 1)]))
+    """,
+    "a name bound below the def, and a __name__ that is read": """
+        import multiprocessing
+        def make():
+            def shift(n):
+                return n + offset
+            offset = 0
+            return shift
+        def call(function):
+            return function(len(function.__name__))
+        if __name__ == "__main__":
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(pool.map(call, [make()]))
+    """,
+    "a closure that needs one value of its owner": """
+        import multiprocessing, threading
+        class Owner:
+            def __init__(self):
+                self.extra, self.lock = 1, threading.Lock()
+            def task(self):
+                def add(n):
+                    return n + self.extra
+                return add
+        if __name__ == "__main__":
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(pool.map(Owner().task(), [4]))
+    """,
+    "a factory that reads its own dict": """
+        import collections, multiprocessing
+        def look_up(ids):
+            return ids["new"]
+        def main():
+            ids = collections.defaultdict(lambda: len(ids))
+            for word in "abcde":
+                ids[word]
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(pool.map(look_up, [ids]))
+        if __name__ == "__main__":
+            main()
+    """,
 }
 
 
@@ -62,6 +116,7 @@ def test_the_repaired_script_runs(tmp_path, text):
     repair = read_report(json.loads((tmp_path / "report.json").read_text())).repair
     print(repair.diff)
     assert (repair.cells, repair.rerun, [edit.path for edit in repair.files]) == ((), (), ["job.py"])
+    assert repair.safety == ("safe" if text is SCRIPTS["sibling lambdas"] else "review")
     apply_files(repair.files, tmp_path)
     done = run("job.py")
     assert done.stdout == "[5]\n", done.stderr

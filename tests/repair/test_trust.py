@@ -38,14 +38,14 @@ result = SPAWNED(thing.get)
 """
 
 
-def test_only_the_needed_cells_run_again_in_order_and_with_cautions(tmp_path):
+def test_for_edits_by_hand_it_lists_the_needed_cells_in_order_and_with_cautions(tmp_path):
     notebook = prove(tmp_path, TEXT, 5)
     repair = notebook.reports[0].repair
     assert repair.reload == ("inner", "outer")
     assert repair.rerun == ("c1", "c2", "c4", "c5")
     assert [step.id for step in repair.steps if "writes files" in step.caution] == ["c2"]
     assert (tmp_path / "k" / "runs.txt").read_text() == "x"
-    assert "class Inner" not in repair.diff  # unchanged lines of a file stay out of the report
+    assert "class Inner" not in repr(repair)  # unchanged lines of a file stay out of the report
     assert notebook.report.repair is None
 
 
@@ -81,20 +81,18 @@ result = SPAWNED(box.get)
 """
 
 
-def test_a_fix_is_verified_though_another_has_moved_its_class(tmp_path):
+def test_each_fix_of_a_repair_is_verified(tmp_path):
     first, last = prove(tmp_path, IN_A_CELL, 1, afresh=False).reports
     assert set(last.verified) == {finding.fixes[0].title for finding in first.findings}
     assert len(last.verified) == 2
 
 
-def test_no_edit_is_offered_for_objects_whose_module_an_undo_has_removed(tmp_path):
-    with start(tmp_path) as kernel:
-        notebook = opened(kernel, IN_A_CELL)
-        notebook.apply(notebook.report.repair)
-        kernel.ok("import os, sys; os.remove(sys.modules.pop('box_defs').__file__)")
-        notebook.run("c1")
-    assert notebook.report.repair is None
-    assert "run the restored cells again" in notebook.report.findings[0].message
+def test_a_last_line_without_a_newline_stays_out_of_the_report(make_module):
+    module = make_module(BOX + "        self.key = 'hunter2'")
+    report = check(module.Box())
+    assert "hunter2" not in repr(report.to_dict())
+    report.repair.write_files()
+    assert check(module.Box()).ok
 
 
 def test_an_edited_cell_is_repaired_as_it_stands_now(tmp_path):
@@ -147,6 +145,9 @@ def test_a_fault_in_one_fixer_costs_only_its_fix(make_module, monkeypatch):
     assert {finding.rule for finding in report.findings} == {"dict-view", "concurrency"}
     assert 'list({"a": 1}.keys())' in report.repair.diff
     assert "__setstate__" not in report.repair.diff
+    line = report.unchecked[0]
+    assert line.path.endswith(".timer")
+    assert "picklecheck failed while working it out (ZeroDivisionError" in line.reason
 
 
 def test_a_fault_in_reading_the_source_costs_only_the_fixes(make_module, monkeypatch):
@@ -155,6 +156,7 @@ def test_a_fault_in_reading_the_source_costs_only_the_fixes(make_module, monkeyp
     report = check(make_module(BOX).Box())
     assert (len(report.findings), report.repair) == (2, None)
     assert {fix.safety for finding in report.findings for fix in finding.fixes} == {"advice"}
+    assert "a fix may be missing" in report.unchecked[0].reason
 
 
 def test_a_far_file_is_shown_by_its_full_path_and_stored_by_its_relative_one(make_module, tmp_path, monkeypatch):

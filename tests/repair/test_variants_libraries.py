@@ -76,7 +76,7 @@ FIXES = {
         ),
     ),
     "fork": (
-        "lazily in each worker|once in each process",
+        "in each worker|once in each process",
         Variant(
             f"""{FORKED}
             open("t.txt", "w").write("a")
@@ -193,6 +193,8 @@ FIXES = {
             """,
             1,
             "in sorted(words):",
+            remakes=True,
+            verified=False,
         ),
         Variant(
             f"""{MAPPED}

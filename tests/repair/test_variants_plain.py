@@ -54,6 +54,7 @@ FIXES = {
             """,
             0,
             "def tree():",
+            label="safe",
         ),
         Variant(
             """
@@ -69,6 +70,7 @@ FIXES = {
             """,
             0.5,
             "partial(float, 0.5)",
+            label="safe",
         ),
     ),
     "local class": (
@@ -109,6 +111,7 @@ FIXES = {
             """,
             "7",
             "box = Box()",
+            label="safe",
         ),
         Variant(
             """
@@ -124,6 +127,7 @@ FIXES = {
                 result = pool.map(work, [1])
             """,
             [11],
+            rounds=2,
         ),
         Variant(
             """
@@ -139,7 +143,7 @@ FIXES = {
         ),
     ),
     "passed in": (
-        "lazily in each worker",
+        "again in each worker",
         Variant(
             f"""{READER}
         import csv
@@ -279,6 +283,7 @@ FIXES = {
         """,
             [1, 2],
             "# a fresh one for the workers",
+            verified=False,
         ),
         Variant(
             f"""{SAMPLER}
@@ -291,6 +296,7 @@ FIXES = {
         result = SPAWNED(list, data)
         """,
             [3, 4],
+            verified=False,
         ),
         Variant(
             f"""{SAMPLER}
@@ -303,6 +309,8 @@ FIXES = {
         """,
             [5, 6],
             "copy.deepcopy(sampler)",
+            remakes=True,
+            verified=False,
         ),
     ),
     "detach a method": (
@@ -323,6 +331,7 @@ FIXES = {
             """,
             [9],
             "partial(_work, self.power)",
+            verified=False,
         ),
         Variant(
             """
@@ -376,6 +385,7 @@ FIXES = {
             """,
             8,
             "partial(doubled, box)",
+            remakes=True,
         ),
         Variant(
             """
@@ -390,6 +400,7 @@ FIXES = {
             result = SPAWNED(options.get)
             """,
             4,
+            remakes=True,
         ),
     ),
     "context": (
@@ -408,6 +419,7 @@ FIXES = {
             result = out.get(timeout=120)
             """,
             1,
+            remakes=True,
         ),
         Variant(
             """
@@ -590,7 +602,7 @@ FIXES = {
         ),
     ),
     "loaded files": (
-        "after reloading|own name|Import",
+        "after reloading|own name|`Box` to the workers",
         Variant(
             """
             # %% file boxes.py
@@ -607,6 +619,7 @@ FIXES = {
             """,
             1,
             "reload(boxes)\nfrom boxes import Box\nbox = Box()",
+            label="safe",
         ),
         Variant(
             """
@@ -622,6 +635,7 @@ FIXES = {
             result = SPAWNED(plugin.step, 1)
             """,
             2,
+            label="safe",
         ),
         Variant(
             """
@@ -635,6 +649,7 @@ FIXES = {
             """,
             3,
             "from shared_code import Box",
+            label="safe",
         ),
     ),
     "a pool's results": (

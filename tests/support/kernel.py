@@ -1,5 +1,6 @@
 """A real Jupyter kernel in a folder of its own."""
 
+import base64
 import json
 import os
 import queue
@@ -117,6 +118,15 @@ class Kernel:
         run = self.run(code, **options)
         assert not run.error, run.traceback
         return run
+
+    def ask(self, action, **details):
+        """Call the bridge, silently, as the extension does."""
+        request = json.dumps({"action": action, **details})
+        wanted = {"value": f"__import__('ipython_pickleviz.bridge').bridge.handle({request!r})"}
+        reply = self.client.execute_interactive("", silent=True, user_expressions=wanted, timeout=400)
+        value = reply["content"]["user_expressions"]["value"]
+        assert value["status"] == "ok", value
+        return json.loads(base64.b64decode(value["data"]["text/plain"][1:-1]))
 
     def value(self, expression):
         """Evaluate an expression whose value JSON can hold."""

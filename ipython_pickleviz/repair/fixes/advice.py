@@ -9,7 +9,8 @@ from ipython_pickleviz.report.facts import Problem
 
 
 def is_pointer(problem: Problem) -> bool:
-    return problem.blamed.is_a("_ctypes._Pointer", "ctypes.c_void_p") or "containing pointers" in problem.culprit.error
+    """A library's function holds a pointer too, but that can be looked up again."""
+    return "containing pointers" in problem.culprit.error and not problem.blamed.is_a("_ctypes.CFuncPtr")
 
 
 def explain_pointer(_: Request) -> Change | None:

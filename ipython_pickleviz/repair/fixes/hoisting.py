@@ -64,9 +64,16 @@ class Hoister:
             raise CannotFixError("the code reads a function's `__name__`, which a `partial` does not have")
         if in_place:
             self.change.edits.append(ops.Replace(statement, text))
+            self.change.carried += self.change.edits[-1:]
         else:
             self.change.edits.append(ops.Insert(top_statement(node), text))
             self.change.edits.append(ops.Replace(node, self._bound(name, [*given.values(), *keywords], node)))
+            subject = self.request.expression(self.request.index)
+            is_blamed = self.program.lambdas(self.request.definition) == [node]
+            if is_blamed and subject and not (given or keywords) and self.request.is_kept(node):
+                spelled = self.request.live_name(name, node)
+                self.change.live.append(f"_objects.replace({subject}, {spelled})")
+                self.change.carried += self.change.edits[-1:]
         self._export(name, node)
 
     def definition(self, node: Definition) -> bool:
@@ -112,7 +119,7 @@ class Hoister:
         self.change.edits.append(ops.Insert(top_statement(node), text_of(moved, inner.edits)))
         line = "" if same_name else f"{node.name} = {stand_in}"
         if stand_in != name and captures.reads_names(self.program):
-            line += f'\n{node.name}.__name__ = "{node.name}"'
+            line = self._named(node, stand_in)
         elif name != node.name and captures.reads_names(self.program):
             self.change.notes.append(f"Its `__name__` becomes `{name}`.")
         self.change.edits.append(ops.Replace(node, "" if late else line, takes_comments=True))
@@ -120,6 +127,15 @@ class Hoister:
         self._export(name, node)
         self._done[node] = same_name
         return same_name
+
+    def _named(self, node: Definition, partial: str) -> str:
+        """Return the statements that bind a function's values and keep its ``__name__``."""
+        base, _, arguments = partial.partition("(")
+        name = self.program.fresh("NamedPartial", (document_of(node).key, "named"), node)
+        text = f'class {name}({base}):\n    """Unlike a plain one, it keeps its `__name__` on the way to a worker."""'
+        self.change.edits.append(ops.Insert(top_statement(node), text))
+        self._export(name, node)
+        return f'{node.name} = {name}({arguments}\n{node.name}.__name__ = "{node.name}"'
 
     def _export(self, name: str, at: ast.AST) -> None:
         if self.request.needs_module:

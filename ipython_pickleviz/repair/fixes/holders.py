@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ipython_pickleviz.repair.change import Change, Restore
 from ipython_pickleviz.repair.editing.ops import Op
@@ -157,33 +158,29 @@ def remade(
     request, thing = holder.request, holder.request.chain[holder.index + 1]
     rule = request.problem.rule
     _check_repeatable(holder, recipe)
-    gained = None if holder.may_be_none or len(recipe.targets) > 1 else gains(thing)
-    is_file = gained is not None and is_read_file(thing)
-    per_process = rule in _HANDLES and holder.allows_property and (gained is None or is_file)
-    inherit = ""
-    if per_process and is_file and not _seeks(holder):  # it is read in sequence, so its position matters
-        per_process = bool(path) or rule == "shared-handle"
-        arguments = f"self.{storage(holder.owner, holder.attribute)[0]}, {path or '$.name'}"
-        inherit = (
-            fill(
-                f"{holder.target} = <own_position>({arguments})", request, change, holder.owner, arguments.split(",")[0]
-            )
-            * per_process
-        )
-    elif per_process:
-        gained = None
+    per_process = rule in _HANDLES and holder.allows_property
     if rule == "shared-handle" and not per_process:
         raise CannotFixError(f"`{holder.attribute}` cannot become a property of `{holder.lineage[0].name}`")
-    change.title = title(holder, per_process=per_process and not inherit)
+    has_position = bool(thing.traits.get("iterator")) and not _seeks(holder)
+    gained = None if holder.may_be_none or (per_process and not has_position) else gains(thing)
+    change.title = title(holder, per_process=per_process and not gained)
     note = _NOTES.get("open-handle" if rule in _HANDLES else rule) if holder.is_direct else None
-    change.notes += [RESUMED if gained and is_file else note or _REMADE.format(holder.attribute), *recipe.notes]
-    save = None
+    change.notes += [RESUMED if gained and has_position else note or _REMADE.format(holder.attribute), *recipe.notes]
+    save, inherit = None, ""
     if gained:
         kept = f"self.{storage(holder.owner, holder.attribute)[0]}" if per_process else holder.target
-        save = fill(gained[0], request, change, holder.owner, holder.target)
-        load = [f"saved = {kept}", *load, fill(gained[1], request, change, holder.owner, "saved", holder.target)]
+        spell = partial(fill, request=request, change=change, at=holder.owner)
+        save = spell(gained[0], subject=holder.target)
+        load = [*load, spell(gained[1], subject="saved", result=holder.target)]
+        if per_process and is_read_file(thing):
+            inherit = spell(f"@ = <own_position>($, {path or '<path_of>($)'})", subject=kept, result=holder.target)
+        elif per_process:
+            inherit = "\n".join([f"saved = {spell(gained[0], subject=kept)}", *load])
+        load.insert(0, f"saved = {kept}")
     restore = holder.restore(save, load, line, per_process=per_process, condition=condition)
-    change.restores.append(replace(restore, inherit=inherit))
+    change.restores.append(
+        replace(restore, inherit=inherit, blank=bool(thing.traits.get("iterator")) and rule in _HANDLES and not gained)
+    )
     return change
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from dataclasses import replace
 
 from ipython_pickleviz.repair.change import Change, Restore
 from ipython_pickleviz.repair.errors import CannotFixError
@@ -49,7 +50,8 @@ def reset(holder: Holder) -> Change | None:
     if holder.request.problem.rule == "shared-handle":
         if not holder.allows_property or initial is None or (flags and attribute not in guarded):
             raise CannotFixError(f"`{attribute}` was opened before the workers started; open it only in them")
-        change.restores.append(holder.restore(None, [f"{holder.target} = {segment(initial)}"], per_process=True))
+        restore = holder.restore(None, [f"{holder.target} = {segment(initial)}"], per_process=True)
+        change.restores.append(replace(restore, blank=True))
         return change
     change.restores.append(holder.restore(segment(initial) if initial else None, []))
     change.restores += [Restore(holder.owner, name, segment(_initial(lineage, name) or holder.owner)) for name in flags]

@@ -159,6 +159,7 @@ def rebuild_by_factory(request: Request) -> Change | None:
     text = f"def {helper}({', '.join(names)}):\n    cls = {factory.name}({given})\n    return cls.__new__(cls)"
     change.edits.append(Insert(factory, text, after=True))
     change.edits.append(Append(source, f"def __reduce__(self):\n    return {helper}, {arguments}, self.__dict__"))
+    change.remakes = request.is_kept(source)  # only a new call of the factory gives the hook its arguments
     change.notes.append(f"`{factory.name}` runs again for each object that is loaded, which gets a class of its own.")
     if request.needs_module and document_of(source).kind != "file":
         change.export(helper, source)

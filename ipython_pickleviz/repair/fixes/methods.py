@@ -52,7 +52,11 @@ def detach_method(request: Request) -> Change | None:
         change.edits.append(ops.Replace(place, partial))
     if request.needs_module:
         change.export(name, owner)
-    return change
+    subject, function = request.expression(index), request.live_name(name, owner)
+    if not subject:  # each crossing binds the method anew, or no variable leads to it
+        return change.carry() if index == 0 else change
+    given = ", ".join([function, *(f"{subject}.__self__.{attribute}" for attribute in attributes)])
+    return change.carry(f'_objects.replace({subject}, __import__("functools").partial({given}))')
 
 
 def _is_overridden(request: Request, method: Function) -> bool:

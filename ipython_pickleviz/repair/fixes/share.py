@@ -81,7 +81,7 @@ def _named(request: Request) -> list[str]:
         return []
     if request.culprit.cause == "main-name":
         return [request.definition.qualname.partition(".")[0]]
-    return list(_trait(request, "own_globals")) if request.needs_module else []
+    return list(_trait(request, "globals")) if request.needs_module else []
 
 
 def _definitions(request: Request) -> list[str]:

@@ -179,7 +179,7 @@ def gains(thing: Thing) -> tuple[str, str] | None:
         return "<position_of>($)", "@.seek($)"
     if thing.type in _GAINS:
         return _GAINS[thing.type]
-    plain = thing.traits.get("plain")
+    plain = thing.traits.get("plain") if not thing.traits.get("iterator") else None
     if not isinstance(plain, tuple) or not plain or thing.definition.origin == "stdlib":
         return None
     return f"{{k: v for k, v in vars($).items() if k in {json.dumps(plain)}}}", "vars(@).update($)"

@@ -34,8 +34,11 @@ class Updater:
             for target in find(statement, ast.Attribute) if isinstance(statement, ast.Assign) else ():
                 if isinstance(target.ctx, ast.Store):
                     self.journal.remember(eval(ast.unparse(target.value), self.namespace), target.attr)
+            earlier = (self.namespace.get(statement.name) if isinstance(statement, Function) else None,)
             with self.journal.running(self.namespace):
                 exec(self._compiled([statement]), self.namespace, into)
+            if isinstance(statement, Function) and type(earlier[0]) is types.FunctionType:  # as where it was a lambda
+                self.journal.repoint(earlier[0], self.namespace[statement.name])
 
     def update(self) -> None:
         """Functions come first, so that a new method is not taken for an old one."""
@@ -59,9 +62,7 @@ class Updater:
                 for cls in (cls for cls in classes if cls.__qualname__ == scopes.qualname(new)):
                     self._extend(cls, new, members)
             elif isinstance(new, Function) and _is_redecorated(old, new) and isinstance(parent(new), ast.Module):
-                earlier = (self.namespace[new.name],)
                 self.run(new)
-                self.journal.repoint(earlier[0], self.namespace[new.name])
 
     def _is_ours(self, cls: type) -> bool:
         module = type.__getattribute__(cls, "__dict__").get("__module__")
@@ -94,6 +95,8 @@ class Updater:
     def _swap(self, function: types.FunctionType, node: _Code, code: types.CodeType) -> None:
         old = function.__code__
         cells = dict(zip(old.co_freevars, function.__closure__ or (), strict=True))
+        if not set(code.co_freevars) <= set(cells):
+            return  # only another call of the function around it can give it the new variable
         given = dict(zip(old.co_varnames[: old.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False))
         given |= function.__kwdefaults__ or {}
         wanted = scopes.defaults(node)

@@ -101,16 +101,17 @@ def _put_back(container: Any, key: object, ours: object, before: object) -> None
 
 
 def _repoint(old: object, new: object) -> None:
+    address = id(old)  # a comprehension that used `old` would put it into a cell, which is a holder too
     for holder in gc.get_referrers(old):
         if isinstance(holder, dict):
-            keys = [key for key, value in dict.items(holder) if value is old]
+            keys = [key for key, value in dict.items(holder) if id(value) == address]
             classes = (
                 [cls for cls in gc.get_referrers(holder) if isinstance(cls, type)] if "__module__" in holder else []
             )
             for key in keys:
                 type.__setattr__(classes[0], key, new) if classes else dict.__setitem__(holder, key, new)
         elif type(holder) is list:
-            holder[:] = [new if item is old else item for item in holder]
+            holder[:] = [new if id(item) == address else item for item in holder]
         elif type(holder) is types.CellType:
             holder.cell_contents = new
         elif type(holder).__module__ != "builtins":

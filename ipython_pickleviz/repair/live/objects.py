@@ -49,12 +49,17 @@ class Objects:
     def path(self, handle: Any) -> str:
         """Return the full path of an open file or database, even if the working directory has changed since."""
         if hasattr(handle, "execute"):
-            return str(handle.execute("pragma database_list").fetchone()[2])
+            cursor = sys.modules["sqlite3"].Cursor(handle)  # with no row factory, and bytes pass no text factory
+            return os.fsdecode(cursor.execute("select cast(file as blob) from pragma_database_list").fetchone()[0])
         file = getattr(handle, "zip", handle)
         file = getattr(file, "fp", None) or getattr(file, "fileobj", None) or file
         descriptor = file.fileno() if hasattr(file, "fileno") else file.id.get_vfd_handle()
         link = f"/proc/self/fd/{descriptor}"
         return os.path.realpath(link if os.path.exists(link) else getattr(file, "filename", None) or file.name)
+
+    def rewind(self, file: Any, offset: int) -> None:
+        """Forked workers have moved a file's position under this process. Put it back to where the check found it."""
+        os.lseek(file.fileno(), offset, os.SEEK_SET)
 
     def shared(self, old: Any, new: Any) -> None:
         """Put a lock, event, value or array of another context in place of one, with the same contents."""

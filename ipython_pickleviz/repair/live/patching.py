@@ -20,7 +20,6 @@ from ipython_pickleviz.report.model import CellEdit, Live, Patch
 
 def bring_up_to_date(shell: Any, live: Live, cells: tuple[CellEdit, ...], receipt: Receipt, journal: Journal) -> None:
     """Imports and definitions come first, then the objects, and last the settings, which may name both."""
-    namespace = shell.user_global_ns
     found = (
         _cell(shell, cells, patch, journal) if patch.module == "__main__" else _file(receipt, patch, journal)
         for patch in live.patches
@@ -32,10 +31,14 @@ def bring_up_to_date(shell: Any, live: Live, cells: tuple[CellEdit, ...], receip
     for updater, statements in updaters:
         updater.run(*filter(_defines, statements))
         updater.update()
-    for expression in live.code:
-        eval(f"lambda _objects: {expression}", namespace)(Objects(namespace, journal))
+    evaluate(shell, live.code, journal)
     for updater, statements in updaters:
         updater.run(*(statement for statement in statements if not _defines(statement)))
+
+
+def evaluate(shell: Any, expressions: tuple[str, ...], journal: Journal) -> None:
+    for expression in expressions:
+        eval(f"lambda _objects: {expression}", shell.user_global_ns)(Objects(shell.user_global_ns, journal))
 
 
 def _defines(statement: ast.stmt) -> bool:

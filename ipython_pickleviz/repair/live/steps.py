@@ -68,13 +68,14 @@ def live_part(
 ) -> Live:
     """``resets`` is ``None`` where the objects are brought up to date in place."""
     calls: dict[Comparison, None] = dict.fromkeys(call for change in changes for call in change.calls)
-    restores = (item for change in changes for item in change.restores if item.per_process or not item.load)
+    restores = (item for change in changes for item in change.restores if item.blank or not item.load)
     return Live(
         titles=tuple(dict.fromkeys(change.title for change in changes)),
         patches=tuple(patches) if resets is None else (),
         code=tuple(dict.fromkeys([*(line for change in changes for line in change.live), *code]))
         if resets is None
         else (),
+        prepare=tuple(dict.fromkeys(line for change in changes for line in change.prepare)),
         rerun=tuple(rerun),
         remakes=resets is not None,
         resets=tuple(resets or ()),

@@ -82,6 +82,22 @@ export async function runInOrder(panel: NotebookPanel, cells: CodeCell[]): Promi
   return undefined;
 }
 
+/** The name of the error with which a cell last ended, if it did. */
+export function errorOf(cell: CodeCell): string | undefined {
+  const error = cell.model.outputs.toJSON().find((output) => output.output_type === "error");
+  return error?.ename as string | undefined;
+}
+
+/** Like `runInOrder`, but goes on past a cell that is meant to fail, or that failed before. */
+export async function runPastKnownErrors(panel: NotebookPanel, cells: CodeCell[]): Promise<CodeCell | undefined> {
+  for (const cell of cells) {
+    const tags = (cell.model.getMetadata("tags") ?? []) as string[];
+    const expected = tags.includes("raises-exception") || errorOf(cell) !== undefined;
+    if ((await runInOrder(panel, [cell])) && !expected && errorOf(cell) !== "PickleCheckError") return cell;
+  }
+  return undefined;
+}
+
 export function insertCell(panel: NotebookPanel, index: number, source: string): CodeCell {
   panel.model?.sharedModel.insertCell(index, { cell_type: "code", source, metadata: { trusted: true } });
   return panel.content.widgets[index] as CodeCell;

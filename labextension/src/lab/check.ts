@@ -17,6 +17,10 @@ export async function checkCell(panel: NotebookPanel, cell: CodeCell): Promise<v
   if (!above.some((other) => /^\s*%(re)?load_ext\s+ipython_pickleviz\b/m.test(sourceOf(other)))) {
     insertCell(panel, panel.content.widgets.indexOf(cell), LOAD);
   }
-  if (!marked()) setSource(cell, `%%picklecheck\n${sourceOf(cell)}`);
+  if (!marked()) {
+    // IPython takes a cell magic on the first line only, so one that stands below a comment moves up.
+    const magic = /^[ \t]*(%%picklecheck\b.*)\n?/m.exec(sourceOf(cell));
+    setSource(cell, `${magic?.[1] ?? "%%picklecheck"}\n${sourceOf(cell).replace(magic?.[0] ?? "", "")}`);
+  }
   await runInOrder(panel, [cell]);
 }

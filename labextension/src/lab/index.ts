@@ -8,8 +8,10 @@ import { EXTENSION_STYLE_ID, messageOf } from "../view/host";
 import barStyle from "./bar.css";
 import { codeCells, sourceOf } from "./cells";
 import { checkCell } from "./check";
+import { Documents } from "./documents";
 import { rendererFactory } from "./renderer";
 import { Repairer } from "./repairer";
+import { reportScreen } from "./screen";
 
 /** Lower wins: this outranks the widget and the HTML in the same bundle. */
 const RANK = -20;
@@ -40,7 +42,8 @@ function activate(
   app.docRegistry.addWidgetExtension("Notebook", {
     createNew(widget) {
       const panel = widget as NotebookPanel;
-      const repairer = new Repairer(panel);
+      const repairer = new Repairer(panel, new Documents(app, panel));
+      reportScreen(panel);
       repairers.set(panel, repairer);
       panel.content.rendermime.addFactory(rendererFactory({ panel, repairer }), RANK);
     },

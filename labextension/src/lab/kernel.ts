@@ -1,4 +1,4 @@
-/** Asks `ipython_pickleviz.bridge` in the kernel to touch files and modules, which the browser cannot reach. */
+/** Asks `ipython_pickleviz.bridge` in the kernel to touch files and live objects, which the browser cannot reach. */
 import type { NotebookPanel } from "@jupyterlab/notebook";
 import { Refusal } from "../view/host";
 
@@ -23,7 +23,12 @@ async function evaluate(panel: NotebookPanel, expression: string): Promise<strin
   const kernel = panel.sessionContext.session?.kernel;
   if (!kernel) throw new Refusal("This notebook has no kernel. Start one, and run the check again.");
   const request = { code: "", silent: true, stop_on_error: false, user_expressions: { value: expression } };
-  const { content } = await kernel.requestExecute(request).done;
+  let content;
+  try {
+    ({ content } = await kernel.requestExecute(request).done);
+  } catch {
+    throw new StaleKernel("The kernel stopped or restarted before it answered, so it needs a fresh check.");
+  }
   const value = content.status === "ok" ? (content.user_expressions.value as Evaluated | undefined) : undefined;
   if (value?.ename === "ModuleNotFoundError") {
     throw new Refusal("This kernel does not have `ipython-pickleviz`. Install it in the kernel's environment.");

@@ -5,8 +5,8 @@ import { type IRenderMime, renderHTML } from "@jupyterlab/rendermime";
 import { Widget } from "@lumino/widgets";
 import { type Host, Refusal } from "../view/host";
 import { mount } from "../view/mount";
-import { MIME_TYPE, readReport } from "../view/report";
-import { codeCells, excerptOf, findCell, insertCell, promptOf, runInOrder } from "./cells";
+import { MIME_TYPE, cellsToRun, readReport } from "../view/report";
+import { codeCells, excerptOf, findCell, insertCell, promptOf, runInOrder, runPastKnownErrors } from "./cells";
 import { StaleKernel } from "./kernel";
 import { type Repairer, recheckCell } from "./repairer";
 
@@ -60,7 +60,7 @@ function hostFor({ panel, repairer }: Notebook, model: IRenderMime.IMimeModel): 
 
   return {
     plan(edits) {
-      const runs = edits.rerun.map((id) => ({
+      const runs = cellsToRun(edits).map((id) => ({
         cell: findCell(panel, edits, id),
         step: edits.steps.find((step) => step.id === id),
       }));
@@ -81,7 +81,7 @@ function hostFor({ panel, repairer }: Notebook, model: IRenderMime.IMimeModel): 
         if (!(error instanceof StaleKernel) || !cell) throw error;
         const run = async () => {
           const cells = codeCells(panel);
-          const failed = await runInOrder(panel, cells.slice(0, cells.indexOf(cell) + 1));
+          const failed = await runPastKnownErrors(panel, cells.slice(0, cells.indexOf(cell) + 1));
           if (failed && failed !== cell) throw new Refusal(`Cell ${promptOf(failed)} stopped with an error.`);
         };
         throw new Refusal(error.message, { label: "Run all cells up to this one", run });

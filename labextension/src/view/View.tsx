@@ -51,6 +51,11 @@ function Header({ report }: Props) {
             <Mark verdict="ok" /> Verified: <Prose text={title} />
           </p>
         ))}
+        {report.compared && (
+          <p class="muted">
+            <Prose text={report.compared} />
+          </p>
+        )}
       </div>
     </header>
   );

@@ -25,6 +25,11 @@ export interface RerunStep {
   caution: string;
 }
 
+export interface Live {
+  /** The cells that Apply runs. */
+  rerun: string[];
+}
+
 /** What a fix and the composed repair have in common. */
 export interface Edits {
   cells: CellEdit[];
@@ -34,6 +39,7 @@ export interface Edits {
   reload: string[];
   safety: Safety;
   diff: string;
+  live?: Live | null;
 }
 
 export interface Fix extends Edits {
@@ -118,12 +124,18 @@ export interface Report {
   destinations: { target: string; verdict: Verdict; summary: string }[];
   inspection: boolean;
   verified: string[];
+  compared?: string;
   abridged?: string;
 }
 
 /** The report, or null if this release does not know its schema. */
 export function readReport(value: unknown): Report | null {
   return (value as Partial<Report> | null)?.schema === SCHEMA ? (value as Report) : null;
+}
+
+/** The cells that Apply runs. Edits made by hand need all of `rerun`. */
+export function cellsToRun(edits: Edits): string[] {
+  return edits.live?.rerun ?? edits.rerun;
 }
 
 export function hasEdits(edits: Edits): boolean {

@@ -95,6 +95,7 @@ export function quietText(report: Report): string {
     parts.push(`${counted(report.crossings.length, "call")}: ${clip(labels.join(", "), 80)}`);
   } else if (first) parts.push(crossingText(first));
   if (report.verified.length) parts.push(`Verified: ${report.verified.join("; ")}`);
+  parts.push(report.compared?.replace(/\.$/, "") ?? "");
   if (report.unchecked.length) parts.push(`${report.unchecked.length} unchecked`);
   return [...parts, elsewhereText(report)].filter(Boolean).join(" · ");
 }

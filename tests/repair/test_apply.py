@@ -1,0 +1,272 @@
+"""`report.repair.apply()`: what it does to the kernel, what it compares, and what it takes back."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.repair.harness import MAGIC, afresh_in, opened, start
+
+POOL = "import multiprocessing as mp\nwith mp.get_context('spawn').Pool(1) as pool:\n    "
+BOX = """
+# %% file boxes.py
+import threading
+class Box:
+    def __init__(self):
+        self.lock, self.n = threading.Lock(), 1
+    def get(self):
+        with self.lock:
+            return self.n
+# %%
+import boxes
+open("runs.txt", "a").write("x")
+box = boxes.Box()
+# %%
+box.n += 4
+def read(box):
+    return box.get()
+# %%
+result = SPAWNED(read, box)
+"""
+
+
+def with_report(notebook):
+    """Check the last cell again, into the variable `report`."""
+    key = list(notebook.cells)[-1]
+    notebook.cells[key] = notebook.cells[key].replace(MAGIC, "%%picklecheck -o report\n")
+    notebook.kernel.run(notebook.cells[key], cell_id=key)
+    return key
+
+
+def test_apply_runs_no_earlier_cell_and_undo_takes_back_the_live_changes(shared_kernel):
+    kernel, notebook = shared_kernel, afresh_in(shared_kernel, BOX)
+    files, key = notebook.sources(), with_report(notebook)
+    kernel.ok("from multiprocessing import reduction\nkept = box, boxes.Box, reduction.dump")
+    assert kernel.value("report.repair.apply()") == [key]
+    assert kernel.value("report.repair.verified")
+    assert "a worker started by spawn had the same state" in kernel.value("report.repair.compared").lower()
+    assert (
+        kernel.value("[box is kept[0], type(box) is boxes.Box is kept[1], '__getstate__' in vars(boxes.Box)]")
+        == [True] * 3
+    )
+    assert kernel.value("__import__('copy').deepcopy(box).get()") == 5
+
+    kernel.ok("report.repair.undo()")
+    assert notebook.sources() == files
+    assert kernel.value("['__getstate__' in vars(boxes.Box), reduction.dump is kept[2], box.get()]") == [False, True, 5]
+    assert "nothing to undo" in kernel.run("report.repair.undo()").error
+    assert (kernel.folder / "runs.txt").read_text() == "x"
+
+
+def test_undo_gives_back_a_plain_attribute_and_an_unspent_generator(shared_kernel):
+    text = """
+    import sqlite3
+    class Rows:
+        def __init__(self, path):
+            self.db = sqlite3.connect(path)
+        def read(self, extra):
+            return self.db.execute("select 1").fetchone()[0], list(extra)
+    rows, extra = Rows("a.db"), (n for n in range(3))
+    db = rows.db
+    # %%
+    result = SPAWNED(rows.read, extra)
+    """
+    notebook = afresh_in(shared_kernel, text)
+    repair = notebook.report.repair
+    notebook.repair_all("review")
+    assert shared_kernel.value("[result, rows.db is db]") == [[1, [0, 1, 2]], True]
+    notebook.undo(repair)
+    assert shared_kernel.value("[list(vars(rows)), rows.db is db, type(extra).__name__, list(extra)]") == [
+        ["db"],
+        True,
+        "generator",
+        [0, 1, 2],
+    ]
+
+
+DIFFERENT = {
+    "`item 0` has another value": """
+        import sqlite3
+        from torch.utils.data import DataLoader
+        class Rows:
+            def __init__(self, path):
+                self.db = sqlite3.connect(path)
+                self.db.create_function("f", 0, lambda: 1)
+            def __len__(self):
+                return 1
+            def __getitem__(self, at):
+                return self.db.execute("select f()").fetchone()[0]
+        rows = Rows("a.db")
+        rows.db.create_function("f", 0, lambda: 2)
+        # %%
+        result = list(DataLoader(rows, batch_size=None, num_workers=1, multiprocessing_context="spawn"))
+        """,
+    "`row 0['n']` has another value": """
+        import datasets, sqlite3
+        db = sqlite3.connect("a.db")
+        db.executescript("create table t (n); insert into t values (1);")
+        [db.executescript("create temp table t (n); insert into temp.t values (2);")]
+        def rows():
+            yield {"n": db.execute("select n from t").fetchone()[0]}
+        # %%
+        result = datasets.Dataset.from_generator(rows)
+        """,
+}
+
+
+@pytest.mark.parametrize("where", DIFFERENT)
+def test_a_repair_that_changes_the_data_is_taken_back(shared_kernel, where):
+    notebook = afresh_in(shared_kernel, DIFFERENT[where])
+    with_report(notebook)
+    error = shared_kernel.run("report.repair.apply()").error
+    assert error.startswith("RepairMismatchError: the repair would change your data, so it was taken back")
+    assert where in error
+    assert notebook.sources() == {}
+    assert shared_kernel.value("[report.repair.verified, 'share_with_workers' in globals()]") == [False, False]
+
+
+def test_moving_a_class_whose_values_have_changed_is_taken_back(shared_kernel):
+    text = """
+    class CFG:
+        cols = []
+    def f():
+        return CFG.cols
+    n = [CFG.cols][0].append(1)
+    # %%
+    result = SPAWNED(f)
+    """
+    notebook = afresh_in(shared_kernel, text)
+    reply = shared_kernel.ask("repair", edits=notebook.last.report["findings"][0]["fixes"][1])
+    assert "`fn → CFG.cols` is sequence of 0, not sequence of 1" in reply["error"]
+    assert (notebook.sources(), shared_kernel.value("f.__module__")) == ({}, "__main__")
+
+
+def test_data_that_differs_by_itself_is_not_compared_and_not_verified(shared_kernel):
+    text = """
+    import os
+    from torch.utils.data import DataLoader
+    def noise(batch):
+        return os.urandom(8)
+    # %%
+    result = len(list(DataLoader([1], collate_fn=noise, num_workers=1, multiprocessing_context="spawn")))
+    """
+    notebook = afresh_in(shared_kernel, text)
+    notebook.repair_all("safe", verified=False)
+    assert notebook.report.compared == "Not compared: `batch 0` would differ between two runs of the notebook too."
+    assert shared_kernel.value("result") == 1
+
+
+def test_comparing_runs_no_task_draws_no_number_and_writes_no_file(shared_kernel):
+    text = """
+    import random
+    def task():
+        open("tasks.txt", "a").write("x")
+    random.seed(1)
+    # %%
+    result = SPAWNED(task)
+    """
+    with_report(afresh_in(shared_kernel, text))
+    shared_kernel.ok("state = random.getstate()\nreport.repair.apply()")
+    assert shared_kernel.value("[report.repair.verified, random.getstate() == state]") == [True, True]
+    assert not (shared_kernel.folder / "tasks.txt").exists()
+
+
+def test_where_objects_must_be_made_again_it_names_the_cells_and_what_they_reset(shared_kernel):
+    text = """
+    import multiprocessing as mp
+    def report(inbox):
+        inbox.put(1)
+    # %%
+    inbox, steps = mp.Queue(), 0
+    # %%
+    {}
+    # %%
+    result = SPAWNED(report, inbox)
+    result = inbox.get(timeout=60)
+    """
+    notebook = afresh_in(shared_kernel, text.format("pass"))
+    assert ", which resets `inbox` and `steps`." in notebook.report.repair.notes[-1]
+    notebook.repair_all("review", remakes=True)
+    assert shared_kernel.value("result") == 1
+
+    notebook = afresh_in(shared_kernel, text.format("globals()['steps'] += 5"))
+    assert "`steps` has another value" in shared_kernel.ask("repair", edits=notebook.last.report["repair"])["error"]
+    assert shared_kernel.value("steps") == 5
+
+
+def test_write_files_and_the_cells_in_rerun_still_work_and_verify_nothing(shared_kernel):
+    notebook = afresh_in(shared_kernel, BOX)
+    repair = notebook.report.repair
+    shared_kernel.ok(
+        f"from ipython_pickleviz import Report\nReport.from_dict({notebook.last.report}).repair.write_files()"
+    )
+    notebook.cells.update({edit.id: edit.after for edit in repair.cells})
+    notebook.run(*repair.rerun)
+    assert (shared_kernel.value("result"), notebook.report.ok, notebook.report.verified) == (5, True, ())
+
+
+def test_a_repair_that_the_first_release_saved_applies(tmp_path):
+    saved = json.loads((Path(__file__).parents[1] / "saved/repair-schema-1.json").read_text())
+    with start(tmp_path) as kernel:
+        kernel.ok(f"from ipython_pickleviz import Report\nrepair = Report.from_dict({saved}).repair")
+        cells = {edit["id"]: edit["after"] for edit in saved["repair"]["cells"]}
+        assert kernel.value("repair.apply()") == ["c0", "c1"]
+        assert kernel.value("repair.compared").startswith("Not compared")
+        kernel.ok(cells["c0"])
+        assert kernel.value("[f(1), f.__module__]") == [2, "f_defs"]
+
+
+def test_without_a_throwaway_copy_it_applies_and_says_that_nothing_was_compared(shared_kernel):
+    notebook = afresh_in(shared_kernel, BOX)
+    shared_kernel.ok("%env PICKLECHECK_IN_PROCESS=1")
+    try:
+        notebook.repair_all("review", verified=False)
+    finally:
+        shared_kernel.ok("del __import__('os').environ['PICKLECHECK_IN_PROCESS']")
+    assert "only be made on Linux" in notebook.report.compared
+    assert shared_kernel.value("result") == 5
+
+
+def test_undo_keeps_a_helper_that_another_notebook_imports(shared_kernel):
+    notebook = afresh_in(shared_kernel, "def f():\n    return 1\n# %%\nresult = SPAWNED(f)")
+    repair = notebook.report.repair
+    notebook.repair_all("safe")
+    (shared_kernel.folder / "other.ipynb").write_text('"from share_with_workers import share_with_workers"')
+    assert notebook.undo(repair) == "share_with_workers.py stays, because other code imports it."
+    assert list(notebook.sources()) == ["share_with_workers.py"]
+
+
+def test_the_cells_on_screen_are_edited_and_those_that_are_gone_or_below_are_not(tmp_path):
+    old = "import threading\nclass Box:\n    def __init__(self):\n        self.lock = threading.Lock()"
+    with start(tmp_path) as kernel:
+        kernel.ok(old + "\n# a first draft")  # before the extension, so it has no id
+        kernel.ok("%load_ext ipython_pickleviz")
+        kernel.ok(old, cell_id="c0")
+        kernel.ok("box = Box()", cell_id="c1")
+        kernel.ok(old.replace("Lock", "RLock").replace("class Box", "if 0:\n  class Box"), cell_id="below")
+        kernel.ok("share_with_workers = print\nshare_with_workers()", cell_id="deleted")
+        screen = {"c0": old + "  # typed since", "c1": "box = Box()", "check": "", "below": ""}
+        kernel.ask("screen", cells=list(screen.items()))
+        check = (
+            MAGIC
+            + "import multiprocessing as mp\nwith mp.get_context('spawn').Pool(1) as pool:\n    pool.apply(bool, [box])"
+        )
+        repair = kernel.run(check, cell_id="check").report["repair"]
+    assert [(edit["id"], edit["before"]) for edit in repair["cells"]] == [("c0", screen["c0"]), ("check", check)]
+    assert "# typed since" in repair["cells"][0]["after"]
+
+
+def test_after_a_repair_the_bare_magic_gives_the_new_verdict_and_then_has_nothing_to_explain(tmp_path):
+    with start(tmp_path) as kernel:
+        notebook = opened(kernel, "step = [lambda: 1]\n# %%\npass")
+        assert "no error to explain" in kernel.ok("%picklecheck").stdout
+        failing = f"{POOL}result = pool.apply(step[0])"
+        assert notebook.kernel.run(failing, cell_id="failing").error
+        repair = kernel.ok("%picklecheck", cell_id="magic").report["repair"]
+        assert kernel.ask("repair", edits=repair)["result"]["verified"]
+        assert repair["live"]["rerun"] == ["failing"]
+        assert not kernel.ok(repair["cells"][0]["after"], cell_id="failing").reports
+        verdict = kernel.ok("%picklecheck", cell_id="magic").report
+        assert (verdict["ok"], verdict["verified"]) == (True, ["Send the lambda to the workers by value"])
+        assert "no error to explain" in kernel.ok("%picklecheck", cell_id="magic").stdout
+        assert kernel.value("result") == 1

@@ -1,0 +1,241 @@
+"""A notebook's code stays where it is, and workers get it with the values that the kernel holds."""
+
+import ast
+import re
+
+import pytest
+
+from tests.repair.harness import Variant, afresh_in, declined, opened, prove, prove_variant, run_afresh, start, variants
+
+SPAWN = 'batch_size=None, num_workers=1, multiprocessing_context="spawn"'
+
+
+def pooled(text, call, expected, **options):
+    return Variant(f"{text}\n# %%\nresult = SPAWNED({call})", expected, **options)
+
+
+SENT = {
+    "alone": (
+        "by value",
+        pooled("def f(x):\n    return x + 1", "f, 1", 2, has='share_with_workers("f")', label="safe"),
+        pooled("import enum\nMode = enum.Enum('Choices', 'A B')", "str, Mode.B", "Choices.B", label="safe"),
+        pooled(
+            "from math import *\n# %%\nfrom cmath import *\ndef f(x):\n    return sqrt(x)", "f, 4", 2 + 0j, label="safe"
+        ),
+        pooled(
+            "def f(x):\n    return x + 1\nold = f\n# %%\ndef f(x):\n    return old(x) * 10", "f, 1", 20, label="safe"
+        ),
+        pooled("def make():\n    def f():\n        return late\n    late = 3\n    return f", "make()", 3, label="safe"),
+    ),
+    "changed since": (
+        "by value",
+        pooled("SCALE = 1\ndef f(x):\n    return x * SCALE\n# %%\nglobals().update(SCALE=7)", "f, 2", 14),
+        pooled(
+            "T = {'a': [1]}\ndef f():\n    return T\n# %%\nfor v in T.values():\n    v.append(0)", "f", {"a": [1, 0]}
+        ),
+        pooled(
+            "class CFG:\n    a = b = 0\ndef f():\n    return CFG.a, CFG.b\n"
+            "# %%\nfor k in 'ab':\n    setattr(CFG, k, k * 2)",
+            "f",
+            ("aa", "bb"),
+            label="safe",
+        ),
+        pooled(
+            "from collections import defaultdict\nids = defaultdict(lambda: len(ids))\nids['a'], ids['b']",
+            "ids.__getitem__, 'new'",
+            2,
+        ),
+    ),
+    "looked up by string": (
+        "by value",
+        pooled("def double(x):\n    return 2 * x\ndef f(name):\n    return globals()[name](2)", "f, 'double'", 4),
+        pooled("LIMIT = 3\ndef f():\n    return eval('LIMIT + 1')", "f", 4, has='"f", "LIMIT"'),
+    ),
+    "set elsewhere": (
+        "by value",
+        Variant(
+            "# %% file conf.py\nTABLE = {}\n# %%\nimport conf\nconf.TABLE['a'] = 1\n"
+            "def f():\n    return conf.TABLE\n# %%\nresult = SPAWNED(f)",
+            {"a": 1},
+            '"conf.TABLE"',
+        ),
+        pooled(
+            "import csv\ncsv.field_size_limit(500)\ndef f():\n    return csv.field_size_limit()", "f", 500, has="setup="
+        ),
+    ),
+    "a pool": (
+        "by value",
+        Variant(
+            """
+            import dataclasses, enum, multiprocessing
+            UNIT = "m"
+            class Kind(enum.Enum):
+                LONG = 1
+            @dataclasses.dataclass
+            class Length:
+                value: int
+                kind: Kind = Kind.LONG
+                def label(self):
+                    return f"{self.value} {UNIT}"
+            # %%
+            with multiprocessing.get_context("forkserver").Pool(1) as pool:
+                (length,) = pool.map(Length, [1])
+            UNIT = "km"
+            result = length.label(), type(length) is Length, length.kind is Kind.LONG
+            """,
+            ("1 km", True, True),
+        ),
+        Variant(
+            """
+            import multiprocessing
+            def run(counter):
+                counter.value += 1
+            counter = multiprocessing.get_context("spawn").Value("i", 1)
+            # %%
+            worker = multiprocessing.get_context("spawn").Process(target=run, args=(counter,))
+            worker.start()
+            worker.join()
+            result = counter.value
+            """,
+            2,
+            label="safe",
+        ),
+    ),
+}
+
+
+@variants(SENT)
+def test_one_click_sends_it(shared_kernel, title, variant):
+    prove_variant(shared_kernel, title, variant)
+
+
+def test_the_helper_stands_alone_a_later_repair_adds_a_name_and_an_edit_takes_effect(tmp_path):
+    text = "def f(x):\n    return x + 1\n# %%\nresult = SPAWNED(f, 1)"
+    with start(tmp_path) as kernel:
+        notebook = opened(kernel, text)
+        notebook.repair_all("safe")
+        assert "was sent by value and loaded" in notebook.reports[0].repair.notes[0]
+        assert notebook.cells["c0"] == "def f(x):\n    return x + 1"
+        (helper,) = notebook.sources().values()
+        assert "pickleviz" not in helper
+        assert len(helper.splitlines()) < 100
+
+        notebook.cells["c0"] = "def f(x):\n    return x + 100"
+        notebook.run("c0", "c1")
+        assert (kernel.value("result"), notebook.report.repair) == (101, None)
+
+        notebook.cells["c2"] = "def g(x):\n    return -x"
+        notebook.cells["c3"] = notebook.reports[0].repair.cells[0].before.replace("(f,", "(g,")
+        notebook.run("c2", "c3")
+        repair = notebook.report.repair
+        assert repair.files == ()
+        assert re.findall(r"^[+-](?![+-]).*\)", repair.diff, re.M) == [
+            '-share_with_workers("f")',
+            '+share_with_workers("f", "g")',
+        ]
+        notebook.repair_all("safe")
+        assert kernel.value("result") == -1
+
+
+def test_copy_gives_one_cell_that_needs_no_file(shared_kernel, tmp_path):
+    notebook = afresh_in(shared_kernel, "K = 5\ndef f(x):\n    return x * K\n# %%\nresult = SPAWNED(f, 2)")
+    snippet = notebook.fix("by value").snippet
+    assert ast.unparse(ast.parse(snippet).body[-1]) == "share_with_workers('f')"
+    first, last = notebook.cells.values()
+    assert run_afresh(tmp_path, [first, snippet, last]) == "10"
+    assert not list(tmp_path.glob("*.py"))
+
+
+def test_a_trained_model_and_a_random_split_stay_as_they_are(tmp_path):
+    text = f"""
+    import torch
+    from torch.utils.data import DataLoader, Dataset, random_split
+    class CFG:
+        fold = 0
+    class Rows(Dataset):
+        def __len__(self):
+            return 20
+        def __getitem__(self, at):
+            return torch.tensor([at + 100.0 * CFG.fold]), torch.rand(1)
+    train, valid = random_split(Rows(), [16, 4])
+    model = torch.nn.Linear(1, 1)
+    # %%
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.001)
+    for x, _ in DataLoader(train, batch_size=4):
+        model(x).sum().backward()
+        optimizer.step()
+    weight, shared = model.weight.detach().clone(), valid
+    # %%
+    result = []
+    for CFG.fold in (1, 2):
+        result.append([x.item() for x, _ in DataLoader(valid, {SPAWN})] == [x.item() for x, _ in valid])
+    result = result, torch.equal(weight, model.weight), shared is valid
+    """
+    notebook = prove(tmp_path, text, ([True, True], True, True), "safe")
+    assert "the same state and first 4 items" in notebook.report.compared
+
+
+def test_a_hook_that_a_library_made_locally(tmp_path):
+    text = """
+    # %% file site-packages/hooked.py
+    class Model:
+        def __init__(self):
+            self.hooks = []
+        def enable_input_require_grads(self, factor):
+            def hook(x):
+                return x * factor
+            self.hooks.append(hook)
+        def run(self, x):
+            return self.hooks[0](x)
+    # %%
+    import os, sys
+    sys.path.append(os.path.abspath("site-packages"))
+    from hooked import Model
+    model = Model()
+    model.enable_input_require_grads(3)
+    # %%
+    result = SPAWNED(model.run, 2)
+    """
+    prove(tmp_path, text, 6, "safe")
+
+
+def test_after_cd_the_helper_lies_beside_the_notebook_and_no_path_is_written(tmp_path):
+    text = """
+    import os
+    os.makedirs("data", exist_ok=True)
+    open("t.txt", "w").write("a\\nb\\n")
+    class Lines:
+        def __init__(self, path):
+            self.file = open(path)
+            next(self.file)
+        def read(self):
+            return self.file.read()
+    lines = Lines("t.txt")
+    %cd -q data
+    # %%
+    result = SPAWNED(lines.read)
+    """
+    notebook = prove(tmp_path, text, "b\n")
+    assert list(notebook.sources()) == ["share_with_workers.py"]
+    assert str(tmp_path) not in notebook.text
+
+
+@pytest.mark.parametrize(("call", "label"), [("np.seterr(all='raise')", "review"), ("np.set_printoptions(2)", "safe")])
+def test_a_library_setting_that_workers_lack_is_named(shared_kernel, call, label):
+    text = f"import numpy as np\n{call}\n# %%\ndef work():\n    return np.float32(1)\n# %%\nresult = SPAWNED(work)"
+    repair = afresh_in(shared_kernel, text).report.repair
+    assert repair.safety == label
+    assert ("`numpy.seterr`" in " ".join(repair.notes)) == (label == "review")
+
+
+def test_a_variable_that_changes_while_a_pool_runs_gets_advice(tmp_path):
+    text = """
+    import multiprocessing
+    def scaled(x):
+        return x * factor
+    # %%
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        for factor in (1, 2):
+            result = pool.map(scaled, [1])
+    """
+    assert "pass it with each task" in declined(tmp_path, text)
