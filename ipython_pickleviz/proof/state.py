@@ -124,7 +124,7 @@ class _Reader:
             self._array(obj[()] if obj.nbytes < _ARRAY_BYTES else obj[:ENDS], part, is_tensor=False)
             part.kind = f"HDF5 {part.kind}"
         elif reflect.is_a(obj, types.ModuleType):
-            part.kind, part.digest = "module", _digest(obj.__name__)
+            part.kind, part.digest = "module", _digest(vars(obj).get("__file__") or obj.__name__)
         elif reflect.is_a(
             obj, type, types.FunctionType, types.MethodType, types.BuiltinFunctionType, functools.partial
         ):

@@ -96,7 +96,7 @@ def compose(program: Program, changes: Sequence[Change], module: str, last: Coll
             live = steps.live_part(changes, (), (), again, steps.variables_of(program, earlier))
             notes += [_reset_note(program, earlier, live.resets)] * bool(earlier)
         else:
-            patches = [parts.patch(*version, edits) for version in versions]
+            patches = [parts.patch(*version, edits) for version in sorted(versions, key=lambda v: v[0].kind == "cell")]
             adopted = [f"_objects.adopt({', '.join(map(repr, [module, *exported.names]))})"] * bool(exported.module)
             checked = [cell.key for cell in program.cells if cell.key in last]
             live = steps.live_part(changes, [*filter(None, patches)], [*exported.opening, *adopted], checked, None)

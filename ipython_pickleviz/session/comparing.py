@@ -19,6 +19,7 @@ from ipython_pickleviz.proof.view import Probe, Question, View, arrived, seed
 from ipython_pickleviz.repair.live.journal import Journal
 from ipython_pickleviz.repair.live.patching import evaluate
 from ipython_pickleviz.repair.source.document import Document
+from ipython_pickleviz.repair.wording import listed
 from ipython_pickleviz.report.errors import RepairConflictError
 from ipython_pickleviz.report.model import Comparison, Live
 from ipython_pickleviz.trial import guard, reflect
@@ -55,7 +56,8 @@ class Comparer:
         if len(live.comparisons) > MAX_CALLS:
             proofs.append(Proof("unknown", f"only the first {MAX_CALLS} of {len(live.comparisons)} calls were tried"))
         unknown = [proof for proof in proofs if proof.outcome == "unknown"]
-        return unknown[0] if unknown else Proof("same", "; ".join(dict.fromkeys(proof.text for proof in proofs)))
+        left = f", apart from {listed(live.unsent)}, which it is not sent" if live.unsent else ""
+        return unknown[0] if unknown else Proof("same", "; ".join(dict.fromkeys(proof.text for proof in proofs)) + left)
 
     def _judge(self, look: _Look) -> Proof:
         def view(*, repaired: bool) -> View:

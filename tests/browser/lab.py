@@ -169,6 +169,18 @@ class Notebook:
     def edit(self, index, source):
         self.page.evaluate(f"([i, text]) => {PANEL}.model.cells.get(i).sharedModel.setSource(text)", [index, source])
 
+    def insert(self, index, source):
+        script = f"([i, source]) => void {PANEL}.model.sharedModel.insertCell(i, {{cell_type: 'code', source}})"
+        self.page.evaluate(script, [index, source])
+
+    def delete(self, index):
+        self.page.evaluate(f"i => {PANEL}.model.sharedModel.deleteCell(i)", index)
+
+    def restart_and_run_all(self):
+        self.page.evaluate(f"{PANEL}.sessionContext.restartKernel()")
+        self.ready().command("notebook:run-all-cells")
+        assert not [output for cell in self.cells for output in cell["outputs"] if "ename" in output], self.cells
+
     @property
     def cells(self):
         return self.page.evaluate(f"{PANEL}.model.toJSON().cells")

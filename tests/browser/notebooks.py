@@ -67,3 +67,37 @@ import multiprocessing
 with multiprocessing.get_context("spawn").Pool(1) as pool:
     print(pool.map(square, [1, 2, 3]))""",
 ]
+
+TRAINED = [
+    LOAD,
+    """\
+import threading
+
+import torch
+from torch.utils.data import DataLoader, Dataset, random_split
+
+
+class Rows(Dataset):
+    def __init__(self):
+        self.lock, self.scale = threading.Lock(), 1
+
+    def __len__(self):
+        return 20
+
+    def __getitem__(self, at):
+        with self.lock:
+            return torch.tensor([float(at * self.scale)])""",
+    "rows = Rows()\ntrain, valid = random_split(rows, [16, 4])\nmodel = torch.nn.Linear(1, 1)",
+    """\
+rows.scale = 3
+optimizer = torch.optim.SGD(model.parameters(), lr=0.0001)
+for batch in DataLoader(train, batch_size=4):
+    model(batch).sum().backward()
+    optimizer.step()
+weight, split = model.weight.item(), list(valid.indices)
+plain = [batch.tolist() for batch in DataLoader(valid, batch_size=2)]""",
+    """\
+%%picklecheck
+loader = DataLoader(valid, batch_size=2, num_workers=1, multiprocessing_context="spawn")
+print([batch.tolist() for batch in loader] == plain, model.weight.item() == weight, valid.indices == split)""",
+]

@@ -2,11 +2,12 @@
 
 import re
 
+import nbformat
 from playwright.sync_api import expect
 
 from ipython_pickleviz.render.bundle import MAX_BYTES
-from tests.browser.lab import Notebook
-from tests.browser.notebooks import GENERATOR, LOAD, LOADER, POOL
+from tests.browser.lab import PANEL, Notebook
+from tests.browser.notebooks import GENERATOR, LOAD, LOADER, POOL, TRAINED
 
 
 def test_apply_all_repairs_a_data_loader_and_undo_restores_the_notebook(notebook):
@@ -21,6 +22,81 @@ def test_apply_all_repairs_a_data_loader_and_undo_restores_the_notebook(notebook
     opened.undo()
     assert opened.sources == LOADER
     assert not list(opened.folder.glob("*.py"))
+
+    opened.apply_all()
+    expect(opened.view).to_contain_text("Verified")
+    assert [path.name for path in opened.folder.glob("*.py")] == ["share_with_workers.py"]
+
+
+def test_one_click_keeps_the_weights_and_the_split_of_a_notebook_that_was_edited_on_the_way(notebook):
+    opened = notebook(LOAD, TRAINED[1].replace("return 20", "return 2"), *TRAINED[2:], "class Rows: ...")
+    opened.run(0, 1)
+    opened.edit(1, TRAINED[1])
+    opened.insert(2, "rows = None  # a draft")
+    opened.run(1, 2, 3, 4)
+    opened.delete(2)
+    opened.edit(5, "class Rows:\n    pass\n\n\ndel Rows\nRows = type(rows)")  # an experiment, below the check
+    opened.run(5, 4)
+    counts = [cell["execution_count"] for cell in opened.cells]
+    expect(opened.view.get_by_role("region", name="Repair").get_by_role("listitem")).to_have_count(1)
+    opened.apply_all()
+    assert opened.printed(4) == "True True True\n"
+    expect(opened.bar).to_contain_text("Verified. A worker started by spawn had the same state and first 2 batches")
+    assert [cell["execution_count"] for cell in opened.cells][:4] == counts[:4]
+    assert "__getstate__" in opened.sources[1]
+
+    opened.restart_and_run_all()
+    assert opened.printed(4) == "True True True\n"
+
+
+def test_a_repair_from_the_bare_magic_turns_its_report_to_the_new_verdict(notebook):
+    opened = notebook(LOAD, "square = lambda n: n * n", POOL[2].removeprefix("%%picklecheck\n"), "%picklecheck").run()
+    opened.apply_all()
+    expect(opened.view).to_contain_text("Verified")
+    assert opened.printed(2) == "[1, 4, 9]\n"
+    opened.restart_and_run_all()
+    assert opened.printed(3).startswith("There is no error to explain")
+
+
+def test_one_fix_of_several_is_no_error_and_undo_keeps_what_another_notebook_uses(notebook):
+    opened = notebook(*LOADER).run()
+    opened.button("Show fix").first.click()
+    opened.button("Apply").first.click()
+    expect(opened.bar).to_contain_text("The check has more findings")
+    opened.apply_all()
+
+    other = opened.path.replace("train", "other")
+    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("")]), opened.server.root / other)
+    neighbour = Notebook(opened.server, opened.page, other).open(kernel=False)
+    neighbour.edit(0, "from share_with_workers import share_with_workers")  # and not saved
+    opened.open().undo("share_with_workers.py stays")
+    neighbour.close()
+    assert (opened.folder / "share_with_workers.py").exists()
+
+
+def test_a_file_with_unsaved_edits_is_not_overwritten(notebook):
+    opened = notebook(LOAD, "from boxes import Box\nbox = Box()", "%picklecheck box")
+    source = "import threading\nclass Box:\n    def __init__(self):\n        self.lock = threading.Lock()\n"
+    (opened.folder / "boxes.py").write_text(source)
+    opened.run().command("docmanager:open", path=opened.path.replace("train.ipynb", "boxes.py"))
+    opened.page.locator(".jp-FileEditor .cm-content").click()
+    opened.page.keyboard.type("# mine")
+    opened.open().button("Apply all").click()
+    expect(opened.view.get_by_role("alert")).to_contain_text("boxes.py has unsaved edits")
+    assert (opened.folder / "boxes.py").read_text() == source
+    Notebook(opened.server, opened.page, opened.path.replace("train.ipynb", "boxes.py")).close()
+
+
+def test_a_busy_kernel_is_waited_for_and_a_restart_is_explained(notebook):
+    opened = notebook(*POOL, "import time\ntime.sleep(600)").run(0, 1, 2)
+    opened.select(3)
+    opened.page.evaluate("void jupyterapp.commands.execute('notebook:run-cell')")
+    opened.page.wait_for_function(f"{PANEL}.sessionContext.session.kernel.status === 'busy'")
+    opened.button("Apply all").click()
+    expect(opened.bar).to_contain_text("The kernel is busy")
+    opened.page.evaluate(f"{PANEL}.sessionContext.restartKernel()")
+    expect(opened.view.get_by_role("alert")).to_contain_text("stopped or restarted before it answered")
+    assert opened.sources[:3] == POOL
 
 
 def test_apply_all_moves_a_model_inside_the_generator_in_cells_that_ran_before_loading(notebook):
@@ -47,7 +123,8 @@ def test_notebook_7_repairs_and_undoes(server, spare_page):
 
 
 def test_a_reopened_report_explores_with_no_kernel_and_repairs_after_a_fresh_check(notebook):
-    opened = notebook(*POOL).run()
+    cells = [*POOL[:2], "raise ValueError('on purpose')", POOL[2]]
+    opened = notebook(*cells).run()
     opened.reopen(kernel=False)
     opened.node("function square").click()
     expect(opened.view.get_by_role("region", name="Selected object")).to_contain_text("In [2]")
@@ -57,15 +134,15 @@ def test_a_reopened_report_explores_with_no_kernel_and_repairs_after_a_fresh_che
     opened.reopen()
     opened.button("Apply all").click()
     expect(opened.view.get_by_role("alert")).to_contain_text("the kernel has restarted")
-    assert opened.sources == POOL
+    assert opened.sources == cells
     opened.button("Run all cells up to this one").click()
     expect(opened.view.get_by_role("alert")).to_have_count(0)
     opened.apply_all()
-    assert opened.printed(2) == "[1, 4, 9]\n"
+    assert opened.printed(3) == "[1, 4, 9]\n"
 
 
 def test_the_cell_toolbar_and_the_palette_check_a_cell(notebook):
-    opened = notebook("total = 1 + 1", "total + 1")
+    opened = notebook("total = 1 + 1", "# next\n%%picklecheck -o report\ntotal + 1")
     opened.select(0)
     opened.panel.get_by_title("Check pickling in this cell").first.click()
     expect(opened.view).to_contain_text("Nothing crossed")
@@ -75,7 +152,7 @@ def test_the_cell_toolbar_and_the_palette_check_a_cell(notebook):
     opened.page.keyboard.type("Check pickling")
     opened.page.get_by_role("menuitem", name="Check pickling in this cell").click()
     expect(opened.panel.locator(".pickleviz-view")).to_have_count(2)
-    assert opened.sources == [LOAD, "%%picklecheck\ntotal = 1 + 1", "%%picklecheck\ntotal + 1"]
+    assert opened.sources == [LOAD, "%%picklecheck\ntotal = 1 + 1", "%%picklecheck -o report\n# next\ntotal + 1"]
 
 
 def test_a_million_rows_stay_small_and_can_be_followed_deeper(notebook):

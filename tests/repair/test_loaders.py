@@ -130,8 +130,8 @@ def test_forked_workers_get_handles_of_their_own(tmp_path):
             # %%
             result = list(load(lazy, batch_size=None))
             """,
-            ["a"],
-            "self.file = None\n        return self._file",
+            ["b"],
+            "own_position(self._file",
         ),
     ]
     repair_each(tmp_path, prelude, cells)

@@ -96,13 +96,13 @@ def test_a_handle_that_opens_on_demand_behind_a_flag(tmp_path):
         def read(self):
             if not self.ready:
                 self._open()
-            return self.file.read()
+            return self.file.read(2)
     lazy = Lazy()
     lazy.read()
     # %%
     result = SPAWNED(lazy.read)
     """
-    prove(tmp_path, text, "text")
+    prove(tmp_path, text, "xt")
 
 
 def test_a_cached_property_and_a_cache_of_handles(tmp_path):

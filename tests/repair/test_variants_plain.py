@@ -90,6 +90,7 @@ FIXES = {
             """,
             6,
             "Row(2, factor=factor)",
+            label="safe",
         ),
     ),
     "module": (
@@ -240,6 +241,7 @@ FIXES = {
             result = SPAWNED(Native(["4a"]).run)
             """,
             (1, "4", True),
+            verified=False,
         ),
     ),
     "dict view": (
@@ -350,6 +352,7 @@ FIXES = {
             result = SPAWNED(module.collate, 1, 2)
             """,
             [1, 2, 0],
+            verified=False,
         ),
     ),
     "method's name": (
@@ -386,6 +389,7 @@ FIXES = {
             8,
             "partial(doubled, box)",
             remakes=True,
+            verified=False,
         ),
         Variant(
             """
@@ -401,6 +405,7 @@ FIXES = {
             """,
             4,
             remakes=True,
+            verified=False,
         ),
     ),
     "context": (
@@ -602,7 +607,7 @@ FIXES = {
         ),
     ),
     "loaded files": (
-        "after reloading|own name|`Box` to the workers",
+        "after reloading|own name",
         Variant(
             """
             # %% file boxes.py
@@ -620,6 +625,7 @@ FIXES = {
             1,
             "reload(boxes)\nfrom boxes import Box\nbox = Box()",
             label="safe",
+            verified=False,
         ),
         Variant(
             """
@@ -637,6 +643,9 @@ FIXES = {
             2,
             label="safe",
         ),
+    ),
+    "a file that was run": (
+        "by value",
         Variant(
             """
             # %% file shared_code.py
@@ -648,7 +657,7 @@ FIXES = {
             result = SPAWNED(getattr, Box(), "n")
             """,
             3,
-            "from shared_code import Box",
+            "%run shared_code.py",
             label="safe",
         ),
     ),

@@ -14,7 +14,7 @@ from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.fixes.standins import RESUMED, fill, gains, is_read_file
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.source import classes, effects
-from ipython_pickleviz.repair.source.document import document_of, expression, inside, parent
+from ipython_pickleviz.repair.source.document import document_of, expression, indent, inside, parent
 from ipython_pickleviz.repair.source.flow import Flow, argument_for, call_sites
 from ipython_pickleviz.repair.source.program import Program
 from ipython_pickleviz.repair.source.recipe import Recipe, set_ups
@@ -161,21 +161,25 @@ def remade(
     per_process = rule in _HANDLES and holder.allows_property
     if rule == "shared-handle" and not per_process:
         raise CannotFixError(f"`{holder.attribute}` cannot become a property of `{holder.lineage[0].name}`")
-    has_position = bool(thing.traits.get("iterator")) and not _seeks(holder)
-    gained = None if holder.may_be_none or (per_process and not has_position) else gains(thing)
+    gained = gains(thing) if has_position(holder) or not per_process else None
     change.title = title(holder, per_process=per_process and not gained)
     note = _NOTES.get("open-handle" if rule in _HANDLES else rule) if holder.is_direct else None
-    change.notes += [RESUMED if gained and has_position else note or _REMADE.format(holder.attribute), *recipe.notes]
+    resumes = gained and has_position(holder)
+    change.notes += [RESUMED if resumes else note or _REMADE.format(holder.attribute), *recipe.notes]
     save, inherit = None, ""
     if gained:
         kept = f"self.{storage(holder.owner, holder.attribute)[0]}" if per_process else holder.target
         spell = partial(fill, request=request, change=change, at=holder.owner)
-        save = spell(gained[0], subject=holder.target)
+        saving, reopening = gained[0], f"<own_position>($, {path or '<path_of>($)'})"
         load = [*load, spell(gained[1], subject="saved", result=holder.target)]
+        if holder.may_be_none and not condition:
+            saving, reopening = (f"None if $ is None else {text}" for text in (saving, reopening))
+            load = [f"{holder.target} = None", "if saved is not None:\n" + indent("\n".join(load))]
+        save = spell(saving, subject=holder.target)
         if per_process and is_read_file(thing):
-            inherit = spell(f"@ = <own_position>($, {path or '<path_of>($)'})", subject=kept, result=holder.target)
+            inherit = spell(f"@ = {reopening}", subject=kept, result=holder.target)
         elif per_process:
-            inherit = "\n".join([f"saved = {spell(gained[0], subject=kept)}", *load])
+            inherit = "\n".join([f"saved = {spell(saving, subject=kept)}", *load])
         load.insert(0, f"saved = {kept}")
     restore = holder.restore(save, load, line, per_process=per_process, condition=condition)
     change.restores.append(
@@ -184,11 +188,12 @@ def remade(
     return change
 
 
-def _seeks(holder: Holder) -> bool:
-    """Whether the methods that read the file first go to the place that they want."""
+def has_position(holder: Holder) -> bool:
+    """Whether it is read in sequence, as opposed to by methods that first go to the place that they want."""
     uses = (node for owner in holder.lineage for node in classes.own_attributes(owner) if node.attr == holder.attribute)
     later = (node for node in uses if getattr(function_of(node), "name", "") not in classes.CONSTRUCTORS)
-    return any(getattr(parent(node), "attr", "") == "seek" for node in later)
+    seeks = any(getattr(parent(node), "attr", "") == "seek" for node in later)
+    return bool(holder.request.chain[holder.index + 1].traits.get("iterator")) and not seeks
 
 
 def _check_repeatable(holder: Holder, recipe: Recipe) -> None:

@@ -46,6 +46,7 @@ def load_by_own_name(request: Request) -> Change | None:
         targets = [node for node in getattr(statement, "targets", ()) if isinstance(node, ast.Name)]
         if file and request.definition.module in names and targets and value_of(targets[0]) is call:
             change = Change(f"Load `{file.name}` under its own name", [f"Its `__name__` is `{file.stem}`.", _OTHERS])
+            change.alters = True  # the names in its spec and its classes
             system = change.name(program, "sys", call)
             register = f"{system}.modules[{segment(call.args[0])}.name] = {targets[0].id}"
             text = f"{register}\n{_on_path(request, change, str(file.parent), call)}"

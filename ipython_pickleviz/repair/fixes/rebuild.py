@@ -8,10 +8,18 @@ from itertools import islice, takewhile
 from ipython_pickleviz.repair.change import Change
 from ipython_pickleviz.repair.editing.ops import Import, Insert
 from ipython_pickleviz.repair.errors import CannotFixError
-from ipython_pickleviz.repair.fixes.holders import Holder, constructor_argument, give, holders, remade, title
+from ipython_pickleviz.repair.fixes.holders import (
+    Holder,
+    constructor_argument,
+    give,
+    has_position,
+    holders,
+    remade,
+    title,
+)
 from ipython_pickleviz.repair.fixes.lazy import leave_behind, reset
 from ipython_pickleviz.repair.fixes.passed import by_callers_source, by_maker
-from ipython_pickleviz.repair.fixes.standins import StandIn, fill, stand_in
+from ipython_pickleviz.repair.fixes.standins import StandIn, fill, is_read_file, stand_in
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.source import classes, effects
 from ipython_pickleviz.repair.source.document import (
@@ -54,7 +62,8 @@ def rebuild_attribute(request: Request) -> Change | None:
 
 def _rebuild(holder: Holder) -> Change:
     request = holder.request
-    if change := reset(holder):
+    is_under_way = has_position(holder) and is_read_file(request.chain[holder.index + 1])
+    if not is_under_way and (change := reset(holder)):
         return change
     known = stand_in(request, holder.index + 1)
     forked = request.problem.rule == "shared-handle"
