@@ -291,11 +291,18 @@ def fill(template: str, request: Request, change: Change, at: ast.AST, subject: 
 
     def spell(found: re.Match[str]) -> str:
         if found[1] in _FUNCTIONS:
-            name = request.program.fresh(found[1], (found[1], document_of(at).key), at)
-            text = fill(f"def {name}{_FUNCTIONS[found[1]]}", request, change, at)
-            users = [edit.node for edit in change.edits if isinstance(edit, Insert) and edit.text == text]
-            change.edits += [Insert(outermost(at), text)] * (not users)
-            return name
+            return _function(found[1], request, change, at)
         return change.name(request.program, found[1], at) if found[1] else subject if found[0] == "$" else result
 
     return re.sub(r"<(\w+)>|[$@]", spell, template)
+
+
+def _function(wish: str, request: Request, change: Change, at: ast.AST) -> str:
+    """Return the name of one of our functions, and define it unless an earlier repair has."""
+    program = request.program
+    earlier = program.binding(wish, at)
+    if isinstance(earlier, ast.FunctionDef) and f'"""{ast.get_docstring(earlier)}"""' in _FUNCTIONS[wish]:
+        return wish
+    name = program.fresh(wish, (wish, document_of(at).key), at)
+    change.edits.append(Insert(outermost(at), fill(f"def {name}{_FUNCTIONS[wish]}", request, change, at)))
+    return name
