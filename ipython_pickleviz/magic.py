@@ -12,12 +12,10 @@ from IPython.core.async_helpers import _should_be_async
 from IPython.core.error import UsageError
 from IPython.core.magic import needs_local_scope, no_var_expand
 
-from ipython_pickleviz.render.frontend import frontend
 from ipython_pickleviz.repair.history import History
 from ipython_pickleviz.session.cells import Body, run_to_end, trim_traceback
 from ipython_pickleviz.session.magic_line import NAME, help_text, parse_options, split_line
 from ipython_pickleviz.session.options import Settings
-from ipython_pickleviz.session.preloading import Preloader, collector_paused
 
 if TYPE_CHECKING:
     from ipython_pickleviz.session.run import Run
@@ -33,7 +31,6 @@ class Extension:
     def __init__(self, shell: Any) -> None:
         self.shell = shell
         self.history = History(shell)
-        self._preloader = Preloader(shell)
         self._always: tuple[Settings, str | None] | None = None
         self._watching: tuple[object, Run, str | None] | None = None
         self._explained: Settings | None = None
@@ -50,7 +47,6 @@ class Extension:
 
         picklecheck.__doc__ = f"Find what cannot be pickled, and why.\n\n{help_text()}"
         self.history.start()
-        self._preloader.start()
         self.shell.events.register("pre_run_cell", self._before)
         self.shell.events.register("post_run_cell", self._after)
         self.shell.register_magic_function(picklecheck, "line_cell", NAME)
@@ -59,7 +55,6 @@ class Extension:
     def unload(self) -> None:
         self._switch(None)
         self.history.stop()
-        self._preloader.stop()
         self.shell.events.unregister("pre_run_cell", self._before)
         self.shell.events.unregister("post_run_cell", self._after)
         self.shell.input_transformers_post.remove(self._await_body)
@@ -78,13 +73,12 @@ class Extension:
         return [f"await {_CALL}{_AWAITED + line!r}, {body!r})\n"] if awaits else lines
 
     def _run(self, settings: Settings, variables: dict[str, Any] | None = None, *, at_once: bool = False) -> Run:
-        with collector_paused():
-            from ipython_pickleviz.session.public import Report
-            from ipython_pickleviz.session.run import Run
+        from ipython_pickleviz.session.public import Report
+        from ipython_pickleviz.session.run import Run
 
-        shell, local, drawn = self.shell, variables or {}, frontend() != "terminal"
+        shell, local = self.shell, variables or {}
         try:
-            return Run(settings, lambda: {**shell.user_ns, **local}, Report.show, at_once=at_once, drawn=drawn)
+            return Run(settings, lambda: {**shell.user_ns, **local}, Report.show, at_once=at_once)
         except ValueError as error:
             raise UsageError(str(error)) from None
 

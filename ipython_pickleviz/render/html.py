@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import base64
 import re
-from collections.abc import Callable
-from contextlib import suppress
 from html import escape
 
-from ipython_pickleviz.render import layout, words
-from ipython_pickleviz.render.dot import to_dot, to_svg
+from ipython_pickleviz.render import words
+from ipython_pickleviz.render.dot import to_svg
 from ipython_pickleviz.render.fold import fold, walk
 from ipython_pickleviz.render.outline import outline
 from ipython_pickleviz.report.model import Finding, Fix, ReportData
@@ -47,16 +45,6 @@ def to_html(data: ReportData, *, picture: bool = True, anchor: str = "") -> str:
     else:
         body = _prose(words.quiet_text(data))
     return f'<div class="{escape(f"pickleviz-static {anchor}".strip())}" style="line-height:1.5">{body}</div>'
-
-
-def with_picture_ready(build: Callable[[], ReportData]) -> ReportData:
-    """Build a report that is about to be shown, and lay out its picture with no wait for Graphviz to start."""
-    with layout.ahead() as give:
-        data = build()
-        with suppress(Exception):  # `_graph` meets it again
-            if _is_pictured(data):
-                give(to_dot(data))
-    return data
 
 
 def to_page(data: ReportData) -> str:

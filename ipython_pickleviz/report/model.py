@@ -248,7 +248,7 @@ class Crossing:
     times: int = 1
     node: int | None = None
     estimated: bool = False
-    """True if ``size`` is not exact."""
+    """True if ``size`` is not exact, which only a report of an earlier release says."""
 
 
 @dataclass(frozen=True)

@@ -104,9 +104,8 @@ def _crossing(trial: Trial, problems: Sequence[Problem], root: int | None) -> Cr
     site = trial.site
     summary = _summary(site) + (f", on rank {site.rank}" if site.rank is not None else "")
     verdict = verdict_of(trial, problems)
-    size, estimated = trial.outcome.size, any(node.estimated for node in trial.outcome.graph.nodes[:1])
     return Crossing(
-        site.label, site.action, site.target, verdict, summary, site.workers, size, trial.times, root, estimated
+        site.label, site.action, site.target, verdict, summary, site.workers, trial.outcome.size, trial.times, root
     )
 
 

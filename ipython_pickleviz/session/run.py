@@ -5,12 +5,10 @@ from __future__ import annotations
 import dataclasses
 import time
 from collections.abc import Callable, Mapping
-from functools import partial
 from pathlib import Path
 
 from ipython_pickleviz.boundaries import hooks, postmortem
 from ipython_pickleviz.boundaries.watcher import Options, Watcher
-from ipython_pickleviz.render.html import with_picture_ready
 from ipython_pickleviz.render.progress import Progress
 from ipython_pickleviz.repair.history import History
 from ipython_pickleviz.repair.workspace import Workspace
@@ -20,7 +18,6 @@ from ipython_pickleviz.rules.assemble import assemble
 from ipython_pickleviz.session.applying import with_proof
 from ipython_pickleviz.session.baseline import read_baseline, write_baseline
 from ipython_pickleviz.session.options import Settings
-from ipython_pickleviz.session.preloading import collector_paused
 from ipython_pickleviz.session.public import Report, summary
 from ipython_pickleviz.session.ranks import Ranks
 from ipython_pickleviz.shell import running_shell
@@ -38,10 +35,7 @@ def _detached(work: Callable[[], ReportData]) -> ReportData:
 
 
 class Run:
-    """``show`` is given a report that cannot wait for the end. With ``at_once`` none that fails can.
-
-    ``drawn`` says that ``show`` draws a picture.
-    """
+    """``show`` is given a report that cannot wait for the end. With ``at_once`` none that fails can."""
 
     def __init__(
         self,
@@ -50,9 +44,7 @@ class Run:
         show: Callable[[Report], None] = lambda _: None,
         *,
         at_once: bool = False,
-        drawn: bool = False,
     ) -> None:
-        self._drawn = drawn
         self.settings, self.variables, self._show, self._at_once = settings, variables, show, at_once
         self._baseline = None if settings.baseline is None else Path(settings.baseline).absolute()
         digests = None if self._baseline is None else read_baseline(self._baseline)
@@ -117,9 +109,7 @@ class Run:
         if self._built is None or self._built[0] != state:
             shell = running_shell()
             workspace = Workspace.for_script() if shell is None else History.of(shell).workspace()
-            build = partial(_detached, lambda: assemble(watcher.trials, watcher.notes, workspace))
-            with collector_paused():
-                data = with_picture_ready(build) if self._drawn and any(t.fails for t in watcher.trials) else build()
+            data = _detached(lambda: assemble(watcher.trials, watcher.notes, workspace))
             data = dataclasses.replace(data, inspection=self.inspection, destinations=self.destinations)
             if self._built is not None:
                 data = dataclasses.replace(data, verified=self._built[1].verified, compared=self._built[1].compared)

@@ -14,15 +14,15 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NoReturn
 
 from ipython_pickleviz.report.facts import Cause, Outcome
 from ipython_pickleviz.trial import fresh, sandbox
-from ipython_pickleviz.trial.deadlock import IsStuck, Reforks
 from ipython_pickleviz.trial.examine import examine
 from ipython_pickleviz.trial.job import Job
-from ipython_pickleviz.trial.limits import MAX_RESTARTS, Clock, InexactError, Phase, TimeUp
+from ipython_pickleviz.trial.limits import MAX_RESTARTS, Clock, Phase, TimeUp
+from ipython_pickleviz.trial.stalls import Stalls
 from ipython_pickleviz.trial.visit import Verdicts, overtime
 
 Tick = Callable[[Phase], None]
@@ -50,28 +50,21 @@ class TrialError(Exception):
 @dataclass(frozen=True)
 class _Death:
     cause: Cause | None
-    """``None`` if it only waited for a lock that another thread held at the fork."""
+    """``None`` if it has stalled, perhaps on a lock that another thread held at the fork."""
     message: str = ""
 
 
 def run_forked(job: Job, scratch: str, tick: Tick) -> Outcome:
     """Start again after each death, passing over the hook that caused it. Raises ``TimeUp`` if that cannot help."""
-    with suppress(InexactError):
-        return _persist(job, scratch, tick)
-    return _persist(replace(job, shortcut=False), scratch, tick)
-
-
-def _persist(job: Job, scratch: str, tick: Tick) -> Outcome:
     verdicts: dict[tuple[Phase, int], tuple[Cause, str]] = {}
-    reforks = Reforks(job.timeout)
+    stalls = Stalls(job.timeout)
     overruns = 0
     while len(verdicts) <= MAX_RESTARTS:
         clock = Clock(job.timeout)
-        answer = _supervise(job, clock, verdicts, scratch, tick, reforks.test())
+        answer = _supervise(job, clock, verdicts, scratch, tick, stalls)
         if isinstance(answer, Outcome):
             return answer
         if answer.cause is None:
-            reforks.spend()
             continue
         overruns += answer.cause == "over-limit"
         if not clock.hook and clock.phase != "load":
@@ -83,7 +76,7 @@ def _persist(job: Job, scratch: str, tick: Tick) -> Outcome:
 
 
 def _supervise(
-    job: Job, clock: Clock, verdicts: Verdicts, scratch: str, tick: Tick, is_stuck: IsStuck
+    job: Job, clock: Clock, verdicts: Verdicts, scratch: str, tick: Tick, stalls: Stalls
 ) -> Outcome | _Death:
     reader, writer = os.pipe()
     parent, child = os.getpid(), 0
@@ -97,7 +90,7 @@ def _supervise(
             if os.getpid() != parent:  # interrupted between the fork and the child's own `try`
                 os._exit(1)
             os.close(writer)
-        answer = _listen(child, reader, clock, tick, is_stuck)
+        answer = _listen(child, reader, clock, tick, stalls)
     finally:
         os.close(reader)
         status = end(child) if child else 0
@@ -142,7 +135,7 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
-def _listen(child: int, reader: int, clock: Clock, tick: Tick, is_stuck: IsStuck) -> Outcome | _Death | None:
+def _listen(child: int, reader: int, clock: Clock, tick: Tick, stalls: Stalls) -> Outcome | _Death | None:
     """The child's answer, why it must die, or ``None`` if it has died."""
     poller = select.poll()
     poller.register(reader, select.POLLIN)
@@ -155,7 +148,7 @@ def _listen(child: int, reader: int, clock: Clock, tick: Tick, is_stuck: IsStuck
             data += chunk
         elif clock.left < -_GRACE:
             return _Death("over-limit", overtime(clock))
-        elif is_stuck(child, clock):
+        elif clock.phase != "lookup" and stalls.is_stalled(child):  # a look-up waits for another process
             return _Death(None)
         elif time.monotonic() - ticked >= 0.5:
             ticked = time.monotonic()
@@ -198,7 +191,7 @@ def _be_child(job: Job, clock: Clock, verdicts: Verdicts, scratch: str, writer: 
             clock.set_alarm = set_alarm
             clock.allow(job.timeout)
             answer, _leftovers = examine(job, clock, verdicts, scratch, isolated=True)
-        except (TimeUp, InexactError) as error:
+        except TimeUp as error:
             answer = error
         except BaseException:
             answer = TrialError(traceback.format_exc())

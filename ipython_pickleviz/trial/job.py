@@ -97,7 +97,5 @@ class Job:
     costs: bool = False
     """Whether to look for payloads that are costly to hand to workers."""
     timeout: float = 30
-    shortcut: bool = True
-    """Whether a forked trial may stop tracking shared plain data in a very large dump."""
     fetch: Callable[[], Sequence[Argument]] | None = None
     """Runs user code inside the trial, to make the arguments that take the place of the given ones."""

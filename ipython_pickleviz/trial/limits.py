@@ -14,8 +14,6 @@ MAX_YIELDED = 20_000_000
 """Items taken from an iterator that a ``__reduce__`` returns, beyond the length that it announces."""
 MAX_LOCATED = 20_000
 """Culprits of one type whose paths are worked out; the rest are counted."""
-EXACT_BYTES = 64_000_000
-"""A dump that is predicted to be larger may take the shortcut."""
 MAX_NODES = 400
 MAX_RESTARTS = 8
 """Times that a trial starts again after a hook has crashed or spoilt it."""
@@ -27,10 +25,6 @@ _PHASE, _HOOK, _SINCE, _DEADLINE = range(4)
 
 class TimeUp(BaseException):
     """Raised inside a trial at its time limit. It is no ``Exception``, so that hooks do not swallow it."""
-
-
-class InexactError(BaseException):
-    """Something went wrong for which the shortcut may be to blame, so the trial must start again without it."""
 
 
 class Clock:

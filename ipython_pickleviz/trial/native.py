@@ -17,8 +17,7 @@ from ipython_pickleviz.trial import depth, nested, reflect
 from ipython_pickleviz.trial.busy import is_change
 from ipython_pickleviz.trial.changes import Changes
 from ipython_pickleviz.trial.job import Reducer
-from ipython_pickleviz.trial.limits import MAX_RESTARTS, MAX_YIELDED, InexactError
-from ipython_pickleviz.trial.shortcut import Shortcut
+from ipython_pickleviz.trial.limits import MAX_RESTARTS, MAX_YIELDED
 from ipython_pickleviz.trial.visit import PLACEHOLDER, Sink, Visit
 
 _HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs__", "__getnewargs_ex__", "__getattr__")
@@ -57,8 +56,6 @@ class NativeEngine:
                 with depth.like_the_real_call(self.stack):
                     observer.pickler.dump(payload)
             except Exception as error:
-                if visit.estimated:
-                    raise InexactError from None
                 message = reflect.error_text(error)
                 if not depth.is_overflow(error):
                     # The pickler itself objects, and the hook that ran last is the one that gave it cause.
@@ -79,7 +76,6 @@ class NativeEngine:
                 return
             finally:
                 del observer.pickler.reducer_override  # a cycle, which would keep the payload alive
-                visit.sink.written = None
             observer.start_walking()
             depth.explain(payload, visit, message, observer.expand, observer.overflows)
             return
@@ -108,9 +104,6 @@ class _Observer:
         self.unfinished: int | None = None
         """The object that is being reduced. The stack may run out at any call on the way, even at one of C."""
         self.pickler.reducer_override = self._override()
-        self.shortcut = Shortcut(visit, (self.bare, self.slotted))
-        if visit.isolated and visit.job.shortcut:  # in process, starting again would repeat the hooks' effects
-            visit.sink.written = self.shortcut.written
 
     def _pickler(self, sink: Sink) -> Any:
         return _with_attributes(self.engine.pickler)(sink)
@@ -151,8 +144,6 @@ class _Observer:
         self.pickler.persistent_id = persistent_id
 
     def reduce(self, obj: Any) -> Any:
-        if self.visit.estimated:
-            self.shortcut.meet(obj)
         self.unfinished = id(obj)
         value = self._judged(obj)
         self.unfinished = None

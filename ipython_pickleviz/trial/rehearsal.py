@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from ipython_pickleviz.trial import guard, names, onethread, reflect
 from ipython_pickleviz.trial.careful import CarefulLoader, Step
 from ipython_pickleviz.trial.job import Worker
-from ipython_pickleviz.trial.limits import InexactError, TimeUp
+from ipython_pickleviz.trial.limits import TimeUp
 from ipython_pickleviz.trial.visit import Visit
 
 _FILLING = ("__setstate__", "__setattr__", "__getattr__", "__setitem__", "__hash__", "__eq__", "append", "extend")
@@ -69,8 +69,6 @@ def _load(data: bytes, visit: Visit) -> list[object] | _Stop | None:
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt) and not visit.isolated:
                 raise
-            if visit.estimated:
-                raise InexactError from None
             with visit.clock.paused(visit.clock.seconds):
                 ours = guard.refusal(error) or isinstance(error, MemoryError)
                 return _Stop(reflect.error_text(error), None if ours else _number(unpickler, error))

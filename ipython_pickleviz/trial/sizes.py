@@ -27,12 +27,10 @@ class Weight(NamedTuple):
 class Scales:
     """Weighs objects. One that is shared counts where it is met first."""
 
-    def __init__(self, visit: Visit, budget: int = _BUDGET) -> None:
+    def __init__(self, visit: Visit) -> None:
         self._visit = visit
         self._weights: dict[int, Weight] = {}
-        self._budget = self._allowed = budget
-        self.long: list[Any] = []
-        """The outermost containers that were too long to be read whole."""
+        self._budget = _BUDGET
 
     def weigh(self, obj: object) -> Weight:
         if id(obj) in self._weights:
@@ -66,7 +64,7 @@ class Scales:
         self._budget -= 1 + min(length, _WHOLE[tier])
         if self._budget < 0 and length > 8:
             tier = len(_WHOLE) - 1
-        if self._budget < -self._allowed:
+        if self._budget < -_BUDGET:
             return Weight(4 * length, length)
         if length <= _WHOLE[tier]:
             return self._sum([*view, *view.values()] if type(view) is dict else [*view], level, sampled)
@@ -75,7 +73,6 @@ class Scales:
         first = self._sum(every(view, 0, stride), level, sampled + 1)
         sample, times = every(view, stride // 2, stride), {}
         if not sampled and length > _WHOLE[0]:
-            self.long.append(view)
             times = repeats(view, [obj for obj in sample if id(obj) not in self._weights and not _is_singleton(obj)])
         second = self._sum(sample, level, sampled + 1, times)
         scale = (length - len(range(0, length, stride))) / len(range(stride // 2, length, stride))

@@ -34,7 +34,7 @@ class Snapshot:
 
     def __init__(self, visit: Visit, scales: Scales) -> None:
         self._visit, self._scales = visit, scales
-        self._nodes = [Node(0, "ok", visit.job.label, size=visit.size, estimated=visit.estimated)]
+        self._nodes = [Node(0, "ok", visit.job.label, size=visit.size)]
         self._objects: list[Any] = [None]
         self._depths = [-1]
         self._edges: dict[tuple[int, int, str], Edge] = {}

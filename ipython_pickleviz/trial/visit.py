@@ -67,15 +67,12 @@ class Sink:
     def __init__(self, *, keep: bool) -> None:
         self.size = 0
         self.chunks: list[Any] | None = [] if keep else None
-        self.written: Callable[[], None] | None = None
 
     def write(self, data: Any) -> int:
         length = len(data) if type(data) is bytes else memoryview(data).nbytes
         self.size += length
         if self.chunks is not None:
             self.chunks.append(data)
-        if self.written is not None:
-            self.written()
         return length
 
 
@@ -113,12 +110,10 @@ class Visit:
         """The names that the dump gives to the worker's ``__main__``."""
         self.hooks = 0
         self.complete = True
-        self.estimated = False
-        """Whether the dump has taken the shortcut, so that it may hold shared plain data more than once."""
 
     def aside(self) -> Visit:
         """A record for another dump within this trial, which nobody will load."""
-        return Visit(replace(self.job, rehearse=False, shortcut=False), self.clock, {}, isolated=self.isolated)
+        return Visit(replace(self.job, rehearse=False), self.clock, {}, isolated=self.isolated)
 
     @property
     def size(self) -> int:

@@ -1,6 +1,5 @@
-"""Very large data: estimates of repeated objects, and the shortcut, which must change no verdict."""
+"""Very large data: its exact size, estimates of repeated objects, and culprits among many records."""
 
-import collections
 import os
 import pickle
 import random
@@ -9,7 +8,6 @@ import threading
 import pytest
 
 from ipython_pickleviz import check
-from ipython_pickleviz.trial import shortcut
 from ipython_pickleviz.trial.careful import CarefulLoader
 from ipython_pickleviz.trial.limits import TimeUp
 from tests.engine.samples import Box, CodedError, OnDump, OnLoad, Record, Reduced, Slotted
@@ -29,13 +27,6 @@ def crossing(report):
     return report.to_dict()["crossings"][0]
 
 
-@pytest.fixture
-def early(monkeypatch):
-    """Let a megabyte count as very large."""
-    monkeypatch.setattr(shortcut, "EXACT_BYTES", 500_000)
-    monkeypatch.setattr(shortcut, "MANY_OBJECTS", 100_000)
-
-
 @pytest.mark.parametrize(
     "make",
     [
@@ -49,28 +40,10 @@ def test_repeats_are_not_millions_of_objects(make):
     assert check(make()).findings == []
 
 
-def test_data_below_the_limit_has_its_exact_size():
-    rows = records(700_000)
-    found = crossing(check(rows, "pickle"))
-    assert not found["estimated"]
-    assert found["size"] == pytest.approx(len(pickle.dumps(rows)), abs=20)
-
-
-@pytest.mark.parametrize(
-    "hold", [list, tuple, collections.deque, lambda rows: dict(enumerate(rows)), lambda rows: Box(rows=rows)]
-)
-def test_the_size_is_marked_as_an_estimate(early, hold):
-    data = hold(records())
-    report = check(data)
-    found = crossing(report)
-    assert (report.ok, report.unchecked, found["estimated"]) == (True, [], True)
-    assert found["size"] == pytest.approx(len(pickle.dumps(data)), rel=0.15)
-    assert "by spawn, ~1." in str(report)
-
-
 @pytest.mark.parametrize(
     "hold",
     [
+        list,
         lambda rows: rows * 2,
         lambda rows: Box(rows=rows, index={row["id"]: row for row in rows[::-1]}),
         lambda rows: [{"image": row, "caption": n} for row in rows[:20_000] for n in range(5)],
@@ -78,25 +51,18 @@ def test_the_size_is_marked_as_an_estimate(early, hold):
     ],
     ids=["oversampled", "indexed", "shared parts", "words"],
 )
-def test_records_that_are_shared_take_no_shortcut(early, hold):
+def test_the_size_is_exact(hold):
     data = hold(records())
     found = crossing(check(data, "pickle"))
-    assert not found["estimated"]
     assert found["size"] == pytest.approx(len(pickle.dumps(data)), abs=20)
 
 
-def test_no_shortcut_is_taken_in_process(early, monkeypatch):
-    monkeypatch.setenv("PICKLECHECK_IN_PROCESS", "1")
-    assert not crossing(check(records()))["estimated"]
-
-
-def test_every_culprit_is_found_and_counted_once(early):
+def test_every_culprit_is_found_and_counted_once():
     rows, lock = records(), threading.Lock()
     rows[20_001]["lock"] = rows[40_001]["lock"] = lock
     rows[30_001]["next"] = (n for n in rows)
     rows[-1]["box"] = Box(lock=threading.RLock())
     report = check(rows)
-    assert crossing(report)["estimated"]
     assert gist(report, "path", "count") == {
         ("rows[20001]['lock']", 1),
         ("rows[30001]['next']", 1),
@@ -105,51 +71,41 @@ def test_every_culprit_is_found_and_counted_once(early):
 
 
 @pytest.mark.parametrize("kind", [Record, Slotted])
-def test_instances_without_hooks(early, kind):
+def test_instances_without_hooks(kind):
     rows = [kind(f"row {n}") for n in range(60_000)]
     rows[-2] = kind(threading.Lock())
     report = check(rows)
-    assert crossing(report)["estimated"]
     assert only(report).path == f"rows[59998].{'value' if kind is Record else 'first'}"
 
 
-def test_instances_of_a_class_that_workers_cannot_import(early, cell):
+def test_instances_of_a_class_that_workers_cannot_import(cell):
     rows = cell("class Row: pass\nrows = [Row() for _ in range(200_000)]").rows
     report = check(rows)
-    assert crossing(report)["estimated"]
     assert gist(report, "rule", "count") == {("notebook-definition", 200_000)}
 
 
-def test_instances_that_know_their_owner_take_no_shortcut(early):
+def test_instances_that_know_their_owner():
     owner = Box()
     owner.rows = [Record(f"row {n}", owner) for n in range(60_000)]
     report = check(owner)
-    assert (report.ok, crossing(report)["estimated"]) == (True, False)
+    assert report.ok
 
 
-def test_an_object_with_hooks_among_the_records_stays_shared(early):
+def test_an_object_with_hooks_among_the_records_stays_shared():
     rows = records()
     rows[30_001]["once"] = rows[50_001]["once"] = Once(0)
     report = check(rows)
-    assert (report.ok, crossing(report)["estimated"]) == (True, True)
+    assert report.ok
 
 
-def test_many_short_stretches(early):
-    rows = records(300_000)
-    for row in rows[7::7001]:
-        row["nested"] = [[[[{"day": Reduced(0)}]]]]
-    report = check(rows)
-    assert (report.ok, report.findings, crossing(report)["estimated"]) == (True, [], True)
-
-
-def test_a_cycle_is_pickled_as_it_really_is(early):
+def test_a_cycle_is_pickled_as_it_really_is():
     rows = records()
     rows[-2]["self"] = rows[-2]
     report = check(rows)
-    assert (report.ok, report.findings, crossing(report)["estimated"]) == (True, [], False)
+    assert (report.ok, report.findings) == (True, [])
 
 
-def test_shared_branches_do_not_multiply_without_end(early):
+def test_shared_branches_do_not_multiply_without_end():
     rows, tree = records(), ["leaf"]
     for _ in range(40):
         tree = [tree, tree]
@@ -159,7 +115,7 @@ def test_shared_branches_do_not_multiply_without_end(early):
     assert crossing(report)["size"] < 1.5 * len(pickle.dumps(rows))
 
 
-def test_too_deep(early):
+def test_too_deep():
     rows, chain = records(), []
     for _ in range(50_000):
         chain = [chain]
@@ -167,12 +123,11 @@ def test_too_deep(early):
     assert gist(check(rows)) == {("too-deep", "rows[59998]['chain']")}
 
 
-def test_a_large_value_that_a_few_records_share_counts_once(early):
+def test_a_large_value_that_a_few_records_share_counts_once():
     rows, blank = records(), bytes(50_000)
     for row in rows[30_007::997]:
         row["image"] = blank
     found = crossing(check(rows, "pickle"))
-    assert not found["estimated"]
     assert found["size"] == pytest.approx(len(pickle.dumps(rows)), abs=20)
 
 
@@ -189,7 +144,7 @@ def test_a_load_error_is_reported_though_time_runs_out_in_the_search_for_others(
     assert [item.limit for item in report.unchecked] == [True]
 
 
-def test_a_hook_around_the_records_runs_once(early):
+def test_a_hook_around_the_records_runs_once():
     data = Once(records())
     report = check([data, data])
     assert (report.ok, report.findings) == (True, [])
@@ -201,7 +156,7 @@ class Twins(Box):
             raise ValueError("they were one list")
 
 
-def test_a_load_that_needs_a_list_to_stay_shared(early):
+def test_a_load_that_needs_a_list_to_stay_shared():
     rows = records()
     rows[-2]["tags"] = rows[-3]["tags"] = ["a"]
     report = check(Twins(rows=rows))
@@ -210,7 +165,7 @@ def test_a_load_that_needs_a_list_to_stay_shared(early):
 
 @pytest.mark.parametrize("hook", [OnDump, OnLoad])
 @pytest.mark.parametrize("fault", [os.abort, pickle.loads], ids=["crashes", "raises"])
-def test_a_bad_hook_behind_the_records(early, hook, fault):
+def test_a_bad_hook_behind_the_records(hook, fault):
     rows = records()
     rows[-2]["bad"] = hook(fault)
     report = check(rows)
