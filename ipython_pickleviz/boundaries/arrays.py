@@ -5,8 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from ipython_pickleviz.trial.job import Adapter, Reducer
-from ipython_pickleviz.trial.visit import Visit
+from ipython_pickleviz.trial.job import Adapter, Reducer, Visit
 
 _LARGE = 1 << 16
 

@@ -11,9 +11,8 @@ from typing import Any
 
 from ipython_pickleviz.trial import bytecode, names, reflect
 from ipython_pickleviz.trial.describe import file_traits, raw_file
-from ipython_pickleviz.trial.job import Adapter
+from ipython_pickleviz.trial.job import Adapter, Visit
 from ipython_pickleviz.trial.links import leading, links
-from ipython_pickleviz.trial.visit import Visit
 
 
 class ByValue(Adapter):

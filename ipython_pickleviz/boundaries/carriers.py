@@ -10,25 +10,12 @@ import sys
 import types
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
+
+from ipython_pickleviz.boundaries.tasks import Task
 
 _EXECUTORS = ("concurrent.futures.process", "joblib.externals.loky.process_executor")
 _current: list[Task] = []
-
-
-class Task(NamedTuple):
-    label: str
-    target: str
-    name: str
-    """Of the user's function."""
-    chunked: bool
-    """True if a worker answers with a list of that function's results."""
-
-    @classmethod
-    def of(cls, label: str, target: str, function: Any, *, chunked: bool) -> Task:
-        function = function.func if type(function) is functools.partial else function
-        named = type(function) in (types.FunctionType, types.MethodType, types.BuiltinFunctionType)
-        return cls(label, target, function.__name__ if named else "task", chunked)
 
 
 class Carrier:

@@ -20,7 +20,7 @@ from ipython_pickleviz.boundaries.starting import start_method
 from ipython_pickleviz.boundaries.watcher import START_METHODS, Options, Plan, Watcher, active
 from ipython_pickleviz.report.facts import Place, Site
 from ipython_pickleviz.trial import reflect
-from ipython_pickleviz.trial.job import Argument
+from ipython_pickleviz.trial.arguments import Argument
 
 _CROSSING = ("dataset", "collate_fn", "worker_init_fn")
 _MAX_DEFERRED = 32

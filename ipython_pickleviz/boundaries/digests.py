@@ -11,9 +11,9 @@ from typing import Any
 
 from ipython_pickleviz.trial import reflect
 from ipython_pickleviz.trial.describe import follow
+from ipython_pickleviz.trial.job import Visit
 from ipython_pickleviz.trial.links import leading, links
 from ipython_pickleviz.trial.live import Trail
-from ipython_pickleviz.trial.visit import Visit
 
 _PATHS = 300
 _DEPTH = 5

@@ -23,9 +23,9 @@ from ipython_pickleviz.boundaries.watcher import Options, Plan, Watcher, active
 from ipython_pickleviz.proof.view import Question, View
 from ipython_pickleviz.report.facts import Site
 from ipython_pickleviz.trial import reflect
+from ipython_pickleviz.trial.arguments import Argument, Worker
 from ipython_pickleviz.trial.copying import CopyEngine
 from ipython_pickleviz.trial.depth import stack_depth
-from ipython_pickleviz.trial.job import Argument, Worker
 from ipython_pickleviz.trial.pure import PureEngine
 
 _CALLABLES = ("generator", "function", "transform")

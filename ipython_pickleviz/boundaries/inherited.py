@@ -11,9 +11,8 @@ from typing import Any
 
 from ipython_pickleviz.trial import bytecode, origins, reflect
 from ipython_pickleviz.trial.describe import raw_file
-from ipython_pickleviz.trial.job import Adapter
+from ipython_pickleviz.trial.job import Adapter, Visit
 from ipython_pickleviz.trial.live import Trail, walk
-from ipython_pickleviz.trial.visit import Visit
 
 _SAFE = ("logging.", "multiprocessing.", "multiprocess.", "ipykernel.", "IPython.", "tqdm.", "asyncio.", "zmq.")
 _SAFE_TYPES = frozenset({"torch.utils.data.dataloader._BaseDataLoaderIter", "loguru._logger.Logger", "numpy.memmap"})

@@ -10,15 +10,16 @@ from types import ModuleType
 from typing import Any
 
 from ipython_pickleviz.boundaries import jobs, probes
-from ipython_pickleviz.boundaries.carriers import Carrier, Task, unwrapped
+from ipython_pickleviz.boundaries.carriers import Carrier, unwrapped
 from ipython_pickleviz.boundaries.memory import outline
 from ipython_pickleviz.boundaries.naming import user_stack
 from ipython_pickleviz.boundaries.patching import Installer, Patches
 from ipython_pickleviz.boundaries.processes import call_arguments
+from ipython_pickleviz.boundaries.tasks import Task
 from ipython_pickleviz.boundaries.watcher import Plan, Watcher, active
 from ipython_pickleviz.report.facts import Site
+from ipython_pickleviz.trial.arguments import Worker
 from ipython_pickleviz.trial.depth import stack_depth
-from ipython_pickleviz.trial.job import Worker
 from ipython_pickleviz.trial.native import NativeEngine
 
 

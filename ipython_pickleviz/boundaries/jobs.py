@@ -17,8 +17,9 @@ from ipython_pickleviz.boundaries.naming import Scope
 from ipython_pickleviz.boundaries.starting import Starting
 from ipython_pickleviz.boundaries.tensors import Tensors
 from ipython_pickleviz.report.model import Stage
+from ipython_pickleviz.trial.arguments import Argument, Worker
 from ipython_pickleviz.trial.depth import stack_depth
-from ipython_pickleviz.trial.job import Adapter, Argument, Engine, Job, Worker
+from ipython_pickleviz.trial.job import Adapter, Engine, Job
 from ipython_pickleviz.trial.native import NativeEngine
 from ipython_pickleviz.trial.pure import PureEngine
 

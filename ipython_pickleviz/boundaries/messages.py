@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Sequence
+from collections import deque
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from ipython_pickleviz.boundaries import jobs
+from ipython_pickleviz.boundaries.layout import Layout
 from ipython_pickleviz.boundaries.naming import Scope
+from ipython_pickleviz.boundaries.unloadable import salvaged
 from ipython_pickleviz.report.facts import Outcome
 from ipython_pickleviz.report.model import Stage
 from ipython_pickleviz.trial import reflect
-from ipython_pickleviz.trial.job import Adapter, Argument
-from ipython_pickleviz.trial.live import NoEngine, walk
+from ipython_pickleviz.trial.arguments import Argument
 from ipython_pickleviz.trial.run import run_trial
-from ipython_pickleviz.trial.salvage import Salvager
-from ipython_pickleviz.trial.visit import Visit
-
-if TYPE_CHECKING:
-    from ipython_pickleviz.boundaries.queues import Layout, WatchedQueue
 
 DATASET, LOADER = "\ue000", "\ue001"
 """Stand in a path for the user's names, which only the parent knows."""
 _SHOWN_INDICES = 8
 
 
-def examine_unsendable(message: object, watched: WatchedQueue) -> Outcome | None:
+class Queue(Protocol):
+    """A queue of results or, if it has ``results`` of its own, of indices."""
+
+    results: Any
+    layout: Layout
+    indices: deque[Any]
+
+
+def examine_unsendable(message: object, watched: Queue) -> Outcome | None:
     """``None`` where the trial finds no culprit, so that the queue's own error is all there is to say."""
     with suppress(Exception):
         stage: Stage = "return" if watched.results is None else "dump"
@@ -35,34 +38,11 @@ def examine_unsendable(message: object, watched: WatchedQueue) -> Outcome | None
     return None
 
 
-def examine_unloadable(data: bytes, watched: WatchedQueue) -> Outcome | None:
+def examine_unloadable(data: bytes, watched: Queue) -> Outcome | None:
     return salvaged(data, lambda message: _arguments(message, watched), "return" if watched.results is None else "load")
 
 
-def salvaged(data: bytes, take_apart: Callable[[Any], list[Argument]], stage: Stage) -> Outcome | None:
-    """The trial of a message that has arrived and cannot be rebuilt."""
-    with suppress(Exception):
-        salvager = Salvager(bytes(data), lambda module: "multiprocessing." in module and not module.endswith(".pool"))
-        arguments = take_apart(salvager.load())
-        adapter = _Salvaged(salvager.failures, stage)
-        outcome = run_trial(jobs.make_job("worker", arguments, Scope({}), NoEngine(), adapter))
-        return dataclasses.replace(outcome, size=len(data)) if outcome.culprits else None
-    return None
-
-
-class _Salvaged(Adapter):
-    def __init__(self, failures: Sequence[tuple[object, str]], stage: Stage) -> None:
-        self._errors, self._stage = {id(obj): error for obj, error in failures}, stage
-
-    def inspect(self, visit: Visit) -> None:
-        for trail in walk(visit.payload, budget=200_000, ends=50_000, code=False):
-            error = self._errors.get(id(trail[-1])) or self._errors.get(id(type(trail[-1])))
-            is_class_of_holder = len(trail) > 1 and type(trail[-2]) is trail[-1]
-            if error and not is_class_of_holder:
-                visit.fail(trail[0], "raised", error, stage=self._stage, beyond=trail[1:], traits={"loading": True})
-
-
-def _arguments(message: Any, watched: WatchedQueue) -> list[Argument]:
+def _arguments(message: Any, watched: Queue) -> list[Argument]:
     """Take a message apart into what the user would recognise."""
     layout = watched.layout
     if watched.results is not None:

@@ -10,8 +10,8 @@ from itertools import islice
 
 from ipython_pickleviz.report.facts import Place
 from ipython_pickleviz.trial import origins, reflect
+from ipython_pickleviz.trial.arguments import Argument
 from ipython_pickleviz.trial.describe import follow, is_user_name
-from ipython_pickleviz.trial.job import Argument
 from ipython_pickleviz.trial.links import leading, links
 
 _OPTIMIZED = 1

@@ -12,16 +12,17 @@ from types import ModuleType
 from typing import Any
 
 from ipython_pickleviz.boundaries import jobs, probes, results, shared
-from ipython_pickleviz.boundaries.carriers import Carrier, Task
+from ipython_pickleviz.boundaries.carriers import Carrier
 from ipython_pickleviz.boundaries.memory import outline
 from ipython_pickleviz.boundaries.naming import Scope
 from ipython_pickleviz.boundaries.patching import Hook, Installer, Patches
 from ipython_pickleviz.boundaries.processes import call_arguments, starting_plan
 from ipython_pickleviz.boundaries.starting import start_method
+from ipython_pickleviz.boundaries.tasks import Task
 from ipython_pickleviz.boundaries.watcher import Plan, Watcher, active, unwatched
 from ipython_pickleviz.report.facts import Site
 from ipython_pickleviz.trial import reflect
-from ipython_pickleviz.trial.job import Argument, Worker
+from ipython_pickleviz.trial.arguments import Argument, Worker
 
 _MAPS = ("map", "map_async", "starmap", "starmap_async")
 _LAZY_MAPS = ("imap", "imap_unordered")

@@ -18,8 +18,8 @@ from ipython_pickleviz.boundaries.naming import Scope, is_users, locals_of, vari
 from ipython_pickleviz.boundaries.watcher import Plan, Watcher
 from ipython_pickleviz.report.facts import Site
 from ipython_pickleviz.trial import reflect
+from ipython_pickleviz.trial.arguments import Argument
 from ipython_pickleviz.trial.copying import CopyEngine
-from ipython_pickleviz.trial.job import Argument
 from ipython_pickleviz.trial.native import NativeEngine
 
 Frames = list[tuple[FrameType, int]]

@@ -19,7 +19,7 @@ from ipython_pickleviz.boundaries.starting import start_method
 from ipython_pickleviz.boundaries.watcher import Plan, Watcher, active
 from ipython_pickleviz.report.facts import Site
 from ipython_pickleviz.trial import reflect
-from ipython_pickleviz.trial.job import Argument
+from ipython_pickleviz.trial.arguments import Argument
 
 _POOLS = ("multiprocessing.", "concurrent.futures.", "joblib.", "loky.")
 _RANKS = "torch.multiprocessing.spawn"

@@ -17,6 +17,8 @@ from dataclasses import dataclass
 from multiprocessing.reduction import ForkingPickler
 from typing import TYPE_CHECKING, Any
 
+from ipython_pickleviz.boundaries.layout import Layout
+
 if TYPE_CHECKING:
     from ipython_pickleviz.report.facts import Outcome
 
@@ -35,17 +37,6 @@ class Mishap:
     fatal: bool
     """True if the loader raises by itself, false if it would wait."""
     traceback: str = ""
-
-
-@dataclass(frozen=True)
-class Layout:
-    """How a loader's messages are made up."""
-
-    indexed: bool
-    batched: bool
-    columns: bool
-    """True if the default ``collate_fn`` turns a batch of items into columns."""
-    stateful: bool
 
 
 class WatchedQueue(_Queue):  # type: ignore[misc]

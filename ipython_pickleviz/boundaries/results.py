@@ -10,13 +10,14 @@ from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
-from ipython_pickleviz.boundaries import jobs, messages
-from ipython_pickleviz.boundaries.carriers import Task
+from ipython_pickleviz.boundaries import jobs
 from ipython_pickleviz.boundaries.naming import Scope
+from ipython_pickleviz.boundaries.tasks import Task
+from ipython_pickleviz.boundaries.unloadable import salvaged
 from ipython_pickleviz.boundaries.watcher import Watcher, active
 from ipython_pickleviz.report.facts import Outcome, Site, Trial
 from ipython_pickleviz.trial import reflect
-from ipython_pickleviz.trial.job import Argument
+from ipython_pickleviz.trial.arguments import Argument
 from ipython_pickleviz.trial.native import NativeEngine
 from ipython_pickleviz.trial.run import run_trial
 
@@ -108,7 +109,7 @@ def _salvage(data: bytes, error: Exception, pool: Any, value_of: Callable[[Any],
         loaded.append(message)
         return _arguments(value_of(message), task)
 
-    outcome: Outcome | None = messages.salvaged(data, arguments, "return")
+    outcome: Outcome | None = salvaged(data, arguments, "return")
     if outcome is None:
         return None
     vars(error)[_MARK] = task, outcome

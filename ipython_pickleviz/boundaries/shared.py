@@ -10,8 +10,8 @@ from typing import Any
 
 from ipython_pickleviz.boundaries.by_value import missing_globals
 from ipython_pickleviz.trial import bytecode, names, reflect
-from ipython_pickleviz.trial.job import Adapter, Argument
-from ipython_pickleviz.trial.visit import Visit
+from ipython_pickleviz.trial.arguments import Argument
+from ipython_pickleviz.trial.job import Adapter, Visit
 
 
 def pickler(*, starting: bool) -> type[Any] | None:

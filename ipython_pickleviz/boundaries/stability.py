@@ -22,8 +22,7 @@ from typing import Any
 from ipython_pickleviz.boundaries import twister
 from ipython_pickleviz.boundaries.digests import compare_digests
 from ipython_pickleviz.trial import origins, reflect
-from ipython_pickleviz.trial.job import Adapter
-from ipython_pickleviz.trial.visit import Visit
+from ipython_pickleviz.trial.job import Adapter, Visit
 
 _READ = 200
 """Entries of each container that are looked at."""

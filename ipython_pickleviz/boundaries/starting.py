@@ -10,8 +10,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ipython_pickleviz.trial import reflect
-from ipython_pickleviz.trial.job import Adapter, Reducer
-from ipython_pickleviz.trial.visit import Visit
+from ipython_pickleviz.trial.job import Adapter, Reducer, Visit
 
 
 def start_method(context: Any = None, package: Any = multiprocessing) -> str:

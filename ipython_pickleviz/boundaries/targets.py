@@ -10,7 +10,7 @@ from ipython_pickleviz.boundaries import hf_datasets, jobs
 from ipython_pickleviz.boundaries.naming import Scope
 from ipython_pickleviz.boundaries.watcher import START_METHODS, Options, Plan
 from ipython_pickleviz.report.facts import Site
-from ipython_pickleviz.trial.job import Argument
+from ipython_pickleviz.trial.arguments import Argument
 
 
 def plan(site: Site, arguments: Sequence[Argument], scope: Scope, options: Options) -> Plan:

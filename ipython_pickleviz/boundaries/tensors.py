@@ -8,9 +8,8 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 from ipython_pickleviz.trial import reflect
-from ipython_pickleviz.trial.job import Adapter, Reducer
+from ipython_pickleviz.trial.job import Adapter, Reducer, Visit
 from ipython_pickleviz.trial.live import walk
-from ipython_pickleviz.trial.visit import Visit
 
 FORKSERVER_DESCRIPTORS = 245
 """What is left for a DataLoader's objects of the descriptors that fit into one message to the server."""

@@ -9,13 +9,14 @@ from itertools import islice
 from typing import Any
 
 from ipython_pickleviz.boundaries import jobs, messages
+from ipython_pickleviz.boundaries.layout import Layout
 from ipython_pickleviz.boundaries.naming import Scope
-from ipython_pickleviz.boundaries.queues import Layout, Mishap, WatchedQueue
+from ipython_pickleviz.boundaries.queues import Mishap, WatchedQueue
 from ipython_pickleviz.boundaries.watcher import Plan
 from ipython_pickleviz.report.facts import Culprit, Outcome, Site, Thing, Trial
 from ipython_pickleviz.trial import origins, reflect
+from ipython_pickleviz.trial.arguments import Argument, Worker
 from ipython_pickleviz.trial.describe import shown
-from ipython_pickleviz.trial.job import Argument, Worker
 
 _loaders: weakref.WeakKeyDictionary[WatchedQueue, weakref.ref[Any]] = weakref.WeakKeyDictionary()
 

@@ -90,7 +90,7 @@ def _update(shell: Any, applied: Applied) -> None:
     if shell is None or edits.live is None or edits.live.remakes:
         reload_modules(edits.reload)
     else:
-        bring_up_to_date(shell, edits.live, edits.cells, applied.receipt, journal)
+        bring_up_to_date(shell, edits.live, edits.cells, applied.receipt, journal, History.of(shell).compiled)
     for edit in edits.cells if shell is not None else ():
         History.of(shell).edit(edit.id, edit.before, edit.after)
         journal.on_undo(History.of(shell).edit, edit.id, edit.after, edit.before)

@@ -15,8 +15,8 @@ from ipython_pickleviz.report.model import Destination
 from ipython_pickleviz.rules.assemble import verdict_of
 from ipython_pickleviz.rules.blame import problems_of
 from ipython_pickleviz.rules.registry import RULES
-from ipython_pickleviz.trial.job import Argument
-from ipython_pickleviz.trial.live import NoEngine
+from ipython_pickleviz.trial.arguments import Argument
+from ipython_pickleviz.trial.unpickled import NoEngine
 
 _HASH_SECONDS = 5
 """The table is an extra, and dill is slow."""

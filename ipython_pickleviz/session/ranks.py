@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ipython_pickleviz.boundaries.watcher import Watcher
 from ipython_pickleviz.session.options import Settings
@@ -23,9 +24,10 @@ class Ranks:
     def __init__(self) -> None:
         self._folder = ""
 
-    def follower(self, function: Callable[..., object], settings: Settings) -> Callable[..., object]:
+    def follower(self, function: Callable[..., object], settings: Settings, run: type[Any]) -> Callable[..., object]:
+        """``run`` is the class that watches the rank."""
         self._folder = self._folder or tempfile.mkdtemp(prefix="picklecheck-ranks-")
-        return _Follower(function, dataclasses.replace(settings, baseline=None), self._folder)
+        return _Follower(function, dataclasses.replace(settings, baseline=None), self._folder, run)
 
     def collect(self, watcher: Watcher) -> None:
         if not self._folder:
@@ -47,13 +49,12 @@ class _Follower:
     function: Callable[..., object]
     settings: Settings
     folder: str
+    run: type[Any]
 
     def __call__(self, rank: int, *args: object) -> object:
-        from ipython_pickleviz.session.run import Run
-
         file = Path(self.folder, f"{rank:05}-{os.getpid()}.trials")
 
-        class RankRun(Run):
+        class RankRun(self.run):  # type: ignore[name-defined,misc]
             def recorded(self) -> None:  # at once, since the rank is killed as soon as another fails
                 with suppress(OSError):
                     file.with_suffix(".new").write_bytes(pickle.dumps((self.watcher.trials, self.watcher.notes)))

@@ -149,7 +149,7 @@ class Run:
         pass
 
     def follower(self, function: Callable[..., object]) -> Callable[..., object]:
-        return self._ranks.follower(function, self.settings)
+        return self._ranks.follower(function, self.settings, Run)
 
     def failing(self) -> PickleCheckError:
         if self._at_once or self.settings.keep_going:  # the real call may hang

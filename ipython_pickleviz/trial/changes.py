@@ -6,10 +6,9 @@ from typing import Any
 
 from ipython_pickleviz.trial import reflect
 from ipython_pickleviz.trial.busy import BY_A_THREAD_OR_HOOK
-from ipython_pickleviz.trial.job import Reducer
+from ipython_pickleviz.trial.job import Reducer, Visit
+from ipython_pickleviz.trial.lengths import Lengths
 from ipython_pickleviz.trial.live import walk
-from ipython_pickleviz.trial.resized import Lengths
-from ipython_pickleviz.trial.visit import Visit
 
 
 class Changes:

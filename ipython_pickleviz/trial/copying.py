@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ipython_pickleviz.trial import depth, reflect
-from ipython_pickleviz.trial.visit import Visit
+from ipython_pickleviz.trial.job import Visit
 
 
 @dataclass(frozen=True)

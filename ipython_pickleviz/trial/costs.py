@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ipython_pickleviz.trial import reflect
+from ipython_pickleviz.trial.job import Visit
 from ipython_pickleviz.trial.sizes import Scales, Weight
-from ipython_pickleviz.trial.visit import Visit
 
 LARGE_PAYLOAD = 500_000_000
 MANY_OBJECTS = 2_000_000

@@ -14,12 +14,13 @@ from typing import Any
 from ipython_pickleviz.report.facts import Culprit, Step
 from ipython_pickleviz.report.model import MAX_MORE_PATHS, Unchecked
 from ipython_pickleviz.trial import origins, reflect
+from ipython_pickleviz.trial.arguments import Argument
 from ipython_pickleviz.trial.describe import Describer, follow, name_traits, shown
-from ipython_pickleviz.trial.job import Argument
+from ipython_pickleviz.trial.job import Visit
 from ipython_pickleviz.trial.links import Link
 from ipython_pickleviz.trial.paths import Namer
+from ipython_pickleviz.trial.record import Failure
 from ipython_pickleviz.trial.search import Route, find_routes, indices
-from ipython_pickleviz.trial.visit import Failure, Visit
 
 _KEPT = MAX_MORE_PATHS + 1
 _MAX_GROUPS = 500

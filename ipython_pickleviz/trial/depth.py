@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from ipython_pickleviz.trial import reflect
+from ipython_pickleviz.trial.job import Visit
 from ipython_pickleviz.trial.limits import MAX_DEPTH
-from ipython_pickleviz.trial.visit import Visit
 
 _SUSPECT = 120
 """No pickler overflows on fewer levels than this at the default recursion limit."""

@@ -28,7 +28,7 @@ from typing import Any
 
 from ipython_pickleviz.report.facts import Definition, Kind, Step, Thing
 from ipython_pickleviz.trial import bytecode, origins, reflect
-from ipython_pickleviz.trial.job import Argument
+from ipython_pickleviz.trial.arguments import Argument
 from ipython_pickleviz.trial.links import Link, is_name, leading, length, links
 
 Traits = dict[str, str | int | bool | tuple[str, ...]]

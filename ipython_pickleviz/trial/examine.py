@@ -11,11 +11,10 @@ from ipython_pickleviz.report.model import Unchecked
 from ipython_pickleviz.trial import guard, names, reach, reflect, rehearsal
 from ipython_pickleviz.trial.costs import find_costs
 from ipython_pickleviz.trial.culprits import locate
-from ipython_pickleviz.trial.job import Job
+from ipython_pickleviz.trial.job import Job, Verdicts, Visit
 from ipython_pickleviz.trial.limits import Clock, TimeUp
 from ipython_pickleviz.trial.sizes import Scales
 from ipython_pickleviz.trial.snapshot import Snapshot
-from ipython_pickleviz.trial.visit import Verdicts, Visit
 
 ANALYSIS_SECONDS = 5
 """The least time that finding paths and sizes gets, however long the dump took."""

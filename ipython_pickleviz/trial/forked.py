@@ -20,10 +20,9 @@ from typing import NoReturn
 from ipython_pickleviz.report.facts import Cause, Outcome
 from ipython_pickleviz.trial import fresh, sandbox
 from ipython_pickleviz.trial.examine import examine
-from ipython_pickleviz.trial.job import Job
+from ipython_pickleviz.trial.job import Job, Verdicts, overtime
 from ipython_pickleviz.trial.limits import MAX_RESTARTS, Clock, Phase, TimeUp
 from ipython_pickleviz.trial.stalls import Stalls
-from ipython_pickleviz.trial.visit import Verdicts, overtime
 
 Tick = Callable[[Phase], None]
 _GRACE = 1.0

@@ -1,30 +1,22 @@
-"""What a boundary asks of a trial."""
+"""What a boundary asks of a trial, and the record of one dump: what the pickler visited, and what failed."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from itertools import compress
+from typing import Any, Protocol
 
+from ipython_pickleviz.report.facts import Cause
 from ipython_pickleviz.report.model import Stage
-
-if TYPE_CHECKING:
-    from ipython_pickleviz.trial.visit import Visit
+from ipython_pickleviz.trial import busy, guard, reflect
+from ipython_pickleviz.trial.arguments import Argument, Worker
+from ipython_pickleviz.trial.limits import Clock, Phase, TimeUp
+from ipython_pickleviz.trial.record import Failure, Gap, Sink
 
 Reducer = Callable[[Any], Any]
-
-
-@dataclass(frozen=True)
-class Argument:
-    """One object that crosses, with the expression at which its paths start."""
-
-    name: str
-    value: object
-    path: str
-    exact: bool
-    shown: object = None
-    """The object that ``path`` gives, where ``value`` is a library's wrapper around it."""
 
 
 class Engine(Protocol):
@@ -71,16 +63,6 @@ class Adapter:
 
 
 @dataclass(frozen=True)
-class Worker:
-    """The process that will load the dump."""
-
-    fresh: bool
-    """True if it imports modules anew; false for a fork of this process."""
-    main: frozenset[str] | None = None
-    """For a worker that started earlier, the globals of ``__main__`` that it inherited or was given."""
-
-
-@dataclass(frozen=True)
 class Job:
     """One trial."""
 
@@ -99,3 +81,154 @@ class Job:
     timeout: float = 30
     fetch: Callable[[], Sequence[Argument]] | None = None
     """Runs user code inside the trial, to make the arguments that take the place of the given ones."""
+
+
+Verdicts = Mapping[tuple[Phase, int], tuple[Cause, str]]
+"""What an earlier attempt learned about numbered hooks, which must not run again."""
+
+
+PLACEHOLDER = (tuple, ())
+"""The reduce value that takes a failing object's place."""
+
+
+_loading = threading.local()
+
+
+class Visit:
+    """Filled by an engine. Every ``id`` in it stays valid, since the pickler's memo or ``parts`` holds the object."""
+
+    def __init__(self, job: Job, clock: Clock, verdicts: Verdicts, *, isolated: bool) -> None:
+        self.job, self.clock, self.isolated = job, clock, isolated
+        self.verdicts = dict(verdicts)
+        self.payload = tuple(argument.value for argument in job.arguments)
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget a dump that must start again."""
+        self.sink = Sink(keep=self.job.rehearse)
+        self.pickler: Any = None
+        self.parts: dict[int, Sequence[Any]] = {}
+        """What the pickler went on to from each object. An exact builtin container may stand for itself."""
+        self.bare: set[int] = set()
+        """Classes whose instances are no more than their ``__dict__``. Those get their ``parts`` when asked for."""
+        self.objects: list[Any] = []
+        """Each visited object that is neither a builtin scalar nor an exact builtin container."""
+        self.named: list[tuple[Any, str, str]] = []
+        """Each object that travels by name, with that module and name."""
+        self.failures: list[Failure] = []
+        self.gaps: list[Gap] = []
+        self.bulk: dict[int, int] = {}
+        """The bytes of each array or storage that was sized and not copied."""
+        self.shared_bytes = 0
+        """How many of those would be shared with the workers, not copied for each."""
+        self.stand_ins: list[Callable[[], object]] = []
+        self.descriptors = 0
+        self.digests: dict[str, str] = {}
+        self.provided: set[str] = set()
+        """The names that the dump gives to the worker's ``__main__``."""
+        self.hooks = 0
+        self.complete = True
+
+    def aside(self) -> Visit:
+        """A record for another dump within this trial, which nobody will load."""
+        return Visit(replace(self.job, rehearse=False), self.clock, {}, isolated=self.isolated)
+
+    @property
+    def size(self) -> int:
+        return self.sink.size + sum(self.bulk.values())
+
+    def view(self, obj: Any) -> Any:
+        """A builtin container of what the pickler went on to from ``obj``."""
+        if id(type(obj)) in self.bare:
+            self.unfold([obj])
+        found = self.parts.get(id(obj))
+        return found if found is not None else obj if reflect.is_container(obj) else ()
+
+    def unfold(self, objects: Sequence[Any]) -> None:
+        """Fill in the parts of those objects that are of a bare class."""
+        for obj in compress(objects, map(self.bare.__contains__, map(id, map(type, objects)))) if self.bare else ():
+            if id(obj) not in self.parts:
+                self.parts[id(obj)] = object.__reduce_ex__(obj, 2)
+
+    def instances(self, *names: str) -> Iterator[Any]:
+        """The visited objects of the classes with these qualified names."""
+        classes = dict(zip(map(id, map(type, self.objects)), map(type, self.objects), strict=True))
+        wanted = {key for key, cls in classes.items() if not set(names).isdisjoint(reflect.lineage(cls))}
+        return (obj for obj in self.objects if id(type(obj)) in wanted) if wanted else iter(())
+
+    def fail(self, obj: object, cause: Cause, error: str = "", *, stage: Stage | None = None, **details: Any) -> None:
+        """Record a culprit. The stage is the dump's own unless given."""
+        if stage is None:
+            self.sink.chunks, self.complete = None, False
+            details.setdefault("offset", self.sink.size)
+        if stage == "load" and self.job.stage == "return":
+            stage, details["traits"] = "return", {**details.get("traits", {}), "loading": True}
+        self.failures.append(Failure(obj, stage or self.job.stage, cause, error, **details))
+
+    def skip(self, obj: object, reason: str, *, limit: bool = False) -> None:
+        """Record what could not be judged."""
+        self.gaps.append(Gap(obj, reason, limit))
+
+    def raised(self, obj: object, error: BaseException, *, stage: Stage | None = None, **details: Any) -> None:
+        """Record what a hook raised. Raises again where the whole trial must end."""
+        if isinstance(error, TimeUp):
+            if self.clock.hook_is_slow:
+                self.fail(obj, "over-limit", overtime(self.clock), stage=stage, certain=False)
+                self.clock.leave()
+            raise error
+        if isinstance(error, KeyboardInterrupt) and not self.isolated:
+            raise error
+        if refusal := guard.refusal(error):
+            self.skip(obj, refusal)
+            self.sink.chunks = None
+        elif stage is None and not self.isolated and busy.is_change_under_the_pickler(error):
+            self.skip(obj, busy.BY_A_THREAD_OR_HOOK, limit=True)
+            self.sink.chunks = None
+        elif isinstance(error, MemoryError):
+            self.fail(obj, "over-limit", "it ran out of memory", stage=stage)
+        else:
+            self.fail(obj, "raised", reflect.error_text(error), stage=stage, **details)
+
+    def enter_hook(self, obj: object) -> bool:
+        """Announce a call into an object's own code. False if an earlier attempt forbids it."""
+        self.hooks += 1
+        if self.verdicts and (verdict := self.verdicts.get(("dump", self.hooks))):
+            self.condemn(obj, *verdict)
+            return False
+        self.clock.enter(self.hooks)
+        return True
+
+    def condemn(self, obj: object, cause: Cause, error: str, stage: Stage | None = None) -> None:
+        """Record an earlier attempt's verdict. A hook that ran out of time may only be slow."""
+        self.fail(obj, cause, error, stage=stage, certain=cause != "over-limit")
+        if cause == "over-limit":
+            self.skip(obj, f"its hook reached the time limit of {self.clock.seconds:g} s", limit=True)
+
+    def adapted(self, cls: type) -> Reducer | None:
+        """The adapters' reducer for a type, if any."""
+        adapters: Sequence[Adapter] = self.job.adapters
+        return next(filter(None, (adapter.reducer(cls, self) for adapter in adapters)), None)
+
+    def stand_in(self, obj: object, size: int, rebuild: Callable[[], object], *extra: object) -> tuple[Any, ...]:
+        """A reduce value for bulk data that is sized, not copied. ``extra`` is pickled beside it."""
+        self.bulk[id(obj)] = size
+        self.stand_ins.append(rebuild)
+        return restore, (len(self.stand_ins) - 1, *extra)
+
+    @contextmanager
+    def loading(self) -> Iterator[None]:
+        """Let ``restore`` find this dump's bulk data."""
+        _loading.stand_ins = self.stand_ins
+        try:
+            yield
+        finally:
+            del _loading.stand_ins
+
+
+def restore(index: int, *_extra: object) -> object:
+    """Give a rehearsed load the bulk data that the dump left out."""
+    return _loading.stand_ins[index]()
+
+
+def overtime(clock: Clock) -> str:
+    return f"it had not returned at the time limit of {clock.seconds:g} s"

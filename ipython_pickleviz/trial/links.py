@@ -10,12 +10,11 @@ from collections import deque
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, compress, count, islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from ipython_pickleviz.report.facts import Step, StepKind
 from ipython_pickleviz.trial import bytecode, reflect
 from ipython_pickleviz.trial.busy import late
-from ipython_pickleviz.trial.job import Adapter
 
 KEY_LENGTH = 40
 Chooser = Callable[[Iterable[Any], int], Iterable[int]]
@@ -46,7 +45,14 @@ def leading(most: int) -> Chooser:
     return lambda _, length: range(min(most, length))
 
 
-def links(obj: Any, choose: Chooser, adapters: Sequence[Adapter] = ()) -> Iterator[Link]:
+class Forwarder(Protocol):
+    """Knows a library's classes."""
+
+    def forwarded(self, cls: type) -> tuple[str, ...]:
+        """Attributes of ``cls`` that hold dicts whose entries read as attributes of the object itself."""
+
+
+def links(obj: Any, choose: Chooser, adapters: Sequence[Forwarder] = ()) -> Iterator[Link]:
     """The chosen items of a container, and all that an object holds in other ways."""
     if reflect.is_scalar(obj):
         return
@@ -180,7 +186,7 @@ def _attribute(obj: object, name: str, value: object, *, slot: bool = False) -> 
     return Link(step, value, f".{name}")
 
 
-def _attributes(obj: object, adapters: Sequence[Adapter]) -> Iterator[Link]:
+def _attributes(obj: object, adapters: Sequence[Forwarder]) -> Iterator[Link]:
     forwarded = [name for adapter in adapters for name in adapter.forwarded(type(obj))]
     for position, (name, value) in enumerate(reflect.instance_dict(obj).copy().items()):
         if not is_name(name):

@@ -9,7 +9,6 @@ from typing import Any
 
 from ipython_pickleviz.trial import origins, reflect
 from ipython_pickleviz.trial.links import Chooser, links
-from ipython_pickleviz.trial.visit import Visit
 
 Trail = tuple[Any, ...]
 """Live objects, each of which holds the next."""
@@ -49,16 +48,3 @@ def _open(obj: Any, *, code: bool) -> bool:
         module = reflect.class_module(obj) if reflect.is_a(obj, type) else reflect.text(obj.__module__)
         return code and origins.module_origin(module) in ("notebook", "script", "user")
     return True
-
-
-class NoEngine:
-    """For a trial in which nothing is pickled, and adapters alone look at the objects."""
-
-    def dump(self, payload: object, visit: Visit) -> None:
-        for trail in walk(visit.payload, budget=2000, ends=100, code=False):
-            obj = trail[-1]
-            if not reflect.is_container(obj) and not reflect.is_a(obj, type):
-                visit.parts[id(obj)] = [link.target for link in links(obj, both_ends(100)) if link.step.kind != "class"]
-
-    def unpickler(self, file: Any) -> Any:
-        raise TypeError("nothing was pickled")

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 
 from ipython_pickleviz.trial import bytecode, origins, reflect
 from ipython_pickleviz.trial.fresh_main import digest
+from ipython_pickleviz.trial.job import Visit
 from ipython_pickleviz.trial.links import Link, leading, links
-from ipython_pickleviz.trial.visit import Visit
 
 _FUNCTIONS = 300
 _OWN = ("notebook", "user")

@@ -9,8 +9,8 @@ import tokenize
 from contextlib import suppress
 
 from ipython_pickleviz.trial import fresh, module_state, origins, reflect
-from ipython_pickleviz.trial.job import Worker
-from ipython_pickleviz.trial.visit import Visit
+from ipython_pickleviz.trial.arguments import Worker
+from ipython_pickleviz.trial.job import Visit
 
 
 def predict(visit: Visit, worker: Worker, *, look_up: bool) -> None:

@@ -16,9 +16,10 @@ from typing import Any
 from ipython_pickleviz.trial import depth, nested, reflect
 from ipython_pickleviz.trial.busy import is_change
 from ipython_pickleviz.trial.changes import Changes
-from ipython_pickleviz.trial.job import Reducer
+from ipython_pickleviz.trial.job import PLACEHOLDER, Reducer, Visit
 from ipython_pickleviz.trial.limits import MAX_RESTARTS, MAX_YIELDED
-from ipython_pickleviz.trial.visit import PLACEHOLDER, Sink, Visit
+from ipython_pickleviz.trial.pure import PureEngine
+from ipython_pickleviz.trial.record import Sink
 
 _HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs__", "__getnewargs_ex__", "__getattr__")
 _VALUES = ("datetime.date", "datetime.datetime", "datetime.time", "datetime.timedelta", "decimal.Decimal")
@@ -167,7 +168,7 @@ class _Observer:
         except BaseException as error:
             if depth.is_overflow(error) and not self.walking:
                 raise  # whether the object or its depth is at fault shows on a shallow stack
-            if not nested.dig(obj, error, visit, NativeEngine()):
+            if not nested.dig(obj, error, visit, PureEngine, NativeEngine()):
                 visit.raised(obj, error)
         finally:
             visit.clock.leave()

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import gc
 import traceback
+from collections.abc import Callable
 from typing import Any
 
 from ipython_pickleviz.trial import reflect
-from ipython_pickleviz.trial.job import Engine
-from ipython_pickleviz.trial.visit import Visit
+from ipython_pickleviz.trial.job import Engine, Visit
 
 _digging: set[int] = set()
 
 
-def dig(owner: object, error: BaseException, visit: Visit, native: Engine | None) -> bool:
-    """Blame what lies inside ``owner`` for the error of its hook, if a pickler raised it there."""
+def dig(owner: object, error: BaseException, visit: Visit, pure: Callable[..., Engine], native: Engine | None) -> bool:
+    """Blame what lies inside ``owner`` for the error of its hook, if a pickler raised it there.
+
+    ``pure`` makes the engine for a pickler that is written in Python.
+    """
     if not isinstance(error, Exception) or isinstance(error, MemoryError) or id(owner) in _digging:
         return False
     if len(_digging) > 20:
         return False
-    given = _given_to_dill(error, owner)
+    given = _given_to_dill(error, owner, pure)
     message = reflect.error_text(error)
     if given is not None:
         engine, payload = given
@@ -57,10 +60,8 @@ def _from_a_hook(error: BaseException) -> bool:
     return any(not module.startswith(("ipython_pickleviz.", "copyreg")) for module in modules)
 
 
-def _given_to_dill(error: BaseException, owner: object) -> tuple[Engine, Any] | None:
+def _given_to_dill(error: BaseException, owner: object, pure: Callable[..., Engine]) -> tuple[Engine, Any] | None:
     """The outermost call of a pure Python pickler's ``dump`` that the error passed through."""
-    from ipython_pickleviz.trial.pure import PureEngine
-
     for frame, _ in traceback.walk_tb(error.__traceback__):
         pickler = frame.f_locals.get("self") if frame.f_code.co_name == "dump" else None
         if "pickle._Pickler" in reflect.lineage(type(pickler)) and "obj" in frame.f_locals:
@@ -68,5 +69,5 @@ def _given_to_dill(error: BaseException, owner: object) -> tuple[Engine, Any] | 
             options = {} if recurse is None else {"recurse": recurse}
             # To sort a set or dict, datasets hashes one member at a time, and only the first failure shows.
             payload = gc.get_referents(owner) if reflect.is_container(owner) else frame.f_locals["obj"]
-            return PureEngine(type(pickler), options=options), payload
+            return pure(type(pickler), options=options), payload
     return None

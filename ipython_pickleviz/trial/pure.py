@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ipython_pickleviz.trial import depth, nested, reflect
-from ipython_pickleviz.trial.job import Reducer
-from ipython_pickleviz.trial.visit import Sink, Visit
+from ipython_pickleviz.trial.job import Reducer, Visit
+from ipython_pickleviz.trial.record import Sink
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def _observe(pickler: Any, visit: Visit) -> None:
         except BaseException as error:
             if depth.is_overflow(error):
                 raise
-            if not nested.dig(obj, error, visit, None):
+            if not nested.dig(obj, error, visit, PureEngine, None):
                 visit.raised(obj, error)
             failed.add(key)
         finally:

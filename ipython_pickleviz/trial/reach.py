@@ -29,8 +29,8 @@ from ipython_pickleviz.helper.share_with_workers import share_with_workers
 from ipython_pickleviz.trial import bytecode, module_state, origins, reflect, rehearsal
 from ipython_pickleviz.trial.describe import Traits, is_user_name
 from ipython_pickleviz.trial.fresh_main import digest
+from ipython_pickleviz.trial.job import Visit
 from ipython_pickleviz.trial.links import leading, links
-from ipython_pickleviz.trial.visit import Visit
 
 _DEFINITIONS = 40
 _OBJECTS = 5000

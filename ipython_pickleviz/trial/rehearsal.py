@@ -13,10 +13,10 @@ from operator import is_
 from typing import Any, NamedTuple
 
 from ipython_pickleviz.trial import guard, names, onethread, reflect
+from ipython_pickleviz.trial.arguments import Worker
 from ipython_pickleviz.trial.careful import CarefulLoader, Step
-from ipython_pickleviz.trial.job import Worker
+from ipython_pickleviz.trial.job import Visit
 from ipython_pickleviz.trial.limits import TimeUp
-from ipython_pickleviz.trial.visit import Visit
 
 _FILLING = ("__setstate__", "__setattr__", "__getattr__", "__setitem__", "__hash__", "__eq__", "append", "extend")
 

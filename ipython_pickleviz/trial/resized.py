@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import pickle
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
 from types import BuiltinFunctionType, FunctionType
 
 from ipython_pickleviz.trial import reflect
 from ipython_pickleviz.trial.busy import BY_A_THREAD, BY_A_THREAD_OR_HOOK
-from ipython_pickleviz.trial.job import Adapter
+from ipython_pickleviz.trial.job import Adapter, Visit
 from ipython_pickleviz.trial.links import length
-from ipython_pickleviz.trial.live import walk
 from ipython_pickleviz.trial.sampling import every
 from ipython_pickleviz.trial.search import find_routes
-from ipython_pickleviz.trial.visit import Visit
 
 _HOUSEKEEPING = ("ipykernel.", "IPython.", "tqdm.")
 _SEARCHED = 200_000
@@ -28,35 +24,6 @@ def has_company() -> bool:
     """Whether another thread runs that may touch the user's objects."""
     others = (thread for thread in threading.enumerate() if thread is not threading.current_thread())
     return any(not reflect.class_module(type(thread)).startswith(_HOUSEKEEPING) for thread in others)
-
-
-@cache
-def _fragile() -> tuple[type, ...]:
-    """The containers that must keep their length while they are pickled. Only newer Pythons ask that of a list."""
-
-    class Appending:
-        def __reduce__(self) -> tuple[type, tuple[()]]:
-            probe.append(0)
-            return int, ()
-
-    probe: list[object] = [Appending(), 0]
-    try:
-        pickle.dumps(probe)
-    except RuntimeError:
-        return dict, set, deque, list
-    return dict, set, deque
-
-
-class Lengths:
-    """The lengths of the containers near the top."""
-
-    def __init__(self, roots: Iterable[object]) -> None:
-        near = (trail[-1] for trail in walk(roots, budget=500, ends=20, code=False))
-        self._before = [(obj, length(obj)) for obj in near if reflect.is_a(obj, *_fragile())]
-
-    def changed(self) -> list[object]:
-        """The containers whose length is another by now."""
-        return [obj for obj, before in self._before if length(obj) != before]
 
 
 class Resized(Adapter):

@@ -14,8 +14,9 @@ from ipython_pickleviz.trial.busy import BY_A_THREAD, is_change
 from ipython_pickleviz.trial.forked import Tick, TrialError, run_forked
 from ipython_pickleviz.trial.inprocess import run_in_process
 from ipython_pickleviz.trial.job import Job
+from ipython_pickleviz.trial.lengths import Lengths
 from ipython_pickleviz.trial.limits import TimeUp
-from ipython_pickleviz.trial.resized import Lengths, Resized, has_company
+from ipython_pickleviz.trial.resized import Resized, has_company
 
 
 def forks() -> bool:

@@ -12,8 +12,8 @@ from operator import or_
 from typing import Any
 
 from ipython_pickleviz.trial import reflect
+from ipython_pickleviz.trial.job import Visit
 from ipython_pickleviz.trial.limits import MAX_LOCATED
-from ipython_pickleviz.trial.visit import Visit
 
 _CHUNK = 1024
 _MAX_ROUTES = 4

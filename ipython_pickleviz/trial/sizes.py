@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ipython_pickleviz.trial import reflect
+from ipython_pickleviz.trial.job import Visit
 from ipython_pickleviz.trial.sampling import every, repeats
-from ipython_pickleviz.trial.visit import Visit
 
 _BUDGET = 60_000
 _MAX_LEVELS = 60

@@ -11,13 +11,13 @@ from typing import Any
 
 from ipython_pickleviz.report.model import Edge, Graph, Node
 from ipython_pickleviz.trial import origins, reflect
+from ipython_pickleviz.trial.arguments import Argument
 from ipython_pickleviz.trial.culprits import Located, Way
 from ipython_pickleviz.trial.describe import follow, kind_of, shown
-from ipython_pickleviz.trial.job import Argument
+from ipython_pickleviz.trial.job import Visit
 from ipython_pickleviz.trial.limits import MAX_NODES
 from ipython_pickleviz.trial.links import Link, leading, length, links
 from ipython_pickleviz.trial.sizes import Scales
-from ipython_pickleviz.trial.visit import Visit
 
 _ROOTS = 12
 _ENDS = 12

@@ -6,22 +6,27 @@ import __future__
 import ast
 import base64
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ipython_pickleviz.repair.files import Receipt, decode
-from ipython_pickleviz.repair.history import History
 from ipython_pickleviz.repair.live.definitions import Updater
 from ipython_pickleviz.repair.live.journal import Journal
 from ipython_pickleviz.repair.live.objects import Objects
 from ipython_pickleviz.repair.source.document import Document
 from ipython_pickleviz.report.model import CellEdit, Live, Patch
 
+Compiled = Callable[[str, str], str]
+"""Gives the file name under which to compile a cell, by its id and its code."""
 
-def bring_up_to_date(shell: Any, live: Live, cells: tuple[CellEdit, ...], receipt: Receipt, journal: Journal) -> None:
+
+def bring_up_to_date(
+    shell: Any, live: Live, cells: tuple[CellEdit, ...], receipt: Receipt, journal: Journal, compiled: Compiled
+) -> None:
     """Imports and definitions come first, then the objects, and last the settings, which may name both."""
     found = (
-        _cell(shell, cells, patch, journal) if patch.module == "__main__" else _file(receipt, patch, journal)
+        _cell(shell, cells, patch, journal, compiled) if patch.module == "__main__" else _file(receipt, patch, journal)
         for patch in live.patches
     )
     updaters = [
@@ -46,10 +51,10 @@ def _defines(statement: ast.stmt) -> bool:
     return extends_path or isinstance(statement, (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.ClassDef))
 
 
-def _cell(shell: Any, cells: tuple[CellEdit, ...], patch: Patch, journal: Journal) -> Updater:
+def _cell(shell: Any, cells: tuple[CellEdit, ...], patch: Patch, journal: Journal, compiled: Compiled) -> Updater:
     edit = next(edit for edit in cells if edit.id == patch.document)
     old, new = (Document(edit.id, "cell", source) for source in (edit.before, patch.source or edit.after))
-    filename = History.of(shell).compiled(edit.id, new.text)
+    filename = compiled(edit.id, new.text)
     flags = shell.compile.flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     return Updater(old, new, shell.user_global_ns, filename, flags, journal)
 

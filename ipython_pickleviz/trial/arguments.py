@@ -1,0 +1,27 @@
+"""What a trial is given: the objects, and the process that is to load them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Argument:
+    """One object that crosses, with the expression at which its paths start."""
+
+    name: str
+    value: object
+    path: str
+    exact: bool
+    shown: object = None
+    """The object that ``path`` gives, where ``value`` is a library's wrapper around it."""
+
+
+@dataclass(frozen=True)
+class Worker:
+    """The process that will load the dump."""
+
+    fresh: bool
+    """True if it imports modules anew; false for a fork of this process."""
+    main: frozenset[str] | None = None
+    """For a worker that started earlier, the globals of ``__main__`` that it inherited or was given."""

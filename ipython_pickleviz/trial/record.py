@@ -1,0 +1,61 @@
+"""What a dump leaves behind: its failures, its gaps and its bytes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ipython_pickleviz.report.facts import Cause
+from ipython_pickleviz.report.model import Stage
+from ipython_pickleviz.trial.links import Link
+
+
+@dataclass
+class Failure:
+    """A live object that fails."""
+
+    obj: object
+    stage: Stage
+    cause: Cause
+    error: str = ""
+    certain: bool = True
+    traits: dict[str, Any] = field(default_factory=dict)
+    beyond: tuple[object, ...] = ()
+    """Objects that the pickler did not visit, which lead on from ``obj`` to the culprit."""
+    onward: tuple[Link, ...] = ()
+    """The same as links, where the culprit's identity would not tell them, as for a small number."""
+    offset: int | None = None
+    """Roughly where in the dump it stands."""
+
+    @property
+    def target(self) -> object:
+        """The culprit itself."""
+        return (self.obj, *self.beyond, *(link.target for link in self.onward))[-1]
+
+    @property
+    def is_direct(self) -> bool:
+        return not self.beyond and not self.onward
+
+
+@dataclass
+class Gap:
+    """Something left unchecked."""
+
+    obj: object
+    reason: str
+    limit: bool = False
+
+
+class Sink:
+    """Counts what a pickler writes, and keeps it if it is to be loaded."""
+
+    def __init__(self, *, keep: bool) -> None:
+        self.size = 0
+        self.chunks: list[Any] | None = [] if keep else None
+
+    def write(self, data: Any) -> int:
+        length = len(data) if type(data) is bytes else memoryview(data).nbytes
+        self.size += length
+        if self.chunks is not None:
+            self.chunks.append(data)
+        return length
