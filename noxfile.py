@@ -8,7 +8,7 @@ nox.options.default_venv_backend = "micromamba|mamba|conda"
 nox.options.reuse_venv = "yes"
 nox.options.error_on_external_run = True
 
-TESTS = ("tests/engine", "tests/libraries", "tests/entry", "tests/repair")
+TESTS = ("tests/trial", "tests/rules", "tests/boundaries", "tests/entry", "tests/repair")
 TOOLS = (
     "pytest",
     "pytest-timeout",

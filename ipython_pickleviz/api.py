@@ -9,14 +9,14 @@ from pathlib import Path
 from types import FrameType, TracebackType
 from typing import Any
 
-from ipython_pickleviz.boundaries.naming import variables_of
+from ipython_pickleviz.boundaries.core.naming import variables_of
+from ipython_pickleviz.notebook.shell import running_shell
 from ipython_pickleviz.report.errors import PickleCheckError
 from ipython_pickleviz.report.model import Finding
 from ipython_pickleviz.session.inspection import check_object
 from ipython_pickleviz.session.options import Settings
 from ipython_pickleviz.session.public import Report, summary
 from ipython_pickleviz.session.run import Run
-from ipython_pickleviz.shell import running_shell
 
 __all__ = ["Report", "Watch", "assert_picklable", "check", "watch"]
 

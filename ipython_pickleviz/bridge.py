@@ -12,13 +12,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ipython_pickleviz.notebook.history import History
+from ipython_pickleviz.notebook.shell import home, running_shell
 from ipython_pickleviz.render import origin
 from ipython_pickleviz.repair.files import Receipt, apply_files, reload_modules, undo_files, without_used_files
-from ipython_pickleviz.repair.history import History
 from ipython_pickleviz.report.codec import from_json
 from ipython_pickleviz.report.errors import RepairConflictError, RepairMismatchError
 from ipython_pickleviz.report.model import FileEdit, Repair
-from ipython_pickleviz.shell import home, running_shell
 
 if TYPE_CHECKING:
     from ipython_pickleviz.session.applying import Applied

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from ipython_pickleviz import __version__
 from ipython_pickleviz.api import print_report
-from ipython_pickleviz.boundaries.watcher import current_rank
+from ipython_pickleviz.boundaries.core.watcher import current_rank
 from ipython_pickleviz.session.options import Settings, add_options
 from ipython_pickleviz.session.run import Run
 

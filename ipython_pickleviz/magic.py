@@ -12,8 +12,8 @@ from IPython.core.async_helpers import _should_be_async
 from IPython.core.error import UsageError
 from IPython.core.magic import needs_local_scope, no_var_expand
 
-from ipython_pickleviz.repair.history import History
-from ipython_pickleviz.session.cells import Body, run_to_end, trim_traceback
+from ipython_pickleviz.notebook.cells import Body, run_to_end, trim_traceback
+from ipython_pickleviz.notebook.history import History
 from ipython_pickleviz.session.magic_line import NAME, help_text, parse_options, split_line
 from ipython_pickleviz.session.options import Settings
 

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import threading
 
-from ipython_pickleviz.boundaries import dataloader, hf_datasets, joblib_pools, pools, processes
-from ipython_pickleviz.boundaries.patching import Installer, Patches
-from ipython_pickleviz.boundaries.watcher import Watcher, watchers
+from ipython_pickleviz.boundaries import joblib
+from ipython_pickleviz.boundaries.core.patching import Installer, Patches
+from ipython_pickleviz.boundaries.core.watcher import Watcher, watchers
+from ipython_pickleviz.boundaries.datasets import calls
+from ipython_pickleviz.boundaries.multiprocessing import pools, processes
+from ipython_pickleviz.boundaries.torch import dataloader
 
-_BOUNDARIES = (dataloader, hf_datasets, processes, pools, joblib_pools)
+_BOUNDARIES = (dataloader, calls, processes, pools, joblib)
 _installed: list[Patches] = []
 _lock = threading.RLock()
 

@@ -13,14 +13,18 @@ from contextlib import suppress
 from types import FrameType, FunctionType, MethodType
 from typing import Any
 
-from ipython_pickleviz.boundaries import dataloader, hf_datasets, joblib_pools, jobs, pools, processes, results, trips
-from ipython_pickleviz.boundaries.naming import Scope, is_users, locals_of, variables_of
-from ipython_pickleviz.boundaries.watcher import Plan, Watcher
+from ipython_pickleviz.boundaries import joblib
+from ipython_pickleviz.boundaries.core import jobs, results
+from ipython_pickleviz.boundaries.core.naming import Scope, is_users, locals_of, variables_of
+from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher
+from ipython_pickleviz.boundaries.datasets import calls
+from ipython_pickleviz.boundaries.multiprocessing import pools, processes
+from ipython_pickleviz.boundaries.torch import dataloader, traffic
+from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.report.facts import Site
-from ipython_pickleviz.trial import reflect
 from ipython_pickleviz.trial.arguments import Argument
-from ipython_pickleviz.trial.copying import CopyEngine
-from ipython_pickleviz.trial.native import NativeEngine
+from ipython_pickleviz.trial.picklers.copying import CopyEngine
+from ipython_pickleviz.trial.picklers.native import NativeEngine
 
 Frames = list[tuple[FrameType, int]]
 _SIGNS = ("pickl", "exited unexpectedly", "serializ", "fds_to_keep", "too many fds", "brokenprocesspool", "semlock")
@@ -84,7 +88,7 @@ def _where(frame: FrameType) -> tuple[str, str]:
 def _at_boundary(frame: FrameType, error: BaseException, watcher: Watcher) -> list[Plan]:
     module, name = _where(frame)
     if module.startswith("datasets."):
-        return hf_datasets.plans_for_frame(frame, watcher)
+        return calls.plans_for_frame(frame, watcher)
     if not module.startswith(("torch.utils.data.", "torchdata.", "multiprocessing.process")):
         return []
     this = locals_of(frame).get("self")
@@ -94,7 +98,7 @@ def _at_boundary(frame: FrameType, error: BaseException, watcher: Watcher) -> li
         if _STACKED in str(error) and dataloader.is_loader(loader):
             site, arguments = dataloader.describe(loader, scope)
             items = getattr(loader, "batch_size", None) or 1
-            return [trips.sample_plan(loader, site, arguments[0], scope, items, collated=False)]
+            return [traffic.sample_plan(loader, site, arguments[0], scope, items, collated=False)]
         watcher.note(scope.expression(loader, "loader")[0], dataloader.RETURN_UNCHECKED)
         plans = dataloader.plans(loader, scope, watcher.options, started=False, asked=True)
         return [(dataclasses.replace(site, started=True), job) for site, job in plans]
@@ -118,7 +122,7 @@ def _in_pool(error: BaseException, frames: Frames, watcher: Watcher) -> list[Pla
         functions = [value for value in _on_line(frames) if type(value) in (FunctionType, MethodType)]
         own = [value for value in functions if not reflect.text(value.__module__).startswith("joblib.")]
         others = tuple(value for value in _on_line(frames) if reflect.is_container(value))
-        return joblib_pools.plans([(own[0], others, {})], watcher) if own else []
+        return joblib.plans([(own[0], others, {})], watcher) if own else []
     if not any(module.startswith(("multiprocessing.pool", "concurrent.futures.")) for module in modules):
         return []
     named = list(_on_line(frames))

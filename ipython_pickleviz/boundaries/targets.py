@@ -6,9 +6,10 @@ import dataclasses
 import importlib
 from collections.abc import Sequence
 
-from ipython_pickleviz.boundaries import hf_datasets, jobs
-from ipython_pickleviz.boundaries.naming import Scope
-from ipython_pickleviz.boundaries.watcher import START_METHODS, Options, Plan
+from ipython_pickleviz.boundaries.core import jobs
+from ipython_pickleviz.boundaries.core.naming import Scope
+from ipython_pickleviz.boundaries.core.watcher import START_METHODS, Options, Plan
+from ipython_pickleviz.boundaries.datasets import calls
 from ipython_pickleviz.report.facts import Site
 from ipython_pickleviz.trial.arguments import Argument
 
@@ -20,5 +21,5 @@ def plan(site: Site, arguments: Sequence[Argument], scope: Scope, options: Optio
         return site, jobs.start_job(site.label, arguments, scope, target)
     if target == "datasets":
         importlib.import_module("datasets")
-        return hf_datasets.hash_plan(site, arguments, scope, options)
+        return calls.hash_plan(site, arguments, scope, options)
     return dataclasses.replace(site, pickler=target, workers=0), jobs.library_job(site.label, arguments, scope, target)

@@ -19,8 +19,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, MappingView
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ipython_pickleviz.trial import bytecode, origins, reflect
-from ipython_pickleviz.trial.links import is_name
+from ipython_pickleviz.objects import bytecode, origins, reflect
+from ipython_pickleviz.objects.links import is_name
 
 ENDS = 200
 """How many objects are read from either end of a container. One that holds only numbers and strings is read whole."""

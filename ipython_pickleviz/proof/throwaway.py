@@ -18,7 +18,9 @@ from multiprocessing import forkserver, process
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ipython_pickleviz.trial import forked, guard, reflect, sandbox
+from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.trial.guards import guard, sandbox
+from ipython_pickleviz.trial.runners import forked
 
 _SHARED_BYTES = 4 << 30
 _MAP_FIXED = 0x10

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof.state import State
 from ipython_pickleviz.proof.throwaway import explanation, guarded
-from ipython_pickleviz.trial import guard, reflect
+from ipython_pickleviz.trial.guards import guard
 
 ITEMS = 16
 

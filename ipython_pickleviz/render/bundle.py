@@ -11,14 +11,14 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+from ipython_pickleviz.notebook.frontend import frontend
+from ipython_pickleviz.notebook.shell import running_shell
 from ipython_pickleviz.render import origin, words
 from ipython_pickleviz.render.abridge import abridgements
-from ipython_pickleviz.render.frontend import frontend
 from ipython_pickleviz.render.html import to_html
 from ipython_pickleviz.render.text import to_text
 from ipython_pickleviz.report.codec import to_json
 from ipython_pickleviz.report.model import MIME_TYPE, ReportData
-from ipython_pickleviz.shell import running_shell
 
 MAX_BYTES = 300_000
 WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"

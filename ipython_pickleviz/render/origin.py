@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from ipython_pickleviz.shell import home, running_shell
+from ipython_pickleviz.notebook.shell import home, running_shell
 
 _stamps: dict[Path, str] = {}
 

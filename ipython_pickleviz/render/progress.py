@@ -7,9 +7,9 @@ import os
 import sys
 from html import escape
 
-from ipython_pickleviz.render.frontend import frontend
+from ipython_pickleviz.notebook.frontend import frontend
+from ipython_pickleviz.notebook.shell import running_shell
 from ipython_pickleviz.render.words import clip, printable
-from ipython_pickleviz.shell import running_shell
 
 
 class Progress:

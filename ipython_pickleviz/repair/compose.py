@@ -13,19 +13,19 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from ipython_pickleviz.repair import diffs, rerun, secrets
-from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing import share
-from ipython_pickleviz.repair.editing.export import export
-from ipython_pickleviz.repair.editing.ops import Import, Op, Replace
-from ipython_pickleviz.repair.editing.rewrite import rewrite
-from ipython_pickleviz.repair.editing.state import state_edits
+from ipython_pickleviz.repair.edits import share
+from ipython_pickleviz.repair.edits.change import Change
+from ipython_pickleviz.repair.edits.export import export
+from ipython_pickleviz.repair.edits.ops import Import, Op, Replace
+from ipython_pickleviz.repair.edits.rewrite import rewrite
+from ipython_pickleviz.repair.edits.state import state_edits
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.files import sha256
 from ipython_pickleviz.repair.live import steps
-from ipython_pickleviz.repair.source.document import Document, document_of
-from ipython_pickleviz.repair.source.modules import module_file
-from ipython_pickleviz.repair.source.program import Program
-from ipython_pickleviz.repair.source.scopes import bound_name, locals_of, reads_global
+from ipython_pickleviz.repair.syntax.document import Document, document_of
+from ipython_pickleviz.repair.syntax.modules import module_file
+from ipython_pickleviz.repair.syntax.program import Program
+from ipython_pickleviz.repair.syntax.scopes import bound_name, locals_of, reads_global
 from ipython_pickleviz.repair.wording import listed, snake
 from ipython_pickleviz.report.model import CellEdit, FileEdit, Hunk, Patch, Repair
 

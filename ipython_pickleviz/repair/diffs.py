@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ipython_pickleviz.repair.matching import matcher
-from ipython_pickleviz.repair.source.document import NEWLINE
+from ipython_pickleviz.repair.syntax.document import NEWLINE
 from ipython_pickleviz.report.model import Hunk
 
 

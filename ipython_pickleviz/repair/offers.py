@@ -8,15 +8,15 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from ipython_pickleviz.repair.change import Change, Share
 from ipython_pickleviz.repair.compose import Composed, compose, module_name
-from ipython_pickleviz.repair.editing.ops import Append, Import, Insert, Op
-from ipython_pickleviz.repair.editing.rewrite import clash
+from ipython_pickleviz.repair.edits.change import Change, Share
+from ipython_pickleviz.repair.edits.ops import Append, Import, Insert, Op
+from ipython_pickleviz.repair.edits.rewrite import clash
 from ipython_pickleviz.repair.errors import CannotFixError, fault
 from ipython_pickleviz.repair.request import Fixer, Request
-from ipython_pickleviz.repair.source.document import document_of, parent
-from ipython_pickleviz.repair.source.program import Program
-from ipython_pickleviz.repair.source.scopes import function_of
+from ipython_pickleviz.repair.syntax.document import document_of, parent
+from ipython_pickleviz.repair.syntax.program import Program
+from ipython_pickleviz.repair.syntax.scopes import function_of
 from ipython_pickleviz.repair.workspace import Workspace
 from ipython_pickleviz.report.facts import Problem
 from ipython_pickleviz.report.model import Fix, Repair, Unchecked

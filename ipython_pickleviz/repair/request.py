@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
-from ipython_pickleviz.repair.change import Change
+from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.errors import CannotFixError
-from ipython_pickleviz.repair.source.classes import CONSTRUCTORS
-from ipython_pickleviz.repair.source.document import document_of, top_statement
-from ipython_pickleviz.repair.source.program import Program
-from ipython_pickleviz.repair.source.scopes import Function, function_of
-from ipython_pickleviz.repair.source.trace import Tracer
+from ipython_pickleviz.repair.inference.trace import Tracer
+from ipython_pickleviz.repair.syntax.classes import CONSTRUCTORS
+from ipython_pickleviz.repair.syntax.document import document_of, top_statement
+from ipython_pickleviz.repair.syntax.program import Program
+from ipython_pickleviz.repair.syntax.scopes import Function, function_of
 from ipython_pickleviz.report.facts import Culprit, Definition, Problem, Site, Thing
 from ipython_pickleviz.report.model import Comparison
 

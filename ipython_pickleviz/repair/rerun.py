@@ -7,10 +7,10 @@ import os
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from ipython_pickleviz.repair.source import effects
-from ipython_pickleviz.repair.source.document import Document, find, parent, top_statement
-from ipython_pickleviz.repair.source.program import Program
-from ipython_pickleviz.repair.source.scopes import Definition, function_of, global_names, locals_of
+from ipython_pickleviz.repair.inference import effects
+from ipython_pickleviz.repair.syntax.document import Document, find, parent, top_statement
+from ipython_pickleviz.repair.syntax.program import Program
+from ipython_pickleviz.repair.syntax.scopes import Definition, function_of, global_names, locals_of
 from ipython_pickleviz.repair.workspace import digest
 from ipython_pickleviz.report.model import RerunStep
 

@@ -7,8 +7,8 @@ import re
 from collections import Counter
 
 from ipython_pickleviz.repair.errors import CannotFixError
-from ipython_pickleviz.repair.source.document import Document, find, parent
-from ipython_pickleviz.repair.source.scopes import last_word
+from ipython_pickleviz.repair.syntax.document import Document, find, parent
+from ipython_pickleviz.repair.syntax.scopes import last_word
 
 _NAMED = re.compile(
     r"(?i)secret|passw|pwd|credential|authorization|(api|access|private)[-_]?key|(^|[-_])(token|auth|dsn)$"

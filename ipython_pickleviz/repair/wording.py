@@ -7,8 +7,8 @@ import keyword
 import re
 from collections.abc import Iterable
 
-from ipython_pickleviz.repair.source.document import parent
-from ipython_pickleviz.repair.source.scopes import callee, last_word
+from ipython_pickleviz.repair.syntax.document import parent
+from ipython_pickleviz.repair.syntax.scopes import callee, last_word
 
 _ROLES = {
     "defaultdict": "default_value",

@@ -98,7 +98,7 @@ class Thing:
     variables: tuple[str, ...] = ()
     """The user's global variables that hold this very object."""
     traits: Mapping[str, str | int | bool | tuple[str, ...]] = field(default_factory=dict)
-    """Details of its kind; `trial/describe.py` lists them."""
+    """Details of its kind; `trial/locating/describe.py` lists them."""
 
     def is_a(self, *names: str) -> bool:
         """Whether it is an instance of a class with one of these qualified names."""

@@ -11,15 +11,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ipython_pickleviz.notebook.history import History
+from ipython_pickleviz.notebook.shell import current_request, running_shell
+from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof.verdict import Proof
 from ipython_pickleviz.render.progress import Progress
 from ipython_pickleviz.repair.files import Receipt, apply_files, reload_modules, undo_files, without_used_files
-from ipython_pickleviz.repair.history import History
 from ipython_pickleviz.repair.live.journal import Journal
 from ipython_pickleviz.report.errors import RepairConflictError, RepairMismatchError
 from ipython_pickleviz.report.model import Fix, Live, Repair, ReportData
-from ipython_pickleviz.shell import current_request, running_shell
-from ipython_pickleviz.trial import reflect
 
 _untold: list[Applied] = []
 """The last repair, until a report on its calls has said what was compared."""

@@ -11,18 +11,21 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from ipython_pickleviz.boundaries import dataloader, hooks, probes
-from ipython_pickleviz.boundaries.watcher import START_METHODS, Options, Plan, Watcher, watchers
+from ipython_pickleviz.boundaries import hooks
+from ipython_pickleviz.boundaries.core import probes
+from ipython_pickleviz.boundaries.core.watcher import START_METHODS, Options, Plan, Watcher, watchers
+from ipython_pickleviz.boundaries.torch import dataloader
+from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof.throwaway import Answer, NoAnswerError, in_copy
 from ipython_pickleviz.proof.verdict import Proof, judge
 from ipython_pickleviz.proof.view import Probe, Question, View, arrived, seed
 from ipython_pickleviz.repair.live.journal import Journal
 from ipython_pickleviz.repair.live.patching import evaluate
-from ipython_pickleviz.repair.source.document import Document
+from ipython_pickleviz.repair.syntax.document import Document
 from ipython_pickleviz.repair.wording import listed
 from ipython_pickleviz.report.errors import RepairConflictError
 from ipython_pickleviz.report.model import Comparison, Live
-from ipython_pickleviz.trial import guard, reflect
+from ipython_pickleviz.trial.guards import guard
 
 SECONDS = 120
 MAX_CALLS = 3

@@ -5,18 +5,20 @@ from __future__ import annotations
 import dataclasses
 import sys
 
-from ipython_pickleviz.boundaries import dataloader, jobs, targets, trips
-from ipython_pickleviz.boundaries.inherited import Inherited
-from ipython_pickleviz.boundaries.naming import Expression, Scope
-from ipython_pickleviz.boundaries.tensors import FORKSERVER_DESCRIPTORS
-from ipython_pickleviz.boundaries.watcher import Plan, Watcher
+from ipython_pickleviz.boundaries import targets
+from ipython_pickleviz.boundaries.adapters.inherited import Inherited
+from ipython_pickleviz.boundaries.adapters.tensors import FORKSERVER_DESCRIPTORS
+from ipython_pickleviz.boundaries.core import jobs
+from ipython_pickleviz.boundaries.core.naming import Expression, Scope
+from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher
+from ipython_pickleviz.boundaries.torch import dataloader, traffic
+from ipython_pickleviz.diagnosis.assemble import verdict_of
+from ipython_pickleviz.diagnosis.blame import problems_of
 from ipython_pickleviz.report.facts import Site, Trial
 from ipython_pickleviz.report.model import Destination
-from ipython_pickleviz.rules.assemble import verdict_of
-from ipython_pickleviz.rules.blame import problems_of
 from ipython_pickleviz.rules.registry import RULES
 from ipython_pickleviz.trial.arguments import Argument
-from ipython_pickleviz.trial.unpickled import NoEngine
+from ipython_pickleviz.trial.picklers.unpickled import NoEngine
 
 _HASH_SECONDS = 5
 """The table is an extra, and dill is slow."""
@@ -29,7 +31,7 @@ def check_object(obj: object, watcher: Watcher, expression: Expression | None = 
             site, arguments = _subject(obj, scope, expression)
             watcher.run([targets.plan(site, arguments, scope, watcher.options)])
             if count := watcher.options.sample:
-                if sampling := trips.bare_sample_plan(site, arguments[0], scope, count):
+                if sampling := traffic.bare_sample_plan(site, arguments[0], scope, count):
                     watcher.run([sampling])
                 else:
                     watcher.note(arguments[0].path, "it has no items to sample")

@@ -5,11 +5,11 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from ipython_pickleviz.notebook.shell import home, running_shell
 from ipython_pickleviz.repair.plan import RepairPlan
 from ipython_pickleviz.report.codec import read_report, to_json
 from ipython_pickleviz.report.model import Crossing, Destination, Finding, Graph, ReportData, Unchecked
 from ipython_pickleviz.session.applying import apply
-from ipython_pickleviz.shell import home, running_shell
 
 
 class Report:

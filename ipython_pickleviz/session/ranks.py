@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ipython_pickleviz.boundaries.watcher import Watcher
+from ipython_pickleviz.boundaries.core.watcher import Watcher
 from ipython_pickleviz.session.options import Settings
 
 

@@ -8,20 +8,20 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from ipython_pickleviz.boundaries import hooks, postmortem
-from ipython_pickleviz.boundaries.watcher import Options, Watcher
+from ipython_pickleviz.boundaries.core.watcher import Options, Watcher
+from ipython_pickleviz.diagnosis.assemble import assemble
+from ipython_pickleviz.notebook.history import History
+from ipython_pickleviz.notebook.shell import running_shell
 from ipython_pickleviz.render.progress import Progress
-from ipython_pickleviz.repair.history import History
 from ipython_pickleviz.repair.workspace import Workspace
 from ipython_pickleviz.report.errors import PickleCheckError
 from ipython_pickleviz.report.model import Destination, ReportData
-from ipython_pickleviz.rules.assemble import assemble
 from ipython_pickleviz.session.applying import with_proof
 from ipython_pickleviz.session.baseline import read_baseline, write_baseline
 from ipython_pickleviz.session.options import Settings
 from ipython_pickleviz.session.public import Report, summary
 from ipython_pickleviz.session.ranks import Ranks
-from ipython_pickleviz.shell import running_shell
-from ipython_pickleviz.trial.limits import Phase
+from ipython_pickleviz.trial.guards.limits import Phase
 
 _DOING = {"dump": "pickling", "lookup": "importing your modules afresh", "analysis": "finding paths and sizes"}
 

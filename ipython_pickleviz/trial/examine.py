@@ -6,15 +6,17 @@ import dataclasses
 import gc
 from contextlib import ExitStack, nullcontext, suppress
 
+from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.report.facts import Outcome
 from ipython_pickleviz.report.model import Unchecked
-from ipython_pickleviz.trial import guard, names, reach, reflect, rehearsal
-from ipython_pickleviz.trial.costs import find_costs
-from ipython_pickleviz.trial.culprits import locate
+from ipython_pickleviz.trial.guards import guard
+from ipython_pickleviz.trial.guards.limits import Clock, TimeUp
 from ipython_pickleviz.trial.job import Job, Verdicts, Visit
-from ipython_pickleviz.trial.limits import Clock, TimeUp
-from ipython_pickleviz.trial.sizes import Scales
-from ipython_pickleviz.trial.snapshot import Snapshot
+from ipython_pickleviz.trial.loading import names, reach, rehearsal
+from ipython_pickleviz.trial.locating.culprits import locate
+from ipython_pickleviz.trial.locating.snapshot import Snapshot
+from ipython_pickleviz.trial.sizing.costs import find_costs
+from ipython_pickleviz.trial.sizing.sizes import Scales
 
 ANALYSIS_SECONDS = 5
 """The least time that finding paths and sizes gets, however long the dump took."""

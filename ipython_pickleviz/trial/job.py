@@ -9,11 +9,12 @@ from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any, Protocol
 
+from ipython_pickleviz.objects import reflect, resizing
 from ipython_pickleviz.report.facts import Cause
 from ipython_pickleviz.report.model import Stage
-from ipython_pickleviz.trial import busy, guard, reflect
 from ipython_pickleviz.trial.arguments import Argument, Worker
-from ipython_pickleviz.trial.limits import Clock, Phase, TimeUp
+from ipython_pickleviz.trial.guards import guard
+from ipython_pickleviz.trial.guards.limits import Clock, Phase, TimeUp
 from ipython_pickleviz.trial.record import Failure, Gap, Sink
 
 Reducer = Callable[[Any], Any]
@@ -181,8 +182,8 @@ class Visit:
         if refusal := guard.refusal(error):
             self.skip(obj, refusal)
             self.sink.chunks = None
-        elif stage is None and not self.isolated and busy.is_change_under_the_pickler(error):
-            self.skip(obj, busy.BY_A_THREAD_OR_HOOK, limit=True)
+        elif stage is None and not self.isolated and resizing.is_change_under_the_pickler(error):
+            self.skip(obj, resizing.BY_A_THREAD_OR_HOOK, limit=True)
             self.sink.chunks = None
         elif isinstance(error, MemoryError):
             self.fail(obj, "over-limit", "it ran out of memory", stage=stage)

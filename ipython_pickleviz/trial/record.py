@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from ipython_pickleviz.objects.links import Link
 from ipython_pickleviz.report.facts import Cause
 from ipython_pickleviz.report.model import Stage
-from ipython_pickleviz.trial.links import Link
 
 
 @dataclass

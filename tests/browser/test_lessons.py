@@ -4,7 +4,7 @@ import nbformat
 import pytest
 from playwright.sync_api import expect
 
-from tests.notebooks.lessons import LESSONS
+from tests.lessons.lessons import LESSONS
 
 REPAIRED = [
     pytest.param(lesson, id=lesson.name, marks=() if lesson.name == "01-tour" else pytest.mark.slow)

@@ -4,10 +4,10 @@ import ast
 
 import pytest
 
-from ipython_pickleviz.repair.editing import ops
-from ipython_pickleviz.repair.editing.excerpt import Excerpt
-from ipython_pickleviz.repair.editing.rewrite import rewrite
-from ipython_pickleviz.repair.source.document import Document, find
+from ipython_pickleviz.repair.edits import ops
+from ipython_pickleviz.repair.edits.excerpt import Excerpt
+from ipython_pickleviz.repair.edits.rewrite import rewrite
+from ipython_pickleviz.repair.syntax.document import Document, find
 
 AWKWARD = '''\
 """hidden 0"""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ipython_pickleviz.repair.change import Change
+from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.report.facts import Problem

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import ast
 
-from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing import ops
-from ipython_pickleviz.repair.editing.parameters import give_values, take_values
+from ipython_pickleviz.repair.edits import ops
+from ipython_pickleviz.repair.edits.change import Change
+from ipython_pickleviz.repair.edits.parameters import give_values, take_values
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source import classes, scopes
-from ipython_pickleviz.repair.source.document import document_of, find, inside, is_guarded, parent, segment
-from ipython_pickleviz.repair.source.scopes import Function, function_of, global_names
+from ipython_pickleviz.repair.syntax import classes, scopes
+from ipython_pickleviz.repair.syntax.document import document_of, find, inside, is_guarded, parent, segment
+from ipython_pickleviz.repair.syntax.scopes import Function, function_of, global_names
 
 
 def pass_globals(request: Request) -> Change | None:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ast
 
-from ipython_pickleviz.repair.change import Change
+from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.errors import CannotFixError
+from ipython_pickleviz.repair.inference import effects
+from ipython_pickleviz.repair.inference.lifetime import outlives
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source import classes, effects, scopes
-from ipython_pickleviz.repair.source.document import (
+from ipython_pickleviz.repair.syntax import classes, scopes
+from ipython_pickleviz.repair.syntax.document import (
     block_of,
     document_of,
     enclosing,
@@ -18,9 +20,8 @@ from ipython_pickleviz.repair.source.document import (
     statement_of,
     top_statement,
 )
-from ipython_pickleviz.repair.source.lifetime import outlives
-from ipython_pickleviz.repair.source.program import Program
-from ipython_pickleviz.repair.source.scopes import Definition
+from ipython_pickleviz.repair.syntax.program import Program
+from ipython_pickleviz.repair.syntax.scopes import Definition
 
 
 def is_run_time_global(request: Request, use: ast.Name, binding: ast.AST) -> bool:

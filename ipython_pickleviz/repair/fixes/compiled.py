@@ -5,13 +5,14 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, field
 
-from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing import ops
-from ipython_pickleviz.repair.editing.scratch import copy_of, text_of
+from ipython_pickleviz.repair.edits import ops
+from ipython_pickleviz.repair.edits.change import Change
+from ipython_pickleviz.repair.edits.scratch import copy_of, text_of
 from ipython_pickleviz.repair.errors import CannotFixError
+from ipython_pickleviz.repair.inference import effects
+from ipython_pickleviz.repair.inference.recipe import Recipe
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source import effects
-from ipython_pickleviz.repair.source.document import (
+from ipython_pickleviz.repair.syntax.document import (
     document_of,
     expression,
     find,
@@ -20,8 +21,7 @@ from ipython_pickleviz.repair.source.document import (
     segment,
     statement_of,
 )
-from ipython_pickleviz.repair.source.recipe import Recipe
-from ipython_pickleviz.repair.source.scopes import Function, callee, function_of, value_of
+from ipython_pickleviz.repair.syntax.scopes import Function, callee, function_of, value_of
 
 
 @dataclass

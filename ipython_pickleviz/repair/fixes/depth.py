@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 
-from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing.ops import Insert
+from ipython_pickleviz.repair.edits.change import Change
+from ipython_pickleviz.repair.edits.ops import Insert
 from ipython_pickleviz.repair.fixes.library import setting_place
 from ipython_pickleviz.repair.fixes.loading import library_string
 from ipython_pickleviz.repair.request import Request

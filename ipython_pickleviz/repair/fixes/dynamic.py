@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 
-from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing.ops import Insert, Replace
+from ipython_pickleviz.repair.edits.change import Change
+from ipython_pickleviz.repair.edits.ops import Insert, Replace
+from ipython_pickleviz.repair.inference import effects
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source import effects
-from ipython_pickleviz.repair.source.document import (
+from ipython_pickleviz.repair.syntax.document import (
     document_of,
     enclosing,
     expression,
@@ -17,8 +17,8 @@ from ipython_pickleviz.repair.source.document import (
     statement_of,
     top_statement,
 )
-from ipython_pickleviz.repair.source.program import Program
-from ipython_pickleviz.repair.source.scopes import (
+from ipython_pickleviz.repair.syntax.program import Program
+from ipython_pickleviz.repair.syntax.scopes import (
     callee,
     free_names,
     function_of,

@@ -7,14 +7,14 @@ import builtins
 import copy
 from collections.abc import Iterable
 
-from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing import ops, parameters
-from ipython_pickleviz.repair.editing.scratch import copy_of, text_of
+from ipython_pickleviz.repair.edits import ops, parameters
+from ipython_pickleviz.repair.edits.change import Change
+from ipython_pickleviz.repair.edits.scratch import copy_of, text_of
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.fixes import captures
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source import classes, scopes
-from ipython_pickleviz.repair.source.document import (
+from ipython_pickleviz.repair.syntax import classes, scopes
+from ipython_pickleviz.repair.syntax.document import (
     document_of,
     enclosing,
     expression,
@@ -26,8 +26,8 @@ from ipython_pickleviz.repair.source.document import (
     statement_of,
     top_statement,
 )
-from ipython_pickleviz.repair.source.program import unused
-from ipython_pickleviz.repair.source.scopes import Definition, Function, callee, free_names, last_word, owner_of
+from ipython_pickleviz.repair.syntax.program import unused
+from ipython_pickleviz.repair.syntax.scopes import Definition, Function, callee, free_names, last_word, owner_of
 from ipython_pickleviz.repair.wording import lambda_name
 
 _FACTORIES = {"0": "int", "0.0": "float", "[]": "list", "{}": "dict", "''": "str", "False": "bool", "()": "tuple"}

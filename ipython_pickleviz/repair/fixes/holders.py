@@ -7,18 +7,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ipython_pickleviz.repair.change import Change, Restore
-from ipython_pickleviz.repair.editing.ops import Op
-from ipython_pickleviz.repair.editing.state import storage
+from ipython_pickleviz.repair.edits.change import Change, Restore
+from ipython_pickleviz.repair.edits.ops import Op
+from ipython_pickleviz.repair.edits.state import storage
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.fixes.standins import RESUMED, fill, gains, is_read_file
+from ipython_pickleviz.repair.inference import effects
+from ipython_pickleviz.repair.inference.flow import Flow, argument_for, call_sites
+from ipython_pickleviz.repair.inference.recipe import Recipe, set_ups
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source import classes, effects
-from ipython_pickleviz.repair.source.document import document_of, expression, indent, inside, parent
-from ipython_pickleviz.repair.source.flow import Flow, argument_for, call_sites
-from ipython_pickleviz.repair.source.program import Program
-from ipython_pickleviz.repair.source.recipe import Recipe, set_ups
-from ipython_pickleviz.repair.source.scopes import (
+from ipython_pickleviz.repair.syntax import classes
+from ipython_pickleviz.repair.syntax.document import document_of, expression, indent, inside, parent
+from ipython_pickleviz.repair.syntax.program import Program
+from ipython_pickleviz.repair.syntax.scopes import (
     Function,
     defaults,
     free_names,

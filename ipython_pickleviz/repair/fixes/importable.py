@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import ast
 
-from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing.ops import Insert, Rename, Replace
-from ipython_pickleviz.repair.editing.scratch import copy_of, text_of
+from ipython_pickleviz.repair.edits.change import Change
+from ipython_pickleviz.repair.edits.ops import Insert, Rename, Replace
+from ipython_pickleviz.repair.edits.scratch import copy_of, text_of
 from ipython_pickleviz.repair.errors import CannotFixError
+from ipython_pickleviz.repair.inference.effects import mutations
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source.document import document_of, inside, segment, top_statement
-from ipython_pickleviz.repair.source.effects import mutations
-from ipython_pickleviz.repair.source.program import Program
-from ipython_pickleviz.repair.source.scopes import Definition, function_of, global_names, home, import_text
+from ipython_pickleviz.repair.syntax.document import document_of, inside, segment, top_statement
+from ipython_pickleviz.repair.syntax.program import Program
+from ipython_pickleviz.repair.syntax.scopes import Definition, function_of, global_names, home, import_text
 
 
 def move_to_module(request: Request) -> Change | None:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import ast
 import re
 
-from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing import ops
+from ipython_pickleviz.repair.edits import ops
+from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.fixes.compiled import Making, keep_weights, undecorated
+from ipython_pickleviz.repair.inference import effects
+from ipython_pickleviz.repair.inference.recipe import recipe_for
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source import effects, scopes
-from ipython_pickleviz.repair.source.document import (
+from ipython_pickleviz.repair.syntax import scopes
+from ipython_pickleviz.repair.syntax.document import (
     document_of,
     find,
     indent,
@@ -21,8 +23,7 @@ from ipython_pickleviz.repair.source.document import (
     statement_of,
     top_statement,
 )
-from ipython_pickleviz.repair.source.recipe import recipe_for
-from ipython_pickleviz.repair.source.scopes import (
+from ipython_pickleviz.repair.syntax.scopes import (
     Function,
     callee,
     free_names,

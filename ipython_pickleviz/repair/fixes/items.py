@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing.ops import Wrap
+from ipython_pickleviz.repair.edits.change import Change
+from ipython_pickleviz.repair.edits.ops import Wrap
 from ipython_pickleviz.repair.request import Request
 
 _ARRAYS = ("dict(", ")", "a dict of arrays, which are all read at once")

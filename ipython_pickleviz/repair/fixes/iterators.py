@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ast
 
-from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing.ops import AddArgument, Insert, Replace, Wrap
+from ipython_pickleviz.repair.edits.change import Change
+from ipython_pickleviz.repair.edits.ops import AddArgument, Insert, Replace, Wrap
 from ipython_pickleviz.repair.errors import CannotFixError
+from ipython_pickleviz.repair.inference import effects
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source import effects, scopes
-from ipython_pickleviz.repair.source.document import (
+from ipython_pickleviz.repair.syntax import scopes
+from ipython_pickleviz.repair.syntax.document import (
     document_of,
     enclosing,
     expression,
@@ -21,7 +22,7 @@ from ipython_pickleviz.repair.source.document import (
     statement_of,
     top_statement,
 )
-from ipython_pickleviz.repair.source.scopes import callee, free_names, function_of, keyword, last_word, value_of
+from ipython_pickleviz.repair.syntax.scopes import callee, free_names, function_of, keyword, last_word, value_of
 
 _ENDLESS = {"cycle", "count", "repeat"}
 _LAZY = {"map", "filter", "zip", "enumerate", "iter", "chain", "from_iterable", "starmap", "islice", "iterrows"}

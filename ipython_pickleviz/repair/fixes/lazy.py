@@ -5,13 +5,14 @@ from __future__ import annotations
 import ast
 from dataclasses import replace
 
-from ipython_pickleviz.repair.change import Change, Restore
+from ipython_pickleviz.repair.edits.change import Change, Restore
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.fixes.holders import Holder, holders
+from ipython_pickleviz.repair.inference import effects
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source import classes, effects
-from ipython_pickleviz.repair.source.document import ancestors, enclosing, find, parent, segment
-from ipython_pickleviz.repair.source.scopes import Function, callee, function_of, last_word, value_of
+from ipython_pickleviz.repair.syntax import classes
+from ipython_pickleviz.repair.syntax.document import ancestors, enclosing, find, parent, segment
+from ipython_pickleviz.repair.syntax.scopes import Function, callee, function_of, last_word, value_of
 
 _WORKER_CALLS = (
     "__getitem__",

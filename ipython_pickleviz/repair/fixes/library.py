@@ -5,14 +5,15 @@ from __future__ import annotations
 import ast
 import re
 
-from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing.ops import Insert, Replace
+from ipython_pickleviz.repair.edits.change import Change
+from ipython_pickleviz.repair.edits.ops import Insert, Replace
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.fixes.holders import is_settled
 from ipython_pickleviz.repair.fixes.standins import fill, gains, stand_in
+from ipython_pickleviz.repair.inference import effects
+from ipython_pickleviz.repair.inference.recipe import recipe_for, recipe_for_value
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source import effects
-from ipython_pickleviz.repair.source.document import (
+from ipython_pickleviz.repair.syntax.document import (
     document_of,
     find,
     indent,
@@ -21,8 +22,7 @@ from ipython_pickleviz.repair.source.document import (
     segment,
     top_statement,
 )
-from ipython_pickleviz.repair.source.recipe import recipe_for, recipe_for_value
-from ipython_pickleviz.repair.source.scopes import callee, function_of, owner_of, root_name, value_of
+from ipython_pickleviz.repair.syntax.scopes import callee, function_of, owner_of, root_name, value_of
 from ipython_pickleviz.repair.wording import snake
 from ipython_pickleviz.report.facts import Thing
 

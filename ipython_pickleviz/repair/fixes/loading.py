@@ -6,15 +6,15 @@ import ast
 import re
 from dataclasses import replace
 
-from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing.ops import AddArgument, Append, Insert, Replace, Wrap, prepend
+from ipython_pickleviz.repair.edits.change import Change
+from ipython_pickleviz.repair.edits.ops import AddArgument, Append, Insert, Replace, Wrap, prepend
 from ipython_pickleviz.repair.fixes.holders import constructor_argument, give
 from ipython_pickleviz.repair.fixes.library import setting_place
+from ipython_pickleviz.repair.inference.flow import argument_for, call_sites
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source import classes, scopes
-from ipython_pickleviz.repair.source.document import enclosing, find, parent, segment
-from ipython_pickleviz.repair.source.flow import argument_for, call_sites
-from ipython_pickleviz.repair.source.program import unused
+from ipython_pickleviz.repair.syntax import classes, scopes
+from ipython_pickleviz.repair.syntax.document import enclosing, find, parent, segment
+from ipython_pickleviz.repair.syntax.program import unused
 from ipython_pickleviz.repair.wording import listed
 from ipython_pickleviz.report.facts import Thing
 

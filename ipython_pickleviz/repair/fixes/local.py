@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ast
 
-from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing.ops import Append, Decorate, Insert, Replace
+from ipython_pickleviz.repair.edits.change import Change
+from ipython_pickleviz.repair.edits.ops import Append, Decorate, Insert, Replace
 from ipython_pickleviz.repair.fixes.hoisting import Hoister
+from ipython_pickleviz.repair.inference.effects import is_static
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source import classes
-from ipython_pickleviz.repair.source.document import (
+from ipython_pickleviz.repair.syntax import classes
+from ipython_pickleviz.repair.syntax.document import (
     document_of,
     enclosing,
     expression,
@@ -20,8 +21,7 @@ from ipython_pickleviz.repair.source.document import (
     segment,
     top_statement,
 )
-from ipython_pickleviz.repair.source.effects import is_static
-from ipython_pickleviz.repair.source.scopes import (
+from ipython_pickleviz.repair.syntax.scopes import (
     Definition,
     Function,
     callee,

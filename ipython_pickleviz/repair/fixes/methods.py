@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import ast
 
-from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing import ops
-from ipython_pickleviz.repair.editing.scratch import copy_of, text_of
+from ipython_pickleviz.repair.edits import ops
+from ipython_pickleviz.repair.edits.change import Change
+from ipython_pickleviz.repair.edits.scratch import copy_of, text_of
 from ipython_pickleviz.repair.fixes.captures import is_settled, reads_names
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source import classes, scopes
-from ipython_pickleviz.repair.source.document import document_of, enclosing, find, parent, segment, top_statement
-from ipython_pickleviz.repair.source.program import unused
-from ipython_pickleviz.repair.source.scopes import Function
+from ipython_pickleviz.repair.syntax import classes, scopes
+from ipython_pickleviz.repair.syntax.document import document_of, enclosing, find, parent, segment, top_statement
+from ipython_pickleviz.repair.syntax.program import unused
+from ipython_pickleviz.repair.syntax.scopes import Function
 
 
 def detach_method(request: Request) -> Change | None:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing.ops import AddArgument, Insert, Wrap
+from ipython_pickleviz.repair.edits.change import Change
+from ipython_pickleviz.repair.edits.ops import AddArgument, Insert, Wrap
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source.document import top_statement
-from ipython_pickleviz.repair.source.program import unused
-from ipython_pickleviz.repair.source.scopes import keyword
+from ipython_pickleviz.repair.syntax.document import top_statement
+from ipython_pickleviz.repair.syntax.program import unused
+from ipython_pickleviz.repair.syntax.scopes import keyword
 from ipython_pickleviz.repair.wording import listed
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import ast
 from keyword import iskeyword
 
-from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing import ops
+from ipython_pickleviz.repair.edits import ops
+from ipython_pickleviz.repair.edits.change import Change
+from ipython_pickleviz.repair.inference import effects
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source import classes, effects
-from ipython_pickleviz.repair.source.document import find, parent, segment
-from ipython_pickleviz.repair.source.program import unused
-from ipython_pickleviz.repair.source.scopes import Function, free_names, function_of, locals_of, signature_with
+from ipython_pickleviz.repair.syntax import classes
+from ipython_pickleviz.repair.syntax.document import find, parent, segment
+from ipython_pickleviz.repair.syntax.program import unused
+from ipython_pickleviz.repair.syntax.scopes import Function, free_names, function_of, locals_of, signature_with
 from ipython_pickleviz.repair.wording import listed
 from ipython_pickleviz.report.facts import Thing
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import ast
 
-from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing.ops import AddArgument, AddParameter, Insert, Op
+from ipython_pickleviz.repair.edits.change import Change
+from ipython_pickleviz.repair.edits.ops import AddArgument, AddParameter, Insert, Op
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.fixes.holders import Holder, gift, remade
-from ipython_pickleviz.repair.source import classes, effects
-from ipython_pickleviz.repair.source.document import (
+from ipython_pickleviz.repair.inference import effects
+from ipython_pickleviz.repair.inference.flow import argument_for, call_sites
+from ipython_pickleviz.repair.inference.recipe import Recipe, recipe_for, recipe_for_value
+from ipython_pickleviz.repair.syntax import classes
+from ipython_pickleviz.repair.syntax.document import (
     document_of,
     enclosing,
     expression,
@@ -21,10 +24,8 @@ from ipython_pickleviz.repair.source.document import (
     statement_of,
     top_statement,
 )
-from ipython_pickleviz.repair.source.flow import argument_for, call_sites
-from ipython_pickleviz.repair.source.program import unused
-from ipython_pickleviz.repair.source.recipe import Recipe, recipe_for, recipe_for_value
-from ipython_pickleviz.repair.source.scopes import Definition, function_of, keyword, owner_of, value_of
+from ipython_pickleviz.repair.syntax.program import unused
+from ipython_pickleviz.repair.syntax.scopes import Definition, function_of, keyword, owner_of, value_of
 
 
 def by_maker(holder: Holder, *, unless_plain: bool) -> Change | None:

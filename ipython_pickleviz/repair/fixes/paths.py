@@ -9,12 +9,12 @@ import os
 import re
 from pathlib import Path
 
-from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing.ops import Insert, Replace
+from ipython_pickleviz.repair.edits.change import Change
+from ipython_pickleviz.repair.edits.ops import Insert, Replace
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source.document import Document, segment, statement_of
-from ipython_pickleviz.repair.source.modules import module_file
-from ipython_pickleviz.repair.source.scopes import callee, value_of
+from ipython_pickleviz.repair.syntax.document import Document, segment, statement_of
+from ipython_pickleviz.repair.syntax.modules import module_file
+from ipython_pickleviz.repair.syntax.scopes import callee, value_of
 
 _OTHERS = "Other modules in that folder become importable too."
 

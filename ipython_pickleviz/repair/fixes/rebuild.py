@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from itertools import islice, takewhile
 
-from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing.ops import Import, Insert
+from ipython_pickleviz.repair.edits.change import Change
+from ipython_pickleviz.repair.edits.ops import Import, Insert
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.fixes.holders import (
     Holder,
@@ -20,9 +20,11 @@ from ipython_pickleviz.repair.fixes.holders import (
 from ipython_pickleviz.repair.fixes.lazy import leave_behind, reset
 from ipython_pickleviz.repair.fixes.passed import by_callers_source, by_maker
 from ipython_pickleviz.repair.fixes.standins import StandIn, fill, is_read_file, stand_in
+from ipython_pickleviz.repair.inference import effects
+from ipython_pickleviz.repair.inference.recipe import Recipe, recipe_for, set_ups
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source import classes, effects
-from ipython_pickleviz.repair.source.document import (
+from ipython_pickleviz.repair.syntax import classes
+from ipython_pickleviz.repair.syntax.document import (
     document_of,
     expression,
     find,
@@ -31,9 +33,8 @@ from ipython_pickleviz.repair.source.document import (
     segment,
     statement_of,
 )
-from ipython_pickleviz.repair.source.program import unused
-from ipython_pickleviz.repair.source.recipe import Recipe, recipe_for, set_ups
-from ipython_pickleviz.repair.source.scopes import Function, callee, function_of, keyword, owner_of, value_of
+from ipython_pickleviz.repair.syntax.program import unused
+from ipython_pickleviz.repair.syntax.scopes import Function, callee, function_of, keyword, owner_of, value_of
 
 _OPEN_A_PATH = {"open", "io.open", "sqlite3.connect", "h5py.File", "zipfile.ZipFile", "tarfile.open", "numpy.load"}
 _OPEN_A_PATH |= {"gzip.open", "bz2.open", "lzma.open"}

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ast
 
-from ipython_pickleviz.repair.change import Change, Share
+from ipython_pickleviz.repair.edits.change import Change, Share
 from ipython_pickleviz.repair.errors import CannotFixError
+from ipython_pickleviz.repair.inference import effects, settings
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source import effects, settings
-from ipython_pickleviz.repair.source.document import enclosing, inside
-from ipython_pickleviz.repair.source.scopes import Definition, function_of, locals_of
+from ipython_pickleviz.repair.syntax.document import enclosing, inside
+from ipython_pickleviz.repair.syntax.scopes import Definition, function_of, locals_of
 from ipython_pickleviz.repair.wording import listed
 
 _SHOWN = 4

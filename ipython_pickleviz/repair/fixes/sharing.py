@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ast
 
-from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing.ops import Replace
+from ipython_pickleviz.repair.edits.change import Change
+from ipython_pickleviz.repair.edits.ops import Replace
 from ipython_pickleviz.repair.fixes.holders import is_settled
+from ipython_pickleviz.repair.inference.effects import write_mode
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source.document import segment
-from ipython_pickleviz.repair.source.effects import write_mode
-from ipython_pickleviz.repair.source.scopes import callee
+from ipython_pickleviz.repair.syntax.document import segment
+from ipython_pickleviz.repair.syntax.scopes import callee
 
 _MANAGED = {"Lock", "RLock", "Queue", "JoinableQueue", "Event", "Condition", "Semaphore", "BoundedSemaphore", "Barrier"}
 _SHARED = _MANAGED | {"Value", "Array", "SimpleQueue"}

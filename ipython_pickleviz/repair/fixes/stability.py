@@ -6,12 +6,12 @@ import ast
 import inspect
 import sys
 
-from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing.ops import AddArgument, Insert, Op, Replace, Wrap
+from ipython_pickleviz.repair.edits.change import Change
+from ipython_pickleviz.repair.edits.ops import AddArgument, Insert, Op, Replace, Wrap
+from ipython_pickleviz.repair.inference.effects import mutations
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source.document import enclosing, find, parent, segment
-from ipython_pickleviz.repair.source.effects import mutations
-from ipython_pickleviz.repair.source.scopes import callee, keyword, last_word
+from ipython_pickleviz.repair.syntax.document import enclosing, find, parent, segment
+from ipython_pickleviz.repair.syntax.scopes import callee, keyword, last_word
 
 _GENERATORS = {"Random", "default_rng", "RandomState"}
 _READERS = {"sorted", "list", "tuple", "set", "frozenset", "enumerate", "len", "join"}

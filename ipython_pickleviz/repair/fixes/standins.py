@@ -8,13 +8,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing.ops import AddArgument, Insert, Op
+from ipython_pickleviz.repair.edits.change import Change
+from ipython_pickleviz.repair.edits.ops import AddArgument, Insert, Op
+from ipython_pickleviz.repair.inference import effects
+from ipython_pickleviz.repair.inference.recipe import is_in_memory
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source import effects
-from ipython_pickleviz.repair.source.document import document_of, find, outermost, parent, segment
-from ipython_pickleviz.repair.source.recipe import is_in_memory
-from ipython_pickleviz.repair.source.scopes import callee, free_names, keyword, receivers
+from ipython_pickleviz.repair.syntax.document import document_of, find, outermost, parent, segment
+from ipython_pickleviz.repair.syntax.scopes import callee, free_names, keyword, receivers
 from ipython_pickleviz.repair.wording import listed
 from ipython_pickleviz.report.facts import Thing
 

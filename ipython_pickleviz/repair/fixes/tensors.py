@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 import re
 
-from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing.ops import Decorate, Insert, Wrap
+from ipython_pickleviz.repair.edits.change import Change
+from ipython_pickleviz.repair.edits.ops import Decorate, Insert, Wrap
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source.document import enclosing
-from ipython_pickleviz.repair.source.scopes import Function, callee
+from ipython_pickleviz.repair.syntax.document import enclosing
+from ipython_pickleviz.repair.syntax.scopes import Function, callee
 
 _NO_GRADIENT = "Gradients no longer flow back through it; they could not cross to another process in any case."
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import ast
 
-from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing.ops import Insert, Replace, Wrap
+from ipython_pickleviz.repair.edits.change import Change
+from ipython_pickleviz.repair.edits.ops import Insert, Replace, Wrap
 from ipython_pickleviz.repair.fixes.dynamic import local_maker, type_name
 from ipython_pickleviz.repair.fixes.holders import Holder
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.source import classes
-from ipython_pickleviz.repair.source.document import enclosing, find, parent, segment, statement_of, top_statement
-from ipython_pickleviz.repair.source.scopes import callee, value_of
+from ipython_pickleviz.repair.syntax import classes
+from ipython_pickleviz.repair.syntax.document import enclosing, find, parent, segment, statement_of, top_statement
+from ipython_pickleviz.repair.syntax.scopes import callee, value_of
 from ipython_pickleviz.repair.wording import snake
 
 

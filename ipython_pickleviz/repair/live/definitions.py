@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ipython_pickleviz.repair.live.journal import Journal, instances
-from ipython_pickleviz.repair.source import scopes
-from ipython_pickleviz.repair.source.document import Document, find, first_line, parent
-from ipython_pickleviz.repair.source.scopes import Function
+from ipython_pickleviz.repair.syntax import scopes
+from ipython_pickleviz.repair.syntax.document import Document, find, first_line, parent
+from ipython_pickleviz.repair.syntax.scopes import Function
 
 _Code = Function | ast.Lambda
 

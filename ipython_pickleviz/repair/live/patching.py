@@ -14,7 +14,7 @@ from ipython_pickleviz.repair.files import Receipt, decode
 from ipython_pickleviz.repair.live.definitions import Updater
 from ipython_pickleviz.repair.live.journal import Journal
 from ipython_pickleviz.repair.live.objects import Objects
-from ipython_pickleviz.repair.source.document import Document
+from ipython_pickleviz.repair.syntax.document import Document
 from ipython_pickleviz.report.model import CellEdit, Live, Patch
 
 Compiled = Callable[[str, str], str]

@@ -6,12 +6,12 @@ import ast
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from ipython_pickleviz.repair.change import Change
-from ipython_pickleviz.repair.editing.ops import Insert, Op
-from ipython_pickleviz.repair.source.document import Document, parent, segment
-from ipython_pickleviz.repair.source.magics import PLACEHOLDER, parse
-from ipython_pickleviz.repair.source.program import Program
-from ipython_pickleviz.repair.source.scopes import Definition, callee, function_of, locals_of
+from ipython_pickleviz.repair.edits.change import Change
+from ipython_pickleviz.repair.edits.ops import Insert, Op
+from ipython_pickleviz.repair.syntax.document import Document, parent, segment
+from ipython_pickleviz.repair.syntax.magics import PLACEHOLDER, parse
+from ipython_pickleviz.repair.syntax.program import Program
+from ipython_pickleviz.repair.syntax.scopes import Definition, callee, function_of, locals_of
 from ipython_pickleviz.report.model import Comparison, Live, Patch
 
 CHANGES_DATA = "it is meant to change the data"

@@ -1,0 +1,1 @@
+"""What libraries do to objects on their way, which a pickler alone does not show."""

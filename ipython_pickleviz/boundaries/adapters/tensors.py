@@ -1,0 +1,141 @@
+"""torch: judge tensors without sharing, copying or touching a GPU, and predict what shared memory does to them."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.objects.walk import walk
+from ipython_pickleviz.trial.job import Adapter, Reducer, Visit
+
+FORKSERVER_DESCRIPTORS = 245
+"""What is left for a DataLoader's objects of the descriptors that fit into one message to the server."""
+_RESERVED_DESCRIPTORS = 16
+_GPU = "GPU memory is sized and never touched, so how it loads was not rehearsed"
+
+
+class Tensors(Adapter):
+    """``start`` is the method by which a process is being started with the dump, if one is."""
+
+    def __init__(self, *, sharing: bool, start: str = "") -> None:
+        self._torch: Any = sys.modules.get("torch")
+        self._sharing, self._start = sharing, start
+        self._watched: list[Any] = []
+        self._doomed: frozenset[int] = frozenset()
+        self._storages: dict[int, Any] = {}
+
+    def forked(self) -> None:
+        if self._torch is not None:
+            self._torch.set_num_threads(1)  # OpenMP's threads are not in the child, and it would wait for them
+
+    def active(self, visit: Visit) -> AbstractContextManager[object]:
+        self._watched, self._storages = [], {}
+        return nullcontext()
+
+    def forwarded(self, cls: type) -> tuple[str, ...]:
+        is_module = self._torch is not None and type.__subclasscheck__(self._torch.nn.Module, cls)
+        return ("_modules", "_parameters", "_buffers") if is_module else ()
+
+    def reducer(self, cls: type, visit: Visit) -> Reducer | None:
+        torch = self._torch
+        if torch is None:
+            return None
+        if cls is torch.UntypedStorage:
+            return lambda storage: self._storage(storage, visit)
+        if cls is torch.storage.TypedStorage and not self._sharing:
+            return lambda typed: self._typed_storage(typed, visit)
+        if type.__subclasscheck__(torch.Tensor, cls):
+            return lambda tensor: self._tensor(tensor, visit)
+        if cls is torch.cuda.Event and self._sharing:
+            return lambda event: self._on_gpu(event, 0, visit)
+        if cls is torch.Generator:
+            return lambda rng: NotImplemented if rng.device.type == "cpu" else self._on_gpu(rng, 0, visit)
+        return None
+
+    def _tensor(self, tensor: Any, visit: Visit) -> Any:
+        with self._torch._C.DisableTorchFunction():
+            if tensor.device.type in ("cpu", "meta"):
+                return NotImplemented
+            has_graph, size = tensor.requires_grad and not tensor.is_leaf, tensor.numel() * tensor.element_size()
+        reducers: dict[type, Reducer] = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
+        if self._sharing and has_graph and type(tensor) in reducers:
+            return reducers[type(tensor)](tensor)  # raises before it exports anything
+        return self._on_gpu(tensor, size, visit)
+
+    def _on_gpu(self, obj: object, size: int, visit: Visit) -> Any:
+        if visit.sink.chunks is not None:
+            visit.skip(obj, _GPU)
+            visit.sink.chunks = None
+        visit.shared_bytes += size * self._sharing
+        return visit.stand_in(obj, size, lambda: None)
+
+    def _storage(self, storage: Any, visit: Visit) -> Any:
+        if storage.device.type != "cpu":  # the sharing reducer refuses these without touching them
+            untouched = self._sharing or storage.device.type == "meta"
+            return NotImplemented if untouched else self._on_gpu(storage, storage.nbytes(), visit)
+        size = storage.nbytes() * (storage._cdata not in self._storages)
+        self._storages[storage._cdata] = storage
+        visit.shared_bytes += size * self._sharing
+        if size and self._start and self._by_descriptor():
+            visit.descriptors += 1
+            if len(self._watched) in self._doomed:
+                visit.fail(storage, "temporary-tensor", "RuntimeError: unable to resize file", stage="load")
+            self._watched.append(self._torch.multiprocessing.reductions.StorageWeakRef(storage))
+        return visit.stand_in(storage, size, lambda: _private(storage, visit))
+
+    def _typed_storage(self, typed: Any, visit: Visit) -> Any:
+        storage, dtype = typed._untyped_storage, typed.dtype
+        if storage.device.type != "cpu":
+            return NotImplemented
+
+        def rebuild() -> object:
+            return self._torch.storage.TypedStorage(wrap_storage=_private(storage, visit), dtype=dtype, _internal=True)
+
+        return visit.stand_in(typed, storage.nbytes(), rebuild)
+
+    def _by_descriptor(self) -> bool:
+        return bool(self._torch.multiprocessing.get_sharing_strategy() == "file_descriptor")
+
+    def inspect(self, visit: Visit) -> None:
+        self._storages = {}
+        most = FORKSERVER_DESCRIPTORS if self._start == "forkserver" else _free_descriptors()
+        if self._watched and visit.descriptors > most:
+            error = "ValueError: too many fds" if self._start == "forkserver" else "OSError: Too many open files"
+            traits = {"tensors": len(self._watched), "most": most}
+            visit.fail(_holder(visit), "too-many-tensors", error, stage="dump", traits=traits)
+
+    def watching(self) -> bool:
+        return bool(self._watched)
+
+    def again(self) -> bool:
+        self._doomed = frozenset(number for number, reference in enumerate(self._watched) if reference.expired())
+        self._watched = []
+        return bool(self._doomed)
+
+
+def _private(storage: Any, visit: Visit) -> Any:
+    return storage if visit.isolated and not storage.is_shared() else storage.clone()
+
+
+def _free_descriptors() -> int:
+    if sys.platform == "win32":
+        return sys.maxsize
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return sys.maxsize if limit == resource.RLIM_INFINITY else limit - _RESERVED_DESCRIPTORS
+
+
+def _holder(visit: Visit) -> object:
+    """The longest container near the top, which is most likely the one that holds the tensors."""
+    trails = walk(visit.payload, budget=500, ends=5, code=False)
+    near = (trail[-1] for trail in trails if reflect.is_container(trail[-1]) and _holds_objects(trail[-1]))
+    return max(near, key=len, default=visit.payload[0])
+
+
+def _holds_objects(container: Any) -> bool:
+    first = next(iter(container.values() if type(container) is dict else container), None)
+    return not reflect.is_scalar(first)

@@ -1,0 +1,1 @@
+"""What every library's hooks are built from."""

@@ -1,0 +1,75 @@
+"""Have a pool's worker examine a result that it cannot send back. A healthy result costs nothing more than before.
+
+Workers import this module, so it imports the trial only once something has failed.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import types
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from ipython_pickleviz.boundaries.core.tasks import Task
+
+_EXECUTORS = ("concurrent.futures.process", "joblib.externals.loky.process_executor")
+_current: list[Task] = []
+
+
+class Carrier:
+    """Takes the place of a task's function, and arrives as that very function."""
+
+    def __init__(self, function: Any, task: Task) -> None:
+        self.function, self.task = function, task
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _arrive, (self.function, tuple(self.task))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+def unwrapped(function: Any) -> Any:
+    return function.function if type(function) is Carrier else function
+
+
+def _arrive(function: object, task: tuple[Any, ...]) -> object:
+    if not _current:
+        with suppress(AttributeError):
+            _install()
+    _current[:] = [Task(*task)]
+    return function
+
+
+def _install() -> None:
+    for module in filter(None, map(sys.modules.get, _EXECUTORS)):
+        vars(module)["_sendback_result"] = functools.partial(_send_back, module._sendback_result)
+    if (pool := sys.modules.get("multiprocessing.pool")) is not None:
+        original = pool.MaybeEncodingError.__init__
+
+        def init(error: BaseException, cause: object, value: object) -> None:
+            original(error, cause, value)
+            if isinstance(cause, BaseException):  # it is a text where the error itself is being loaded
+                _examine(error, value)
+
+        pool.MaybeEncodingError.__init__ = init
+
+
+def _send_back(original: Callable[..., None], queue: Any, *args: Any, **kwargs: Any) -> None:
+    def put(item: Any) -> None:
+        try:
+            queue.put(item)
+        except Exception as error:
+            _examine(error, item.result if item.exception is None else item.exception)
+            raise
+
+    original(types.SimpleNamespace(put=put), *args, **kwargs)
+
+
+def _examine(error: BaseException, value: object) -> None:
+    with suppress(Exception):
+        from ipython_pickleviz.boundaries.core.results import mark
+
+        mark(error, value, _current[0])

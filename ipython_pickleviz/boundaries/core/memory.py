@@ -1,0 +1,58 @@
+"""Remember what has been checked, so that a loop of a hundred epochs costs one trial."""
+
+from __future__ import annotations
+
+import types
+import weakref
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.objects.links import leading, links
+
+_OBJECTS = 48
+_KEPT = 256
+
+
+def outline(values: Sequence[object]) -> Hashable:
+    """The types of the few objects nearest to the top. Most changes that break pickling show here."""
+    level: list[Any] = list(values)
+    kinds: list[int] = []
+    seen: set[int] = set()
+    while level and len(seen) < _OBJECTS:
+        below = []
+        for obj in level:
+            kinds.append(id(obj.__code__ if type(obj) is types.FunctionType else type(obj)))
+            if len(seen) < _OBJECTS and id(obj) not in seen and not reflect.is_scalar(obj):
+                seen.add(id(obj))
+                below += _held(obj)
+        level = below
+    return hash((*kinds, *map(id, map(type, level))))
+
+
+def _held(obj: Any) -> list[object]:
+    if reflect.is_a(obj, type, types.ModuleType):
+        return []
+    if type(obj) is not types.FunctionType and (attributes := reflect.instance_dict(obj)):
+        return list(attributes.values())[:100]
+    return [link.target for link in links(obj, leading(4)) if link.step.kind != "class"]
+
+
+class Memory:
+    """Holds no object alive: an entry lapses with its anchors, since their identities may then be used again."""
+
+    def __init__(self) -> None:
+        self._entries: dict[Hashable, tuple[list[weakref.ref[Any]], list[int]]] = {}
+
+    def recall(self, key: Hashable) -> list[int] | None:
+        """The numbers of the trials that were run for this key."""
+        anchors, trials = self._entries.get(key, ([], None))
+        return trials if all(anchor() is not None for anchor in anchors) else None
+
+    def note(self, key: Hashable, anchors: Sequence[object], trials: list[int]) -> None:
+        try:
+            self._entries[key] = [weakref.ref(anchor) for anchor in anchors], trials
+        except TypeError:
+            return
+        if len(self._entries) > _KEPT:
+            del self._entries[next(iter(self._entries))]

@@ -1,0 +1,1 @@
+"""The standard library's processes and pools."""

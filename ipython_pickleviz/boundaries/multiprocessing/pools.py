@@ -1,0 +1,239 @@
+"""``multiprocessing.Pool`` and ``ProcessPoolExecutor``, which pickle every task, under fork too."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import sys
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from types import ModuleType
+from typing import Any
+
+from ipython_pickleviz.boundaries.adapters import shared
+from ipython_pickleviz.boundaries.adapters.starting import start_method
+from ipython_pickleviz.boundaries.core import jobs, probes, results
+from ipython_pickleviz.boundaries.core.carriers import Carrier
+from ipython_pickleviz.boundaries.core.memory import outline
+from ipython_pickleviz.boundaries.core.naming import Scope
+from ipython_pickleviz.boundaries.core.patching import Hook, Installer, Patches
+from ipython_pickleviz.boundaries.core.tasks import Task
+from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher, active, unwatched
+from ipython_pickleviz.boundaries.multiprocessing.processes import call_arguments, starting_plan
+from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.report.facts import Site
+from ipython_pickleviz.trial.arguments import Argument, Worker
+
+_MAPS = ("map", "map_async", "starmap", "starmap_async")
+_LAZY_MAPS = ("imap", "imap_unordered")
+_MAIN_NAMES = "list(vars(__import__('sys').modules['__main__']))"
+_PATIENCE = 2
+_main_at_start: weakref.WeakKeyDictionary[Any, frozenset[str]] = weakref.WeakKeyDictionary()
+_mapped: weakref.WeakKeyDictionary[Any, tuple[object, ...]] = weakref.WeakKeyDictionary()
+"""The executors that are submitting the tasks of lists, with those lists until they have been judged."""
+
+
+def _main_now() -> frozenset[str]:
+    return frozenset(reflect.instance_dict(sys.modules["__main__"]))
+
+
+def _uses_processes(pool: object) -> bool:
+    return not any(name.endswith(".ThreadPool") or name.startswith("joblib.") for name in reflect.lineage(type(pool)))
+
+
+def _ask_worker(pool: Any, *, is_executor: bool) -> None:
+    """Only the workers know what was defined when they started. An idle pool can be asked without delaying it."""
+    with suppress(Exception), unwatched():
+        if is_executor and not pool._pending_work_items:
+            _main_at_start[pool] = frozenset(pool.submit(eval, _MAIN_NAMES).result(_PATIENCE))
+        elif not is_executor and not pool._cache and not pool._maxtasksperchild:
+            _main_at_start[pool] = frozenset(pool.apply_async(eval, (_MAIN_NAMES,)).get(_PATIENCE))
+
+
+def task_plan(label: str, pool: Any, arguments: list[Argument], scope: Scope, watcher: Watcher) -> Plan:
+    is_executor = hasattr(pool, "_mp_context")
+    real = start_method(pool._mp_context if is_executor else pool._ctx)
+    method, owner = watcher.start_method(real), scope.expression(pool, "pool")[0]
+    has_main = method == "fork" or shared.pickler(starting=True) is not None
+    if has_main and method == real and pool not in _main_at_start:
+        _ask_worker(pool, is_executor=is_executor)
+    if method == "fork" and pool not in _main_at_start:
+        watcher.note(owner, "it was forked before the check, so its workers may lack what has been defined since")
+    workers = pool._max_workers if is_executor else pool._processes
+    site = Site("multiprocessing", label, "send", method, workers=workers, owner=owner, stack=scope.stack)
+    return site, jobs.queue_job(label, arguments, scope, Worker(method != "fork", _main_at_start.get(pool)))
+
+
+def _judge_start(
+    label: str, context: Any, function: object, args: Any, workers: int, watcher: Watcher
+) -> frozenset[str]:
+    """Returns the globals of this ``__main__`` that the workers get."""
+    __tracebackhide__ = True
+
+    def plans() -> list[Plan]:
+        scope = watcher.scope()
+        site = Site("multiprocessing", label, "send", start_method(context), workers=workers, stack=scope.stack)
+        return [starting_plan(site, call_arguments(scope, "initializer", function, args), scope, watcher)]
+
+    method = watcher.start_method(start_method(context))
+    if function is not None:
+        watcher.meet(label, functools.partial(probes.process, method, {"initializer": function, "initargs": args}))
+    sharing = method != "fork" and bool(shared.arguments())
+    numbers = watcher.cross(plans) if function is not None or sharing else []
+    if method == "fork":
+        return _main_now()
+    return frozenset(name for number in numbers for name in watcher.trials[number].outcome.provided)
+
+
+def _meet(label: str, pool: Any, roots: dict[str, object], watcher: Watcher) -> None:
+    method = watcher.start_method(start_method(pool._mp_context if hasattr(pool, "_mp_context") else pool._ctx))
+    initializer = pool._initializer, pool._initargs
+    watcher.meet(label, functools.partial(probes.task, method, roots, initializer=initializer))
+
+
+def _given(function: Callable[..., Any], *args: Any, **kwargs: Any) -> dict[str, Any]:
+    """Empty for a call that the library is about to reject."""
+    try:
+        return dict(inspect.signature(function).bind(*args, **kwargs).arguments)
+    except TypeError:
+        return {}
+
+
+def _on_pool(original: Callable[..., None], pool: Any, *args: Any, **kwargs: Any) -> None:
+    __tracebackhide__ = True
+    if (watcher := active()) is not None and _uses_processes(pool):
+        pool._pool, pool._state = [], "INIT"  # or its `__del__` complains of being half built
+        with watcher.contained("a pool"):
+            given = _given(original, pool, *args, **kwargs)
+            initializer = given.get("initializer"), given.get("initargs", ())
+            workers = given.get("processes") or 0
+            _main_at_start[pool] = _judge_start("Pool", given.get("context"), *initializer, workers, watcher)
+    original(pool, *args, **kwargs)
+
+
+def _on_queues(original: Callable[..., None], pool: Any) -> None:
+    original(pool)
+    if (watcher := active()) is not None and _uses_processes(pool):
+        with watcher.contained("what a pool's workers send back"):
+            pool._quick_get = results.pool_receiver(pool)
+
+
+def _carried(pool: Any, label: str, context: Any, function: Any, own: Any, *, chunked: bool) -> Carrier:
+    results.last_task[pool] = task = Task.of(label, start_method(context), own, chunked=chunked)
+    return Carrier(function, task)
+
+
+def _on_tasks(name: str) -> Hook:
+    def hook(original: Callable[..., Any], pool: Any, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        watcher = active()
+        given = _given(original, pool, *args, **kwargs) if watcher is not None and _uses_processes(pool) else {}
+        if watcher is None or not given or pool._state != "RUN":
+            return original(pool, *args, **kwargs)
+        if name in _MAPS and not hasattr(given["iterable"], "__len__"):
+            given["iterable"] = list(given["iterable"])  # as the pool itself is about to do
+        with watcher.contained(f"`Pool.{name}`"):
+            _judge_tasks(f"Pool.{name}", pool, given, watcher)
+            chunked = name in _MAPS or given.get("chunksize", 1) != 1
+            given["func"] = _carried(pool, f"Pool.{name}", pool._ctx, given["func"], given["func"], chunked=chunked)
+        return original(**given)
+
+    return hook
+
+
+def _judge_tasks(label: str, pool: Any, given: dict[str, Any], watcher: Watcher) -> None:
+    __tracebackhide__ = True
+    tasks = given.get("iterable")
+    listed = type(tasks) is list or type(tasks) is tuple
+
+    def plans() -> list[Plan]:
+        scope = watcher.scope()
+        arguments = call_arguments(scope, "func", given["func"], given.get("args", ()), given.get("kwds"))
+        if listed:
+            arguments.append(scope.argument("iterable", tasks))
+        elif tasks is not None and type(tasks) is not range:
+            watcher.note(
+                scope.expression(tasks, "iterable")[0], "a check does not iterate it, so its items are not seen"
+            )
+        return [task_plan(label, pool, arguments, scope, watcher)]
+
+    values = given["func"], given.get("args"), given.get("kwds")
+    _meet(
+        label,
+        pool,
+        {"func": values[0], "args": values[1], "kwds": values[2], "iterable": tasks if listed else None},
+        watcher,
+    )
+    watcher.cross(plans, None if listed else (id(pool), label, outline(values)), [pool])
+
+
+def _on_map(original: Callable[..., Any], executor: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Lists are judged whole, with the first task, since a later one may hold another culprit."""
+    __tracebackhide__ = True
+    if args[1:] and all(type(each) in (list, tuple) for each in args[1:]):
+        _mapped[executor] = args[1:]
+    try:
+        return original(executor, *args, **kwargs)
+    finally:
+        _mapped.pop(executor, None)
+
+
+def _on_submit(original: Callable[..., Any], executor: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    if (watcher := active()) is not None:
+        with watcher.contained("`ProcessPoolExecutor`"):
+            function = _judge_submission(executor, function, args, kwargs, watcher)
+    return original(executor, function, *args, **kwargs)
+
+
+def _judge_submission(executor: Any, function: Any, args: Any, kwargs: Any, watcher: Watcher) -> Any:
+    """Returns what to submit."""
+    __tracebackhide__ = True
+    label, given = "ProcessPoolExecutor.submit", function
+    if executor._shutdown_thread:
+        return given
+    if not executor._processes:  # it starts its workers now
+        results.watch_executor(executor)
+        initializer = executor._initializer, executor._initargs
+        context, workers = executor._mp_context, executor._max_workers
+        _main_at_start[executor] = _judge_start("ProcessPoolExecutor", context, *initializer, workers, watcher)
+    if type(function) is functools.partial and getattr(function.func, "__name__", "") == "_process_chunk":
+        chunk = args[0]
+        label, function, args = "ProcessPoolExecutor.map", function.args[0], chunk[0] if len(chunk) == 1 else chunk
+
+    def plans() -> list[Plan]:
+        scope = watcher.scope()
+        return [task_plan(label, executor, call_arguments(scope, "fn", function, args, kwargs), scope, watcher)]
+
+    def whole() -> list[Plan]:
+        scope = watcher.scope()
+        arguments = [scope.argument("fn", function), *(scope.argument("iterable", each) for each in listed)]
+        return [task_plan(label, executor, arguments, scope, watcher)]
+
+    listed = _mapped.get(executor, ())
+    _meet(label, executor, {"fn": function, "args": listed or args, "kwargs": kwargs}, watcher)
+    if executor not in _mapped:
+        watcher.cross(plans, (id(executor), label, outline((function, args, kwargs))), [executor])
+    elif listed:
+        _mapped[executor] = ()
+        watcher.cross(whole)
+    return _carried(executor, label, executor._mp_context, given, function, chunked=given is not function)
+
+
+def _install_pool(module: ModuleType, patches: Patches) -> None:
+    patches.wrap(module.Pool, "__init__", _on_pool)
+    patches.wrap(module.Pool, "_setup_queues", _on_queues)
+    for name in (*_MAPS, *_LAZY_MAPS, "apply_async"):
+        patches.wrap(module.Pool, name, _on_tasks(name))
+
+
+def _install_executor(module: ModuleType, patches: Patches) -> None:
+    patches.wrap(module.ProcessPoolExecutor, "submit", _on_submit)
+    patches.wrap(module.ProcessPoolExecutor, "map", _on_map)
+
+
+INSTALLERS: dict[str, Installer] = {
+    "multiprocessing.pool": _install_pool,
+    "concurrent.futures.process": _install_executor,
+}

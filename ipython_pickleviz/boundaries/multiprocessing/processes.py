@@ -1,0 +1,104 @@
+"""``multiprocessing.Process``, and ``torch.multiprocessing.spawn``, which starts one for each rank."""
+
+from __future__ import annotations
+
+import dataclasses
+import multiprocessing
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from ipython_pickleviz.boundaries.adapters.starting import start_method
+from ipython_pickleviz.boundaries.core import jobs, probes
+from ipython_pickleviz.boundaries.core.carriers import unwrapped
+from ipython_pickleviz.boundaries.core.memory import outline
+from ipython_pickleviz.boundaries.core.naming import Scope
+from ipython_pickleviz.boundaries.core.patching import Installer, Patches
+from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher, active
+from ipython_pickleviz.boundaries.torch.dataloader import is_worker
+from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.report.facts import Site
+from ipython_pickleviz.trial.arguments import Argument
+
+_POOLS = ("multiprocessing.", "concurrent.futures.", "joblib.", "loky.")
+_RANKS = "torch.multiprocessing.spawn"
+
+
+def call_arguments(scope: Scope, name: str, function: object, args: Any = (), kwargs: Any = None) -> list[Argument]:
+    """A function and what it is called with. An argument that has a variable of its own goes by that."""
+    found = [] if function is None else [scope.argument(name, unwrapped(function))]
+    if scope.variable(args) or len(args) > 8:
+        found.append(scope.argument("args", args))
+    else:
+        values = [(f"args[{at}]", value) for at, value in enumerate(args) if not reflect.is_scalar(value)]
+        found += [scope.argument("args", value, (path, False)) for path, value in values]
+    pairs = [(key, value) for key, value in (kwargs or {}).items() if not reflect.is_scalar(value)]
+    return found + [scope.argument(key, value) for key, value in pairs]
+
+
+def starting_plan(site: Site, arguments: list[Argument], scope: Scope, watcher: Watcher) -> Plan:
+    """Objects that go with a new process; ``site.target`` is the start method really in force."""
+    method = watcher.start_method(site.target)
+    job = jobs.start_job(site.label, arguments, scope, method, as_if=method != site.target)
+    return dataclasses.replace(site, action="inherit" if method == "fork" else "send", target=method), job
+
+
+def _is_rank(process: Any) -> bool:
+    target = process._target
+    return (getattr(target, "__module__", ""), getattr(target, "__name__", "")) == (
+        "torch.multiprocessing.spawn",
+        "_wrap",
+    )
+
+
+def plans(process: Any, watcher: Watcher) -> list[Plan]:
+    scope = watcher.scope()
+    method = process._start_method or start_method()
+    if _is_rank(process):
+        function, _, args, _ = process._args
+        site = Site("multiprocessing", _RANKS, "send", method, workers=1, stack=scope.stack)
+        return [starting_plan(site, call_arguments(scope, "fn", function, args), scope, watcher)]
+    arguments = call_arguments(scope, "target", process._target, process._args, process._kwargs)
+    if not reflect.class_module(type(process)).startswith("multiprocessing."):
+        arguments.append(scope.argument("process", process))
+    site = Site("multiprocessing", "Process", "send", method, workers=1, stack=scope.stack)
+    return [starting_plan(site, arguments, scope, watcher)] if arguments else []
+
+
+def is_users(process: Any) -> bool:
+    """False for the workers of loaders and pools, which are judged at their own calls."""
+    owners = (reflect.class_module(type(process)), str(getattr(process._target, "__module__", "")))
+    return not is_worker(process) and not owners[1].startswith(_POOLS) and not owners[0].startswith(_POOLS[2:])
+
+
+def _on_start(original: Callable[..., None], process: Any) -> None:
+    __tracebackhide__ = True
+    watcher = active()
+    if watcher is not None and not multiprocessing.current_process().daemon:
+        with watcher.contained("a process"):
+            if process._popen is None and is_users(process):
+                _judge(process, watcher)
+    original(process)
+
+
+def _judge(process: Any, watcher: Watcher) -> None:
+    __tracebackhide__ = True
+    values = process._args[0:3:2] if _is_rank(process) else (process._target, process._args, process._kwargs, process)
+    key = "process", process._start_method, outline(values)
+    roots = dict(zip(("target", "args", "kwargs"), values, strict=False))
+    method = watcher.start_method(process._start_method or start_method())
+    if not reflect.class_module(type(process)).startswith("multiprocessing."):
+        own = {name: value for name, value in vars(process).items() if not name.startswith("_")}
+        roots |= {"type(process)": type(process), "vars(process)": own}
+    watcher.meet(_RANKS if _is_rank(process) else "Process", partial(probes.process, method, roots))
+    watcher.cross(lambda: plans(process, watcher), key)
+    if _is_rank(process):
+        process._args = (watcher.listener.follower(process._args[0]), *process._args[1:])
+
+
+def _install(module: ModuleType, patches: Patches) -> None:
+    patches.wrap(module.BaseProcess, "start", _on_start)
+
+
+INSTALLERS: dict[str, Installer] = {"multiprocessing.process": _install}

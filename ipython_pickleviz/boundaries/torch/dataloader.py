@@ -1,0 +1,223 @@
+"""torch's DataLoader, its subclasses, and torchdata's StatefulDataLoader."""
+
+from __future__ import annotations
+
+import dataclasses
+import multiprocessing
+import threading
+import weakref
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from ipython_pickleviz.boundaries import targets
+from ipython_pickleviz.boundaries.adapters.starting import start_method
+from ipython_pickleviz.boundaries.core import jobs, probes
+from ipython_pickleviz.boundaries.core.memory import outline
+from ipython_pickleviz.boundaries.core.naming import Scope, user_stack
+from ipython_pickleviz.boundaries.core.patching import Installer, Patches
+from ipython_pickleviz.boundaries.core.watcher import START_METHODS, Options, Plan, Watcher, active
+from ipython_pickleviz.boundaries.torch import traffic
+from ipython_pickleviz.boundaries.torch.queues import Mishap
+from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.report.facts import Place, Site
+from ipython_pickleviz.trial.arguments import Argument
+
+_CROSSING = ("dataset", "collate_fn", "worker_init_fn")
+_MAX_DEFERRED = 32
+RETURN_UNCHECKED = "what the workers send back is checked only while they run, or with `--sample`"
+
+_built_at: dict[int, tuple[weakref.ref[Any], tuple[Place, ...]]] = {}
+_starting = threading.local()
+
+
+def is_loader(obj: object) -> bool:
+    return "torch.utils.data.dataloader.DataLoader" in reflect.lineage(type(obj))
+
+
+def is_iterator(obj: object) -> bool:
+    return "torch.utils.data.dataloader._BaseDataLoaderIter" in reflect.lineage(type(obj))
+
+
+def describe(loader: Any, scope: Scope, owner: tuple[str, bool] | None = None) -> tuple[Site, list[Argument]]:
+    """The loader's site under its own settings, and exactly what it hands to a worker."""
+    owner = owner or scope.expression(loader, "loader")
+    arguments = []
+    for name in _CROSSING:
+        if (value := getattr(loader, name)) is not None:
+            wrapped = "torch.utils.data.datapipes.datapipe._DataPipeSerializationWrapper" in reflect.lineage(
+                type(value)
+            )
+            shown = value._datapipe if wrapped and scope.variable(value._datapipe) else None
+            arguments.append(scope.argument(name, value, (f"{owner[0]}.{name}", owner[1]), shown))
+    method, workers = start_method(loader.multiprocessing_context), int(loader.num_workers)
+    site = Site(
+        "torch",
+        _label(loader),
+        "none" if not workers else "inherit" if method == "fork" else "send",
+        method,
+        workers=workers,
+        owner=owner[0],
+        exact_owner=owner[1],
+        stack=scope.stack,
+        built_at=_built_at[id(loader)][1] if id(loader) in _built_at else (),
+    )
+    return site, arguments
+
+
+def _label(loader: object) -> str:
+    return reflect.class_qualname(type(loader)).rpartition(".")[2]
+
+
+def remains(iterator: Any) -> Any:
+    """What an iterator remembers of a loader that is gone, in the shape of one."""
+    workers = getattr(iterator, "_workers", ())
+    method = getattr(workers[0], "_start_method", None) if workers else None
+    loader = type("DataLoader", (), {})()
+    vars(loader).update({name: getattr(iterator, f"_{name}", None) for name in (*_CROSSING, "num_workers")})
+    loader.multiprocessing_context = multiprocessing.get_context(method) if method else None
+    return loader
+
+
+def plans(
+    loader: Any, scope: Scope, options: Options, *, started: bool, asked: bool = False, owner: Any = None
+) -> list[Plan]:
+    """``asked`` is for a loader that was handed to ``check``."""
+    site, arguments = describe(loader, scope, owner)
+    site = dataclasses.replace(site, started=started)
+    target = options.target
+    if not site.workers and not (asked and target):
+        return [(site, None)]
+    if target is not None and target not in START_METHODS:
+        return [targets.plan(site, arguments, scope, options)]
+    method = target or site.target
+    rehearse = started or asked or target is not None
+    job = jobs.start_job(site.label, arguments, scope, method, as_if=method != site.target, rehearse=rehearse)
+    site = dataclasses.replace(site, action="inherit" if method == "fork" else "send", target=method)
+    sampled = [traffic.sample_plan(loader, site, arguments[0], scope, options.sample)] if options.sample else []
+    return [(site, job), *(() if started else sampled)]
+
+
+def _on_build(original: Callable[..., None], loader: Any, *args: Any, **kwargs: Any) -> None:
+    __tracebackhide__ = True
+    original(loader, *args, **kwargs)
+    if (watcher := active()) is None:
+        return
+    with watcher.contained("a DataLoader"):
+        key = id(loader)
+        _built_at[key] = weakref.ref(loader, lambda _: _built_at.pop(key, None)), user_stack()
+        # It is judged when it starts its workers or else at the end, since its objects may change until then.
+        watcher.deferred[key] = lambda: _never_iterated(loader, watcher)
+        if len(watcher.deferred) > _MAX_DEFERRED:
+            del watcher.deferred[next(iter(watcher.deferred))]
+            reason = f"of the loaders that were not iterated, only the last {_MAX_DEFERRED} were checked"
+            watcher.note("", reason)
+
+
+def _never_iterated(loader: Any, watcher: Watcher) -> list[Plan]:
+    found = plans(loader, watcher.scope(), watcher.options, started=False)
+    site, job = found[0]
+    if job is not None and site.action == "send" and not job.rehearse:
+        watcher.note(site.owner, "it was not iterated, so loading its objects was predicted and not rehearsed")
+    if job is not None and not watcher.options.sample:
+        watcher.note(site.owner, RETURN_UNCHECKED)
+    return found
+
+
+def _on_iterate(original: Callable[..., None], iterator: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
+    """Runs before any random number is drawn, and before any worker starts."""
+    __tracebackhide__ = True
+    _starting.watch = None
+    if (watcher := active()) is not None:
+        try:
+            with watcher.contained("a DataLoader"):
+                _judge(loader, watcher)
+        except BaseException:
+            iterator._shutdown = True  # or its `__del__` complains of being half built
+            raise
+    original(iterator, loader, *args, **kwargs)
+    if watcher is not None and loader.num_workers:
+        _starting.watch = weakref.ref(iterator), weakref.ref(loader)
+
+
+def _judge(loader: Any, watcher: Watcher) -> None:
+    __tracebackhide__ = True
+    watcher.deferred.pop(id(loader), None)
+    values = [getattr(loader, name) for name in _CROSSING]
+    workers, method = loader.num_workers, start_method(loader.multiprocessing_context)
+    watcher.meet(_label(loader), partial(probes.loader, watcher.start_method(method), loader))
+    key = id(loader), workers, method, *map(id, values), outline(values) if workers else None
+    watcher.cross(lambda: plans(loader, watcher.scope(), watcher.options, started=True), key, [loader])
+
+
+def _on_reset(original: Callable[..., None], iterator: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
+    """Persistent workers that are running already receive nothing new."""
+    __tracebackhide__ = True
+    watcher = active()
+    if watcher is not None and loader.num_workers and getattr(loader, "_iterator", None) is iterator:
+        with watcher.contained("a DataLoader"):
+            if not traffic.is_watched(iterator) and getattr(iterator, "_persistent_workers", False):
+                owner, _ = watcher.scope().expression(loader, "loader")
+                watcher.note(owner, "its persistent workers were started before the check, so their trips are not seen")
+    original(iterator, loader, *args, **kwargs)
+
+
+def _on_start(original: Callable[..., None], process: Any) -> None:
+    """Have a worker that is about to start report what it cannot send or receive."""
+    __tracebackhide__ = True
+    watcher, starting = active(), getattr(_starting, "watch", None)
+    if watcher is not None and starting is not None and is_worker(process):
+        with watcher.contained("what DataLoader workers send back"):
+            iterator, loader = starting[0](), starting[1]()
+            if iterator is not None and process._args[3] is iterator._worker_result_queue:
+                traffic.watch(iterator, loader, process._args[2])
+    original(process)
+
+
+def is_worker(process: Any) -> bool:
+    target = process._target
+    module = str(getattr(target, "__module__", ""))
+    return module.startswith(("torch.", "torchdata.")) and getattr(target, "__name__", "") == "_worker_loop"
+
+
+def _on_fetch(original: Callable[..., Any], iterator: Any, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    try:
+        return original(iterator, *args, **kwargs)
+    finally:
+        if (mishap := traffic.take_mishap(iterator)) is not None and (watcher := active()) is not None:
+            _stop(iterator, mishap, watcher)
+
+
+def _stop(iterator: Any, mishap: Mishap, watcher: Watcher) -> None:
+    __tracebackhide__ = True
+    with watcher.contained("what DataLoader workers send back"):
+        loader = traffic.loader_of(iterator)
+        site, arguments = describe(remains(iterator) if loader is None else loader, watcher.scope())
+        numbers = [watcher.record(traffic.trial_of(mishap, site, arguments[0]))]
+        hangs = not iterator._timeout and not mishap.fatal
+        if watcher.failed(numbers) and (hangs or not watcher.options.keep_going):
+            iterator._shutdown_workers()
+            if getattr(loader, "_iterator", None) is iterator:
+                loader._iterator = None  # the next epoch starts new workers
+        watcher.enforce(numbers, regardless=hangs)
+
+
+def _install_torch(module: ModuleType, patches: Patches) -> None:
+    patches.wrap(module._BaseDataLoaderIter, "__init__", _on_iterate)
+    patches.wrap(module._BaseDataLoaderIter, "_reset", _on_reset)
+    patches.wrap(module.DataLoader, "__init__", _on_build)
+    patches.wrap(module._MultiProcessingDataLoaderIter, "_try_get_data", _on_fetch)
+    patches.wrap(multiprocessing.process.BaseProcess, "start", _on_start)
+
+
+def _install_stateful(module: ModuleType, patches: Patches) -> None:
+    patches.wrap(module.StatefulDataLoader, "__init__", _on_build)
+    patches.wrap(module._StatefulMultiProcessingDataLoaderIter, "_try_get_data", _on_fetch)
+
+
+INSTALLERS: dict[str, Installer] = {
+    "torch.utils.data.dataloader": _install_torch,
+    "torchdata.stateful_dataloader.stateful_dataloader": _install_stateful,
+}

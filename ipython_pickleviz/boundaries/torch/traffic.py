@@ -1,0 +1,136 @@
+"""The parent's side of a DataLoader's traffic: indices out, items and state back."""
+
+from __future__ import annotations
+
+import dataclasses
+import weakref
+from collections.abc import Callable
+from itertools import islice
+from typing import Any
+
+from ipython_pickleviz.boundaries.core import jobs
+from ipython_pickleviz.boundaries.core.naming import Scope
+from ipython_pickleviz.boundaries.core.watcher import Plan
+from ipython_pickleviz.boundaries.torch import messages
+from ipython_pickleviz.boundaries.torch.layout import Layout
+from ipython_pickleviz.boundaries.torch.queues import Mishap, WatchedQueue
+from ipython_pickleviz.objects import origins, reflect
+from ipython_pickleviz.report.facts import Culprit, Outcome, Site, Thing, Trial
+from ipython_pickleviz.trial.arguments import Argument, Worker
+from ipython_pickleviz.trial.locating.describe import shown
+
+_loaders: weakref.WeakKeyDictionary[WatchedQueue, weakref.ref[Any]] = weakref.WeakKeyDictionary()
+
+
+def _streams(dataset: object) -> bool:
+    return "torch.utils.data.dataset.IterableDataset" in reflect.lineage(type(dataset))
+
+
+def layout_of(loader: Any) -> Layout:
+    columns = getattr(loader.collate_fn, "__name__", "") == "default_collate"
+    stateful = any(name.startswith("torchdata.stateful_dataloader.") for name in reflect.lineage(type(loader)))
+    return Layout(not _streams(loader.dataset), loader.batch_sampler is not None, columns, stateful)
+
+
+def watch(iterator: Any, loader: Any, indices: Any) -> None:
+    """Take over the queues of a worker that is about to start."""
+    results = iterator._worker_result_queue
+    if reflect.qualified(type(indices)) != "multiprocessing.queues.Queue":
+        raise AttributeError("its queues are of an unknown kind")
+    if not is_watched(iterator):
+        WatchedQueue.adopt(results, None, layout_of(loader))
+        _loaders[results] = weakref.ref(loader)
+    WatchedQueue.adopt(indices, results, results.layout)
+
+
+def is_watched(iterator: Any) -> bool:
+    return type(getattr(iterator, "_worker_result_queue", None)) is WatchedQueue
+
+
+def take_mishap(iterator: Any) -> Mishap | None:
+    return iterator._worker_result_queue.mishaps.popleft() if _has_mishap(iterator) else None
+
+
+def _has_mishap(iterator: Any) -> bool:
+    return is_watched(iterator) and bool(iterator._worker_result_queue.mishaps)
+
+
+def loader_of(iterator: Any) -> Any:
+    """``None`` if nothing but the iterator is left of it."""
+    return _loaders[iterator._worker_result_queue]() if is_watched(iterator) else None
+
+
+def trial_of(mishap: Mishap, site: Site, dataset: Argument) -> Trial:
+    site = dataclasses.replace(site, action="send" if mishap.outbound else "return")
+    return Trial(site, named(mishap.outcome, site, dataset))
+
+
+def named(outcome: Outcome, site: Site, dataset: Argument) -> Outcome:
+    """Put the user's names into a worker's paths, and say whose items these are."""
+    names = {ord(messages.DATASET): dataset.path, ord(messages.LOADER): site.owner or "loader"}
+    producer = origins.definition_of(type(shown(dataset)))
+    traits: dict[str, str | int] = {"producer": f"{producer.module}.{producer.qualname}"}
+    if producer.place is not None:
+        traits |= {"producer_file": producer.place.file, "producer_line": producer.place.line}
+
+    def chain(things: tuple[Thing, ...]) -> tuple[Thing, ...]:
+        return tuple(
+            dataclasses.replace(thing, path=thing.path.translate(names), exact=thing.exact and dataset.exact)
+            for thing in things
+        )
+
+    def culprit(old: Culprit) -> Culprit:
+        aliases = tuple(map(chain, old.aliases))
+        return dataclasses.replace(old, chain=chain(old.chain), aliases=aliases, traits={**old.traits, **traits})
+
+    nodes = [dataclasses.replace(node, path=node.path.translate(names)) for node in outcome.graph.nodes]
+    nodes[0] = dataclasses.replace(nodes[0], label=site.label)
+    return dataclasses.replace(
+        outcome,
+        culprits=tuple(map(culprit, outcome.culprits)),
+        unchecked=tuple(dataclasses.replace(item, path=item.path.translate(names)) for item in outcome.unchecked),
+        graph=dataclasses.replace(outcome.graph, nodes=tuple(nodes)),
+    )
+
+
+def sample_plan(loader: Any, site: Site, dataset: Argument, scope: Scope, count: int, *, collated: bool = True) -> Plan:
+    """Fetch the first items inside the trial, without the sampler, and try their way back."""
+    layout = layout_of(loader) if collated else dataclasses.replace(layout_of(loader), batched=False)
+    collate = loader.collate_fn if collated else lambda item: item
+    size = (loader.batch_size or 1) if layout.batched else 1
+    return _sampling(loader.dataset, layout, collate, size, site, dataset, scope, count)
+
+
+def bare_sample_plan(site: Site, dataset: Argument, scope: Scope, count: int) -> Plan | None:
+    """The same for a dataset that is in no loader yet. ``None`` if the object gives no items."""
+    cls, streams = type(dataset.value), _streams(dataset.value)
+    if not streams and any(reflect.class_attribute(cls, name) is None for name in ("__getitem__", "__len__")):
+        return None
+    layout = Layout(not streams, batched=False, columns=False, stateful=False)
+    return _sampling(dataset.value, layout, lambda item: item, 1, site, dataset, scope, count)
+
+
+def _sampling(
+    source: Any,
+    layout: Layout,
+    collate: Callable[[Any], Any],
+    size: int,
+    site: Site,
+    dataset: Argument,
+    scope: Scope,
+    count: int,
+) -> Plan:
+    names = {ord(messages.DATASET): dataset.path, ord(messages.LOADER): site.owner}
+
+    def fetch() -> list[Argument]:
+        rows = (source[at] for at in range(len(source))) if layout.indexed else iter(source)
+        taken = list(islice(rows, count))
+        found = []
+        for number, start in enumerate(range(0, len(taken), size)):
+            batch = taken[start : start + size]
+            index = list(range(start, start + len(batch))) if layout.batched else start
+            found += messages.items(collate(batch if layout.batched else batch[0]), index, number, layout)
+        return [dataclasses.replace(item, path=item.path.translate(names)) for item in found]
+
+    job = jobs.queue_job(site.label, [dataset], scope, Worker(fresh=False), "return")
+    return dataclasses.replace(site, action="return"), dataclasses.replace(job, fetch=fetch)

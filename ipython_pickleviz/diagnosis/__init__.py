@@ -1,0 +1,1 @@
+"""Turn trials into a report: blame, merge, ask for fixes, assemble."""

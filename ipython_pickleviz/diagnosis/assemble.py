@@ -1,0 +1,126 @@
+"""Make the report from the trials of one check."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+
+from ipython_pickleviz.diagnosis.blame import problems_of
+from ipython_pickleviz.diagnosis.findings import finding_of
+from ipython_pickleviz.diagnosis.highlights import Picture
+from ipython_pickleviz.diagnosis.places import Places
+from ipython_pickleviz.diagnosis.proposals import propose
+from ipython_pickleviz.repair.workspace import Workspace
+from ipython_pickleviz.report.facts import Problem, Site, Trial
+from ipython_pickleviz.report.model import Crossing, ReportData, Unchecked, Verdict
+
+MAX_FINDINGS = 50
+MAX_CROSSINGS = 50
+_STAGES = ("dump", "hash", "load", "return", "fork", "unstable", "cost")
+
+
+@dataclass
+class _Entry:
+    """A problem, merged over the trials that found it."""
+
+    problem: Problem
+    trial: int
+    ranks: set[int] = field(default_factory=set)
+    met: dict[int, Problem] = field(default_factory=dict)
+    """As each trial found it."""
+
+
+def assemble(trials: Sequence[Trial], notes: Sequence[Unchecked], workspace: Workspace) -> ReportData:
+    found = [problems_of(trial) for trial in trials]
+    entries = _merged(found)
+    unchecked = [*dict.fromkeys([*(item for trial in trials for item in trial.outcome.unchecked), *notes])]
+    if len(entries) > MAX_FINDINGS:
+        unchecked.append(Unchecked("", f"{len(entries) - MAX_FINDINGS:,} more findings are not listed"))
+    entries = entries[:MAX_FINDINGS]
+    problems = [entry.problem for entry in entries]
+    fixes, repair, faults = propose(problems, workspace)
+    unchecked[:0] = dict.fromkeys(faults)
+
+    places = Places(workspace)
+    picture = Picture(places)
+    # Those with findings come first, so that they are sure of a place.
+    listed = list(dict.fromkeys([*(entry.trial for entry in entries), *range(len(trials))]))[:MAX_CROSSINGS]
+    roots: dict[int, int | None] = {}
+    nodes: dict[int, int] = {}
+    calls = Counter(label for label, _ in {(trial.site.label, trial.site.action) for trial in trials})
+    repeated = {label for label, actions in calls.items() if actions > 1}
+    for trial in listed:
+        own = {number: entry.met[trial] for number, entry in enumerate(entries) if trial in entry.met}
+        roots[trial], blamed = picture.add(trials[trial], own, ambiguous=trials[trial].site.label in repeated)
+        nodes |= {number: node for number, node in blamed.items() if entries[number].trial == trial}
+    listed.sort()
+    findings = tuple(
+        replace(
+            finding_of(entry.problem, fixes[number], places),
+            crossing=listed.index(entry.trial),
+            node=nodes.get(number),
+            ranks=tuple(sorted(entry.ranks)),
+        )
+        for number, entry in enumerate(entries)
+    )
+    return ReportData(
+        ok=not any(trial.fails for trial in trials) and not any(item.limit for item in unchecked),
+        findings=findings,
+        unchecked=tuple(sorted(unchecked, key=lambda item: not item.limit)[:MAX_FINDINGS]),
+        graph=picture.graph(),
+        repair=repair,
+        crossings=tuple(_crossing(trials[trial], found[trial], roots[trial]) for trial in listed),
+    )
+
+
+def verdict_of(trial: Trial, problems: Sequence[Problem]) -> Verdict:
+    if trial.fails:
+        return "fails"
+    if any(item.limit for item in trial.outcome.unchecked):
+        return "unchecked"
+    return "warns" if any(not problem.elsewhere for problem in problems) else "ok"
+
+
+def _merged(found: Sequence[Sequence[Problem]]) -> list[_Entry]:
+    """Worst first. The same trouble at the same path is one entry, however many calls or ranks met it."""
+    entries: dict[Hashable, _Entry] = {}
+    for trial, problems in enumerate(found):
+        for problem in problems:
+            thing, site = problem.blamed, problem.site
+            where = thing.definition, thing.path, None if thing.exact else site.stack[:1]
+            key = problem.rule, problem.culprit.stage, problem.severity, problem.elsewhere, thing.type, where
+            entry = entries.setdefault(key, _Entry(problem, trial))
+            entry.met.setdefault(trial, problem)
+            entry.ranks |= {site.rank} if site.rank is not None else set()
+
+    def badness(entry: _Entry) -> tuple[bool, bool, int]:
+        return entry.problem.severity != "error", entry.problem.elsewhere, _STAGES.index(entry.problem.culprit.stage)
+
+    return sorted(entries.values(), key=badness)
+
+
+def _crossing(trial: Trial, problems: Sequence[Problem], root: int | None) -> Crossing:
+    site = trial.site
+    summary = _summary(site) + (f", on rank {site.rank}" if site.rank is not None else "")
+    verdict = verdict_of(trial, problems)
+    return Crossing(
+        site.label, site.action, site.target, verdict, summary, site.workers, trial.outcome.size, trial.times, root
+    )
+
+
+def _summary(site: Site) -> str:
+    workers = "a worker" if site.workers <= 1 else f"{site.workers} workers"
+    if site.action == "send" and site.pickler == site.target:
+        return f"pickled by {site.pickler}"
+    summary = {
+        "none": "no workers, so nothing is pickled",
+        "hash": "hashed for a fingerprint",
+        "copy": "deep-copied",
+        "inherit": f"inherited by {workers} through fork",
+        "return": f"sent back by {workers}",
+        "send": f"sent to {workers} started by {site.target}",
+    }[site.action]
+    if site.boundary == "object" and site.action in ("send", "inherit"):
+        return f"as if {summary}"
+    return summary + (", not iterated" if site.boundary == "torch" and not site.started and site.workers else "")

@@ -1,0 +1,60 @@
+"""Put a problem into words."""
+
+from __future__ import annotations
+
+from ipython_pickleviz.diagnosis.blame import count_of
+from ipython_pickleviz.diagnosis.places import Places
+from ipython_pickleviz.report.facts import Problem
+from ipython_pickleviz.report.model import MAX_MORE_PATHS, Finding, Fix
+from ipython_pickleviz.rules.registry import RULES
+
+_ELSEWHERE = "It works here under fork, but would fail on macOS, on Windows, on Python 3.14 or in a spawned DDP rank."
+_UNHASHED = "The call goes on with a random fingerprint, so its result is never found in the cache again."
+_HANGS = "The worker cannot send it back, so the loader would wait for ever."
+
+
+def finding_of(problem: Problem, fixes: tuple[Fix, ...], places: Places) -> Finding:
+    """The finding, less its place in the graph."""
+    rule, culprit, thing = RULES[problem.rule], problem.culprit, problem.blamed
+    deepest = culprit.chain[-1]
+    definition = culprit.definition if thing is deepest else None
+    if definition is None and thing.kind in ("class", "function", "method", "module"):
+        definition = thing.definition
+    paths = dict.fromkeys(other.chain[at].path for other, at in problem.others if other.chain[at].path != thing.path)
+    if not fixes:
+        fixes = (Fix("What to do", "advice", note=rule.advice),)
+    return Finding(
+        rule=rule.id,
+        stage=culprit.stage,
+        severity=problem.severity,
+        type=thing.type,
+        name=definition.qualname if definition else "",
+        argument=culprit.argument,
+        path=thing.path,
+        exact=thing.exact,
+        message=f"{rule.message(problem)} {_consequence(problem)}".strip(),
+        count=count_of(problem),
+        more_paths=tuple(paths)[:MAX_MORE_PATHS],
+        fixes=fixes,
+        title=rule.title,
+        advice=rule.advice,
+        detail=culprit.error,
+        deepest_type=deepest.type,
+        deepest_path=deepest.path,
+        variable=next(iter(thing.variables), ""),
+        defined_at=places.of_definition(definition or thing.definition),
+        elsewhere=problem.elsewhere,
+    )
+
+
+def _consequence(problem: Problem) -> str:
+    culprit, site = problem.culprit, problem.site
+    if problem.elsewhere:
+        return _ELSEWHERE
+    if culprit.stage == "hash" and not site.fatal:
+        return _UNHASHED
+    if culprit.stage == "return" and not culprit.traits.get("loading"):
+        return _HANGS if site.boundary == "torch" else "The worker cannot send it back."
+    if site.action == "copy" and site.boundary == "datasets":
+        return "`datasets` makes a deep copy of a dataset's transform in this call."
+    return ""

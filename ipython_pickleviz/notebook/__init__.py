@@ -1,0 +1,1 @@
+"""What knows IPython: the shell, its cells and their history, and the front end."""

@@ -1,0 +1,106 @@
+"""Run a magic's body as IPython would run a cell, but let its errors through."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import sys
+from collections.abc import Coroutine
+from types import CodeType, TracebackType
+from typing import Any
+
+from ipython_pickleviz.notebook.history import History
+
+
+class Body:
+    """Raises ``SyntaxError`` for a body that does not parse."""
+
+    def __init__(self, shell: Any, source: str) -> None:
+        self._shell = shell
+        # The magic's own line and any blank ones count, so that tracebacks have the numbers that the editor shows.
+        blank = source[: len(source) - len(source.lstrip())].count("\n")
+        python = "\n" * (1 + blank) + shell.transform_cell(source).lstrip("\n")
+        count = len(shell.history_manager.input_hist_raw) - 1 if shell.history_manager else shell.execution_count
+        self.filename: str = shell.compile.cache(python, count, raw_code=f"#picklecheck\n{source}")
+        History.of(shell).note_body(self.filename, source)
+        with shell.compile.extra_flags(ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if shell.autoawait else 0):
+            tree = shell.transform_ast(shell.compile.ast_parse(python, filename=self.filename))
+            self._codes = self._compile(tree.body, quiet=_ends_with_semicolon(python))
+
+    def _compile(self, nodes: list[ast.stmt], *, quiet: bool) -> list[CodeType]:
+        mode = "none" if quiet else self._shell.ast_node_interactivity
+        last = nodes[-1] if nodes else None
+        if mode == "last_expr_or_assign" and isinstance(last, (ast.Assign, ast.AugAssign, ast.AnnAssign)):
+            targets = last.targets if isinstance(last, ast.Assign) else [last.target]
+            if len(targets) == 1 and isinstance(targets[0], ast.Name):
+                last = ast.fix_missing_locations(ast.Expr(ast.Name(targets[0].id, ast.Load())))
+                nodes = [*nodes, last]
+        codes = []
+        for node in nodes:
+            shown = mode == "all" or (
+                node is last and mode != "none" and (mode == "last" or isinstance(node, ast.Expr))
+            )
+            tree = ast.Interactive([node]) if shown else ast.Module([node], [])
+            codes.append(self._shell.compile(tree, self.filename, "single" if shown else "exec"))
+        return codes
+
+    @property
+    def awaits(self) -> bool:
+        return any(code.co_flags & inspect.CO_COROUTINE for code in self._codes)
+
+    def run(self) -> None:
+        __tracebackhide__ = True
+        for code in self._codes:
+            exec(code, self._shell.user_global_ns, self._shell.user_ns)
+
+    async def run_async(self) -> None:
+        __tracebackhide__ = True
+        for code in self._codes:
+            result = eval(code, self._shell.user_global_ns, self._shell.user_ns)
+            if code.co_flags & inspect.CO_COROUTINE:
+                await result
+
+
+def _ends_with_semicolon(python: str) -> bool:
+    from IPython.core.displayhook import DisplayHook
+
+    return bool(DisplayHook.semicolon_at_end_of_expression(python))  # type: ignore[no-untyped-call]
+
+
+def run_to_end(shell: Any, coroutine: Coroutine[Any, Any, None]) -> None:
+    """For an awaiting body that reached the magic with nobody to await it, as through ``run_cell_magic``."""
+    import asyncio
+
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        shell.loop_runner(coroutine)
+        return
+    coroutine.close()
+    raise RuntimeError("a cell that uses `await` must have %%picklecheck on its first line")
+
+
+def trim_traceback(shell: Any, error: BaseException, filename: str) -> None:
+    """Have IPython show this error from the body's own frame on, as it would without the magic."""
+    start: TracebackType | None = error.__traceback__
+    while start and start.tb_next and start.tb_next.tb_frame.f_code.co_filename != filename:
+        start = start.tb_next
+    if start is None or start.tb_next is None:
+        return
+    before, original = vars(shell).get("showtraceback"), shell.showtraceback
+
+    def restore() -> None:
+        if vars(shell).get("showtraceback") is show:
+            del shell.showtraceback
+            if before is not None:
+                shell.showtraceback = before
+            shell.events.unregister("post_execute", restore)
+
+    def show(exc_tuple: Any = None, *args: Any, **kwargs: Any) -> Any:
+        restore()
+        if exc_tuple is None and sys.exc_info()[1] is error:  # IPython drops the first frame, which is ours
+            exc_tuple = type(error), error.with_traceback(start), start
+        return original(exc_tuple, *args, **kwargs)
+
+    shell.showtraceback = show
+    shell.events.register("post_execute", restore)

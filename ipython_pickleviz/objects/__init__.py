@@ -1,0 +1,1 @@
+"""Read live objects without running their code."""

@@ -1,0 +1,79 @@
+"""What a function's code refers to."""
+
+from __future__ import annotations
+
+import dis
+import types
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import pairwise
+
+from ipython_pickleviz.objects import reflect
+
+ESCAPES = "*"
+"""Stands among a method's attributes where ``self`` is handed on, so that any attribute may be used."""
+
+
+def nested_codes(code: types.CodeType) -> Iterator[types.CodeType]:
+    """The code itself, and that of every function and comprehension inside it."""
+    yield code
+    for constant in code.co_consts:
+        if type(constant) is types.CodeType:
+            yield from nested_codes(constant)
+
+
+def _operations(code: types.CodeType) -> Iterator[dis.Instruction]:
+    for inner in nested_codes(code):
+        yield from (step for step in dis.get_instructions(inner) if step.opname != "EXTENDED_ARG")
+
+
+@lru_cache(maxsize=512)
+def global_names(code: types.CodeType) -> tuple[str, ...]:
+    """The globals that the code reads, in order."""
+    return tuple(dict.fromkeys(step.argval for step in _operations(code) if step.opname == "LOAD_GLOBAL"))
+
+
+def assigned_names(code: types.CodeType, *, attributes: bool = True) -> set[str]:
+    """The globals and attributes that the code assigns."""
+    stores = ("STORE_GLOBAL", "STORE_ATTR") if attributes else ("STORE_GLOBAL",)
+    return {step.argval for step in _operations(code) if step.opname in stores}
+
+
+def global_attributes(code: types.CodeType) -> set[tuple[str, str]]:
+    """Each ``name.attribute`` that the code reads from a global."""
+    return {
+        (first.argval, second.argval)
+        for first, second in pairwise(_operations(code))
+        if first.opname == "LOAD_GLOBAL" and second.opname in ("LOAD_ATTR", "LOAD_METHOD")
+    }
+
+
+def own_attributes(function: types.FunctionType, cls: type) -> tuple[str, ...]:
+    """The attributes of ``self`` that a method uses, also through other methods and properties of its class."""
+    used: dict[str, None] = {}
+    pending = [function]
+    while pending:
+        for name in _direct_attributes(pending.pop().__code__):
+            if name not in used:
+                used[name] = None
+                member = reflect.class_attribute(cls, name)
+                member = member.fget if type(member) is property else member
+                if type(member) is types.FunctionType:
+                    pending.append(member)
+    return tuple(used)
+
+
+def _direct_attributes(code: types.CodeType) -> Iterator[str]:
+    if not code.co_argcount or "super" in code.co_names:
+        yield ESCAPES
+        return
+    this = code.co_varnames[0]
+    for step, following in pairwise(_operations(code)):
+        loads = "LOAD_FAST" in step.opname or step.opname == "LOAD_DEREF"
+        names = step.argval if type(step.argval) is tuple else (step.argval,)  # Python 3.13 fuses two loads
+        if not loads or this not in names:
+            continue
+        if names[-1] == this and following.opname in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):
+            yield following.argval
+        elif following.opname != "BUILD_TUPLE" or this not in code.co_cellvars:  # not merely making a closure
+            yield ESCAPES

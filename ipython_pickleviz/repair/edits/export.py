@@ -1,0 +1,244 @@
+"""Make definitions importable: move them from cells into a module, or out from under a script's guard."""
+
+from __future__ import annotations
+
+import ast
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ipython_pickleviz.repair.edits.change import Change, Export
+from ipython_pickleviz.repair.edits.closure import Closure
+from ipython_pickleviz.repair.edits.ops import Insert, Op, Replace
+from ipython_pickleviz.repair.edits.parameters import give_values, take_values
+from ipython_pickleviz.repair.edits.rewrite import rewrite
+from ipython_pickleviz.repair.edits.share import notebook_folder
+from ipython_pickleviz.repair.errors import CannotFixError
+from ipython_pickleviz.repair.inference import effects
+from ipython_pickleviz.repair.syntax.document import (
+    Document,
+    document_of,
+    is_guarded,
+    outermost,
+    parent,
+    segment,
+    statement_of,
+    with_comments,
+)
+from ipython_pickleviz.repair.syntax.program import Program
+from ipython_pickleviz.repair.syntax.scopes import (
+    Definition,
+    bound_name,
+    function_of,
+    home,
+    import_text,
+    locals_of,
+    value_of,
+)
+from ipython_pickleviz.repair.wording import listed
+
+_MAX_ROUNDS = 60
+
+
+@dataclass
+class Exported:
+    """The program after the move, the text of the new module if there is one, and what may change."""
+
+    program: Program
+    module: str = ""
+    notes: list[str] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    """The globals that have moved into the module."""
+    opening: list[str] = field(default_factory=list)
+    """Expressions after which the running kernel can import it."""
+
+
+def export(program: Program, wishes: Sequence[Export], module: str) -> Exported:
+    """Carry out the wishes. Cells give their definitions to the new module of this name."""
+    result = Exported(program)
+    groups: dict[str, list[Export]] = {}
+    for wish in wishes:
+        groups.setdefault(program.namespace(_document(program, wish.document))[0].key, []).append(wish)
+    for group in groups.values():
+        closure = _settle(result, group)
+        if closure.main.kind == "script":
+            _lift(result, closure)
+        elif closure.moved:
+            _move(result, closure, module, {wish.name for wish in group if wish.supersede})
+    return result
+
+
+def _document(program: Program, key: str) -> Document:
+    document = program.document(key)
+    if document is None:
+        raise CannotFixError("its source was not found")
+    return document
+
+
+def _settle(result: Exported, wishes: Sequence[Export]) -> Closure:
+    """Let workers compute each run-time value, or in a script pass it as an argument, until nothing is lacking."""
+    names = [wish.name for wish in wishes]
+    repeated: set[str] = set()
+    passed: dict[str, list[str]] = {}
+    for _ in range(_MAX_ROUNDS):
+        program = result.program
+        closure = Closure(program, _document(program, wishes[0].document), repeated)
+        closure.add(names)
+        if not closure.lacking:
+            result.notes += [
+                f"`{name}` now takes {listed(values)} as keyword arguments; calls that are not shown need them too."
+                for name, values in passed.items()
+            ]
+            if again := sorted(repeated - set(names)):
+                result.notes.append(f"Each worker makes its own {listed(again)}, and does not see later changes.")
+            return closure
+        statement, values = next(iter(closure.lacking.items()))
+        handles = [name for name in values if _is_handle(closure, name)]
+        if handles or not isinstance(statement, Definition) or closure.main.kind == "cell":
+            repeated.update(handles or values)
+            continue
+        change = Change("")
+        try:
+            take_values(program, change, statement, values)
+            give_values(program, change, statement, values)
+            result.program = program.edited(rewrite(change.edits))
+        except CannotFixError:
+            repeated.update(values)
+        else:
+            passed.setdefault(statement.name, []).extend(values)
+    raise CannotFixError("it depends on too much of the notebook")
+
+
+def _is_handle(closure: Closure, name: str) -> bool:
+    """Whether a variable could not be passed on either, and can safely be made by the module."""
+    bindings = closure.program.bindings(name, closure.main.tree)
+    if not bindings or not effects.opens(closure.program, value_of(bindings[-1])):
+        return False
+    trial = Closure(closure.program, closure.main, {name})
+    try:
+        trial.add([name])
+        _check_order(closure.program, [*closure.moved, *trial.moved], trial.moved)
+    except CannotFixError:
+        return False
+    return not trial.lacking
+
+
+def _check_order(program: Program, moved: Sequence[ast.stmt], risky: Sequence[ast.stmt]) -> None:
+    """Refuse if statements would run ahead of others that may write what they read."""
+    first = min(map(program.order, moved))
+    computing = [item for item in risky if not isinstance(item, Definition) and effects.calls_in(program, item)]
+    last = max(map(program.order, computing), default=first)
+    for document in program.namespace(document_of(moved[0])):
+        for statement in document.tree.body:
+            between = first < program.order(statement) < last and statement not in moved
+            if between and effects.WRITES in effects.side_effects(program, statement):
+                raise CannotFixError("what it needs can be made only after other cells have written their files")
+
+
+def _lift(result: Exported, closure: Closure) -> None:
+    program = closure.program
+    statements = sorted(filter(is_guarded, {*closure.moved, *closure.copied}), key=program.order)
+    imports = [import_text(node) for node in closure.imports if is_guarded(node)]
+    if not statements and not imports:
+        return
+    guard = outermost(next(filter(is_guarded, [*statements, *closure.imports])))
+    text = _joined(list(dict.fromkeys(imports)), statements)
+    edits: list[Op] = [Insert(guard, text), *(Replace(item, "", takes_comments=True) for item in statements)]
+    result.program = program.edited(rewrite(edits))
+
+
+def _move(result: Exported, closure: Closure, module: str, superseding: set[str]) -> None:
+    program = closure.program
+    moved = sorted(closure.moved, key=program.order)
+    result.notes.append(
+        f"From now on, edit it in {module}.py. Workers see only what that file does, not later changes."
+    )
+    if closure.left_behind:
+        result.notes.append(
+            f"Workers do not run the notebook's {listed(list(closure.left_behind))}; "
+            f"if the moved code depends on that, call it in {module}.py."
+        )
+    _check_order(program, moved, [item for item in moved if set(_names(item)) & closure.repeated])
+    gone = list(moved)
+    for statement in moved:
+        for name in _names(statement):
+            for earlier in map(statement_of, program.bindings(name, closure.main.tree)):
+                same = ast.dump(earlier) == ast.dump(statement)
+                if earlier not in gone and (same or (name in superseding and isinstance(earlier, Definition))):
+                    gone.append(earlier)
+    gone.sort(key=program.order)
+    change = Change("")
+    places: dict[ast.AST | None, list[ast.stmt]] = {}
+    for statement in gone:
+        places.setdefault(parent(statement), []).append(statement)
+    for first, *rest in places.values():
+        names = sorted({name for statement in (first, *rest) for name in _bound(program, statement)})
+        lines = [_from_import(module, names)] if names else []
+        result.names += names
+        if first is gone[0]:
+            path = notebook_folder(program, change, first)
+            result.opening = ["_objects.extend_path(get_ipython().starting_dir)"] * bool(path)
+            reload = f"{change.name(program, 'importlib', first)}.reload({module})"
+            lines = [
+                *path,
+                f"import {module}",
+                f"{reload}  # after editing {module}.py, run again from this cell",
+                *lines,
+            ]
+        change.edits.append(Replace(first, "\n".join(lines), takes_comments=True))
+        change.edits += [Replace(statement, "", takes_comments=True) for statement in rest]
+    imports = {import_text(node) for node in closure.imports}
+    imports |= {"from IPython.display import display"} if closure.displays else set()
+    imports |= {
+        line.strip() for cell in program.cells for line in cell.lines if line.startswith("from __future__ import")
+    }
+    copied = sorted(set(closure.copied) - set(moved), key=program.order)
+    body = _joined(_sorted_imports(imports), copied + moved)
+    gap = "\n" * (3 if body.startswith(("def ", "async def ", "class ", "@")) else 2)
+    result.module = f'"""Code from a notebook, kept in a module so that worker processes can import it."""{gap}{body}\n'
+    result.program = program.edited(rewrite(change.edits))
+
+
+def _names(statement: ast.stmt) -> list[str]:
+    """Return the globals that a statement binds."""
+    table = locals_of(document_of(statement).tree)
+    nodes = (node for node in ast.walk(statement) if node in table.get(bound_name(node) or "", ()))
+    return [
+        bound_name(node) or "" for node in nodes if function_of(node) is None and isinstance(home(node), ast.Module)
+    ]
+
+
+def _bound(program: Program, statement: ast.stmt) -> list[str]:
+    """Like `_names`, less those of a branch that was not taken."""
+    branches = isinstance(statement, (ast.If, ast.Try))
+    return [name for name in _names(statement) if not branches or name in program.workspace.names]
+
+
+def _from_import(module: str, names: Sequence[str]) -> str:
+    line = f"from {module} import {', '.join(names)}"
+    return line if len(line) <= 100 else f"from {module} import (\n" + "".join(f"    {name},\n" for name in names) + ")"
+
+
+def _sorted_imports(lines: set[str]) -> list[str]:
+    members: dict[str, list[str]] = {}
+    for line in sorted(lines):
+        head, _, name = line.partition(" import ")
+        if name and name != "*":
+            members.setdefault(head, []).append(name)
+            lines = lines - {line}
+    lines = lines | {f"{head} import {', '.join(names)}" for head, names in members.items()}
+    groups: list[list[str]] = [[], [], []]
+    for line in sorted(lines, key=lambda line: (line.startswith("from"), line)):
+        package = line.split()[1].split(".")[0]
+        groups[0 if package == "__future__" else 1 if package in sys.stdlib_module_names else 2].append(line)
+    return "\n\n".join("\n".join(group) for group in groups if group).split("\n") if lines else []
+
+
+def _joined(imports: Sequence[str], statements: Sequence[ast.stmt]) -> str:
+    text, gap = "\n".join(imports), 2
+    for statement in statements:
+        wide = isinstance(statement, Definition)
+        piece = segment(statement) if isinstance(statement, ast.Try) else with_comments(statement)
+        text += "\n" * (3 if wide else gap) + piece if text else piece
+        gap = 3 if wide else 1
+    return text

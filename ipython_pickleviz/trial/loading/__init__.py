@@ -1,0 +1,1 @@
+"""What happens in the worker: looking names up, and loading the dump."""

@@ -1,0 +1,82 @@
+"""Look names up in a fresh interpreter, since a forked child has every module imported already."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from ipython_pickleviz.objects import origins
+from ipython_pickleviz.trial.guards.limits import Clock
+
+Name = tuple[str, str]
+
+
+class Answer(NamedTuple):
+    error: str = ""
+    unchecked: str = ""
+    digest: str = ""
+    """Of the value, if it is a small literal."""
+    limit: bool = False
+
+
+cache: dict[Hashable, Answer] = {}
+"""A forked trial hands its new entries back to the parent."""
+MAX_CACHED = 2000
+_SCRIPT = os.path.join(os.path.dirname(__file__), "fresh_main.py")
+
+
+def look_up(names: Sequence[Name], first: Sequence[str], clock: Clock) -> dict[Name, Answer]:
+    """What becomes of each ``(module, qualified name)``, once the modules in ``first`` have been tried."""
+    state = _state() if names else None
+    answers = {name: cache[state, name] for name in names if (state, name) in cache}
+    if unknown := [name for name in dict.fromkeys(names) if name not in answers]:
+        clock.begin("lookup")
+        for name, answer in zip(unknown, _ask(unknown, first, clock), strict=True):
+            answers[name] = answer
+            if not answer.limit and not answer.error:  # installing a package would mend an error unseen
+                cache[state, name] = answer
+    return answers
+
+
+def _state() -> int:
+    """Changes whenever one of the user's modules, or the way to it, does."""
+    stamps = []
+    for name in list(sys.modules):
+        file = origins.module_file(name)
+        if file and name not in origins.MAIN_NAMES and origins.file_origin(file) == "user":
+            try:
+                status = os.stat(file)
+            except OSError:
+                continue
+            stamps.append((file, status.st_mtime_ns, status.st_size))
+    return hash((tuple(map(str, sys.path)), os.getcwd(), tuple(stamps)))
+
+
+def _ask(names: list[Name], first: Sequence[str], clock: Clock) -> list[Answer]:
+    seconds = 2 * clock.seconds
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, clock.paused(seconds + 1):
+        output = os.path.join(scratch, "answers")
+        request = {"path": list(map(str, sys.path)), "argv": sys.argv, "first": first, "names": names, "output": output}
+        try:
+            code = subprocess.run(
+                [sys.executable, "-B", _SCRIPT],
+                input=json.dumps(request).encode(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                timeout=seconds,
+                check=False,
+            ).returncode
+            rest = Answer(unchecked=f"the interpreter ended with status {code}")
+        except subprocess.TimeoutExpired:
+            rest = Answer(unchecked=f"it took longer than the limit of {seconds:g} s", limit=True)
+        try:
+            with open(output, encoding="utf-8") as file:
+                answers = [Answer(*json.loads(line)) for line in file]
+        except (OSError, ValueError):
+            answers = []
+    return answers + [rest] * (len(names) - len(answers))

@@ -1,0 +1,203 @@
+"""What a class or function would need in a worker, and whether it can go there by value.
+
+These become traits of its culprit:
+
+- ``variables``: the notebook's or script's variables that it reads, also through other definitions
+- ``globals``: all the globals that it reads, other than modules
+- ``by_string``: variables that it names in a string, for ``eval`` or ``DataFrame.query``; ``looks_up`` if it may ask
+  for any, as through ``globals()``
+- ``module_state``: each ``module.value`` of the user's that it reads, and that an import may not give as it is now
+- ``user_modules``: whether it reaches the user's modules at all
+- ``by_value``: ``loads`` or ``dumps`` for how far a trip by value was seen to work, ``fails``, or ``""`` if not tried
+"""
+
+from __future__ import annotations
+
+import enum
+import io
+import pickle
+import re
+import sys
+import types
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from multiprocessing import reduction
+from typing import Any
+
+from ipython_pickleviz.helper.share_with_workers import share_with_workers
+from ipython_pickleviz.objects import bytecode, origins, reflect
+from ipython_pickleviz.objects.links import leading, links
+from ipython_pickleviz.trial.job import Visit
+from ipython_pickleviz.trial.loading import module_state, rehearsal
+from ipython_pickleviz.trial.loading.fresh_main import digest
+from ipython_pickleviz.trial.locating.describe import Traits, is_user_name
+
+_DEFINITIONS = 40
+_OBJECTS = 5000
+_BYTES = 4 << 20
+_EVALUATES = frozenset({"eval", "exec", "query", "globals", "__main__"})
+_LOOKS_UP = frozenset({"eval", "exec", "globals", "__main__", "modules"})
+
+
+def annotate(visit: Visit) -> None:
+    """Add the traits to each class or function that fails."""
+    known: dict[int, Traits] = {}
+    for failure in visit.failures:
+        obj = failure.obj
+        is_code = reflect.is_a(obj, type, types.FunctionType) or failure.cause == "main-name"
+        if is_code and failure.is_direct and failure.stage in ("dump", "load", "return"):
+            if id(obj) not in known and len(known) < _DEFINITIONS:
+                known[id(obj)] = _Reach(obj).traits(visit)
+            failure.traits = {**known.get(id(obj), {}), **failure.traits}
+
+
+class _Reach:
+    def __init__(self, start: object) -> None:
+        self.start, self.namespace = start, reflect.instance_dict(sys.modules["__main__"])
+        self.variables: dict[str, None] = {}
+        self.functions: list[types.FunctionType] = []
+        self.builds_members = False
+        pending, seen = [start], {id(start)}
+        for obj in pending:
+            for target in self._onward(obj):
+                if id(target) not in seen and len(seen) < _OBJECTS and not reflect.is_scalar(target):
+                    seen.add(id(target))
+                    pending.append(target)
+
+    def _onward(self, obj: Any) -> Iterator[object]:
+        if reflect.is_a(obj, types.ModuleType, types.CodeType):
+            return
+        if reflect.is_a(obj, type, types.FunctionType) and not _is_users(obj) and obj is not self.start:
+            yield reflect.instance_dict(obj).get("__wrapped__")
+            return
+        if reflect.is_a(obj, enum.EnumMeta) and reflect.class_module(obj) in origins.MAIN_NAMES:
+            self.builds_members |= any(
+                name in reflect.class_dict(obj) and _is_users(getattr(obj, name))
+                for name in ("__init__", "__new_member__")
+            )
+        if type(obj) is types.FunctionType and _is_users(obj):
+            self.functions.append(obj)
+        for link in links(obj, leading(20)):
+            if link.step.kind == "global" and not _is_users(obj):
+                continue
+            if link.step.kind == "global" and obj.__globals__ is self.namespace and _is_data(link.target):
+                self.variables[str(link.step.key)] = None
+            yield link.target
+            if link.step.kind == "global" and reflect.is_a(link.target, types.ModuleType) and _is_users(link.target):
+                members = reflect.instance_dict(link.target)
+                yield from (members.get(name) for _, name in bytecode.global_attributes(obj.__code__))
+
+    def traits(self, visit: Visit) -> Traits:
+        own = [function.__code__ for function in self.functions if function.__globals__ is self.namespace]
+        codes = [inner for code in own for inner in bytecode.nested_codes(code)]
+        names = {name for code in codes for name in code.co_names}
+        texts = [value for code in codes for value in code.co_consts if type(value) is str]
+        asks = names | ({"__main__"} & set(texts))
+        words = (word for text in texts if not _EVALUATES.isdisjoint(asks) for word in re.findall(r"\w+", text))
+        globals_ = (name for code in own for name in bytecode.global_names(code))
+        modules = (self.namespace.get(name) for name in names)
+        return {
+            "variables": tuple(self.variables),
+            "globals": tuple(filter(self._is_value, dict.fromkeys(globals_))),
+            "by_string": tuple(filter(self._is_value, dict.fromkeys(words))),
+            "looks_up": not _LOOKS_UP.isdisjoint(asks),
+            "module_state": tuple(self._module_state()),
+            "user_modules": any(origins.definition_of(item).origin == "user" for item in self.functions)
+            or any(reflect.is_a(module, types.ModuleType) and _is_users(module) for module in modules),
+            "by_value": "fails" if self.builds_members else self._try_by_value(visit),
+        }
+
+    def _is_value(self, name: str) -> bool:
+        present = is_user_name(name) and name in self.namespace and not name.startswith("__")
+        return present and not reflect.is_a(self.namespace[name], types.ModuleType)
+
+    def _module_state(self) -> dict[str, None]:
+        found: dict[str, None] = {}
+        literals = cache(module_state.literals)
+        for function in self.functions:
+            for module, name, way in module_state.reads(function, (), function):
+                value = way[-1].target
+                if origins.module_origin(module) != "user" or not _is_data(value) or name.startswith("__"):
+                    continue
+                original = literals(module, empty=True).get(name)
+                if (original is None or original != digest(value)) and _is_plain(value):
+                    found[f"{module}.{name}"] = None
+        return found
+
+    def _try_by_value(self, visit: Visit) -> str:
+        """The definition alone makes the trip. Its variables stay here, since they may be large."""
+        if origins.module_file("__main__") or visit.job.stage == "return":
+            return ""
+        stay = {id(self.namespace[name]) for name in self.variables if not reflect.is_scalar(self.namespace[name])}
+        file = _Bounded()
+        try:
+            with _helper() as base:
+                _leaving(base, stay)(file).dump(self.start)
+            if not visit.job.rehearse or not visit.isolated:
+                return "dumps"
+            unpickler = type("Unpickler", (pickle.Unpickler,), {"persistent_load": lambda *_: None})
+            with rehearsal.new_interpreter({}):
+                unpickler(io.BytesIO(file.getvalue())).load()
+        except _TooLargeError:
+            return ""
+        except Exception:
+            return "fails"
+        return "loads"
+
+
+def _is_users(obj: object) -> bool:
+    return origins.definition_of(obj).origin in ("notebook", "script", "user")
+
+
+def _is_data(value: object) -> bool:
+    return not reflect.is_a(value, type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
+
+
+def _is_plain(value: object) -> bool:
+    """Whether it is data of the user's own, as opposed to a library's logger or client, and pickles."""
+    if origins.definition_of(value).origin == "installed" and not _is_bulk(value):
+        return False
+    try:
+        _leaving(pickle.Pickler, set())(_Bounded()).dump(value)
+    except _TooLargeError:
+        return True
+    except Exception:
+        return False
+    return reflect.class_module(type(value)) not in ("logging", "re", "typing") and type(value) is not object
+
+
+def _is_bulk(obj: object) -> bool:
+    return not {"torch.Tensor", "numpy.ndarray"}.isdisjoint(reflect.lineage(type(obj)))
+
+
+def _leaving(base: type, stay: set[int]) -> Any:
+    """A pickler that leaves out arrays, tensors and the objects with these identities."""
+
+    def persistent_id(_: object, obj: object) -> int | None:
+        builtin = reflect.is_scalar(obj) or reflect.is_container(obj)
+        return 0 if id(obj) in stay or (not builtin and _is_bulk(obj)) else None
+
+    return type("Pickler", (base,), {"persistent_id": persistent_id})
+
+
+class _TooLargeError(Exception):
+    """It holds too much to try in passing."""
+
+
+class _Bounded(io.BytesIO):
+    def write(self, data: Any) -> int:
+        if self.tell() > _BYTES:
+            raise _TooLargeError
+        return super().write(data)
+
+
+@contextmanager
+def _helper() -> Iterator[type]:
+    """The pickler that a repair would install."""
+    before = reduction.dump, vars(reduction.ForkingPickler)["dumps"]
+    try:
+        share_with_workers()
+        yield vars(reduction.dump)["Pickler"]
+    finally:
+        reduction.dump, reduction.ForkingPickler.dumps = before  # type: ignore[method-assign]

@@ -1,0 +1,192 @@
+"""Describe live objects as plain facts.
+
+Traits, by kind of object:
+
+- container: ``length``
+- instance: ``attributes`` (names), ``plain`` (the public ones that hold plain data) and ``iterator``; a file also has
+  ``mode``, ``closed``, ``seekable``, ``offset`` and ``started``; a generator ``function``, ``file``, ``line`` and
+  ``started``; a
+  sqlite connection ``in_memory`` and ``uncommitted``; ``state_by_getattr`` if a look-up of ``__getstate__`` reaches its
+  ``__getattr__``, as it can before Python 3.11
+- function: ``freevars``, ``globals``, ``code_name`` and ``code_module`` (which ``functools.wraps`` leaves alone)
+- method: those of its function, and ``self_uses``: the attributes of ``self`` that it needs, with ``*`` for any
+- a class or function that fails by name, in ``Culprit.traits``: ``bound_to``, which is the type of whatever has
+  its name now, or ``""``; ``same_name`` if that is a namesake; and ``wrapped`` if that wraps the object
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+import types
+import weakref
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from ipython_pickleviz.objects import bytecode, origins, reflect
+from ipython_pickleviz.objects.links import Link, is_name, leading, length, links
+from ipython_pickleviz.report.facts import Definition, Kind, Step, Thing
+from ipython_pickleviz.trial.arguments import Argument
+
+Traits = dict[str, str | int | bool | tuple[str, ...]]
+_MAX_NAMES = 200
+_MAX_PATH = 4000
+_MAX_STEPS, _LAST_STEPS = _MAX_PATH // 2, 20
+_HISTORY = ("_", "__", "___", "In", "Out", "_oh", "_ih", "_dh")
+
+
+def is_user_name(name: object) -> bool:
+    """False for IPython's own variables, such as ``_`` and ``_12``."""
+    return is_name(name) and name not in _HISTORY and not str(name).lstrip("_i").isdigit()
+
+
+def kind_of(obj: object) -> Kind:
+    if reflect.is_container(obj):
+        return "container"
+    kinds: tuple[tuple[type, Kind], ...] = (
+        (type, "class"),
+        (types.FunctionType, "function"),
+        (types.MethodType, "method"),
+        (types.ModuleType, "module"),
+    )
+    return next((kind for cls, kind in kinds if reflect.is_a(obj, cls)), "instance")
+
+
+def follow(path: str, exact: bool, link: Link) -> tuple[str, bool]:
+    """The expression for a link's target, given its owner's."""
+    whole = link.prefix + path + link.suffix
+    if len(whole) > _MAX_PATH:  # Python itself could not compile it
+        return f"{whole[: _MAX_PATH // 2]}…{whole[-_MAX_PATH // 4 :]}", False
+    return whole, exact and link.exact
+
+
+class Describer:
+    """Makes things, and remembers what many of them share."""
+
+    def __init__(self, namespace: Mapping[str, object]) -> None:
+        self._variables: dict[int, list[str]] = {}
+        for name, value in list(namespace.items()):
+            if is_user_name(name):
+                self._variables.setdefault(id(value), []).append(name)
+        self._classes: dict[int, tuple[tuple[str, ...], Definition]] = {}
+
+    def chain(self, argument: Argument, steps: Sequence[Link]) -> tuple[Thing, ...]:
+        path, exact = argument.path, argument.exact
+        things = [self.thing(shown(argument), Step("root", argument.name, argument.name), path, exact)]
+        if len(steps) > _MAX_STEPS:  # no path is exact at that length, so its middle tells nothing
+            gap = Link(Step("state", None, "…"), steps[-_LAST_STEPS - 1].target, ".<…>", exact=False)
+            steps = [*steps[: _MAX_STEPS - _LAST_STEPS], gap, *steps[-_LAST_STEPS:]]
+        for link in steps:
+            path, exact = follow(path, exact, link)
+            things.append(self.thing(link.target, link.step, path, exact))
+        return tuple(things)
+
+    def thing(self, obj: Any, step: Step, path: str, exact: bool) -> Thing:
+        kind = kind_of(obj)
+        cls = obj if kind == "class" else type(obj)
+        if id(cls) not in self._classes:
+            self._classes[id(cls)] = reflect.lineage(cls), origins.definition_of(cls)
+        bases, definition = self._classes[id(cls)]
+        if kind in ("function", "method", "module"):
+            definition = origins.definition_of(obj)
+        variables = tuple(self._variables.get(id(obj), ()))
+        name = reflect.qualified(type(obj))
+        return Thing(step, path, exact, id(obj), kind, name, bases, definition, variables, _traits(obj, kind))
+
+
+def shown(argument: Argument) -> object:
+    """The object at which an argument's paths start."""
+    return argument.value if argument.shown is None else argument.shown
+
+
+def name_traits(obj: object, definition: Definition) -> Traits:
+    """What now has the name under which a class or function would be pickled."""
+    holder: Any = sys.modules.get(definition.module)
+    file = definition.place.file if definition.place else ""
+    if holder is None and os.path.basename(file) == f"{definition.module}.py" and not os.path.exists(file):
+        return {"bound_to": "", "file_gone": True}
+    for name in definition.qualname.split("."):
+        attributes = reflect.class_dict(holder) if reflect.is_a(holder, type) else reflect.instance_dict(holder)
+        if name not in attributes:
+            return {"bound_to": ""}
+        holder = attributes[name]
+    namesake = kind_of(holder) == kind_of(obj) and origins.definition_of(holder).qualname == definition.qualname
+    wrapped = any(link.target is obj and link.step.kind != "class" for link in links(holder, leading(20)))
+    return {"bound_to": reflect.qualified(type(holder)), "same_name": namesake, "wrapped": wrapped}
+
+
+def _traits(obj: Any, kind: Kind) -> Traits:
+    if kind == "function":
+        return _function_traits(obj)
+    if kind == "method" and type(obj.__func__) is types.FunctionType:
+        return {
+            **_function_traits(obj.__func__),
+            "self_uses": bytecode.own_attributes(obj.__func__, type(obj.__self__)),
+        }
+    traits: Traits = {} if (items := length(obj)) is None else {"length": items}
+    if kind == "instance":
+        names = [*reflect.instance_dict(obj), *(name for name, _ in reflect.slots(obj))]
+        forwards = reflect.is_a(obj, *weakref.ProxyTypes)  # each special method, whatever it stands for
+        traits["iterator"] = not forwards and reflect.class_attribute(type(obj), "__next__") is not None
+        traits["attributes"] = tuple(filter(is_name, names[:_MAX_NAMES]))
+        if reflect.class_attribute(type(obj), "__setstate__") is None:
+            stored = list(reflect.instance_dict(obj).items())[:_MAX_NAMES]
+            traits["plain"] = tuple(
+                name for name, value in stored if is_name(name) and name[0] != "_" and _is_plain(value)
+            )
+        if "sqlite3.Connection" in reflect.lineage(type(obj)):
+            traits |= _database_traits(obj)
+        if reflect.class_attribute(type(obj), "__getstate__") is None:
+            traits["state_by_getattr"] = reflect.class_attribute(type(obj), "__getattr__") is not None
+    if type(obj) is types.GeneratorType:
+        code, frame = obj.gi_code, obj.gi_frame
+        started = frame is None or (obj.gi_suspended if sys.version_info >= (3, 11) else frame.f_lasti >= 0)
+        traits |= {"function": code.co_name, "file": code.co_filename, "line": code.co_firstlineno, "started": started}
+    return traits | file_traits(obj)
+
+
+def _is_plain(value: Any, depth: int = 2) -> bool:
+    if type(value) in (list, tuple, set, dict) and depth:
+        members = value.items() if type(value) is dict else value
+        return all(_is_plain(item, depth - (type(value) is not dict)) for item in islice(members, 50))
+    return reflect.is_scalar(value)
+
+
+def _database_traits(connection: Any) -> Traits:
+    sqlite = sys.modules["sqlite3"]
+    try:
+        files = [row[2] for row in sqlite.Cursor(connection).execute("pragma database_list")]
+    except sqlite.Error:  # it is closed, or belongs to another thread
+        return {}
+    return {"in_memory": not files[0], "uncommitted": sqlite.Connection.in_transaction.__get__(connection)}
+
+
+def _function_traits(function: types.FunctionType) -> Traits:
+    code = function.__code__
+    return {
+        "freevars": code.co_freevars,
+        "globals": tuple(name for name in bytecode.global_names(code) if name in function.__globals__),
+        "code_name": code.co_name,
+        "code_module": reflect.text(function.__globals__.get("__name__")),
+    }
+
+
+def raw_file(obj: Any) -> io.FileIO | None:
+    """The file under one of Python's own file objects."""
+    with suppress(ValueError):  # detached
+        if type(obj) is io.TextIOWrapper:
+            obj = obj.buffer
+        if type(obj) in (io.BufferedReader, io.BufferedWriter, io.BufferedRandom):
+            obj = obj.raw
+    return obj if type(obj) is io.FileIO else None
+
+
+def file_traits(obj: Any) -> Traits:
+    if reflect.class_module(type(obj)) != "_io" or (raw := raw_file(obj)) is None:
+        return {}
+    mode, seekable = reflect.text(reflect.instance_dict(obj).get("mode")) or raw.mode, not raw.closed and raw.seekable()
+    offset = raw.tell() if seekable else 0
+    return {"mode": mode, "closed": raw.closed, "seekable": seekable, "started": offset > 0, "offset": offset}

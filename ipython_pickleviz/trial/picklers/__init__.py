@@ -1,0 +1,1 @@
+"""The engines, each of which observes one kind of real pickler."""

@@ -1,0 +1,1 @@
+"""Where a trial runs: in a forked child, or in this process."""

@@ -1,0 +1,57 @@
+"""A trial may get through a container whose real dump another thread would break by resizing it."""
+
+from __future__ import annotations
+
+import pickle
+import threading
+from collections.abc import Callable, Sequence
+from types import BuiltinFunctionType, FunctionType
+
+from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.objects.links import length
+from ipython_pickleviz.objects.resizing import BY_A_THREAD, BY_A_THREAD_OR_HOOK
+from ipython_pickleviz.trial.job import Adapter, Visit
+from ipython_pickleviz.trial.locating.search import find_routes
+from ipython_pickleviz.trial.sizing.sampling import every
+
+_HOUSEKEEPING = ("ipykernel.", "IPython.", "tqdm.")
+_SEARCHED = 200_000
+_BATCH = 1000
+"""Entries that a pickler written in Python takes from a container in one step."""
+
+
+def has_company() -> bool:
+    """Whether another thread runs that may touch the user's objects."""
+    others = (thread for thread in threading.enumerate() if thread is not threading.current_thread())
+    return any(not reflect.class_module(type(thread)).startswith(_HOUSEKEEPING) for thread in others)
+
+
+class Resized(Adapter):
+    """Lists as unchecked the changed containers in whose real dump another thread can get a turn."""
+
+    def __init__(self, changed: Callable[[], Sequence[object]]) -> None:
+        self._changed = changed
+
+    def inspect(self, visit: Visit) -> None:
+        """A container that the pickler never came to does no harm."""
+        listed = {id(gap.obj) for gap in visit.gaps}
+        containers = {id(obj): obj for obj in self._changed() if id(obj) not in listed}
+        for key in find_routes(visit, containers):
+            if _is_interruptible(containers[key], visit):
+                visit.skip(containers[key], BY_A_THREAD if visit.isolated else BY_A_THREAD_OR_HOOK, limit=True)
+
+
+def _is_interruptible(container: object, visit: Visit) -> bool:
+    """The C pickler keeps the interpreter lock until it calls an object's hook. In doubt, the answer is yes."""
+    if not isinstance(visit.pickler, pickle.Pickler) and (length(container) or 0) >= _BATCH:
+        return True
+    pending, seen = [container], {id(container)}
+    while pending and len(seen) < _SEARCHED:
+        for obj in every(visit.view(pending.pop()), 0, 1):
+            if reflect.is_scalar(obj) or id(obj) in seen or reflect.is_a(obj, type, FunctionType, BuiltinFunctionType):
+                continue
+            if not reflect.is_container(obj) and id(type(obj)) not in visit.bare:
+                return True
+            seen.add(id(obj))
+            pending.append(obj)
+    return bool(pending)

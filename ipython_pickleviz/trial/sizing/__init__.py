@@ -1,0 +1,1 @@
+"""How many bytes and objects each branch holds."""

@@ -1,0 +1,47 @@
+"""Find the branches that are costly to hand to workers, though nothing fails."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable
+from typing import Any
+
+from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.trial.job import Visit
+from ipython_pickleviz.trial.sizing.sizes import Scales, Weight
+
+LARGE_PAYLOAD = 500_000_000
+MANY_OBJECTS = 2_000_000
+
+
+def find_costs(visit: Visit, scales: Scales) -> None:
+    copied = visit.size - visit.shared_bytes
+    count = round(sum(scales.weigh(value).objects for value in visit.payload))
+    if count >= MANY_OBJECTS:
+        heaviest = _heaviest(visit, scales, lambda weight: weight.objects)
+        visit.fail(heaviest, "many-objects", stage="cost", certain=False, traits={"objects": count, "bytes": copied})
+    elif copied >= LARGE_PAYLOAD:
+        heaviest = _heaviest(visit, scales, lambda weight: weight.size)
+        visit.fail(heaviest, "large-payload", stage="cost", certain=False, traits={"bytes": copied})
+
+
+def _heaviest(visit: Visit, scales: Scales, measure: Callable[[Weight], float]) -> object:
+    """The innermost object that still makes up most of the whole."""
+
+    def weight(obj: object) -> float:
+        return measure(scales.weigh(obj))
+
+    way: list[Any] = [max(visit.payload, key=weight)]
+    whole = weight(way[0])
+    while len(view := visit.view(way[-1])) <= 1000:
+        inner = [obj for obj in gc.get_referents(view) if not any(obj is passed for passed in way)]
+        if not inner or weight(heaviest := max(inner, key=weight)) < whole / 2:
+            break
+        way.append(heaviest)
+    return way[-2] if len(way) > 1 and _is_own_state(way[-2], way[-1], visit) else way[-1]
+
+
+def _is_own_state(owner: object, part: object, visit: Visit) -> bool:
+    """Its attributes, or the list of the items that it has handed to the pickler."""
+    items = () if reflect.is_container(owner) else visit.view(owner)[3:5]
+    return any(part is own for own in (reflect.instance_dict(owner), *items))

@@ -1,0 +1,43 @@
+"""Samples of long builtin containers, and how often their objects repeat."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+from ipython_pickleviz.objects.resizing import late
+
+_SEARCHED = 100_000
+"""From this length up, about so many entries of a container are searched for the repeats of a sample."""
+_OWN_REFERENCES = 3
+"""Those that sampling adds to an object."""
+_USUAL_HOLDERS = 3
+"""Two containers and the pickler's memo."""
+
+
+def every(view: Any, start: int, stride: int) -> list[Any]:
+    """Of a dict, keys and values."""
+    if type(view) is list or type(view) is tuple:
+        return list(view[start::stride])
+    sample = list(islice(late(iter, view), start, None, stride))
+    return sample + list(islice(late(dict.values, view), start, None, stride)) if type(view) is dict else sample
+
+
+def repeats(view: Any, sample: list[Any]) -> dict[int, float]:
+    """Roughly how often each sampled object stands in the container, as in an oversampled list. Empty for once."""
+    holders = [count - _OWN_REFERENCES for count in map(sys.getrefcount, sample)]
+    if len(view) < _SEARCHED or not sample or sorted(holders)[len(sample) // 2] <= _USUAL_HOLDERS:
+        return {}
+    step = (len(view) // _SEARCHED) | 1
+    found = _count(sample, every(view, 0, step))
+    distinct = len(set(map(id, sample)))
+    mean = max((found.total() - (step > 1)) * step / distinct, 1)  # one find may be the sample itself
+    return {id(obj): min(mean, max(most, 1)) for obj, most in zip(sample, holders, strict=True)}
+
+
+def _count(wanted: list[Any], entries: Iterable[Any]) -> Counter[int]:
+    """By ``object.__hash__``, which tells objects apart as ``id`` does, and which no audit hook slows."""
+    return Counter(filter(set(map(object.__hash__, wanted)).__contains__, map(object.__hash__, entries)))
