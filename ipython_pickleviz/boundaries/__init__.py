@@ -1,1 +1,1 @@
-"""One module a library: install and remove hooks, and describe what crosses there."""
+"""One file or folder a library: hook its calls, and say what each sends by which pickler."""

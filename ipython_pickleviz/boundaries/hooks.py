@@ -1,17 +1,13 @@
-"""Install every boundary's hooks while a watcher is open."""
+"""Install every library's hooks while a watcher is open."""
 
 from __future__ import annotations
 
 import threading
 
-from ipython_pickleviz.boundaries import joblib
+from ipython_pickleviz.boundaries.core.libraries import libraries
 from ipython_pickleviz.boundaries.core.patching import Installer, Patches
 from ipython_pickleviz.boundaries.core.watcher import Watcher, watchers
-from ipython_pickleviz.boundaries.datasets import calls
-from ipython_pickleviz.boundaries.multiprocessing import pools, processes
-from ipython_pickleviz.boundaries.torch import dataloader
 
-_BOUNDARIES = (dataloader, calls, processes, pools, joblib)
 _installed: list[Patches] = []
 _lock = threading.RLock()
 
@@ -21,8 +17,8 @@ def open_watcher(watcher: Watcher) -> None:
         watchers.append(watcher)
         if not _installed:
             installers: dict[str, list[Installer]] = {}
-            for boundary in _BOUNDARIES:
-                for module, installer in boundary.INSTALLERS.items():
+            for library in libraries():
+                for module, installer in library.hooks.items():
                     installers.setdefault(module, []).append(installer)
             _installed.append(Patches(installers, _fault))
             _installed[0].start()
@@ -37,4 +33,4 @@ def close_watcher(watcher: Watcher) -> None:
 
 def _fault(module: str, error: Exception) -> None:
     for watcher in watchers:
-        watcher.fault(f"what crosses in `{module}`", error)
+        watcher.fault(f"what `{module}` sends", error)

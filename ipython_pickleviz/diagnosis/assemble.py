@@ -121,6 +121,6 @@ def _summary(site: Site) -> str:
         "return": f"sent back by {workers}",
         "send": f"sent to {workers} started by {site.target}",
     }[site.action]
-    if site.boundary == "object" and site.action in ("send", "inherit"):
+    if site.does.supposed and site.action in ("send", "inherit"):
         return f"as if {summary}"
-    return summary + (", not iterated" if site.boundary == "torch" and not site.started and site.workers else "")
+    return summary + (", not iterated" if site.does.fetches_items and not site.started and site.workers else "")

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
+from ipython_pickleviz.known.record import HANDLE
+from ipython_pickleviz.known.types import known
 from ipython_pickleviz.report.facts import Culprit, Problem, Thing, Trial
 from ipython_pickleviz.rules import bound_method, unknown
 from ipython_pickleviz.rules.registry import RULES
-from ipython_pickleviz.rules.rule import Rule
+from ipython_pickleviz.rules.rule import Rule, raised_in_dump
 
 _PICKLING = ("dump", "load")
 _ORDER = {rule: position for position, rule in enumerate(RULES)}
@@ -49,12 +51,21 @@ def count_of(problem: Problem) -> int:
 
 def _blame(culprit: Culprit) -> _Blame:
     claims = ((rule.recognise(culprit), rule) for rule in RULES.values() if rule is not unknown.RULE)
-    known = [(at, rule) for at, rule in claims if at is not None]
-    at, rule = min(known, key=lambda claim: claim[0]) if known else (unknown.RULE.recognise(culprit) or 0, unknown.RULE)
+    found = [(at, rule) for at, rule in (*_by_type(culprit), *claims) if at is not None]
+    at, rule = min(found, key=lambda claim: claim[0]) if found else (unknown.RULE.recognise(culprit) or 0, unknown.RULE)
     dragged = culprit.stage in (*_PICKLING, "hash") and culprit.cause not in ("missing-global", "stale-module-state")
     if dragged and bound_method.dragging_method(culprit, at) is not None:
         rule = bound_method.RULE
     return _Blame(rule, culprit, at)
+
+
+def _by_type(culprit: Culprit) -> Iterator[tuple[int, Rule]]:
+    """The claims of known types. The rule for handles knows its own, and where one is only part of something else."""
+    for at, thing in enumerate(culprit.chain) if raised_in_dump(culprit) else ():
+        record = known(thing.bases if thing.kind == "instance" else ())
+        is_blamed = record.rule != HANDLE if record.whole else at == len(culprit.chain) - 1
+        if is_blamed and record.rule in RULES:
+            yield at, RULES[record.rule]
 
 
 def _outermost_only(blames: list[_Blame]) -> list[_Blame]:

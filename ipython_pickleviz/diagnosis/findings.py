@@ -54,7 +54,5 @@ def _consequence(problem: Problem) -> str:
     if culprit.stage == "hash" and not site.fatal:
         return _UNHASHED
     if culprit.stage == "return" and not culprit.traits.get("loading"):
-        return _HANGS if site.boundary == "torch" else "The worker cannot send it back."
-    if site.action == "copy" and site.boundary == "datasets":
-        return "`datasets` makes a deep copy of a dataset's transform in this call."
-    return ""
+        return _HANGS if site.does.can_hang else "The worker cannot send it back."
+    return site.does.copy_remark if site.action == "copy" else ""

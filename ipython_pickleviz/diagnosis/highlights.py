@@ -58,7 +58,7 @@ def _labelled(trial: Trial, *, ambiguous: bool) -> Graph:
             return "sent back"
         return graph.nodes[edge.target].path[:60] if edge.source == 0 and edge.label == "obj" else edge.label
 
-    root = f"{site.label.rpartition('.')[2]} ({site.action})" if ambiguous else site.label
+    root = f"{site.callee} ({site.action})" if ambiguous else site.label
     nodes = (*(replace(node, label=root) for node in graph.nodes[:1]), *graph.nodes[1:])
     return Graph(nodes, tuple(replace(edge, label=label(edge)) for edge in graph.edges))
 

@@ -1,13 +1,16 @@
-"""Ask for the fixes of a report's problems. Their code is imported only if there is source to edit."""
+"""Ask for the fixes of a report's problems."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from ipython_pickleviz.repair.errors import fault
+from ipython_pickleviz.repair.fixes.stability import fixed_fingerprint
+from ipython_pickleviz.repair.offers import Offers
 from ipython_pickleviz.repair.workspace import Workspace
 from ipython_pickleviz.report.facts import Problem
 from ipython_pickleviz.report.model import Fix, Repair, Unchecked
+from ipython_pickleviz.rules.registry import RULES
 from ipython_pickleviz.rules.rule import is_users
 
 _MAX_PROBLEMS = 40
@@ -20,11 +23,8 @@ def propose(
     faults = []
     if any(problem.culprit.stage != "cost" and _has_source(problem, workspace) for problem in problems):
         try:
-            from ipython_pickleviz.repair.offers import Offers
-            from ipython_pickleviz.rules.fixers import fixers_for
-
-            fixers = [fixers_for(problem) if index < _MAX_PROBLEMS else () for index, problem in enumerate(problems)]
-            offers = Offers(problems, fixers, workspace)
+            fixers = [(*RULES[problem.rule].fixes, fixed_fingerprint) for problem in problems[:_MAX_PROBLEMS]]
+            offers = Offers(problems, [*fixers, *[()] * len(problems[_MAX_PROBLEMS:])], workspace)
             return offers.fixes, offers.repair(), offers.faults
         except Exception as error:  # it costs the fixes, and never the findings
             faults.append(fault("", error))

@@ -57,7 +57,9 @@ def differences(before: State, after: State, counted: Collection[Weight]) -> Dif
 def _how(old: Part, new: Part) -> str:
     if old.kind == new.kind:
         return "" if old.digest == new.digest else "has another value" if old.kind != "file" else "reads other data"
-    if old.kind.startswith("HDF5 ") and old.kind.partition(" of ")[2] == new.kind.partition(" of ")[2]:  # it was read
+    if (
+        old.kind.startswith("stored array") and old.kind.partition(" of ")[2] == new.kind.partition(" of ")[2]
+    ):  # it was read
         return "" if old.digest == new.digest else "has another value"
     if {old.kind.split()[0], new.kind.split()[0]} == {"iterator", "sequence"}:  # only its start was read
         return ""

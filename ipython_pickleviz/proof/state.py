@@ -11,7 +11,6 @@ import functools
 import hashlib
 import io
 import itertools
-import os
 import sys
 import types
 from collections import deque
@@ -19,6 +18,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, MappingView
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ipython_pickleviz.known.types import known
 from ipython_pickleviz.objects import bytecode, origins, reflect
 from ipython_pickleviz.objects.links import is_name
 
@@ -36,14 +36,6 @@ _TRANSPARENT = frozenset(
         "argparse.Namespace",
     }
 )
-_ARCHIVES = {
-    "h5py._hl.group.Group": "keys",
-    "numpy.lib.npyio.NpzFile": "keys",
-    "numpy.lib._npyio_impl.NpzFile": "keys",
-    "tarfile.TarFile": "getnames",
-    "zipfile.ZipFile": "namelist",
-}
-"""What lists the members of each. Their contents show in the items."""
 _OF_THE_PROCESS = ("_thread.", "threading.", "logging.", "ipykernel.", "multiprocessing.", "concurrent.", "weakref.")
 """What is meant to differ between processes."""
 
@@ -120,9 +112,9 @@ class _Reader:
             part.kind = "not defined"
         elif "torch.Tensor" in names or "numpy.ndarray" in names or "numpy.generic" in names:
             self._array(obj, part, is_tensor="torch.Tensor" in names)
-        elif "h5py._hl.dataset.Dataset" in names:
-            self._array(obj[()] if obj.nbytes < _ARRAY_BYTES else obj[:ENDS], part, is_tensor=False)
-            part.kind = f"HDF5 {part.kind}"
+        elif contents := known(names).contents:
+            self._read(contents(obj), part)
+            part.kind = f"stored {part.kind}"
         elif reflect.is_a(obj, types.ModuleType):
             part.kind, part.digest = "module", _digest(vars(obj).get("__file__") or obj.__name__)
         elif reflect.is_a(
@@ -147,16 +139,8 @@ class _Reader:
             part.digest = _digest(array.reshape(-1)[:: 1 + array.nbytes // _ARRAY_BYTES].tobytes())
 
     def _handle(self, obj: Any, part: Part, names: tuple[str, ...]) -> bool:
-        """Files and databases are told by what they give, and the parts of a process not at all."""
-        if "sqlite3.Connection" in names:
-            cursor = sys.modules["sqlite3"].Cursor(obj)
-            (file,) = cursor.execute("select cast(file as blob) from pragma_database_list").fetchone()
-            data = os.path.realpath(file) if file else list(itertools.islice(obj.iterdump(), 10_000))
-            factories = (getattr(factory, "__name__", None) for factory in (obj.row_factory, obj.text_factory))
-            part.digest = _digest((data, *factories))
-        elif listing := next((method for name, method in _ARCHIVES.items() if name in names), ""):
-            part.digest = _digest(list(itertools.islice(getattr(obj, listing)(), ENDS)))
-        elif reflect.is_a(obj, io.IOBase) and not reflect.is_a(obj, io.BytesIO, io.StringIO):
+        """Files are told by what they give, and the parts of a process not at all."""
+        if reflect.is_a(obj, io.IOBase) and not reflect.is_a(obj, io.BytesIO, io.StringIO):
             part.kind = "file"
             if self.read_on and not obj.closed and obj.readable() and obj.seekable():
                 part.digest = _digest(obj.read(10_000))

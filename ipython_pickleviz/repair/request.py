@@ -16,7 +16,7 @@ from ipython_pickleviz.repair.syntax.classes import CONSTRUCTORS
 from ipython_pickleviz.repair.syntax.document import document_of, top_statement
 from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import Function, function_of
-from ipython_pickleviz.report.facts import Culprit, Definition, Problem, Site, Thing
+from ipython_pickleviz.report.facts import START_METHODS, Culprit, Definition, Problem, Site, Thing
 from ipython_pickleviz.report.model import Comparison
 
 
@@ -77,13 +77,13 @@ class Request:
     @property
     def is_task(self) -> bool:
         """Whether the objects go to a pool's workers, which may have been running for a while."""
-        return self.site.label.startswith(("Pool.", "ProcessPoolExecutor."))
+        return bool(self.site.does.pool_starts)
 
     @property
     def can_share(self) -> bool:
         """Whether ``share_with_workers`` would have a say in how the objects travel."""
         site, main = self.site, self.tracer.main
-        own = self.by_name and site.boundary in ("torch", "multiprocessing", "object") and site.target != "pickle"
+        own = self.by_name and site.target in START_METHODS
         return own and self.culprit.stage != "return" and main is not None and main.kind == "cell"
 
     @cached_property
@@ -91,7 +91,7 @@ class Request:
         """The node at which a notebook's pool starts its workers. An executor does so at its first task."""
         program, owner = self.program, self.site.owner
         binding = self.tracer.global_binding(owner) if self.is_task and program.cells else None
-        if binding is None or self.site.label.startswith("Pool."):
+        if binding is None or self.site.does.pool_starts == "when built":
             return binding
         later = (use for use in program.uses(owner, binding) if program.order(use) > program.order(binding))
         return next((use for use in later if not function_of(use)), binding)
@@ -149,15 +149,13 @@ class Request:
         """How Apply finds the call again."""
         site, main = self.site, self.tracer.main
         target = "spawn" if self.problem.elsewhere else site.target
-        named = site.exact_owner and site.boundary in ("torch", "object")
-        return Comparison(site.label, target, site.owner * named, main.key if main else "", site.turn)
+        return Comparison(site.label, target, site.owner * site.exact_owner, main.key if main else "", site.turn)
 
     @property
     def pickled_in_thread(self) -> bool:
         """Whether a queue's own thread pickles the objects, and not the one that made them."""
         site = self.site
-        pooled = "Pool" in site.label or site.boundary == "joblib" or (site.boundary == "datasets" and site.workers > 0)
-        return pooled or self.culprit.stage == "return"
+        return (site.does.pickles_in_thread and site.action == "send") or self.culprit.stage == "return"
 
     @cached_property
     def unpicklable(self) -> frozenset[str]:

@@ -8,6 +8,8 @@ from typing import Literal
 
 from ipython_pickleviz.report.model import Graph, Severity, Stage, Unchecked
 
+START_METHODS = ("spawn", "forkserver", "fork")
+
 Origin = Literal["notebook", "script", "user", "installed", "stdlib"]
 """Where a definition lives: in a cell, the running script, another file of the user's, a package, or Python."""
 
@@ -151,11 +153,37 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Site:
-    """A call at which objects cross."""
+class Behaviour:
+    """What a call does with its objects. Rules and fixes ask this, and never which library it is."""
 
-    boundary: str
-    """``torch``, ``datasets``, ``multiprocessing``, ``joblib``, or ``object`` for a bare check."""
+    supposed: bool = False
+    """True for a bare check or dump, where nothing shows what a worker would do with them."""
+    fetches_items: bool = False
+    """True for a loader: it is built in one place, and its workers take items from a dataset once it is iterated."""
+    can_hang: bool = False
+    """True if it waits for ever for what a worker cannot send back."""
+    runs_function: bool = False
+    """True if workers call a function that it is given."""
+    wrapper: str = ""
+    """The call that stands around that function in the source, and whose result takes the arguments."""
+    pool_starts: Literal["", "when built", "at first task"] = ""
+    """For a task, when the workers that get it have started."""
+    pickles_in_thread: bool = False
+    takes_generator: bool = False
+    """True if it is given a generator function, which it runs once."""
+    caches: bool = False
+    """True if its result is kept under a fingerprint of the objects."""
+    fingerprint_option: str = ""
+    """The keyword by which that fingerprint can be given instead."""
+    copy_remark: str = ""
+    """Why it makes a deep copy, in a sentence."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """A call that hands objects to a pickler."""
+
+    does: Behaviour
     label: str
     """The call, such as ``DataLoader``, ``Dataset.map`` or ``Pool.map``."""
     action: Literal["send", "hash", "copy", "inherit", "return", "none"]
@@ -179,6 +207,11 @@ class Site:
     """True if ``owner`` gives the loader in the user's scope."""
     turn: int = -1
     """How many calls with this label came before it in the cell; -1 if that was not seen."""
+
+    @property
+    def callee(self) -> str:
+        """The last word of the call, as it stands in the source."""
+        return self.label.rpartition(".")[2]
 
 
 @dataclass(frozen=True)

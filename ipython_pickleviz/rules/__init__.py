@@ -1,1 +1,1 @@
-"""One module a kind of problem: recognise it in the facts, explain it, and propose edits."""
+"""One module a kind of problem: it recognises it in the facts, explains it, and lists its fixes."""

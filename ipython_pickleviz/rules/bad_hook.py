@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipython_pickleviz.repair.fixes import library, loading
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import Rule, last_if, short_type
 
@@ -30,4 +31,5 @@ RULE = Rule(
     advice="Look at the class's pickling methods. If they are only slow, raise `--timeout`.",
     recognise=_recognise,
     message=_message,
+    fixes=(loading.guard_getattr, library.subclass),
 )

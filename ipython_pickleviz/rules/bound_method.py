@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipython_pickleviz.repair.fixes import groups, importable, lazy, methods, share
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import Rule, is_users, short_type
 
@@ -49,5 +50,19 @@ RULE = Rule(
     advice="Make the method a plain function, and bind the few values that it needs with `functools.partial`.",
     recognise=_recognise,
     message=_message,
+    fixes=(
+        *groups.when(
+            lambda request: request.culprit.cause == "main-name",
+            share.share_definition,
+            methods.detach_method,
+            importable.move_to_module,
+        ),
+        *groups.when(
+            lambda request: request.culprit.cause != "main-name",
+            methods.detach_method,
+            lazy.leave_behind,
+            *groups.REMADE,
+        ),
+    ),
     whole=True,
 )

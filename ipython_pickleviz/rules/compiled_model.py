@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipython_pickleviz.repair.fixes import compiled, groups
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import Rule, is_users, pickler_of, raised_in_dump, short_type
 
@@ -59,5 +60,6 @@ RULE = Rule(
     ),
     recognise=_recognise,
     message=_message,
+    fixes=(compiled.compile_whole_model, *groups.REMADE),
     whole=True,
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipython_pickleviz.repair.fixes import groups, sharing
 from ipython_pickleviz.report.facts import Culprit, Problem, Thing
 from ipython_pickleviz.rules.rule import (
     Rule,
@@ -73,5 +74,6 @@ RULE = Rule(
     ),
     recognise=_recognise,
     message=_message,
+    fixes=(sharing.use_manager, *groups.REMADE),
     whole=True,
 )

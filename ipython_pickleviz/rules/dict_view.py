@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipython_pickleviz.repair.fixes import iterators, library
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import Rule, last_if, pickler_of, raised_in_dump, short_type
 
@@ -31,4 +32,5 @@ RULE = Rule(
     advice="Wrap it in `list(...)`, or a `mappingproxy` in `dict(...)`, where it is stored.",
     recognise=_recognise,
     message=_message,
+    fixes=(iterators.list_view, library.register_reducer),
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipython_pickleviz.repair.fixes import dynamic, groups, paths, share, tuples
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import Rule, last_if, name_of, raised_in_dump
 
@@ -39,4 +40,14 @@ RULE = Rule(
     ),
     recognise=_recognise,
     message=_message,
+    fixes=(
+        paths.load_by_own_name,
+        share.share_definition,
+        *groups.NAMED,
+        tuples.make_on_demand,
+        tuples.convert_rows,
+        dynamic.plain_config,
+        *groups.REMADE,
+        share.share_anyway,
+    ),
 )

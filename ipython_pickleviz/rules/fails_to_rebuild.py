@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipython_pickleviz.repair.fixes import importable, library, loading, methods
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import Rule, last_if, raised_in_dump, short_type
 
@@ -49,4 +50,17 @@ RULE = Rule(
     ),
     recognise=_recognise,
     message=_message,
+    fixes=(
+        loading.guard_getattr,
+        loading.send_items,
+        methods.findable_method,
+        loading.attributes_first,
+        loading.hashable_first,
+        loading.bypass_setattr,
+        loading.complete_reduce,
+        loading.complete_state,
+        loading.bypass_constructor,
+        library.subclass,
+        importable.move_class,
+    ),
 )

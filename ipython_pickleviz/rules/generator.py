@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipython_pickleviz.repair.fixes import groups, iterators, lazy, library
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import Rule, is_users, raised_in_dump, short_type
 
@@ -51,4 +52,16 @@ RULE = Rule(
     ),
     recognise=_recognise,
     message=_message,
+    fixes=(
+        iterators.pass_function,
+        iterators.collect_results,
+        iterators.keep_position,
+        *groups.when(lambda request: not iterators.may_stream(request), iterators.materialise),
+        *groups.OWN,
+        iterators.materialise,
+        iterators.fresh_copy,
+        library.subclass,
+        library.remake,
+        lazy.leave_behind,
+    ),
 )

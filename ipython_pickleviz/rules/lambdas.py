@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipython_pickleviz.repair.fixes import groups, local, share
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import Rule, last_if, raised_in_dump
 
@@ -35,4 +36,5 @@ RULE = Rule(
     ),
     recognise=_recognise,
     message=_message,
+    fixes=(local.name_task, share.share_definition, local.missing_keys, local.name_lambda, *groups.REMADE),
 )

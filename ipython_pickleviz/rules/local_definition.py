@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipython_pickleviz.repair.fixes import groups, local, share
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import Rule, last_if, name_of, raised_in_dump
 
@@ -37,4 +38,12 @@ RULE = Rule(
     ),
     recognise=_recognise,
     message=_message,
+    fixes=(
+        share.share_definition,
+        local.wrap_decorated,
+        local.lift_definition,
+        *groups.NAMED,
+        *groups.REMADE,
+        share.share_anyway,
+    ),
 )

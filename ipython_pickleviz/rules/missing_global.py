@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipython_pickleviz.repair.fixes import arguments, share
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import Rule, last_if
 
@@ -29,4 +30,5 @@ RULE = Rule(
     advice="Pass the value through `fn_kwargs` or `gen_kwargs`, and import modules inside the function.",
     recognise=_recognise,
     message=_message,
+    fixes=(share.share_value, arguments.pass_globals),
 )

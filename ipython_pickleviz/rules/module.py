@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipython_pickleviz.repair.fixes import groups
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import Rule, outermost, pickler_of, raised_in_dump
 
@@ -33,5 +34,6 @@ RULE = Rule(
     ),
     recognise=_recognise,
     message=_message,
+    fixes=groups.REMADE,
     whole=True,
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from ipython_pickleviz.repair.fixes import groups
 from ipython_pickleviz.report.facts import Culprit, Problem, Thing
 from ipython_pickleviz.rules.rule import (
     Rule,
@@ -63,5 +64,6 @@ RULE = Rule(
     advice="Create the client inside the worker, once for each process, from settings that can be pickled.",
     recognise=_recognise,
     message=_message,
+    fixes=groups.REMADE,
     whole=True,
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipython_pickleviz.repair.fixes import paths
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import Rule, last_if, name_of
 
@@ -36,4 +37,5 @@ RULE = Rule(
     ),
     recognise=_recognise,
     message=_message,
+    fixes=(paths.extend_path, paths.load_by_own_name),
 )

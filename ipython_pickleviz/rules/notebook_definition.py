@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from ipython_pickleviz.repair.fixes import importable, share
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import Rule, last_if, name_of
 
@@ -54,4 +55,5 @@ RULE = Rule(
     ),
     recognise=_recognise,
     message=_message,
+    fixes=(share.share_definition, importable.move_to_module, share.share_anyway),
 )

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import re
 
+from ipython_pickleviz.known.record import HANDLE
+from ipython_pickleviz.known.types import known
+from ipython_pickleviz.repair.fixes import groups
 from ipython_pickleviz.report.facts import Culprit, Problem, Thing
 from ipython_pickleviz.rules.concurrency import is_concurrent
 from ipython_pickleviz.rules.rule import (
@@ -16,34 +19,6 @@ from ipython_pickleviz.rules.rule import (
     short_type,
 )
 
-HANDLES = (
-    "_io._IOBase",
-    "mmap.mmap",
-    "memoryview",
-    "sqlite3.Connection",
-    "sqlite3.Cursor",
-    "zipfile.ZipFile",
-    "tarfile.TarFile",
-    "shelve.Shelf",
-    "csv.DictReader",
-    "csv.DictWriter",
-    "_csv.reader",
-    "_csv.writer",
-    "wave.Wave_read",
-    "tempfile._TemporaryFileWrapper",
-    "logging.StreamHandler",
-    "numpy.lib.npyio.NpzFile",
-    "numpy.lib._npyio_impl.NpzFile",
-    "h5py._hl.base.HLObject",
-    "Environment",
-    "Transaction",
-    "pyarrow.lib.NativeFile",
-    "pyarrow.parquet.core.ParquetFile",
-    "soundfile.SoundFile",
-    "cv2.VideoCapture",
-    "builtins.safe_open",
-    "safe_open",
-)
 _LIBRARIES = ("lmdb", "tables", "netCDF4", "duckdb", "_duckdb", "rasterio", "pysam", "av", "decord", "_gdbm", "_dbm")
 _NAME = re.compile(r"(File|Reader|Writer|Archive|Capture|Cursor)$")
 
@@ -51,7 +26,8 @@ _NAME = re.compile(r"(File|Reader|Writer|Archive|Capture|Cursor)$")
 def is_handle(thing: Thing) -> bool:
     if thing.kind != "instance" or is_users(thing):
         return False
-    return thing.is_a(*HANDLES) or thing.type.partition(".")[0] in _LIBRARIES
+    record = known(thing.bases)
+    return (record.rule == HANDLE and record.whole) or thing.type.partition(".")[0] in _LIBRARIES
 
 
 def _recognise(culprit: Culprit) -> int | None:
@@ -96,5 +72,6 @@ RULE = Rule(
     ),
     recognise=_recognise,
     message=_message,
+    fixes=groups.REMADE,
     whole=True,
 )

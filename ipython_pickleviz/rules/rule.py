@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ipython_pickleviz.repair.request import Fixer
 from ipython_pickleviz.report.facts import Culprit, Problem, Thing
 
 
@@ -22,6 +23,8 @@ class Rule:
     recognise: Callable[[Culprit], int | None]
     """The position in the chain of the object to blame, or ``None`` if the culprit is of another kind."""
     message: Callable[[Problem], str]
+    fixes: tuple[Fixer, ...] = ()
+    """Best first. Each is asked in turn, and may decline."""
     whole: bool = False
     """True if the blamed object answers for all that fails inside it."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipython_pickleviz.repair.fixes import inside, rebuild
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.open_handle import is_handle
 from ipython_pickleviz.rules.rule import Rule, library_owner, outermost, short_type
@@ -42,5 +43,6 @@ RULE = Rule(
     ),
     recognise=_recognise,
     message=_message,
+    fixes=(rebuild.rebuild_attribute, inside.move_inside),
     whole=True,
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipython_pickleviz.repair.fixes import module_state, share
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import Rule, last_if
 
@@ -32,4 +33,5 @@ RULE = Rule(
     advice="Pass the value to the dataset and keep it as an attribute, or set it again in a `worker_init_fn`.",
     recognise=_recognise,
     message=_message,
+    fixes=(share.share_value, module_state.set_in_workers),
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipython_pickleviz.repair.fixes import dynamic, groups, importable, local, paths, share
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import Rule, last_if, name_of, raised_in_dump, short_type
 
@@ -45,4 +46,16 @@ RULE = Rule(
     ),
     recognise=_recognise,
     message=_message,
+    fixes=(
+        share.share_definition,
+        importable.remake_after_reload,
+        importable.renew,
+        importable.own_name,
+        local.lift_definition,
+        dynamic.name_wrapper,
+        paths.load_by_own_name,
+        *groups.NAMED,
+        *groups.OWN,
+        share.share_anyway,
+    ),
 )

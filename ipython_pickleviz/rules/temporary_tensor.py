@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipython_pickleviz.repair.fixes import tensors
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import Rule, outermost, short_type
 
@@ -34,4 +35,5 @@ RULE = Rule(
     advice="Have the hook return a NumPy array, a list or bytes, or a tensor that the object goes on holding.",
     recognise=_recognise,
     message=_message,
+    fixes=(tensors.share_by_file,),
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipython_pickleviz.repair.fixes import lazy, tensors
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import Rule, last_if
 
@@ -29,4 +30,5 @@ RULE = Rule(
     advice="Call `.detach()` on it, or compute it under `torch.no_grad()`.",
     recognise=_recognise,
     message=_message,
+    fixes=(tensors.detach, tensors.without_graph, tensors.detach_in_place, lazy.leave_behind),
 )

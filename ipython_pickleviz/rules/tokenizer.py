@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipython_pickleviz.repair.fixes import groups
 from ipython_pickleviz.report.facts import Culprit, Problem, Thing
 from ipython_pickleviz.rules.rule import Rule, outermost, raised_in_dump, short_type
 
@@ -36,5 +37,6 @@ RULE = Rule(
     ),
     recognise=_recognise,
     message=_message,
+    fixes=groups.REMADE,
     whole=True,
 )

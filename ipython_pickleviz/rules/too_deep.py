@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipython_pickleviz.repair.fixes import depth, loading
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import Rule, last_if, short_type
 
@@ -31,4 +32,5 @@ RULE = Rule(
     advice="Store the nodes in a flat list and link them by index, or flatten them in `__getstate__`.",
     recognise=_recognise,
     message=_message,
+    fixes=(loading.guard_getattr, loading.plain_string, depth.raise_limit),
 )

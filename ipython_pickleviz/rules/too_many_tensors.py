@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipython_pickleviz.repair.fixes import tensors
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import Rule, last_if
 
@@ -36,4 +37,5 @@ RULE = Rule(
     ),
     recognise=_recognise,
     message=_message,
+    fixes=(tensors.share_by_file,),
 )

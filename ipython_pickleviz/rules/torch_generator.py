@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipython_pickleviz.repair.fixes import groups
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import Rule, outermost, raised_in_dump
 
@@ -37,5 +38,6 @@ RULE = Rule(
     advice="Keep the seed or the generator's state, and make the generator in the worker.",
     recognise=_recognise,
     message=_message,
+    fixes=groups.REMADE,
     whole=True,
 )

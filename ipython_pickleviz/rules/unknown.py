@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from ipython_pickleviz.repair.fixes import advice, groups, lazy
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import Rule, is_users, library_owner, pickler_of, short_type
 
@@ -43,4 +44,8 @@ RULE = Rule(
     ),
     recognise=_recognise,
     message=_message,
+    fixes=(
+        *groups.when(advice.is_pointer, advice.explain_pointer, lazy.leave_behind),
+        *groups.when(lambda request: not advice.is_pointer(request), *groups.REMADE),
+    ),
 )

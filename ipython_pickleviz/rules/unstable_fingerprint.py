@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipython_pickleviz.repair.fixes import groups, inside, lazy, stability
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import Rule, last_if, short_type
 
@@ -43,4 +44,13 @@ RULE = Rule(
     ),
     recognise=_recognise,
     message=_message,
+    fixes=(
+        stability.thaw,
+        stability.keep_as_keys,
+        stability.sort,
+        stability.seed,
+        *groups.NARROWED,
+        lazy.leave_behind,
+        inside.move_inside,
+    ),
 )

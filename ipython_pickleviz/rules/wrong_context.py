@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipython_pickleviz.repair.fixes import sharing
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import Rule, outermost, short_type
 
@@ -33,5 +34,6 @@ RULE = Rule(
     ),
     recognise=_recognise,
     message=_message,
+    fixes=(sharing.use_workers_context, sharing.use_manager),
     whole=True,
 )

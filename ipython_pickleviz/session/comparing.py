@@ -12,9 +12,8 @@ from functools import partial
 from typing import Any
 
 from ipython_pickleviz.boundaries import hooks
-from ipython_pickleviz.boundaries.core import probes
-from ipython_pickleviz.boundaries.core.watcher import START_METHODS, Options, Plan, Watcher, watchers
-from ipython_pickleviz.boundaries.torch import dataloader
+from ipython_pickleviz.boundaries.core.watcher import Options, Plan, Watcher, watchers
+from ipython_pickleviz.boundaries.torch import dataloader, probes
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof.throwaway import Answer, NoAnswerError, in_copy
 from ipython_pickleviz.proof.verdict import Proof, judge
@@ -24,6 +23,7 @@ from ipython_pickleviz.repair.live.patching import evaluate
 from ipython_pickleviz.repair.syntax.document import Document
 from ipython_pickleviz.repair.wording import listed
 from ipython_pickleviz.report.errors import RepairConflictError
+from ipython_pickleviz.report.facts import START_METHODS
 from ipython_pickleviz.report.model import Comparison, Live
 from ipython_pickleviz.trial.guards import guard
 

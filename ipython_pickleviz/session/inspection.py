@@ -5,16 +5,15 @@ from __future__ import annotations
 import dataclasses
 import sys
 
-from ipython_pickleviz.boundaries import targets
 from ipython_pickleviz.boundaries.adapters.inherited import Inherited
 from ipython_pickleviz.boundaries.adapters.tensors import FORKSERVER_DESCRIPTORS
-from ipython_pickleviz.boundaries.core import jobs
+from ipython_pickleviz.boundaries.core import jobs, targets
 from ipython_pickleviz.boundaries.core.naming import Expression, Scope
 from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher
 from ipython_pickleviz.boundaries.torch import dataloader, traffic
 from ipython_pickleviz.diagnosis.assemble import verdict_of
 from ipython_pickleviz.diagnosis.blame import problems_of
-from ipython_pickleviz.report.facts import Site, Trial
+from ipython_pickleviz.report.facts import Behaviour, Site, Trial
 from ipython_pickleviz.report.model import Destination
 from ipython_pickleviz.rules.registry import RULES
 from ipython_pickleviz.trial.arguments import Argument
@@ -46,7 +45,16 @@ def _subject(obj: object, scope: Scope, expression: Expression | None) -> tuple[
     if dataloader.is_loader(obj):
         return dataloader.describe(obj, scope, expression)
     path, exact = expression or scope.expression(obj, "obj")
-    site = Site("object", "check", "send", "spawn", owner=path, exact_owner=exact, stack=scope.stack, started=False)
+    site = Site(
+        Behaviour(supposed=True),
+        "check",
+        "send",
+        "spawn",
+        owner=path,
+        exact_owner=exact,
+        stack=scope.stack,
+        started=False,
+    )
     return site, [Argument("obj", obj, path, exact)]
 
 

@@ -24,10 +24,10 @@ class Settings:
     baseline: str | Path | None = None
 
     def __post_init__(self) -> None:
-        if self.target is not None and self.target not in TARGETS:
-            close = difflib.get_close_matches(str(self.target), TARGETS, n=1)
+        if self.target is not None and self.target not in TARGETS and self.target not in (known := _all_targets()):
+            close = difflib.get_close_matches(str(self.target), known, n=1)
             hint = f" Did you mean {close[0]!r}?" if close else ""
-            raise ValueError(f"unknown target {self.target!r}; choose from {', '.join(TARGETS)}.{hint}")
+            raise ValueError(f"unknown target {self.target!r}; choose from {', '.join(known)}.{hint}")
         if self.target in ("datasets", "dill", "cloudpickle") and find_spec(self.target) is None:
             raise ValueError(f"the target {self.target!r} needs that package: pip install {self.target}")
         timeout: object = self.timeout
@@ -42,6 +42,12 @@ class Settings:
     @classmethod
     def parsed(cls, arguments: argparse.Namespace) -> Settings:
         return cls(arguments.target, arguments.keep_going, arguments.timeout, arguments.sample, arguments.baseline)
+
+
+def _all_targets() -> list[str]:
+    from ipython_pickleviz.boundaries.core.libraries import libraries
+
+    return list(dict.fromkeys([*TARGETS, *(name for library in libraries() for name in library.targets)]))
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

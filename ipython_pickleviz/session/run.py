@@ -7,15 +7,18 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from ipython_pickleviz import plugins
 from ipython_pickleviz.boundaries import hooks, postmortem
+from ipython_pickleviz.boundaries.core.libraries import libraries
 from ipython_pickleviz.boundaries.core.watcher import Options, Watcher
 from ipython_pickleviz.diagnosis.assemble import assemble
+from ipython_pickleviz.known.types import known_types
 from ipython_pickleviz.notebook.history import History
 from ipython_pickleviz.notebook.shell import running_shell
 from ipython_pickleviz.render.progress import Progress
 from ipython_pickleviz.repair.workspace import Workspace
 from ipython_pickleviz.report.errors import PickleCheckError
-from ipython_pickleviz.report.model import Destination, ReportData
+from ipython_pickleviz.report.model import Destination, ReportData, Unchecked
 from ipython_pickleviz.session.applying import with_proof
 from ipython_pickleviz.session.baseline import read_baseline, write_baseline
 from ipython_pickleviz.session.options import Settings
@@ -32,6 +35,10 @@ def _detached(work: Callable[[], ReportData]) -> ReportData:
     That chain ends at a suspended generator.
     """
     return next(work() for _ in range(1))
+
+
+def _plugin_faults() -> list[Unchecked]:
+    return [Unchecked(name, f"this plugin could not be loaded ({why})") for name, why in plugins.faults.items()]
 
 
 class Run:
@@ -51,6 +58,7 @@ class Run:
         options = Options(settings.target, settings.keep_going, settings.timeout, settings.sample, digests)
         self.watcher = Watcher(options, self)
         self.inspection = False
+        known_types(), libraries()  # gathered here, and not in each forked child
         self.destinations: tuple[Destination, ...] = ()
         self._ranks = Ranks()
         self._progress, self._since = Progress(), 0.0
@@ -109,7 +117,7 @@ class Run:
         if self._built is None or self._built[0] != state:
             shell = running_shell()
             workspace = Workspace.for_script() if shell is None else History.of(shell).workspace()
-            data = _detached(lambda: assemble(watcher.trials, watcher.notes, workspace))
+            data = _detached(lambda: assemble(watcher.trials, [*watcher.notes, *_plugin_faults()], workspace))
             data = dataclasses.replace(data, inspection=self.inspection, destinations=self.destinations)
             if self._built is not None:
                 data = dataclasses.replace(data, verified=self._built[1].verified, compared=self._built[1].compared)

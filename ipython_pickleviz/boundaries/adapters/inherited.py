@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import mmap
 import socket
-import sys
 import types
 from contextlib import suppress
 from typing import Any
 
+from ipython_pickleviz.known.types import known
 from ipython_pickleviz.objects import bytecode, origins, reflect
 from ipython_pickleviz.objects.walk import Trail, walk
 from ipython_pickleviz.trial.job import Adapter, Visit
@@ -16,24 +16,6 @@ from ipython_pickleviz.trial.locating.describe import raw_file
 
 _SAFE = ("logging.", "multiprocessing.", "multiprocess.", "ipykernel.", "IPython.", "tqdm.", "asyncio.", "zmq.")
 _SAFE_TYPES = frozenset({"torch.utils.data.dataloader._BaseDataLoaderIter", "loguru._logger.Logger", "numpy.memmap"})
-_CONNECTIONS = frozenset(
-    {
-        "h5py._hl.base.HLObject",
-        "tables.file.File",
-        "netCDF4._netCDF4.Dataset",
-        "Environment",
-        "lmdb.Environment",
-        "duckdb.duckdb.DuckDBPyConnection",
-        "_duckdb.DuckDBPyConnection",
-        "psycopg2.extensions.connection",
-        "psycopg.Connection",
-        "pyarrow.lib.OSFile",
-        "cv2.VideoCapture",
-        "soundfile.SoundFile",
-        "pysam.libchtslib.HTSFile",
-        "rasterio._base.DatasetBase",
-    }
-)
 _FORK_AWARE = frozenset({"getpid", "register_at_fork", "pread", "current_process"})
 
 
@@ -62,19 +44,7 @@ def _is_shared(obj: Any, visit: Visit) -> bool:
         return not raw.closed and raw.fileno() > 2 and raw.mode != "ab"
     if reflect.is_a(obj, socket.SocketType):
         return socket.SocketType.fileno(obj) >= 0
-    if "sqlite3.Connection" in names:
-        return not visit.isolated or _is_on_disk(obj)
-    if "h5py._hl.base.HLObject" in names:
-        return not visit.isolated or bool(reflect.instance_dict(obj).get("_id"))
-    return not _CONNECTIONS.isdisjoint(names)
-
-
-def _is_on_disk(connection: Any) -> bool:
-    sqlite = sys.modules["sqlite3"]
-    try:
-        return any(row[2] for row in sqlite.Cursor(connection).execute("pragma database_list"))
-    except sqlite.Error as error:
-        return "closed" not in str(error)
+    return known(names).shared(obj, visit.isolated)
 
 
 def _is_handled(trail: Trail) -> bool:

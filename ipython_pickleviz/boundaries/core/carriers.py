@@ -14,7 +14,6 @@ from typing import Any
 
 from ipython_pickleviz.boundaries.core.tasks import Task
 
-_EXECUTORS = ("concurrent.futures.process", "joblib.externals.loky.process_executor")
 _current: list[Task] = []
 
 
@@ -38,13 +37,13 @@ def unwrapped(function: Any) -> Any:
 def _arrive(function: object, task: tuple[Any, ...]) -> object:
     if not _current:
         with suppress(AttributeError):
-            _install()
+            _install(Task(*task))
     _current[:] = [Task(*task)]
     return function
 
 
-def _install() -> None:
-    for module in filter(None, map(sys.modules.get, _EXECUTORS)):
+def _install(task: Task) -> None:
+    if (module := sys.modules.get(task.executor)) is not None:
         vars(module)["_sendback_result"] = functools.partial(_send_back, module._sendback_result)
     if (pool := sys.modules.get("multiprocessing.pool")) is not None:
         original = pool.MaybeEncodingError.__init__

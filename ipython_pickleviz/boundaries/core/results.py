@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import pickle
-import sys
+import pkgutil
 import weakref
 from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
@@ -42,8 +42,8 @@ def mark(error: BaseException, value: object, task: Task) -> None:
     """In a worker: let the error that it is about to send carry the trial of the value."""
     arguments = _arguments(value, task)
     job = jobs.queue_job(task.label, arguments, Scope({}), None, "return")
-    if task.target == "loky":
-        pickler = sys.modules["joblib.externals.loky.backend.reduction"].get_loky_pickler()
+    if task.cloudpickler:
+        pickler = pkgutil.resolve_name(task.cloudpickler)()
         job = dataclasses.replace(job, engine=NativeEngine(pickler, pickle.HIGHEST_PROTOCOL))
     if (outcome := run_trial(job)).culprits:
         vars(error)[_MARK] = task, outcome
@@ -58,8 +58,8 @@ def record_marked(error: BaseException, watcher: Watcher) -> list[int]:
     if (marked := reflect.instance_dict(error).get(_MARK)) is None:
         return []
     task, outcome = marked
-    boundary, pickler = ("joblib", "cloudpickle") if task.target == "loky" else ("multiprocessing", "pickle")
-    site = Site(boundary, task.label, "return", task.target, pickler, stack=watcher.scope().stack)
+    does, pickler = task.does, "cloudpickle" if task.cloudpickler else "pickle"
+    site = Site(does, task.label, "return", task.target, pickler, stack=watcher.scope().stack)
     return [watcher.record(Trial(site, outcome))]
 
 

@@ -18,13 +18,11 @@ from ipython_pickleviz.boundaries.core.naming import Scope
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof.view import Probe
 from ipython_pickleviz.report.errors import PickleCheckError
-from ipython_pickleviz.report.facts import Outcome, Site, Trial
+from ipython_pickleviz.report.facts import START_METHODS, Outcome, Site, Trial
 from ipython_pickleviz.report.model import Unchecked
 from ipython_pickleviz.trial.guards.limits import Phase
 from ipython_pickleviz.trial.job import Job
 from ipython_pickleviz.trial.runners.run import run_trial
-
-START_METHODS = ("spawn", "forkserver", "fork")
 
 Plan = tuple[Site, Job | None]
 """A crossing, and the trial that judges it; ``None`` where nothing leaves the process."""

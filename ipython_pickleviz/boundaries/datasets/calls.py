@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import importlib
 import inspect
 import sys
 import threading
@@ -14,15 +15,17 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from ipython_pickleviz.boundaries.adapters.starting import start_method
-from ipython_pickleviz.boundaries.core import jobs, probes
+from ipython_pickleviz.boundaries.core import jobs
+from ipython_pickleviz.boundaries.core.libraries import Library
 from ipython_pickleviz.boundaries.core.memory import outline
 from ipython_pickleviz.boundaries.core.naming import Scope, locals_of, user_stack
-from ipython_pickleviz.boundaries.core.patching import Hook, Installer, Patches
+from ipython_pickleviz.boundaries.core.patching import Hook, Patches
 from ipython_pickleviz.boundaries.core.watcher import Options, Plan, Watcher, active
+from ipython_pickleviz.boundaries.datasets import probes
 from ipython_pickleviz.boundaries.datasets.stability import Stability
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof.view import Question, View
-from ipython_pickleviz.report.facts import Site
+from ipython_pickleviz.report.facts import Behaviour, Site
 from ipython_pickleviz.trial.arguments import Argument, Worker
 from ipython_pickleviz.trial.picklers.copying import CopyEngine
 from ipython_pickleviz.trial.picklers.depth import stack_depth
@@ -62,9 +65,24 @@ class _Call:
         """What an earlier ``set_transform`` has left on the dataset."""
         return None if self.dataset is None else self.dataset._format_kwargs.get("transform")
 
+    @property
+    def fingerprint_option(self) -> str:
+        """Older releases have none for ``from_generator``."""
+        if self.label in ("Dataset.map", "Dataset.filter"):
+            return "new_fingerprint"
+        parameters = inspect.signature(sys.modules["datasets.arrow_dataset"].Dataset.from_generator).parameters
+        return "fingerprint" if self.label == "Dataset.from_generator" and "fingerprint" in parameters else ""
+
     def site(self, scope: Scope, **details: Any) -> Site:
         owner = "" if self.dataset is None else scope.expression(self.dataset, "dataset")[0]
-        return Site("datasets", self.label, owner=owner, stack=scope.stack, **details)
+        does = Behaviour(
+            pickles_in_thread=True,
+            takes_generator=self.builds,
+            caches=True,
+            fingerprint_option=self.fingerprint_option,
+            copy_remark="`datasets` makes a deep copy of a dataset's transform in this call.",
+        )
+        return Site(does, self.label, owner=owner, stack=scope.stack, **details)
 
     def arguments(self, scope: Scope) -> list[Argument]:
         return [scope.argument(name, value) for name, value in self.values.items()]
@@ -83,6 +101,7 @@ class _Call:
 
 
 def hash_plan(site: Site, arguments: Sequence[Argument], scope: Scope, options: Options) -> Plan:
+    importlib.import_module("datasets")  # as a target, it may not be imported yet
     module: Any = sys.modules.get("datasets.utils._dill") or sys.modules["datasets.utils.py_utils"]
     engine = PureEngine(module.Pickler, options={"recurse": True}, stack=stack_depth())
     stability = Stability(sys.modules["datasets.fingerprint"].Hasher.hash, options.baseline)
@@ -201,7 +220,7 @@ def _on_pool(original: Callable[..., None], pool: Any, *args: Any, **kwargs: Any
     original(pool, *args, **kwargs)
 
 
-def plans_for_frame(frame: FrameType, watcher: Watcher) -> list[Plan]:
+def _at_frame(frame: FrameType, _: BaseException, watcher: Watcher) -> list[Plan]:
     """Judge a call of which only a frame in a traceback is left."""
     owner, name = _MODULES.get(str(frame.f_globals.get("__name__"))), frame.f_code.co_name
     if owner is None or name not in (_METHODS if owner == "Dataset" else ("from_generator",)):
@@ -222,4 +241,8 @@ def _install_pool(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module.Pool, "__init__", _on_pool)
 
 
-INSTALLERS: dict[str, Installer] = {"datasets": _install, "multiprocess.pool": _install_pool}
+LIBRARY = Library(
+    hooks={"datasets": _install, "multiprocess.pool": _install_pool},
+    targets={"datasets": hash_plan},
+    at_frame=_at_frame,
+)

@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import functools
 import inspect
+import multiprocessing
 import sys
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from types import ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from ipython_pickleviz.boundaries.adapters import shared
 from ipython_pickleviz.boundaries.adapters.starting import start_method
 from ipython_pickleviz.boundaries.core import jobs, probes, results
+from ipython_pickleviz.boundaries.core.arguments import call_arguments
 from ipython_pickleviz.boundaries.core.carriers import Carrier
+from ipython_pickleviz.boundaries.core.libraries import Library, is_owned
 from ipython_pickleviz.boundaries.core.memory import outline
-from ipython_pickleviz.boundaries.core.naming import Scope
-from ipython_pickleviz.boundaries.core.patching import Hook, Installer, Patches
-from ipython_pickleviz.boundaries.core.tasks import Task
+from ipython_pickleviz.boundaries.core.naming import Scope, locals_of
+from ipython_pickleviz.boundaries.core.patching import Hook, Patches
+from ipython_pickleviz.boundaries.core.tasks import Task, name_of
+from ipython_pickleviz.boundaries.core.tracebacks import Frames, on_line, where
 from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher, active, unwatched
-from ipython_pickleviz.boundaries.multiprocessing.processes import call_arguments, starting_plan
+from ipython_pickleviz.boundaries.multiprocessing.processes import starting_plan
 from ipython_pickleviz.objects import reflect
-from ipython_pickleviz.report.facts import Site
+from ipython_pickleviz.report.facts import Behaviour, Site
 from ipython_pickleviz.trial.arguments import Argument, Worker
 
 _MAPS = ("map", "map_async", "starmap", "starmap_async")
@@ -39,7 +43,12 @@ def _main_now() -> frozenset[str]:
 
 
 def _uses_processes(pool: object) -> bool:
-    return not any(name.endswith(".ThreadPool") or name.startswith("joblib.") for name in reflect.lineage(type(pool)))
+    return not any(name.endswith(".ThreadPool") for name in reflect.lineage(type(pool))) and not is_owned(pool)
+
+
+def _behaviour(pool: object) -> Behaviour:
+    lazy = hasattr(pool, "_mp_context")
+    return Behaviour(runs_function=True, pool_starts="at first task" if lazy else "when built", pickles_in_thread=True)
 
 
 def _ask_worker(pool: Any, *, is_executor: bool) -> None:
@@ -61,7 +70,7 @@ def task_plan(label: str, pool: Any, arguments: list[Argument], scope: Scope, wa
     if method == "fork" and pool not in _main_at_start:
         watcher.note(owner, "it was forked before the check, so its workers may lack what has been defined since")
     workers = pool._max_workers if is_executor else pool._processes
-    site = Site("multiprocessing", label, "send", method, workers=workers, owner=owner, stack=scope.stack)
+    site = Site(_behaviour(pool), label, "send", method, workers=workers, owner=owner, stack=scope.stack)
     return site, jobs.queue_job(label, arguments, scope, Worker(method != "fork", _main_at_start.get(pool)))
 
 
@@ -73,7 +82,9 @@ def _judge_start(
 
     def plans() -> list[Plan]:
         scope = watcher.scope()
-        site = Site("multiprocessing", label, "send", start_method(context), workers=workers, stack=scope.stack)
+        site = Site(
+            Behaviour(runs_function=True), label, "send", start_method(context), workers=workers, stack=scope.stack
+        )
         return [starting_plan(site, call_arguments(scope, "initializer", function, args), scope, watcher)]
 
     method = watcher.start_method(start_method(context))
@@ -89,7 +100,9 @@ def _judge_start(
 def _meet(label: str, pool: Any, roots: dict[str, object], watcher: Watcher) -> None:
     method = watcher.start_method(start_method(pool._mp_context if hasattr(pool, "_mp_context") else pool._ctx))
     initializer = pool._initializer, pool._initargs
-    watcher.meet(label, functools.partial(probes.task, method, roots, initializer=initializer))
+    watcher.meet(
+        label, functools.partial(probes.task, multiprocessing.get_context(method), roots, initializer=initializer)
+    )
 
 
 def _given(function: Callable[..., Any], *args: Any, **kwargs: Any) -> dict[str, Any]:
@@ -120,7 +133,7 @@ def _on_queues(original: Callable[..., None], pool: Any) -> None:
 
 
 def _carried(pool: Any, label: str, context: Any, function: Any, own: Any, *, chunked: bool) -> Carrier:
-    results.last_task[pool] = task = Task.of(label, start_method(context), own, chunked=chunked)
+    results.last_task[pool] = task = Task(_behaviour(pool), label, start_method(context), name_of(own), chunked)
     return Carrier(function, task)
 
 
@@ -221,6 +234,35 @@ def _judge_submission(executor: Any, function: Any, args: Any, kwargs: Any, watc
     return _carried(executor, label, executor._mp_context, given, function, chunked=given is not function)
 
 
+def _in_traceback(frames: Frames, watcher: Watcher) -> list[Plan]:
+    """A pool pickles in a thread of its own, and the error keeps that thread's frames if it was raised there."""
+    if not any(where(frame)[0].startswith(("multiprocessing.pool", "concurrent.futures.")) for frame, _ in frames):
+        return []
+    scope, named = watcher.scope(), list(on_line(frames))
+    in_scope = [value for within in (*scope.inner, scope.variables) for value in list(within.values())]
+    kinds = {"multiprocessing.pool.Pool", "concurrent.futures.process.ProcessPoolExecutor"}
+    candidates = *(locals_of(frame).get("self") for frame, _ in frames), *named, *in_scope[::-1]
+    pool = next((value for value in candidates if not kinds.isdisjoint(reflect.lineage(type(value)))), None)
+    sent = [
+        locals_of(frame).get("obj") for frame, _ in frames if where(frame) == ("multiprocessing.reduction", "dumps")
+    ]
+    functions = [scope.argument("fn", value) for value in named if type(value) in (FunctionType, MethodType)]
+    arguments = (_task_in(sent[0], scope) if sent else []) or functions
+    if pool is None or not arguments:
+        return []
+    return [task_plan(reflect.class_qualname(type(pool)), pool, arguments, scope, watcher)]
+
+
+def _task_in(message: Any, scope: Scope) -> list[Argument]:
+    if type(message) is tuple and len(message) == 5:
+        _, _, function, args, kwargs = message
+        if getattr(function, "__name__", "") in ("mapstar", "starmapstar"):
+            function, args = args[0]
+        return call_arguments(scope, "func", function, args, kwargs)
+    held = reflect.instance_dict(message)
+    return call_arguments(scope, "fn", held["fn"], held["args"], held["kwargs"]) if "fn" in held else []
+
+
 def _install_pool(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module.Pool, "__init__", _on_pool)
     patches.wrap(module.Pool, "_setup_queues", _on_queues)
@@ -233,7 +275,7 @@ def _install_executor(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module.ProcessPoolExecutor, "map", _on_map)
 
 
-INSTALLERS: dict[str, Installer] = {
-    "multiprocessing.pool": _install_pool,
-    "concurrent.futures.process": _install_executor,
-}
+LIBRARY = Library(
+    hooks={"multiprocessing.pool": _install_pool, "concurrent.futures.process": _install_executor},
+    in_traceback=_in_traceback,
+)

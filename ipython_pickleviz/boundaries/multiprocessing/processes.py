@@ -6,35 +6,23 @@ import dataclasses
 import multiprocessing
 from collections.abc import Callable
 from functools import partial
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 from ipython_pickleviz.boundaries.adapters.starting import start_method
 from ipython_pickleviz.boundaries.core import jobs, probes
-from ipython_pickleviz.boundaries.core.carriers import unwrapped
+from ipython_pickleviz.boundaries.core.arguments import call_arguments
+from ipython_pickleviz.boundaries.core.libraries import Library, is_owned
 from ipython_pickleviz.boundaries.core.memory import outline
-from ipython_pickleviz.boundaries.core.naming import Scope
-from ipython_pickleviz.boundaries.core.patching import Installer, Patches
+from ipython_pickleviz.boundaries.core.naming import Scope, locals_of
+from ipython_pickleviz.boundaries.core.patching import Patches
+from ipython_pickleviz.boundaries.core.tracebacks import where
 from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher, active
-from ipython_pickleviz.boundaries.torch.dataloader import is_worker
 from ipython_pickleviz.objects import reflect
-from ipython_pickleviz.report.facts import Site
+from ipython_pickleviz.report.facts import Behaviour, Site
 from ipython_pickleviz.trial.arguments import Argument
 
-_POOLS = ("multiprocessing.", "concurrent.futures.", "joblib.", "loky.")
 _RANKS = "torch.multiprocessing.spawn"
-
-
-def call_arguments(scope: Scope, name: str, function: object, args: Any = (), kwargs: Any = None) -> list[Argument]:
-    """A function and what it is called with. An argument that has a variable of its own goes by that."""
-    found = [] if function is None else [scope.argument(name, unwrapped(function))]
-    if scope.variable(args) or len(args) > 8:
-        found.append(scope.argument("args", args))
-    else:
-        values = [(f"args[{at}]", value) for at, value in enumerate(args) if not reflect.is_scalar(value)]
-        found += [scope.argument("args", value, (path, False)) for path, value in values]
-    pairs = [(key, value) for key, value in (kwargs or {}).items() if not reflect.is_scalar(value)]
-    return found + [scope.argument(key, value) for key, value in pairs]
 
 
 def starting_plan(site: Site, arguments: list[Argument], scope: Scope, watcher: Watcher) -> Plan:
@@ -57,19 +45,19 @@ def plans(process: Any, watcher: Watcher) -> list[Plan]:
     method = process._start_method or start_method()
     if _is_rank(process):
         function, _, args, _ = process._args
-        site = Site("multiprocessing", _RANKS, "send", method, workers=1, stack=scope.stack)
+        site = Site(Behaviour(runs_function=True), _RANKS, "send", method, workers=1, stack=scope.stack)
         return [starting_plan(site, call_arguments(scope, "fn", function, args), scope, watcher)]
     arguments = call_arguments(scope, "target", process._target, process._args, process._kwargs)
     if not reflect.class_module(type(process)).startswith("multiprocessing."):
         arguments.append(scope.argument("process", process))
-    site = Site("multiprocessing", "Process", "send", method, workers=1, stack=scope.stack)
+    site = Site(Behaviour(runs_function=True), "Process", "send", method, workers=1, stack=scope.stack)
     return [starting_plan(site, arguments, scope, watcher)] if arguments else []
 
 
 def is_users(process: Any) -> bool:
     """False for the workers of loaders and pools, which are judged at their own calls."""
-    owners = (reflect.class_module(type(process)), str(getattr(process._target, "__module__", "")))
-    return not is_worker(process) and not owners[1].startswith(_POOLS) and not owners[0].startswith(_POOLS[2:])
+    in_pool = str(getattr(process._target, "__module__", "")).startswith(("multiprocessing.", "concurrent.futures."))
+    return not in_pool and not is_owned(process)
 
 
 def _on_start(original: Callable[..., None], process: Any) -> None:
@@ -101,4 +89,9 @@ def _install(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module.BaseProcess, "start", _on_start)
 
 
-INSTALLERS: dict[str, Installer] = {"multiprocessing.process": _install}
+def _at_frame(frame: FrameType, _: BaseException, watcher: Watcher) -> list[Plan]:
+    process = locals_of(frame).get("self") if where(frame) == ("multiprocessing.process", "start") else None
+    return plans(process, watcher) if process is not None and is_users(process) else []
+
+
+LIBRARY = Library(hooks={"multiprocessing.process": _install}, at_frame=_at_frame)

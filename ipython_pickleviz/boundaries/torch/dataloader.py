@@ -8,24 +8,27 @@ import threading
 import weakref
 from collections.abc import Callable
 from functools import partial
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
-from ipython_pickleviz.boundaries import targets
 from ipython_pickleviz.boundaries.adapters.starting import start_method
-from ipython_pickleviz.boundaries.core import jobs, probes
+from ipython_pickleviz.boundaries.core import jobs, targets
+from ipython_pickleviz.boundaries.core.libraries import Library
 from ipython_pickleviz.boundaries.core.memory import outline
-from ipython_pickleviz.boundaries.core.naming import Scope, user_stack
-from ipython_pickleviz.boundaries.core.patching import Installer, Patches
-from ipython_pickleviz.boundaries.core.watcher import START_METHODS, Options, Plan, Watcher, active
-from ipython_pickleviz.boundaries.torch import traffic
+from ipython_pickleviz.boundaries.core.naming import Scope, locals_of, user_stack
+from ipython_pickleviz.boundaries.core.patching import Patches
+from ipython_pickleviz.boundaries.core.tracebacks import where
+from ipython_pickleviz.boundaries.core.watcher import Options, Plan, Watcher, active
+from ipython_pickleviz.boundaries.torch import probes, traffic
 from ipython_pickleviz.boundaries.torch.queues import Mishap
 from ipython_pickleviz.objects import reflect
-from ipython_pickleviz.report.facts import Place, Site
+from ipython_pickleviz.report.facts import START_METHODS, Behaviour, Place, Site
 from ipython_pickleviz.trial.arguments import Argument
 
 _CROSSING = ("dataset", "collate_fn", "worker_init_fn")
 _MAX_DEFERRED = 32
+_STACKED = "functions with out=... arguments don't support automatic differentiation"
+"""How a worker fails to put tensors with a graph into shared memory, before it gets to pickle them."""
 RETURN_UNCHECKED = "what the workers send back is checked only while they run, or with `--sample`"
 
 _built_at: dict[int, tuple[weakref.ref[Any], tuple[Place, ...]]] = {}
@@ -53,7 +56,7 @@ def describe(loader: Any, scope: Scope, owner: tuple[str, bool] | None = None) -
             arguments.append(scope.argument(name, value, (f"{owner[0]}.{name}", owner[1]), shown))
     method, workers = start_method(loader.multiprocessing_context), int(loader.num_workers)
     site = Site(
-        "torch",
+        Behaviour(fetches_items=True, can_hang=True),
         _label(loader),
         "none" if not workers else "inherit" if method == "fork" else "send",
         method,
@@ -176,7 +179,7 @@ def _on_start(original: Callable[..., None], process: Any) -> None:
 
 
 def is_worker(process: Any) -> bool:
-    target = process._target
+    target = getattr(process, "_target", None)
     module = str(getattr(target, "__module__", ""))
     return module.startswith(("torch.", "torchdata.")) and getattr(target, "__name__", "") == "_worker_loop"
 
@@ -204,6 +207,28 @@ def _stop(iterator: Any, mishap: Mishap, watcher: Watcher) -> None:
         watcher.enforce(numbers, regardless=hangs)
 
 
+def _at_frame(frame: FrameType, error: BaseException, watcher: Watcher) -> list[Plan]:
+    this = locals_of(frame).get("self") if where(frame)[0].startswith(("torch.utils.data.", "torchdata.")) else None
+    if not is_loader(this) and not is_iterator(this):
+        return []
+    scope = watcher.scope()
+    loader = this if is_loader(this) else _loader_of(this, scope)
+    if _STACKED in str(error) and is_loader(loader):
+        site, arguments = describe(loader, scope)
+        items = getattr(loader, "batch_size", None) or 1
+        return [traffic.sample_plan(loader, site, arguments[0], scope, items, collated=False)]
+    watcher.note(scope.expression(loader, "loader")[0], RETURN_UNCHECKED)
+    found = plans(loader, scope, watcher.options, started=False, asked=True)
+    return [(dataclasses.replace(site, started=True), job) for site, job in found]
+
+
+def _loader_of(iterator: Any, scope: Scope) -> Any:
+    candidates = (value for within in (*scope.inner, scope.variables) for value in list(within.values()))
+    loaders: list[Any] = list(filter(is_loader, candidates))
+    same = [loader for loader in loaders if loader._index_sampler is iterator._index_sampler]
+    return same[0] if same else remains(iterator)
+
+
 def _install_torch(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module._BaseDataLoaderIter, "__init__", _on_iterate)
     patches.wrap(module._BaseDataLoaderIter, "_reset", _on_reset)
@@ -217,7 +242,12 @@ def _install_stateful(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module._StatefulMultiProcessingDataLoaderIter, "_try_get_data", _on_fetch)
 
 
-INSTALLERS: dict[str, Installer] = {
-    "torch.utils.data.dataloader": _install_torch,
-    "torchdata.stateful_dataloader.stateful_dataloader": _install_stateful,
-}
+LIBRARY = Library(
+    hooks={
+        "torch.utils.data.dataloader": _install_torch,
+        "torchdata.stateful_dataloader.stateful_dataloader": _install_stateful,
+    },
+    at_frame=_at_frame,
+    signs=(_STACKED,),
+    owns=is_worker,
+)

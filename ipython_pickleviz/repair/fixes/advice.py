@@ -5,12 +5,11 @@ from __future__ import annotations
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.report.facts import Problem
 
 
-def is_pointer(problem: Problem) -> bool:
+def is_pointer(request: Request) -> bool:
     """A library's function holds a pointer too, but that can be looked up again."""
-    return "containing pointers" in problem.culprit.error and not problem.blamed.is_a("_ctypes.CFuncPtr")
+    return "containing pointers" in request.culprit.error and not request.blamed.is_a("_ctypes.CFuncPtr")
 
 
 def explain_pointer(_: Request) -> Change | None:

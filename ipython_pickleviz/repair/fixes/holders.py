@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+from ipython_pickleviz.known.record import RESUMED
 from ipython_pickleviz.repair.edits.change import Change, Restore
 from ipython_pickleviz.repair.edits.ops import Op
 from ipython_pickleviz.repair.edits.state import storage
 from ipython_pickleviz.repair.errors import CannotFixError
-from ipython_pickleviz.repair.fixes.standins import RESUMED, fill, gains, is_read_file
+from ipython_pickleviz.repair.fixes.standins import fill, gains, is_read_file
 from ipython_pickleviz.repair.inference import effects
 from ipython_pickleviz.repair.inference.flow import Flow, argument_for, call_sites
 from ipython_pickleviz.repair.inference.recipe import Recipe, set_ups

@@ -173,7 +173,7 @@ def _making(request: Request, change: Change, binding: ast.AST, user: ast.AST | 
         change.notes.append(
             _NOTES.get(request.problem.rule, f"Later changes to `{binding.id}` do not reach the function.")
         )
-        change.notes += [_NOT_HASHED] * (request.site.boundary == "datasets")
+        change.notes += [_NOT_HASHED] * request.site.does.caches
     change.notes += recipe.notes
     making.inputs = [use for use in recipe.inputs(program) if not any(inside(use, node) for node in recipe.swaps)]
     for use in making.inputs:
@@ -197,7 +197,7 @@ def _install(
     program = request.program
     enclosed = any(scopes.owner_of(use.id, use) for use in making.inputs)
     used = {node.id for line in making.lines for node in find(ast.parse(line), ast.Name)}
-    generator = once and scopes.is_generator(function) and "from_generator" in request.site.label
+    generator = once and scopes.is_generator(function) and request.site.does.takes_generator
     if isinstance(function, Function) and generator and not (used - {name}) & set(locals_of(function)):
         lines = making.lines + [f"{name} = {making.name}"] * (name != making.name)
         if len(making.lines) == 1 and lines[0].startswith(f"{making.name} = "):

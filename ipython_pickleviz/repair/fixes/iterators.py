@@ -49,7 +49,7 @@ def _is_consumed(node: ast.expr) -> bool:
 def pass_function(request: Request) -> Change | None:
     """Give ``from_generator`` the generator's function, and not the generator."""
     call, trail, program = request.tracer.call, request.tracer.trail(0), request.program
-    if "from_generator" not in request.site.label or request.index or call is None or not trail:
+    if not request.site.does.takes_generator or request.index or call is None or not trail:
         return None
     given = trail[0]
     maker = next((node for node in trail if isinstance(node, (ast.Call, ast.GeneratorExp))), None)
@@ -115,7 +115,7 @@ def materialise(request: Request) -> Change | None:
     makers = [node for node in trail if _makes_generator(request, node) or callee(node) in lazy]
     makers = makers[:1] if len(makers) > 1 and callee(makers[0]) in _LAZY else makers
     makers = makers or tracer.makers(index, lambda node: _makes_generator(request, node))
-    if not makers or (request.index == 0 and "from_generator" in request.site.label):
+    if not makers or (request.index == 0 and request.site.does.takes_generator):
         return None
     if ".state_dict()" in request.chain[0].path:
         raise CannotFixError("a loader's state cannot resume from an iterator; save how many items were given instead")
@@ -232,3 +232,8 @@ def _refresh(request: Request, binding: ast.Name, uses: list[ast.Name], peeks: l
     change.edits += [Wrap(peek, f"{change.name(program, 'copy', peek)}.deepcopy(", ")") for peek in peeks]
     change.rerun.append(document_of(binding).key)
     return change
+
+
+def may_stream(request: Request) -> bool:
+    """A generator function may give more than fits in memory, so it is better started again than listed."""
+    return request.blamed.traits.get("function", "<genexpr>") != "<genexpr>" and request.culprit.stage != "return"

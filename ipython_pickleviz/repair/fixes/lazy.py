@@ -126,7 +126,7 @@ def _is_unused(holder: Holder) -> bool:
     if above is not None and above.kind == "method":
         uses = above.traits.get("self_uses")
         return isinstance(uses, tuple) and "*" not in uses and name not in uses
-    if request.site.boundary == "object" or _has_unknown_bases(lineage):
+    if request.site.does.supposed or _has_unknown_bases(lineage):
         return False  # nothing shows what a worker will do with it
     program = request.program
     for thing in (item for problem in request.siblings for item in problem.culprit.chain[:_MAX_HOLDERS]):
@@ -163,7 +163,7 @@ def _has_unknown_bases(lineage: list[ast.ClassDef]) -> bool:
 def _reached(holder: Holder) -> set[str] | None:
     """Return the attributes that a worker's calls lead to; ``None`` if its calls are not known."""
     request, program = holder.request, holder.request.program
-    if request.site.boundary == "torch":
+    if request.site.does.fetches_items:
         hooked = any(callee(node) == "get_worker_info" for node in program.nodes(ast.Call))
         wrappers = all(
             thing.kind == "container" or thing.type.startswith("torch.utils.data.")

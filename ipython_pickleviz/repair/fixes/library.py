@@ -47,7 +47,7 @@ def register_reducer(request: Request) -> Change | None:
     known = stand_in(request, request.index)
     if known is None or not known.cls:
         return None
-    if request.site.boundary != "torch" and request.blamed.type.startswith("_thread.") and request.index < 2:
+    if not request.site.does.fetches_items and request.blamed.type.startswith("_thread.") and request.index < 2:
         return None  # a lock that is handed to tasks is meant to be shared between them
     program, at = request.program, setting_place(request)
     short = request.blamed.type.rpartition(".")[2]

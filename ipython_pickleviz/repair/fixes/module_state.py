@@ -14,7 +14,7 @@ from ipython_pickleviz.repair.wording import listed
 def set_in_workers(request: Request) -> Change | None:
     """Set the values again in a ``worker_init_fn``."""
     call, program = request.tracer.call, request.program
-    if request.site.boundary != "torch" or call is None or any(item.arg is None for item in call.keywords):
+    if not request.site.does.fetches_items or call is None or any(item.arg is None for item in call.keywords):
         return None
     alike = (item for item in request.siblings if item.rule == request.problem.rule and item.site == request.site)
     changed = sorted({(str(item.culprit.traits["module"]), str(item.culprit.traits["global"])) for item in alike})

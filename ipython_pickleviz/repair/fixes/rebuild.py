@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 from itertools import islice, takewhile
 
+from ipython_pickleviz.known import types
+from ipython_pickleviz.known.record import StandIn
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import Import, Insert
 from ipython_pickleviz.repair.errors import CannotFixError
@@ -19,7 +21,7 @@ from ipython_pickleviz.repair.fixes.holders import (
 )
 from ipython_pickleviz.repair.fixes.lazy import leave_behind, reset
 from ipython_pickleviz.repair.fixes.passed import by_callers_source, by_maker
-from ipython_pickleviz.repair.fixes.standins import StandIn, fill, is_read_file, stand_in
+from ipython_pickleviz.repair.fixes.standins import fill, is_read_file, stand_in
 from ipython_pickleviz.repair.inference import effects
 from ipython_pickleviz.repair.inference.recipe import Recipe, recipe_for, set_ups
 from ipython_pickleviz.repair.request import Request
@@ -35,9 +37,6 @@ from ipython_pickleviz.repair.syntax.document import (
 )
 from ipython_pickleviz.repair.syntax.program import unused
 from ipython_pickleviz.repair.syntax.scopes import Function, callee, function_of, keyword, owner_of, value_of
-
-_OPEN_A_PATH = {"open", "io.open", "sqlite3.connect", "h5py.File", "zipfile.ZipFile", "tarfile.open", "numpy.load"}
-_OPEN_A_PATH |= {"gzip.open", "bz2.open", "lzma.open"}
 
 
 def rebuild_attribute(request: Request) -> Change | None:
@@ -162,7 +161,11 @@ def _full_path(holder: Holder, change: Change, store: ast.Attribute, swaps: dict
     """Keep the full path of a file that the attribute opens, since workers may start in another folder."""
     request, call = holder.request, value_of(store)
     thing, program = request.chain[holder.index + 1], request.program
-    if not isinstance(call, ast.Call) or not call.args or program.dotted(call.func) not in _OPEN_A_PATH:
+    if (
+        not isinstance(call, ast.Call)
+        or not call.args
+        or program.dotted(call.func) not in types.known(thing.bases).opened_by
+    ):
         return ""
     sources = request.tracer.follow(call.args[:1])
     opaque = any(effects.opens(program, node) or callee(node) in ("BytesIO", "fileno") for node in sources)

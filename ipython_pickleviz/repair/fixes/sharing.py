@@ -62,13 +62,10 @@ def use_manager(request: Request) -> Change | None:
     )
     locked = any(node.attr == "get_lock" for node in request.program.nodes(ast.Attribute))  # a proxy has none
     makers = [call for call in _makers(request, _MANAGED | {"Value"}) if callee(call) != "Value" or not locked]
-    if (
-        request.site.boundary not in ("multiprocessing", "joblib", "datasets")
-        or not makers
-        or (held and not in_process)
-    ):
+    does = request.site.does
+    if does.supposed or does.fetches_items or not makers or (held and not in_process):
         return None
-    if request.site.action != "send" and (request.site.boundary == "datasets" or request.culprit.stage == "return"):
+    if request.site.action in ("hash", "copy", "return"):
         return None
     change = Change(f"Let a manager hold the `{callee(makers[0])}`")
     change.notes.append("This starts a manager process, through which every use of it passes.")

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import ast
-import inspect
-import sys
 
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import AddArgument, Insert, Op, Replace, Wrap
@@ -133,23 +131,10 @@ def seed(request: Request) -> Change | None:
 
 def fixed_fingerprint(request: Request) -> Change | None:
     """Skip hashing by naming the result."""
-    call = request.tracer.call
-    name = {
-        "Dataset.map": "new_fingerprint",
-        "Dataset.filter": "new_fingerprint",
-        "Dataset.from_generator": "fingerprint",
-    }.get(request.site.label)
-    if request.site.action != "hash" or call is None or name is None or keyword(call, name):
-        return None
-    if name == "fingerprint" and not _accepts("datasets.arrow_dataset", "Dataset", "from_generator", name):
+    call, name = request.tracer.call, request.site.does.fingerprint_option
+    if request.site.action != "hash" or call is None or not name or keyword(call, name):
         return None
     function = last_word(call.args[0]) if call.args else ""
     value = f'"{function if function.isascii() and function else "step"}-v1"'
     note = "This returns stale data from the cache when the code or its inputs change, until you change the value."
     return Change(f"Skip hashing with `{name}=`", [note], [AddArgument(call, name, value)], on_request_only=True)
-
-
-def _accepts(module: str, cls: str, function: str, parameter: str) -> bool:
-    """Whether the installed release of a library's function has this parameter."""
-    found = getattr(getattr(sys.modules.get(module), cls, None), function, None)
-    return found is not None and parameter in inspect.signature(found).parameters

@@ -158,12 +158,6 @@ def write_mode(call: ast.Call) -> ast.Constant | None:
     return None
 
 
-def locks_file(call: ast.Call) -> bool:
-    """Whether it opens an HDF5 file for writing, after which no other process can open it."""
-    modes = (value for value in [keyword(call, "mode"), *call.args[1:2]] if isinstance(value, ast.Constant))
-    return callee(call) == "File" and any(mode.value in ("w", "w-", "x", "a", "r+") for mode in modes)
-
-
 def calls_in(program: Program, root: ast.AST) -> list[ast.Call]:
     """Return the calls that running ``root`` makes, following those into the user's own functions."""
     found = [call for call in find(root, ast.Call) if (scope := function_of(call)) is None or not inside(scope, root)]

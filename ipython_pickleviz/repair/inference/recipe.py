@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from ipython_pickleviz.known.types import refusal
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.inference import effects
 from ipython_pickleviz.repair.syntax.classes import is_blank, method
@@ -249,8 +250,8 @@ def _make_repeatable(recipe: Recipe, call: ast.Call, *, own: bool) -> None:
         raise CannotFixError("the database lives in this process's memory, so a worker would open an empty one")
     if "Temporary" in word or word in ("mkstemp", "mkdtemp"):
         raise CannotFixError("making a temporary file again would give each worker an empty one")
-    if effects.locks_file(call):
-        raise CannotFixError('HDF5 locks a file that is open for writing; close it, and open it with mode "r"')
+    if reason := refusal(call):
+        raise CannotFixError(reason)
     if mode := effects.write_mode(call):
         plain = word == "open" and (
             isinstance(call.func, ast.Name) or root_name(call.func) is None or mode in call.args[:1]

@@ -57,15 +57,19 @@ class Tracer:
     @cached_property
     def call(self) -> ast.Call | None:
         """The call that was handed the objects: ``DataLoader(...)``, ``dataset.map(...)`` and the like."""
-        word = self.site.label.rpartition(".")[2]
+        does = self.site.does
         calls = [call for place in (*self.site.built_at[:1], *self.site.stack[:1]) for call in self._calls_at(place)]
         if self.site.owner.isidentifier():
             calls += [node for node in self.variable(self.site.owner) if isinstance(node, ast.Call)]
-        if self.site.boundary == "torch" and word != "spawn":
+        if does.fetches_items:
             calls += [node for root in self.related for node in find(root, ast.Call)]
-        named = [call for call in calls if callee(call) == word or ("Loader" in word and "Loader" in callee(call))]
-        if self.site.boundary == "joblib":
-            named = [call for call in calls if isinstance(call.func, ast.Call) and callee(call.func) == "delayed"]
+        named = [
+            call
+            for call in calls
+            if callee(call) == self.site.callee or (does.fetches_items and "Loader" in callee(call))
+        ]
+        if does.wrapper:
+            named = [call for call in calls if isinstance(call.func, ast.Call) and callee(call.func) == does.wrapper]
         held = {*self.chain[0].variables, self.chain[0].definition.qualname}
         fitting = [call for call in named if any(last_word(item) in held for item in _arguments(call))]
         return next(iter(fitting or named), None)
@@ -148,9 +152,9 @@ class Tracer:
     @cached_property
     def task(self) -> ast.expr | None:
         """The expression for the function that a pool runs."""
-        if self.site.boundary not in ("multiprocessing", "joblib"):
+        if not self.site.does.runs_function:
             return None
-        word = "delayed" if self.site.boundary == "joblib" else self.site.label.rpartition(".")[2]
+        word = self.site.does.wrapper or self.site.callee
         calls = [call for root in self.related for call in find(root, ast.Call) if callee(call) == word and call.args]
         named = [call for call in calls if self.chain[0].path.partition("(")[0] in ast.unparse(call.args[0])]
         return next((call.args[0] for call in named or calls), None)
@@ -168,7 +172,7 @@ class Tracer:
         origin: Origin = "notebook" if module == "__main__" and self.program.cells else "user"
         named = self.program.definition(Definition(module, short, origin)) if name else None
         source = named or next((node for node in spanning if isinstance(node, (ast.ClassDef, Function))), None)
-        if source is None and self.site.boundary == "torch":  # the dataset is wrapped, as by `Subset`
+        if source is None and self.site.does.fetches_items:  # the dataset is wrapped, as by `Subset`
             own = [node for node in self.related if isinstance(node, ast.ClassDef) and _serves_items(node)]
             source = own[0] if len(own) == 1 else None
         if not isinstance(source, ast.ClassDef):
@@ -215,7 +219,7 @@ class Tracer:
             return self._passed(call)
         if given := keyword(call, name):
             return [given]
-        if self.site.boundary == "joblib":
+        if self.site.does.wrapper:
             return [call.func] if name in _FIRST else []
         if name in _FIRST:
             return call.args[:1]

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from ipython_pickleviz.known.types import known
+from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.repair.live.journal import Journal, instances
 
 
@@ -48,14 +50,10 @@ class Objects:
 
     def path(self, handle: Any) -> str:
         """Return the full path of an open file or database, even if the working directory has changed since."""
-        if hasattr(handle, "execute"):
-            cursor = sys.modules["sqlite3"].Cursor(handle)  # with no row factory, and bytes pass no text factory
-            return os.fsdecode(cursor.execute("select cast(file as blob) from pragma_database_list").fetchone()[0])
-        file = getattr(handle, "zip", handle)
-        file = getattr(file, "fp", None) or getattr(file, "fileobj", None) or file
-        descriptor = file.fileno() if hasattr(file, "fileno") else file.id.get_vfd_handle()
-        link = f"/proc/self/fd/{descriptor}"
-        return os.path.realpath(link if os.path.exists(link) else getattr(file, "filename", None) or file.name)
+        find = known(reflect.lineage(type(handle))).path
+        if find is None:  # another object of the class holds something else
+            raise ValueError("it has no path")
+        return find(handle)
 
     def rewind(self, file: Any, offset: int) -> None:
         """Forked workers have moved a file's position under this process. Put it back to where the check found it."""

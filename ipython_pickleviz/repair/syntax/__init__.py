@@ -1,1 +1,1 @@
-"""Read the user's cells and files: where things are defined, bound, made and changed."""
+"""What the user's cells and files say: where things are defined and bound."""

@@ -22,8 +22,6 @@ from ipython_pickleviz.trial.loading.stepwise import CarefulLoader, Step
 
 _FILLING = ("__setstate__", "__setattr__", "__getattr__", "__setitem__", "__hash__", "__eq__", "append", "extend")
 
-_CLOUDPICKLES = ("cloudpickle.cloudpickle", "joblib.externals.cloudpickle.cloudpickle")
-
 
 class _Stop(NamedTuple):
     """Where the real unpickler raised."""
@@ -103,8 +101,8 @@ def new_interpreter(namespace: dict[str, object]) -> Iterator[None]:
         stack.enter_context(onethread.replaced(sys.modules, "__main__", main))
         # This keeps proxies from calling their manager.
         stack.enter_context(onethread.replaced(vars(multiprocessing.current_process()), "_inheriting", here))
-        # cloudpickle loads a class that it has sent by overwriting the original's attributes.
-        for module in filter(None, map(sys.modules.get, _CLOUDPICKLES)):
+        # cloudpickle loads a class that it has sent by overwriting the original's attributes. Packages copy it.
+        for module in [sys.modules[name] for name in list(sys.modules) if name.endswith("cloudpickle.cloudpickle")]:
             stack.enter_context(onethread.replaced(vars(module), "_DYNAMIC_CLASS_TRACKER_BY_ID", {}))
         yield
 

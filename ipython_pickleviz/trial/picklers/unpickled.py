@@ -6,6 +6,7 @@ from typing import Any
 
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.objects.links import links
+from ipython_pickleviz.objects.walk import both_ends, walk
 from ipython_pickleviz.trial.job import Visit
 
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib
 from collections.abc import Sequence
 
 from ipython_pickleviz.boundaries.core import jobs
+from ipython_pickleviz.boundaries.core.libraries import libraries
 from ipython_pickleviz.boundaries.core.naming import Scope
-from ipython_pickleviz.boundaries.core.watcher import START_METHODS, Options, Plan
-from ipython_pickleviz.boundaries.datasets import calls
-from ipython_pickleviz.report.facts import Site
+from ipython_pickleviz.boundaries.core.watcher import Options, Plan
+from ipython_pickleviz.report.facts import START_METHODS, Site
 from ipython_pickleviz.trial.arguments import Argument
 
 
@@ -19,7 +18,7 @@ def plan(site: Site, arguments: Sequence[Argument], scope: Scope, options: Optio
     site = dataclasses.replace(site, target=target, action="inherit" if target == "fork" else "send")
     if target in START_METHODS:
         return site, jobs.start_job(site.label, arguments, scope, target)
-    if target == "datasets":
-        importlib.import_module("datasets")
-        return calls.hash_plan(site, arguments, scope, options)
+    for library in libraries():
+        if target in library.targets:
+            return library.targets[target](site, arguments, scope, options)
     return dataclasses.replace(site, pickler=target, workers=0), jobs.library_job(site.label, arguments, scope, target)

@@ -1,0 +1,22 @@
+"""Name a function and what it is called with."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ipython_pickleviz.boundaries.core.carriers import unwrapped
+from ipython_pickleviz.boundaries.core.naming import Scope
+from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.trial.arguments import Argument
+
+
+def call_arguments(scope: Scope, name: str, function: object, args: Any = (), kwargs: Any = None) -> list[Argument]:
+    """A function and what it is called with. An argument that has a variable of its own goes by that."""
+    found = [] if function is None else [scope.argument(name, unwrapped(function))]
+    if scope.variable(args) or len(args) > 8:
+        found.append(scope.argument("args", args))
+    else:
+        values = [(f"args[{at}]", value) for at, value in enumerate(args) if not reflect.is_scalar(value)]
+        found += [scope.argument("args", value, (path, False)) for path, value in values]
+    pairs = [(key, value) for key, value in (kwargs or {}).items() if not reflect.is_scalar(value)]
+    return found + [scope.argument(key, value) for key, value in pairs]

@@ -1,0 +1,36 @@
+"""Python's own small types that refuse to be pickled."""
+
+from __future__ import annotations
+
+from ipython_pickleviz.known.record import HANDLE, KnownType, StandIn
+
+_VIEW = "Workers get a list of the entries, which has no set operations."
+VIEWS = tuple(
+    KnownType((f"{prefix}_{view}",), stand_in=StandIn("list($)", "list($)", f"type({empty}.{view}())", _VIEW))
+    for prefix, empty in (("dict", "{}"), ("odict", "<collections>.OrderedDict()"))
+    for view in ("keys", "values", "items")
+)
+PROXY = KnownType(
+    ("mappingproxy",),
+    stand_in=StandIn("dict($)", "<types>.MappingProxyType($)", "<types>.MappingProxyType", faithful=True),
+    plain=("dict(", ")", "a dict, which can be changed"),
+)
+MEMORY = KnownType(
+    ("memoryview",),
+    HANDLE,
+    stand_in=StandIn(
+        "($.tobytes(), $.format, $.shape)", "memoryview(bytearray($[0])).cast($[1], $[2])", "memoryview", faithful=True
+    ),
+    plain=("bytes(", ")", "a copy of its bytes"),
+)
+STRUCT = KnownType(("_struct.Struct", "Struct"), stand_in=StandIn("$.format", "<struct>.Struct($)", "<struct>.Struct"))
+_TARGET = "The target travels too, and lives only if something else holds it."
+REFERENCE = KnownType(
+    ("weakref.ReferenceType",), stand_in=StandIn("$()", "<weakref>.ref($)", note=_TARGET, faithful=True)
+)
+_MATCHED = "The pattern is matched again at the same place, which may find less than a `fullmatch` did."
+MATCH = KnownType(
+    ("re.Match",),
+    stand_in=StandIn("($.re, $.string, $.start(), $.endpos)", "$[0].match(*$[1:])", "<re>.Match", _MATCHED),
+)
+RANDOM = KnownType(("random.SystemRandom",), stand_in=StandIn(None, "<random>.SystemRandom()", "<random>.SystemRandom"))
