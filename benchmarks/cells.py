@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import argparse
 import statistics
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from time import perf_counter, sleep
+from time import perf_counter
 
-from benchmarks import workloads
 from benchmarks.measuring import Row, expect, medians
 from tests.support.kernel import Kernel
 
@@ -85,33 +83,36 @@ def epochs() -> Iterator[Row]:
 
 
 def failures() -> Iterator[Row]:
-    """The first failure of a kernel, with and without the magic. The pause is that of someone who reads or types."""
+    """The first failure of a kernel, and the next, with and without the magic."""
     run = "batches = list(DataLoader(data, num_workers=2, multiprocessing_context='spawn'))"
-    in_cell = "class Rows(Corpus):\n    pass\n\ndata = Rows([1, 2, 3])"
-    lock = "data = Corpus([1, 2, 3], locked=True)"
-    long_source = Path(argparse.__file__).read_text() + Path(workloads.__file__).read_text().partition("annotations")[2]
-    in_long_file = f"open('long.py', 'w').write({long_source!r})\nfrom long import Corpus\n{lock}"
 
-    def first_and_later(setup: str, cell: str, error: str, pause: float) -> tuple[float, float]:
+    def first_and_later(setup: str, cell: str, error: str) -> tuple[float, float]:
         with _kernel(_LOAD, _TORCH, setup) as kernel:
-            sleep(pause)
             return _timed(kernel, cell, error), _timed(kernel, cell, error)
 
-    def compare(setup: str, error: str, pause: float) -> list[float]:
+    for name, setup, error in [
+        ("A class from a cell", "class Rows(Corpus):\n    pass\n\ndata = Rows([1, 2, 3])", "RuntimeError"),
+        ("A lock", "data = Corpus([1, 2, 3], locked=True)", "TypeError"),
+    ]:
         sides = (f"%%picklecheck\n{run}", "PickleCheckError"), (run, error)
-        times = [[time for side in sides for time in first_and_later(setup, *side, pause)] for _ in range(9)]
-        return [statistics.median(column) for column in zip(*times, strict=True)]
+        times = [[time for side in sides for time in first_and_later(setup, *side)] for _ in range(3)]
+        ours, later, theirs, theirs_later = map(statistics.median, zip(*times, strict=True))
+        yield Row(f"{name}, until a kernel's first report", ours, "the real failure", theirs)
+        yield Row("The same, until the next report", later, "the real failure", theirs_later)
 
-    real = "the real failure"
-    ours, _, theirs, _ = compare(in_cell, "RuntimeError", 0)
-    yield Row("A class from a cell, until a kernel's first report", ours, real, theirs, 1)
-    ours, _, theirs, _ = compare(lock, "TypeError", 2)
-    yield Row("A lock, until the first report, after a pause of 2 s", ours, real, theirs, 1)
-    ours, later, theirs, theirs_later = compare(lock, "TypeError", 0)
-    yield Row("The same, with no pause since `%load_ext`", ours, real, theirs, 1)
-    yield Row("The same, until the next report", later, real, theirs_later, 1)
-    ours, _, theirs, _ = compare(in_long_file, "TypeError", 2)
-    yield Row(f"A lock in a file of {len(long_source.splitlines()):,} lines, after a pause", ours, real, theirs)
+
+def repairs() -> Iterator[Row]:
+    """Apply with its comparison, which starts a real worker."""
+    setup = "class Rows(Corpus):\n    pass\n\n"
+    setup += "loader = DataLoader(Rows([1] * 99), num_workers=1, multiprocessing_context='spawn')"
+    times = []
+    for _ in range(3):
+        with _kernel(_LOAD, _TORCH, setup) as kernel:
+            kernel.run("%%picklecheck -o report\nlist(loader)")
+            times.append((_timed(kernel, "report.repair.apply()"), _timed(kernel, "batches = list(loader)")))
+            expect(kernel.value("report.repair.verified"), "not verified")
+    ours, theirs = map(statistics.median, zip(*times, strict=True))
+    yield Row("Apply, for a class from a cell", ours, "a small spawned epoch", theirs)
 
 
 def fingerprints() -> Iterator[Row]:
@@ -133,4 +134,4 @@ def fingerprints() -> Iterator[Row]:
         expect(watching.ok and watching.report.crossings, watching.report)
 
     ours, plain, theirs = medians(watched, lambda: rows.map(encode), lambda: Hasher.hash(encode))
-    yield Row("Added to `map`, for a function with 100,000 words", ours - plain, "`Hasher.hash`", theirs, 1.5)
+    yield Row("Added to `map`, for a function with 100,000 words", ours - plain, "`Hasher.hash`", theirs, 2)

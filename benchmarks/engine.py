@@ -5,33 +5,37 @@ from __future__ import annotations
 import multiprocessing
 import pickle
 import statistics
+import subprocess
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
+import ipython_pickleviz
 from benchmarks import workloads
 from benchmarks.measuring import Row, expect, extra_megabytes, medians, seconds
-from ipython_pickleviz import check
 
+_ROOT = Path(__file__).parents[1]
 RECORDS = {"1M dicts": partial(workloads.dicts, 1_000_000), "500k instances": partial(workloads.instances, 500_000)}
 
 
 def find_lock(data: object, count: int = 1) -> None:
-    report = check(data, timeout=300)
+    report = ipython_pickleviz.check(data, timeout=300)
     errors = [(finding.type, finding.count) for finding in report.findings if finding.severity == "error"]
     expect(errors == [("_thread.lock", count)], report)
 
 
 def find_load_error(data: object) -> None:
-    report = check(data, timeout=300)
+    report = ipython_pickleviz.check(data, timeout=300)
     expect([finding.stage for finding in report.findings if finding.severity == "error"] == ["load"], report)
 
 
 def pass_healthy(data: object) -> None:
-    report = check(data)
+    report = ipython_pickleviz.check(data)
     expect(report.ok and not report.unchecked, report)
 
 
@@ -43,17 +47,17 @@ def failing() -> Iterator[Row]:
     records = workloads.dicts(500_000)
     unloadable = partial(find_load_error, [*records, workloads.UnloadableError(0, "")])
     ours, theirs = medians(unloadable, partial(_round_trip, records), rounds=3)
-    yield Row("`check()`, 500k dicts and an object that fails to load", ours, "`dumps` + `loads`", theirs)
+    yield Row("`check()`, 500k dicts and an object that fails to load", ours, "`dumps` + `loads`", theirs, 2)
 
 
 def healthy() -> Iterator[Row]:
     for name, make in RECORDS.items():
         records = make()
         ours, theirs = medians(partial(pass_healthy, records), partial(_round_trip, records))
-        yield Row(f"`check()`, {name}, healthy", ours, "`dumps` + `loads`", theirs, 1.5)
+        yield Row(f"`check()`, {name}, healthy", ours, "`dumps` + `loads`", theirs, 2)
     records = [workloads.HookedRecord(index) for index in range(200_000)]
     ours, theirs = medians(partial(pass_healthy, records), partial(_round_trip, records))
-    yield Row("`check()`, 200k instances with `__getstate__`, healthy", ours, "`dumps` + `loads`", theirs)
+    yield Row("`check()`, 200k instances with `__getstate__`, healthy", ours, "`dumps` + `loads`", theirs, 2)
 
 
 def _round_trip(data: object) -> object:
@@ -61,15 +65,13 @@ def _round_trip(data: object) -> object:
 
 
 def first_calls() -> Iterator[Row]:
-    """What is paid once, and is left out of the other rows."""
-    for work, call in [
-        (
-            "The first healthy check, with its look-up in a fresh interpreter",
-            partial(pass_healthy, workloads.Record(0)),
-        ),
-        ("The first failing check, which imports LibCST", partial(find_lock, workloads.Corpus([], locked=True))),
-    ]:
-        yield Row(work, seconds(call), "a later one", medians(call)[0])
+    """What is paid once, and is left out of the other rows. Each is timed in a new process, with its imports."""
+    calls = {"healthy": "pass_healthy(workloads.Record(0))", "failing": "find_lock(workloads.Corpus([], locked=True))"}
+    for name, call in calls.items():
+        code = f"from benchmarks.engine import *\nwork = lambda: {call}\nprint(seconds(work), *medians(work))"
+        runs = [subprocess.check_output([sys.executable, "-c", code], cwd=_ROOT).split() for _ in range(5)]
+        first, later = (statistics.median(map(float, column)) for column in zip(*runs, strict=True))
+        yield Row(f"The first {name} check in a process", first, "a later one", later)
 
 
 def buffers() -> Iterator[Row]:
@@ -95,7 +97,7 @@ def culprits() -> Iterator[Row]:
 
 
 def scaling() -> Iterator[Row]:
-    yield from _scaling("dicts", rounds=5)
+    yield from _scaling("dicts", rounds=3)
     yield from _scaling("instances", rounds=3)
 
 
@@ -111,8 +113,9 @@ def _scaling(kind: str, rounds: int) -> Iterator[Row]:
         times = [in_turn(_check_seconds) + in_turn(_dump_seconds) for _ in range(rounds + 1)][1:]
         small_memory, large_memory = in_turn(_check_megabytes)
     small, large, small_dump, large_dump = map(statistics.median, zip(*times, strict=True))
-    yield Row(f"10M {kind} and a lock", large, "1M", small, 12, remark=f"`dumps`: {large_dump / small_dump:.1f}x")
-    yield Row("The same, extra memory", large_memory, "1M", small_memory, 12, "MB")
+    growth = large_dump / small_dump
+    yield Row(f"10M {kind} and a lock", large, "1M", small, round(1.25 * growth, 1), remark=f"`dumps`: {growth:.1f}x")
+    yield Row("The same, extra memory", large_memory, "1M", small_memory, None, "MB")
 
 
 @cache

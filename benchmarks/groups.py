@@ -6,7 +6,7 @@ from benchmarks import cells, engine, peers
 from benchmarks.measuring import Row
 
 _ENGINE = (engine.failing, engine.healthy, engine.first_calls, engine.buffers, engine.culprits, engine.scaling)
-_CELLS = (cells.fingerprints, cells.epochs, cells.loading, cells.failures)
+_CELLS = (cells.fingerprints, cells.epochs, cells.loading, cells.failures, cells.repairs)
 GROUPS = {group.__name__: group for group in (*_ENGINE, *_CELLS, peers.peers)}
 
 

@@ -182,7 +182,7 @@ class Extension:
             explain(error, run.watcher, bare_dumps=True)
         if not run.watcher.trials and not run.watcher.notes:
             print(
-                f"The last error ({type(error).__name__}) shows no hand-over to a pickler or a worker. "
+                f"The last error ({type(error).__name__}) did not come from pickling or from a worker. "
                 f"Put %%{NAME} on its cell, or name an object: %{NAME} EXPRESSION"
             )
             return

@@ -11,7 +11,7 @@ from ipython_pickleviz.objects import origins, reflect
 
 _ADVICE = "which can break its pickling; pause that thread and check again"
 BY_A_THREAD = f"another thread changed it during the check, {_ADVICE}"
-BY_A_THREAD_OR_HOOK = f"another thread (or one of its hooks) changed it during the check, {_ADVICE}"
+BY_A_THREAD_OR_HOOK = f"another thread (or its own `__getstate__`) changed it during the check, {_ADVICE}"
 
 
 def is_change(error: BaseException) -> bool:

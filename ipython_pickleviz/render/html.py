@@ -77,7 +77,7 @@ def _details(summary: str, content: str, *, opened: bool = False) -> str:
 def _body(data: ReportData, *, picture: bool) -> str:
     here, elsewhere = words.split_findings(data)
     parts = [_row(_prose(words.crossing_text(crossing))) for crossing in data.crossings]
-    parts += [_row(f"✓ Verified: {_prose(title)}") for title in data.verified]
+    parts += [_row("✓ " + _prose(words.say("verified", fixes=title))) for title in data.verified]
     parts.append(_row(_prose(data.compared)))
     parts += [_finding(number, finding) for number, finding in here]
     if elsewhere:

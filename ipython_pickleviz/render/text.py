@@ -52,7 +52,7 @@ class _Writer:
         for crossing in data.crossings:
             yield from self.prose(words.crossing_text(crossing), 2, "dim")
         for title in data.verified:
-            yield from self.prose(f"✓ Verified: {title}", 2, "good")
+            yield from self.prose("✓ " + words.say("verified", fixes=title), 2, "good")
         yield from self.prose(data.compared, 2, "dim")
         for number, finding in words.split_findings(data)[0]:
             yield ""

@@ -1,29 +1,25 @@
-"""The sentences and marks that every static format shares. ``view/words.ts`` has the same for the browser."""
+"""Put a report into words. The sentences stand in ``words.json``, which the browser's view reads too."""
 
 from __future__ import annotations
 
+import json
 import unicodedata
 from collections.abc import Sequence
+from pathlib import Path
 
 from ipython_pickleviz.report.model import Crossing, Finding, Fix, Node, ReportData, RerunStep, Verdict
 
-MARKS: dict[Verdict, str] = {"ok": "✓", "warns": "!", "fails": "✗", "unchecked": "?"}
-VERDICTS: dict[Verdict, str] = {"ok": "works", "warns": "warning", "fails": "fails", "unchecked": "unchecked"}
-SAFETY = {"safe": "safe", "review": "review first", "advice": "advice"}
-STAGES = {
-    "dump": "while pickling",
-    "load": "while loading in the worker",
-    "return": "on the way back from the worker",
-    "hash": "while hashing",
-    "unstable": "differs between runs",
-    "fork": "after a fork",
-    "cost": "cost",
-}
-ELSEWHERE = "on macOS, Windows or Python 3.14, or in a spawned DDP rank"
+_WORDS: dict[str, dict[str, str]] = json.loads(Path(__file__).with_suffix(".json").read_bytes())
+MARKS, VERDICTS, SAFETY = _WORDS["marks"], _WORDS["verdicts"], _WORDS["safety"]
 USUAL_WORKERS = 4
 
 _BIDI = frozenset("\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 _NOT_XML = frozenset("\ufffe\uffff")
+
+
+def say(sentence: str, **values: object) -> str:
+    """Fill in one of the shared sentences."""
+    return _WORDS["sentences"][sentence].format(**values)
 
 
 def printable(text: str, keep: str = "") -> str:
@@ -95,16 +91,18 @@ def headline(data: ReportData) -> str:
     errors = sum(finding.severity == "error" for finding in here)
     warnings = counted(len(here) - errors, "warning")
     if errors:
-        return f"Pickling fails: {counted(errors, 'problem')}" + (f" and {warnings}" if len(here) > errors else "")
+        return say(
+            "failsAndWarns" if len(here) > errors else "fails", problems=counted(errors, "problem"), warnings=warnings
+        )
     if not data.ok:
-        return "The check did not finish" + (f", with {warnings}" if here else "")
+        return say("unfinishedAndWarns" if here else "unfinished", warnings=warnings)
     if here:
-        return f"No pickling error, but {warnings}"
+        return say("warns", warnings=warnings)
     if not data.crossings:
-        return "Nothing crossed: no object was handed to a DataLoader, to datasets or to a worker"
+        return say("nothingSent")
     if all(crossing.action in ("inherit", "none") for crossing in data.crossings):
-        return "Works here"
-    return "Pickles fine"
+        return say("worksHere")
+    return say("fine")
 
 
 def elsewhere_text(data: ReportData) -> str:
@@ -113,8 +111,8 @@ def elsewhere_text(data: ReportData) -> str:
     if not found:
         return ""
     first = clip(found[0].path or found[0].name or found[0].type, 60)
-    others = f" and {len(found) - 1} more" if len(found) > 1 else ""
-    return f"`{first}`{others} would fail {ELSEWHERE}"
+    others = say("others", count=len(found) - 1) if len(found) > 1 else ""
+    return say("elsewhere", first=first, others=others)
 
 
 def quiet_text(data: ReportData) -> str:
@@ -126,10 +124,10 @@ def quiet_text(data: ReportData) -> str:
         labels = dict.fromkeys(crossing.label for crossing in data.crossings)
         parts.append(f"{counted(len(data.crossings), 'call')}: {clip(', '.join(labels), 80)}")
     if data.verified:
-        parts.append(f"Verified: {'; '.join(data.verified)}")
+        parts.append(say("verified", fixes="; ".join(data.verified)))
     parts.append(data.compared.rstrip("."))
     if data.unchecked:
-        parts.append(f"{len(data.unchecked)} unchecked")
+        parts.append(say("uncheckedCount", count=len(data.unchecked)))
     return " · ".join(filter(None, [*parts, elsewhere_text(data)]))
 
 
@@ -140,13 +138,13 @@ def finding_title(finding: Finding) -> str:
 
 def finding_facts(finding: Finding) -> list[str]:
     """Short remarks that follow a finding's path."""
-    facts = [finding.name or finding.type, STAGES[finding.stage]]
+    facts = [finding.name or finding.type, _WORDS["stages"][finding.stage]]
     if finding.count > 1:
-        facts.append(f"{finding.count:,} like it")
+        facts.append(say("alike", count=f"{finding.count:,}"))
     if finding.ranks:
         facts.append(f"rank{'s' if len(finding.ranks) > 1 else ''} {', '.join(map(str, finding.ranks))}")
     if not finding.exact:
-        facts.append("approximate path")
+        facts.append(say("approximate"))
     return [fact for fact in facts if fact]
 
 
@@ -154,13 +152,13 @@ def finding_details(finding: Finding) -> list[tuple[str, str]]:
     """Labelled details for those who want more than the cause."""
     inside = finding.deepest_path if finding.deepest_path != finding.path else ""
     details = [
-        ("Error", finding.detail),
-        ("Raised by", f"{inside} ({finding.deepest_type})" if inside and finding.deepest_type else inside),
-        ("Variable", finding.variable if finding.variable != finding.path else ""),
-        ("Defined at", finding.defined_at),
-        ("Also at", ", ".join(finding.more_paths)),
+        ("error", finding.detail),
+        ("raised", f"{inside} ({finding.deepest_type})" if inside and finding.deepest_type else inside),
+        ("variable", finding.variable if finding.variable != finding.path else ""),
+        ("defined", finding.defined_at),
+        ("also", ", ".join(finding.more_paths)),
     ]
-    return [(label, value) for label, value in details if value]
+    return [(_WORDS["details"][label], value) for label, value in details if value]
 
 
 def finding_fixes(finding: Finding) -> list[Fix]:
@@ -188,7 +186,7 @@ def node_facts(node: Node) -> str:
 
 def node_flag(node: Node) -> str:
     """Says in words what a node's colour says, with the numbers of its findings."""
-    flag = {"culprit": "✗ fails", "warning": "! warning", "unchecked": "? unchecked"}.get(node.status, "")
+    flag = _WORDS["flags"].get(node.status, "")
     numbers = ", ".join(f"#{index + 1}" for index in node.findings[:3])
     return f"{flag} {numbers}".strip() if flag else ""
 
@@ -200,10 +198,7 @@ def cost_text(data: ReportData) -> str:
         return ""
     workers = crossing.workers or USUAL_WORKERS
     one, every = (size_text(crossing.size * copies, estimated=crossing.estimated) for copies in (1, workers))
-    return (
-        f"{one} pickled: up to {every} for "
-        f"{counted(workers, 'worker')} under spawn or forkserver. Forked workers copy only the pages that they touch."
-    )
+    return f"{one} pickled: up to {every} for {counted(workers, 'worker')} {say('underSpawn')} {say('underFork')}"
 
 
 def rerun_text(steps: Sequence[RerunStep]) -> str:
@@ -212,4 +207,4 @@ def rerun_text(steps: Sequence[RerunStep]) -> str:
     for step in steps:
         name = "an earlier cell" if step.execution_count is None else f"In [{step.execution_count}]"
         names.append(f"{name} ({step.caution.rstrip('.')})" if step.caution else name)
-    return f"After the edits, run again: {', then '.join(names)}." if names else ""
+    return f"After making the edits by hand, run again: {', then '.join(names)}." if names else ""

@@ -18,7 +18,7 @@ def _message(problem: Problem) -> str:
 
 RULE = Rule(
     id="bad-hook",
-    title="A hook hangs or crashes",
+    title="Its own pickling code hangs or crashes",
     explanation=(
         "The object's own `__reduce__`, `__getstate__` or `__setstate__` did not come back: it ran past the time "
         "limit, used up the memory, kept yielding, or ended the interpreter. The check contained that; the real call "

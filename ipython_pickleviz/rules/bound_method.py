@@ -31,7 +31,7 @@ def _message(problem: Problem) -> str:
     method, owner = problem.culprit.chain[at : at + 2]
     return (
         f"The method `{method.definition.qualname}` takes its whole {short_type(owner)} along, and with it this "
-        f"{short_type(problem.blamed)}, which cannot make the trip. The method does not use it."
+        f"{short_type(problem.blamed)}, which cannot be pickled. The method does not use it."
     )
 
 

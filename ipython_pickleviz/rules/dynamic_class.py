@@ -36,7 +36,7 @@ RULE = Rule(
     ),
     advice=(
         "Make the class once, at the top level of a module, and assign it to a variable of the same name. Or turn the "
-        "values into plain strings, tuples or dicts before they cross."
+        "values into plain strings, tuples or dicts before they are sent."
     ),
     recognise=_recognise,
     message=_message,

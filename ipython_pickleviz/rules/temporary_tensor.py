@@ -32,7 +32,7 @@ RULE = Rule(
         "RuntimeError: unable to resize file <filename not specified> to the right size",
         "ValueError: bad value(s) in fds_to_keep",
     ),
-    advice="Have the hook return a NumPy array, a list or bytes, or a tensor that the object goes on holding.",
+    advice="Have `__getstate__` return a NumPy array, a list or bytes, or a tensor that the object goes on holding.",
     recognise=_recognise,
     message=_message,
     fixes=(tensors.share_by_file,),

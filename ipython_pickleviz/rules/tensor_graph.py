@@ -21,7 +21,7 @@ RULE = Rule(
     title="A tensor with autograd history",
     explanation=(
         "A tensor that was computed from a model's parameters remembers how, for the backward pass. That graph cannot "
-        "cross to another process, so torch refuses the tensor, although plain pickle takes it."
+        "go to another process, so torch refuses the tensor, although plain pickle takes it."
     ),
     symptoms=(
         "RuntimeError: Cowardly refusing to serialize non-leaf tensor which requires_grad",

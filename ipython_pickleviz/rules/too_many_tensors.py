@@ -14,7 +14,7 @@ def _recognise(culprit: Culprit) -> int | None:
 def _message(problem: Problem) -> str:
     traits = problem.culprit.traits
     return (
-        f"{traits['tensors']:,} separate tensors cross here, each as a file descriptor, and there is room for "
+        f"{traits['tensors']:,} separate tensors are sent here, each as a file descriptor, and there is room for "
         f"{traits['most']:,}."
     )
 

@@ -60,6 +60,6 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         type=int,
         default=0,
         metavar="N",
-        help="try the way back with N items of a loader that is not iterated",
+        help="for a loader that is not iterated, check that N items can be sent back",
     )
     add("--baseline", metavar="FILE", help="compare datasets fingerprints with the run that last wrote FILE")

@@ -151,7 +151,7 @@ class Run:
             return
         self._since = self._since or time.monotonic() - 0.5
         if (seconds := time.monotonic() - self._since) >= 1:
-            self._progress.update(seconds, _DOING.get(phase, "rehearsing the load"))
+            self._progress.update(seconds, _DOING.get(phase, "loading it as a worker would"))
 
     def recorded(self) -> None:
         pass

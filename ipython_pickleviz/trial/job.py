@@ -203,7 +203,7 @@ class Visit:
         """Record an earlier attempt's verdict. A hook that ran out of time may only be slow."""
         self.fail(obj, cause, error, stage=stage, certain=cause != "over-limit")
         if cause == "over-limit":
-            self.skip(obj, f"its hook reached the time limit of {self.clock.seconds:g} s", limit=True)
+            self.skip(obj, f"its own pickling code reached the time limit of {self.clock.seconds:g} s", limit=True)
 
     def adapted(self, cls: type) -> Reducer | None:
         """The adapters' reducer for a type, if any."""

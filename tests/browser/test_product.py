@@ -145,7 +145,7 @@ def test_the_cell_toolbar_and_the_palette_check_a_cell(notebook):
     opened = notebook("total = 1 + 1", "# next\n%%picklecheck -o report\ntotal + 1")
     opened.select(0)
     opened.panel.get_by_title("Check pickling in this cell").first.click()
-    expect(opened.view).to_contain_text("Nothing crossed")
+    expect(opened.view).to_contain_text("No object was sent to a worker")
 
     opened.select(2)
     opened.command("apputils:activate-command-palette")

@@ -48,7 +48,7 @@ def test_a_healthy_cell_gets_one_line():
 
 
 def test_a_cell_in_which_nothing_crossed_says_so():
-    assert "Nothing crossed" in to_text(ReportData())
+    assert "No object was sent to a worker" in to_text(ReportData())
 
 
 def test_what_fails_only_elsewhere_is_one_line():

@@ -114,7 +114,7 @@ def test_the_helper_stands_alone_a_later_repair_adds_a_name_and_an_edit_takes_ef
     with start(tmp_path) as kernel:
         notebook = opened(kernel, text)
         notebook.repair_all("safe")
-        assert "was sent by value and loaded" in notebook.reports[0].repair.notes[0]
+        assert "by value and loaded it again" in notebook.reports[0].repair.notes[0]
         assert notebook.cells["c0"] == "def f(x):\n    return x + 1"
         (helper,) = notebook.sources().values()
         assert "pickleviz" not in helper

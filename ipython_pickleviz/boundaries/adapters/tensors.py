@@ -14,7 +14,7 @@ from ipython_pickleviz.trial.job import Adapter, Reducer, Visit
 FORKSERVER_DESCRIPTORS = 245
 """What is left for a DataLoader's objects of the descriptors that fit into one message to the server."""
 _RESERVED_DESCRIPTORS = 16
-_GPU = "GPU memory is sized and never touched, so how it loads was not rehearsed"
+_GPU = "a check never touches GPU memory, so loading it in a worker was not tried"
 
 
 class Tensors(Adapter):

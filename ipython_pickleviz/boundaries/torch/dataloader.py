@@ -122,7 +122,7 @@ def _never_iterated(loader: Any, watcher: Watcher) -> list[Plan]:
     found = plans(loader, watcher.scope(), watcher.options, started=False)
     site, job = found[0]
     if job is not None and site.action == "send" and not job.rehearse:
-        watcher.note(site.owner, "it was not iterated, so loading its objects was predicted and not rehearsed")
+        watcher.note(site.owner, "it was not iterated, so loading its objects in a worker was not tried")
     if job is not None and not watcher.options.sample:
         watcher.note(site.owner, RETURN_UNCHECKED)
     return found
@@ -162,7 +162,10 @@ def _on_reset(original: Callable[..., None], iterator: Any, loader: Any, *args: 
         with watcher.contained("a DataLoader"):
             if not traffic.is_watched(iterator) and getattr(iterator, "_persistent_workers", False):
                 owner, _ = watcher.scope().expression(loader, "loader")
-                watcher.note(owner, "its persistent workers were started before the check, so their trips are not seen")
+                watcher.note(
+                    owner,
+                    "its persistent workers were started before the check, so what they get and send back is not seen",
+                )
     original(iterator, loader, *args, **kwargs)
 
 

@@ -66,7 +66,7 @@ class Holder:
         for item in self.lineage[: self.lineage.index(setter)]:
             if classes.method([item], "__getstate__") or classes.method([item], "__setstate__"):
                 if document_of(item) not in self.request.program.namespace(document_of(setter)):
-                    raise CannotFixError(f"`{item.name}` has pickling hooks of its own, far from what it must rebuild")
+                    raise CannotFixError(f"`{item.name}` has its own `__getstate__` or `__setstate__`, in another file")
                 return item
         return setter
 

@@ -54,7 +54,9 @@ def share_anyway(request: Request) -> Change | None:
     if traits.get("user_modules"):
         change.notes.append("Workers import your modules anew, with only those changes that the call names.")
     if traits.get("by_value") == "loads" and not setup and len(names) == len(_named(request)):
-        change.observed = f"In a trial, {name} was sent by value and loaded; it reads no variable of the notebook."
+        change.observed = (
+            f"The check pickled {name} by value and loaded it again; it reads no variable of the notebook."
+        )
     return change
 
 

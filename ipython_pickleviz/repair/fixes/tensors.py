@@ -11,7 +11,7 @@ from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.syntax.document import enclosing
 from ipython_pickleviz.repair.syntax.scopes import Function, callee
 
-_NO_GRADIENT = "Gradients no longer flow back through it; they could not cross to another process in any case."
+_NO_GRADIENT = "Gradients no longer flow back through it; they could not reach another process in any case."
 
 
 def detach(request: Request) -> Change | None:

@@ -90,7 +90,7 @@ def refusal(error: BaseException) -> str:
 def _audit(event: str, args: tuple[Any, ...]) -> None:
     if event in _WATCHED and _state.scratch is not None and (what := _forbidden(event, args, _state.scratch)):
         _state.refused = what
-        raise Refused(f"a pickle check does not let a hook {what}")
+        raise Refused(f"a pickle check does not let your code {what}")
 
 
 def _forbidden(event: str, args: tuple[Any, ...], scratch: str) -> str:

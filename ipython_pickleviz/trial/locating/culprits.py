@@ -119,7 +119,7 @@ class _Locator:
     def _located(self, groups: list[_Group]) -> Located:
         located = Located(unchecked=list(self._unchecked()), tainted=self.namer.wanted)
         if len(groups) > _MAX_GROUPS:
-            reason = f"{len(groups) - _MAX_GROUPS:,} more kinds of culprit lie beyond the limit of {_MAX_GROUPS}"
+            reason = f"{len(groups) - _MAX_GROUPS:,} more kinds of failing object lie beyond the limit of {_MAX_GROUPS}"
             located.unchecked.append(Unchecked("", reason, limit=True))
             groups = groups[:_MAX_GROUPS]
         for group in groups:

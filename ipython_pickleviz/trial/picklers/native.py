@@ -85,7 +85,7 @@ class NativeEngine:
         if changes is not None and not visit.isolated:
             changes.name_changed()
         else:
-            visit.skip(payload, f"hooks spoilt the dump {MAX_RESTARTS} times, which is the limit", limit=True)
+            visit.skip(payload, f"objects broke the pickling {MAX_RESTARTS} times, which is the limit", limit=True)
 
 
 class _Observer:

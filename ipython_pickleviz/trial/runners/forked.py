@@ -72,7 +72,7 @@ def run_forked(job: Job, scratch: str, tick: Tick) -> Outcome:
         if overruns > 2:
             raise TimeUp
         verdicts[clock.phase, clock.hook] = answer.cause, answer.message
-    raise TrialError(f"hooks crashed it more than {MAX_RESTARTS} times, which is the limit")
+    raise TrialError(f"the objects' own code crashed it more than {MAX_RESTARTS} times, which is the limit")
 
 
 def _supervise(

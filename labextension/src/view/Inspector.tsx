@@ -3,7 +3,7 @@ import { useState } from "preact/hooks";
 import { Mark, Prose } from "./parts";
 import type { GraphNode, Report } from "./report";
 import type { Tree } from "./tree";
-import { VERDICTS, clip, sizeText } from "./words";
+import { VERDICTS, clip, sizeText, say } from "./words";
 
 const ROWS = 5;
 const USUAL_WORKERS = 4;
@@ -61,8 +61,8 @@ export function Inspector({ report, tree, onSelect }: { report: Report; tree: Tr
               />{" "}
               {workers === 1 ? "worker costs" : "workers cost"}
             </label>{" "}
-            up to <output>{sizeText(total * workers, crossing?.estimated)}</output> under spawn or forkserver.{" "}
-            <span class="muted">Forked workers copy only the pages that they touch.</span>
+            up to <output>{sizeText(total * workers, crossing?.estimated)}</output> {say("underSpawn")}{" "}
+            <span class="muted">{say("underFork")}</span>
           </p>
         </section>
       )}

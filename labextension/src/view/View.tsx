@@ -10,7 +10,7 @@ import { Disclosure, Mark, Prose } from "./parts";
 import { RepairBar } from "./Repair";
 import { type Report, hasEdits } from "./report";
 import { Tree, flatten } from "./tree";
-import { crossingText, headline, isQuiet, printable, quietText, verdict } from "./words";
+import { crossingText, headline, isQuiet, printable, quietText, verdict, say } from "./words";
 
 const MAX_CROSSINGS = 3;
 
@@ -48,7 +48,7 @@ function Header({ report }: Props) {
         {lines.length > MAX_CROSSINGS ? <Disclosure summary={`${lines.length} calls`}>{lines}</Disclosure> : lines}
         {report.verified.map((title) => (
           <p>
-            <Mark verdict="ok" /> Verified: <Prose text={title} />
+            <Mark verdict="ok" /> <Prose text={say("verified", { fixes: title })} />
           </p>
         ))}
         {report.compared && (

@@ -1,23 +1,15 @@
-/** The view's sentences and marks. `render/words.py` has the same for the static formats. */
+/** Puts a report into words. The sentences stand in `render/words.json`, which the static formats read too. */
+import words from "../../../ipython_pickleviz/render/words.json";
 import type { Crossing, Finding, Fix, GraphNode, Report, Status, Verdict } from "./report";
 
-export const MARKS: Record<Verdict, string> = { ok: "✓", warns: "!", fails: "✗", unchecked: "?" };
-export const VERDICTS: Record<Verdict, string> = {
-  ok: "works",
-  warns: "warning",
-  fails: "fails",
-  unchecked: "unchecked",
-};
-export const SAFETY = { safe: "safe", review: "review first", advice: "advice" };
-const FLAGS: Partial<Record<Status, string>> = { culprit: "✗ fails", warning: "! warning", unchecked: "? unchecked" };
-const STAGES: Record<string, string> = {
-  dump: "while pickling",
-  load: "while loading in the worker",
-  return: "on the way back from the worker",
-  hash: "while hashing",
-  unstable: "differs between runs",
-  fork: "after a fork",
-};
+export const { marks: MARKS, verdicts: VERDICTS, safety: SAFETY } = words;
+const FLAGS: Partial<Record<Status, string>> = words.flags;
+const STAGES: Record<string, string> = words.stages;
+
+/** Fills in one of the shared sentences. */
+export function say(sentence: keyof typeof words.sentences, values: Record<string, string | number> = {}): string {
+  return words.sentences[sentence].replace(/\{(\w+)\}/g, (_, name: string) => String(values[name]));
+}
 
 /** Spells out the characters that would be invisible, or would reorder a line. */
 export function printable(text: string): string {
@@ -63,13 +55,12 @@ export function headline(report: Report): string {
   const here = report.findings.filter((finding) => !finding.elsewhere);
   const errors = here.filter((finding) => finding.severity === "error").length;
   const warnings = counted(here.length - errors, "warning");
-  if (errors) return `Pickling fails: ${counted(errors, "problem")}${here.length > errors ? ` and ${warnings}` : ""}`;
-  if (!report.ok) return `The check did not finish${here.length ? `, with ${warnings}` : ""}`;
-  if (here.length) return `No pickling error, but ${warnings}`;
-  if (!report.crossings.length) {
-    return "Nothing crossed: no object was handed to a DataLoader, to datasets or to a worker";
-  }
-  return report.crossings.every(({ action }) => ["inherit", "none"].includes(action)) ? "Works here" : "Pickles fine";
+  const values = { problems: counted(errors, "problem"), warnings };
+  if (errors) return say(here.length > errors ? "failsAndWarns" : "fails", values);
+  if (!report.ok) return say(here.length ? "unfinishedAndWarns" : "unfinished", values);
+  if (here.length) return say("warns", values);
+  if (!report.crossings.length) return say("nothingSent");
+  return say(report.crossings.every(({ action }) => ["inherit", "none"].includes(action)) ? "worksHere" : "fine");
 }
 
 export function crossingText(crossing: Crossing): string {
@@ -83,8 +74,8 @@ export function elsewhereText(report: Report): string {
   const [first, ...others] = report.findings.filter((finding) => finding.elsewhere);
   if (!first) return "";
   const name = clip(first.path || first.name || first.type, 60);
-  const more = others.length ? ` and ${others.length} more` : "";
-  return `\`${name}\`${more} would fail on macOS, Windows or Python 3.14, or in a spawned DDP rank`;
+  const more = others.length ? say("others", { count: others.length }) : "";
+  return say("elsewhere", { first: name, others: more });
 }
 
 export function quietText(report: Report): string {
@@ -94,9 +85,9 @@ export function quietText(report: Report): string {
     const labels = [...new Set(report.crossings.map(({ label }) => label))];
     parts.push(`${counted(report.crossings.length, "call")}: ${clip(labels.join(", "), 80)}`);
   } else if (first) parts.push(crossingText(first));
-  if (report.verified.length) parts.push(`Verified: ${report.verified.join("; ")}`);
+  if (report.verified.length) parts.push(say("verified", { fixes: report.verified.join("; ") }));
   parts.push(report.compared?.replace(/\.$/, "") ?? "");
-  if (report.unchecked.length) parts.push(`${report.unchecked.length} unchecked`);
+  if (report.unchecked.length) parts.push(say("uncheckedCount", { count: report.unchecked.length }));
   return [...parts, elsewhereText(report)].filter(Boolean).join(" · ");
 }
 
@@ -106,9 +97,9 @@ export function findingTitle(finding: Finding): string {
 
 export function findingFacts(finding: Finding): string[] {
   const facts = [finding.name || finding.type, STAGES[finding.stage] ?? finding.stage];
-  if (finding.count > 1) facts.push(`${grouped(finding.count)} like it`);
+  if (finding.count > 1) facts.push(say("alike", { count: grouped(finding.count) }));
   if (finding.ranks.length) facts.push(`rank${finding.ranks.length > 1 ? "s" : ""} ${finding.ranks.join(", ")}`);
-  if (!finding.exact) facts.push("approximate path");
+  if (!finding.exact) facts.push(say("approximate"));
   return facts.filter(Boolean);
 }
 
@@ -120,11 +111,11 @@ export function findingFixes({ fixes, advice }: Finding): Fix[] {
 export function findingDetails(finding: Finding): [string, string][] {
   const inside = finding.deepest_path === finding.path ? "" : finding.deepest_path;
   return [
-    ["Error", finding.detail],
-    ["Raised by", inside && finding.deepest_type ? `${inside} (${finding.deepest_type})` : inside],
-    ["Variable", finding.variable === finding.path ? "" : finding.variable],
-    ["Defined at", finding.defined_at],
-    ["Also at", finding.more_paths.join("\n")],
+    [words.details.error, finding.detail],
+    [words.details.raised, inside && finding.deepest_type ? `${inside} (${finding.deepest_type})` : inside],
+    [words.details.variable, finding.variable === finding.path ? "" : finding.variable],
+    [words.details.defined, finding.defined_at],
+    [words.details.also, finding.more_paths.join("\n")],
   ];
 }
 
