@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from ipython_pickleviz.known.record import HANDLE, KnownType, StandIn
 
-_VIEW = "Workers get a list of the entries, which has no set operations."
+_VIEW = "Workers get a view of the entries as they are when it is sent."
 VIEWS = tuple(
-    KnownType((f"{prefix}_{view}",), stand_in=StandIn("list($)", "list($)", f"type({empty}.{view}())", _VIEW))
+    KnownType((f"{prefix}_{view}",), stand_in=StandIn("list($)", f"{load}.{view}()", f"type({empty}.{view}())", _VIEW))
     for prefix, empty in (("dict", "{}"), ("odict", "<collections>.OrderedDict()"))
-    for view in ("keys", "values", "items")
+    for view, load in (("keys", "dict.fromkeys($)"), ("values", "dict(enumerate($))"), ("items", "dict($)"))
 )
 PROXY = KnownType(
     ("mappingproxy",),

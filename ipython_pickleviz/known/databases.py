@@ -4,10 +4,24 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import closing
 from itertools import islice
 from typing import Any
 
 from ipython_pickleviz.known.record import HANDLE, KnownType, StandIn
+
+_FUNCTIONS = "select cast(name as blob), narg from pragma_function_list where not builtin and name != 'like'"
+_OWN = {
+    "temp": "select 1 from sqlite_temp_master",
+    "attach": "select 1 from pragma_database_list where name not in ('main', 'temp')",
+    "create_function": f"{_FUNCTIONS} and type = 's'",
+    "create_aggregate": f"{_FUNCTIONS} and type = 'a'",
+    "create_window_function": f"{_FUNCTIONS} and type = 'w'",
+    "create_collation": "select cast(name as blob) from pragma_collation_list",
+    "case_sensitive_like": "select 'a' like 'A'",
+    "foreign_keys": "pragma foreign_keys",
+    "reverse_unordered_selects": "pragma reverse_unordered_selects",
+}
 
 
 def _file(connection: Any) -> str:
@@ -24,6 +38,29 @@ def _is_on_disk(connection: Any, isolated: bool) -> bool:
         return "closed" not in str(error)
 
 
+def _set_up(connection: Any) -> tuple[str, ...]:
+    """What a connection has of its own, apart from its file."""
+    sqlite = sys.modules["sqlite3"]
+
+    def rows(database: Any, query: str) -> set[object]:
+        try:
+            return set(sqlite.Cursor(database).execute(query))
+        except sqlite.OperationalError:  # this build of SQLite lacks the pragma
+            return set()
+
+    with closing(sqlite.Connection(":memory:")) as new:
+        return tuple(word for word, query in _OWN.items() if rows(connection, query) != rows(new, query))
+
+
+def _traits(connection: Any) -> dict[str, Any]:
+    sqlite = sys.modules["sqlite3"]
+    try:
+        uncommitted = sqlite.Connection.in_transaction.__get__(connection)
+        return {"in_memory": not _file(connection), "uncommitted": uncommitted, "set_up": _set_up(connection)}
+    except sqlite.Error:  # it is closed, or belongs to another thread
+        return {}
+
+
 def _contents(connection: Any) -> object:
     data = os.path.realpath(file) if (file := _file(connection)) else list(islice(connection.iterdump(), 10_000))
     factories = (getattr(factory, "__name__", None) for factory in (connection.row_factory, connection.text_factory))
@@ -31,7 +68,13 @@ def _contents(connection: Any) -> object:
 
 
 SQLITE = KnownType(
-    ("sqlite3.Connection",), HANDLE, opened_by=("sqlite3.connect",), path=_file, shared=_is_on_disk, contents=_contents
+    ("sqlite3.Connection",),
+    HANDLE,
+    opened_by=("sqlite3.connect",),
+    path=_file,
+    traits=_traits,
+    shared=_is_on_disk,
+    contents=_contents,
 )
 ROW = KnownType(
     ("sqlite3.Row",),

@@ -59,6 +59,8 @@ class KnownType:
     """Why a call that makes one cannot be repeated in a worker; empty if it can."""
     shared: Callable[[Any, bool], bool] = lambda _obj, _isolated: False
     """Whether forked workers would share it to their harm. Its methods may be called only if that is isolated."""
+    traits: Callable[[Any], dict[str, Any]] = lambda _: {}
+    """What fixes must know of one. ``set_up`` lists what a new one would lack, each by a word of the call for it."""
     contents: Callable[[Any], object] | None = None
     """Plain data by which to compare two of them."""
 

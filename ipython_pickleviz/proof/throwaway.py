@@ -86,7 +86,7 @@ def _be_copy(work: Callable[[Answer], object], scratch: str, writer: int) -> NoR
 def explanation(error: BaseException) -> str:
     if isinstance(error, NoAnswerError):
         return str(error)
-    return guard.refusal(error) or f"it raised {reflect.error_text(error)}"
+    return guard.refusal(error) or f"a trial run raised {reflect.error_text(error)}"
 
 
 def guarded() -> Any:

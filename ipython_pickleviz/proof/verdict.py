@@ -37,19 +37,22 @@ def judge(before: View, again: View, after: View) -> Proof:
         for path, how in found.items():
             return Proof("different", f"in {after.worker}, `{path}` {how}")
     if items and before.count != after.count:
-        return Proof("different", f"{after.worker} gives {after.count} {after.noun}s, not {before.count}")
+        return Proof("different", f"{after.worker} gives {after.count} {_plural(after.noun)}, not {before.count}")
     if unsteady := [path for part in (state, items) if part for path in part[1]]:
         return Proof("unknown", f"{_listed(unsteady)} would differ between two runs of the notebook too")
     if reason := _why_no_items(before) or _why_no_items(after):
-        return Proof("unknown", f"the {after.noun}s could not be fetched: {reason}")
+        return Proof("unknown", f"the {_plural(after.noun)} could not be fetched: {reason}")
     unknown = [path for part in (state, items) if part for path in part[0].unknown]
     if not after.count and (unknown or not state):
         return Proof(
             "unknown",
-            f"no difference was found, but {_listed(unknown)} {_OPAQUE}" if unknown else f"there are no {after.noun}s",
+            f"no difference was found, but {_listed(unknown)} {_OPAQUE}"
+            if unknown
+            else f"there are no {_plural(after.noun)}",
         )
     same = [*["state"] * bool(state), *[f"first {_counted(after.count, after.noun)}"] * bool(after.count)]
     text = f"{after.worker} had the same {' and '.join(same)} as the notebook before the repair"
+    text += ", though no task was run in it" * (after.items is None)
     return Proof("same", text + (f" ({_listed(unknown)} could not be compared)" if unknown else ""))
 
 
@@ -73,7 +76,11 @@ def _why_no_items(view: View) -> str:
 
 
 def _counted(number: int, noun: str) -> str:
-    return noun if number == 1 else f"{number} {noun}{'es' if noun.endswith('h') else 's'}"
+    return noun if number == 1 else f"{number} {_plural(noun)}"
+
+
+def _plural(noun: str) -> str:
+    return noun + ("es" if noun.endswith("h") else "s")
 
 
 def _listed(paths: Sequence[str]) -> str:

@@ -11,11 +11,13 @@ from itertools import pairwise
 
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.errors import CannotFixError
+from ipython_pickleviz.repair.inference import effects
 from ipython_pickleviz.repair.inference.trace import Tracer
 from ipython_pickleviz.repair.syntax.classes import CONSTRUCTORS
 from ipython_pickleviz.repair.syntax.document import document_of, top_statement
 from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import Function, function_of
+from ipython_pickleviz.repair.wording import listed
 from ipython_pickleviz.report.facts import START_METHODS, Culprit, Definition, Problem, Site, Thing
 from ipython_pickleviz.report.model import Comparison
 
@@ -171,6 +173,18 @@ class Request:
         )
         chains = (chain for item in culprits if item.cause != "main-name" for chain in (item.chain, *item.aliases))
         return {str(below.step.key) for chain in chains for thing, below in pairwise(chain) if thing.identity == owner}
+
+    def require_set_up(self, repeated: Sequence[ast.AST]) -> None:
+        """Refuse source that makes the blamed object again with less than the check found it to have."""
+        calls = (call for node in repeated for call in effects.calls_in(self.program, node))
+        parts = [part for call in calls for part in (call.func, *call.args)]
+        text = " ".join(map(ast.unparse, self.tracer.follow(parts))).lower()
+        words = self.blamed.traits.get("set_up", ())
+        if lacking := [word for word in words if word not in text] if isinstance(words, tuple) else []:
+            raise CannotFixError(
+                f"it has been set up ({listed(lacking)}) in a way that one made in a worker would lack; "
+                "open it and set it up in one function"
+            )
 
     def crossing_statement(self) -> ast.stmt:
         """Return the statement of the cell or script before which a setting must be made."""

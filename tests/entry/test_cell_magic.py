@@ -27,10 +27,10 @@ def test_a_cell_that_catches_the_stop_still_gets_its_report(kernel):
     assert not run.report["ok"]
 
 
-def test_a_cell_in_which_nothing_crossed_says_so(kernel):
+def test_a_cell_that_sends_nothing_says_so(kernel):
     run = kernel.ok("%%picklecheck\nx = 1")
     assert run.report["crossings"] == []
-    assert re.fullmatch(r".*[Nn]othing.*", run.displays[0]["text/plain"].strip())
+    assert re.fullmatch(r".*No object was sent to a worker.*", run.displays[0]["text/plain"].strip())
 
 
 def test_a_healthy_loop_gets_one_quiet_report(kernel):

@@ -50,7 +50,7 @@ def test_the_users_markup_stays_text():
 
 
 def test_without_graphviz_the_graph_is_an_outline(monkeypatch):
-    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    monkeypatch.setattr(sys, "executable", "no-such-python")
     page = Parsed(to_html(failing()))
     assert not page.all("img")
     assert "['lock']: lock  ✗ fails #2" in page.text

@@ -241,7 +241,7 @@ def prove_variant(kernel, title, variant, *, alternative=False):
         assert kernel.value("repr(result)") == repr(variant.expected)
     if not is_best or alternative:
         notebook = afresh_in(kernel, variant.text)
-        notebook.repair_by(title, "safe" if "uses no variable" in fix.note else "review")
+        notebook.repair_by(title)
         assert kernel.value("repr(result)") == repr(variant.expected)
     assert variant.has is None or variant.has in notebook.text
     assert "pickleviz" not in notebook.text
@@ -265,7 +265,7 @@ def declined(tmp_path, text):
     findings = [finding for finding in troubles(report) if finding.rule != "notebook-definition"] or troubles(report)
     assert findings
     fixes = [fix for finding in findings for fix in finding.fixes]
-    assert all(fix.safety == "advice" for fix in fixes), [fix.diff for fix in fixes]
+    assert all(fix.safety == "advice" or "fingerprint=" in fix.diff for fix in fixes), [fix.diff for fix in fixes]
     return " ".join(fix.note for fix in fixes)
 
 

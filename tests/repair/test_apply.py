@@ -104,8 +104,8 @@ DIFFERENT = {
     "`row 0['n']` has another value": """
         import datasets, sqlite3
         db = sqlite3.connect("a.db")
-        db.executescript("create table t (n); insert into t values (1);")
-        [db.executescript("create temp table t (n); insert into temp.t values (2);")]
+        db.executescript("create table t (n); insert into t values ('a');")
+        setattr(db, "text_factory", lambda data: data.decode().upper())
         def rows():
             yield {"n": db.execute("select n from t").fetchone()[0]}
         # %%
@@ -151,7 +151,7 @@ def test_data_that_differs_by_itself_is_not_compared_and_not_verified(shared_ker
     result = len(list(DataLoader([1], collate_fn=noise, num_workers=1, multiprocessing_context="spawn")))
     """
     notebook = afresh_in(shared_kernel, text)
-    notebook.repair_all("safe", verified=False)
+    notebook.repair_all("review", verified=False)
     assert notebook.report.compared == "Not compared: `batch 0` would differ between two runs of the notebook too."
     assert shared_kernel.value("result") == 1
 
@@ -206,7 +206,7 @@ def test_write_files_and_the_cells_in_rerun_still_work_and_verify_nothing(shared
 
 
 def test_a_repair_that_the_first_release_saved_applies(tmp_path):
-    saved = json.loads((Path(__file__).parents[1] / "saved/repair-schema-1.json").read_text())
+    saved = json.loads((Path(__file__).parents[1] / "saved/repairs/schema-1.json").read_text())
     with start(tmp_path) as kernel:
         kernel.ok(f"from ipython_pickleviz import Report\nrepair = Report.from_dict({saved}).repair")
         cells = {edit["id"]: edit["after"] for edit in saved["repair"]["cells"]}

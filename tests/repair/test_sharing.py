@@ -19,9 +19,7 @@ SENT = {
         "by value",
         pooled("def f(x):\n    return x + 1", "f, 1", 2, has='share_with_workers("f")', label="safe"),
         pooled("import enum\nMode = enum.Enum('Choices', 'A B')", "str, Mode.B", "Choices.B", label="safe"),
-        pooled(
-            "from math import *\n# %%\nfrom cmath import *\ndef f(x):\n    return sqrt(x)", "f, 4", 2 + 0j, label="safe"
-        ),
+        pooled("from math import *\n# %%\nfrom cmath import *\ndef f(x):\n    return sqrt(x)", "f, 4", 2 + 0j),
         pooled(
             "def f(x):\n    return x + 1\nold = f\n# %%\ndef f(x):\n    return old(x) * 10", "f, 1", 20, label="safe"
         ),
@@ -171,7 +169,7 @@ def test_a_trained_model_and_a_random_split_stay_as_they_are(tmp_path):
         result.append([x.item() for x, _ in DataLoader(valid, {SPAWN})] == [x.item() for x, _ in valid])
     result = result, torch.equal(weight, model.weight), shared is valid
     """
-    notebook = prove(tmp_path, text, ([True, True], True, True), "safe")
+    notebook = prove(tmp_path, text, ([True, True], True, True))
     assert "the same state and first 4 items" in notebook.report.compared
 
 
@@ -220,22 +218,31 @@ def test_after_cd_the_helper_lies_beside_the_notebook_and_no_path_is_written(tmp
     assert str(tmp_path) not in notebook.text
 
 
-@pytest.mark.parametrize(("call", "label"), [("np.seterr(all='raise')", "review"), ("np.set_printoptions(2)", "safe")])
-def test_a_library_setting_that_workers_lack_is_named(shared_kernel, call, label):
+@pytest.mark.parametrize("call", ["np.seterr(all='raise')", "def set_up():\n    np.seterr(all='raise')\nset_up()", ""])
+def test_a_library_setting_that_workers_lack_is_named(shared_kernel, call):
     text = f"import numpy as np\n{call}\n# %%\ndef work():\n    return np.float32(1)\n# %%\nresult = SPAWNED(work)"
     repair = afresh_in(shared_kernel, text).report.repair
-    assert repair.safety == label
-    assert ("`numpy.seterr`" in " ".join(repair.notes)) == (label == "review")
+    assert repair.safety == "review"
+    assert "Workers import `numpy` anew" in " ".join(repair.notes)
+    assert ("`numpy.seterr`" in " ".join(repair.notes)) == bool(call)
 
 
-def test_a_variable_that_changes_while_a_pool_runs_gets_advice(tmp_path):
-    text = """
+@pytest.mark.parametrize("change", ["factor = n", "CFG.lr = n", "step(n)"])
+def test_a_variable_that_changes_while_a_pool_runs_gets_advice(tmp_path, change):
+    text = f"""
     import multiprocessing
+    class CFG:
+        lr = 1
+    factor = 1
+    def step(n):
+        global factor
+        factor = n
     def scaled(x):
-        return x * factor
+        return x * factor * CFG.lr
     # %%
     with multiprocessing.get_context("spawn").Pool(1) as pool:
-        for factor in (1, 2):
+        for n in (1, 2):
+            {change}
             result = pool.map(scaled, [1])
     """
     assert "pass it with each task" in declined(tmp_path, text)

@@ -49,7 +49,7 @@ def test_repeats_are_not_millions_of_objects(make):
         lambda rows: [{"image": row, "caption": n} for row in rows[:20_000] for n in range(5)],
         lambda rows: [[rows[(n * 7 + k) % 50_000]["text"] for k in range(0, 900, 90)] for n in range(150_000)],
     ],
-    ids=["oversampled", "indexed", "shared parts", "words"],
+    ids=["plain", "oversampled", "indexed", "shared parts", "words"],
 )
 def test_the_size_is_exact(hold):
     data = hold(records())

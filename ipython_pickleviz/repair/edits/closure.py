@@ -72,8 +72,9 @@ class Closure:
         for statement in (item for cell in self.program.cells for item in cell.tree.body):
             if settings.library_set_by(self.program, statement) in packages:
                 self._copy(statement)
-            elif (call := settings.unknown_setter(self.program, statement)).partition(".")[0] in packages:
-                self.left_behind[call] = None
+            else:
+                calls = settings.unknown_setters(self.program, statement)
+                self.left_behind |= dict.fromkeys(call for call in calls if call.partition(".")[0] in packages)
 
     def _need(self, name: str) -> bool:
         if name in self._seen:

@@ -204,6 +204,7 @@ def _check_repeatable(holder: Holder, recipe: Recipe) -> None:
     recipe.refuse_checkpoints()
     if thing.traits.get("in_memory"):
         raise CannotFixError("the database lives in this process's memory, so a worker would open an empty one")
+    request.require_set_up(recipe.nodes)
     if request.blamed.type == "generator" and request.blamed.traits.get("started"):
         raise CannotFixError(f"items have been taken from `{name}`, and a worker that made it again would repeat them")
     if "length" in thing.traits and below and below[0].step.kind != "item" and not holder.is_direct:

@@ -8,6 +8,7 @@ from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import Insert, Rename, Replace
 from ipython_pickleviz.repair.edits.scratch import copy_of, text_of
 from ipython_pickleviz.repair.errors import CannotFixError
+from ipython_pickleviz.repair.fixes.share import check_pool
 from ipython_pickleviz.repair.inference.effects import mutations
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.syntax.document import document_of, inside, segment, top_statement
@@ -25,6 +26,7 @@ def move_to_module(request: Request) -> Change | None:
         return None
     if not request.needs_module and wanted.origin == "script":
         raise CannotFixError(f"the workers were started before `{name}` was defined; start them after it")
+    check_pool(request, [])
     where = "above the `__main__` guard" if wanted.origin == "script" else "into a module that workers can import"
     change = Change(f"Move `{name}` {where}", moves=True)
     change.export(name, at)

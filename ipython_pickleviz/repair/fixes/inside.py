@@ -10,7 +10,7 @@ from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.fixes.compiled import Making, keep_weights, undecorated
 from ipython_pickleviz.repair.inference import effects
-from ipython_pickleviz.repair.inference.recipe import recipe_for
+from ipython_pickleviz.repair.inference.recipe import Recipe, recipe_for
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.syntax import scopes
 from ipython_pickleviz.repair.syntax.document import (
@@ -53,9 +53,9 @@ def move_inside(request: Request) -> Change | None:
     function = request.tracer.function(index - 1) if index else None
     if index is None or function is None:
         return None
-    program, name = request.program, str(request.chain[index].step.key)
+    name = str(request.chain[index].step.key)
     uses = [use for use in free_names(function) if use.id == name]
-    binding = program.binding(name, uses[0]) if uses else None
+    binding = _binding(request, uses[0], function) if uses else None
     if binding is None or isinstance(binding, (ast.arg, ast.ClassDef)):
         return None
     if name in scopes.declared(function, ast.Global) | scopes.declared(function, ast.Nonlocal):
@@ -67,6 +67,18 @@ def move_inside(request: Request) -> Change | None:
     making = _making(request, change, binding, function, index)
     _install(request, change, function, making, name, once=index == 1)
     return change
+
+
+def _binding(request: Request, use: ast.Name, function: Function | ast.Lambda) -> ast.AST | None:
+    """Return what gives the variable its value for the checked call. The function's other callers must agree."""
+    program, call = request.program, request.crossing_statement()
+    if scopes.owner_of(use.id, use) or document_of(call) not in program.namespace(document_of(use)):
+        return program.binding(use.id, use)
+    callers = program.uses(function.name, function) if isinstance(function, Function) else []
+    found = [program.binding(use.id, use if function_of(at) else at) for at in (call, *callers)]
+    if len({ast.dump(statement_of(binding)) for binding in found if binding}) > 1:
+        raise CannotFixError(f"`{use.id}` is not the same for all that use the function; pass what makes it instead")
+    return found[0]
 
 
 def _import_inside(request: Request, function: Function, binding: ast.alias, name: str) -> Change:
@@ -158,8 +170,10 @@ def _making(request: Request, change: Change, binding: ast.AST, user: ast.AST | 
         recipe.refuse_checkpoints()
         if request.blamed.traits.get("uncommitted") or request.blamed.traits.get("in_memory"):
             raise CannotFixError("a connection of its own would not see all that this one holds")
+        request.require_set_up(recipe.nodes)
         seeks = user is not None and any(node.attr == "seek" for node in find(user, ast.Attribute))
-        if request.blamed.traits.get("started") and "r" in str(request.blamed.traits.get("mode", "r")) and not seeks:
+        started = request.blamed.traits.get("started") or _is_stepped(request, index, binding, recipe)
+        if started and "r" in str(request.blamed.traits.get("mode", "r")) and not seeks:
             raise CannotFixError(
                 f"part of `{binding.id}` has been read, and the function would start from its beginning"
             )
@@ -188,6 +202,17 @@ def _making(request: Request, change: Change, binding: ast.AST, user: ast.AST | 
             raise CannotFixError(f"`{use.id}` has changed since `{binding.id}` was made from it")
     making.lines = recipe.lines()
     return making
+
+
+def _is_stepped(request: Request, index: int, binding: ast.Name, recipe: Recipe) -> bool:
+    """Whether earlier statements, which are not repeated, may have taken items from an iterator."""
+    program, call = request.program, request.crossing_statement()
+    for use in program.uses(binding.id, binding) if request.chain[index].traits.get("iterator") else ():
+        looks = isinstance(above := parent(use), ast.Attribute) and not isinstance(parent(above), ast.Call)
+        earlier = not function_of(use) and program.order(binding) < program.order(use) < program.order(call)
+        if earlier and not looks and not any(inside(use, node) for node in recipe.nodes):
+            return True
+    return False
 
 
 def _install(

@@ -121,6 +121,14 @@ def materialise(request: Request) -> Change | None:
         raise CannotFixError("a loader's state cannot resume from an iterator; save how many items were given instead")
     if any(_may_be_endless(request, maker) for maker in makers):
         raise CannotFixError("the generator may never end, so it cannot become a list")
+    for use in (use for maker in makers for use in _read_late(request, maker)):
+        program, changed = (
+            request.program,
+            (*request.program.bindings(use.id, use), *effects.mutations(request.program, use.id, use)),
+        )
+        span = program.order(top_statement(makers[0])), program.order(request.crossing_statement())
+        if any(not function_of(node) and span[0] < program.order(top_statement(node)) < span[1] for node in changed):
+            raise CannotFixError(f"`{use.id}` changes after the generator is made, and a list would not follow that")
     names = {last_word(node) for node in trail} | {str(request.chain[index].step.key), *request.chain[index].variables}
     stepped = _is_stepped(request, names)
     kind = _sequence(request)
@@ -128,6 +136,16 @@ def materialise(request: Request) -> Change | None:
     change.edits += [Wrap(maker, "iter(list(", "))") if stepped else Wrap(maker, f"{kind}(", ")") for maker in makers]
     change.notes.append("All its items are computed at once and kept in memory.")
     return request.converted(change, f"_objects.listed($, {'iter' if stepped else kind})", index)
+
+
+def _read_late(request: Request, maker: ast.expr) -> list[ast.Name]:
+    """Return the globals that a generator, made at the top level of a cell, reads only as it runs."""
+    if function_of(maker) or document_of(maker) not in request.program.namespace(
+        document_of(request.crossing_statement())
+    ):
+        return []
+    function = request.program.called(maker) if isinstance(maker, ast.Call) else None
+    return [*free_names(maker), *(free_names(function) if function else ())]
 
 
 def _sequence(request: Request) -> str:
@@ -177,7 +195,10 @@ def list_view(request: Request) -> Change | None:
         return isinstance(node, ast.Call) and callee(node) == word and not node.args and not looped
 
     makers = request.tracer.makers(request.index, fits)
-    if not makers:
+    dicts = request.tracer.follow(
+        [maker.func.value for maker in makers if isinstance(maker, ast.Call) and isinstance(maker.func, ast.Attribute)]
+    )
+    if not makers or any(effects.later_changes(request.program, node) for node in dicts):
         return None
     note = "The list does not follow later changes to the dict, and has no set operations."
     kind = _sequence(request)

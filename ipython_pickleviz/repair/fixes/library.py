@@ -182,6 +182,7 @@ def remake(request: Request) -> Change | None:
             continue
         _check_repeatable(request, index, call)
         recipe, name, at = recipe_for(program, binding), binding.id, setting_place(request)
+        request.require_set_up(recipe.nodes)
         maker = program.fresh(f"make_{name}", ("maker", name), binding)
         short = thing.type.rpartition(".")[2]
         change = Change(f"Make `{name}` again in each worker", recipe.notes)

@@ -85,7 +85,13 @@ def missing_keys(request: Request) -> Change | None:
     ]
     if request.needs_module:
         change.export(name, call)
-    return change
+    owner = request.index - 1
+    is_dict = owner >= 0 and request.chain[owner].is_a("collections.defaultdict")
+    return (
+        request.converted(change, f"_objects.replace($, {request.live_name(name, call)}($))", owner)
+        if is_dict
+        else change
+    )
 
 
 def _only_makes(outer: ast.Lambda, inner: ast.Lambda) -> bool:

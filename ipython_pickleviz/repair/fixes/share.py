@@ -9,7 +9,8 @@ from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.inference import effects, settings
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.syntax.document import enclosing, inside
-from ipython_pickleviz.repair.syntax.scopes import Definition, function_of, locals_of
+from ipython_pickleviz.repair.syntax.program import Program
+from ipython_pickleviz.repair.syntax.scopes import Definition, function_of, locals_of, root_name
 from ipython_pickleviz.repair.wording import listed
 
 _SHOWN = 4
@@ -45,7 +46,7 @@ def share_anyway(request: Request) -> Change | None:
     if traits.get("looks_up"):
         names += _definitions(request)
         change.notes.append("It looks names up by string: add to the call any other variable that it may ask for.")
-    _check_pool(request, names)
+    check_pool(request, names)
     setup = _settings(request, change, names)
     change.shares.append(Share(request.crossing_statement(), tuple(names), setup))
     if variables := _trait(request, "variables"):
@@ -53,10 +54,12 @@ def share_anyway(request: Request) -> Change | None:
         change.notes.append(f"Each worker gets a copy of {listed(variables[:_SHOWN])}{more}, taken as it starts.")
     if traits.get("user_modules"):
         change.notes.append("Workers import your modules anew, with only those changes that the call names.")
+    if (libraries := _trait(request, "libraries")) and request.needs_module:
+        change.notes.append(f"Workers import {listed(libraries[:_SHOWN])} anew, without settings or seeds made here.")
+    if request.is_task and variables:
+        change.notes.append("A pool's workers see no later change.")
     if traits.get("by_value") == "loads" and not setup and len(names) == len(_named(request)):
-        change.observed = (
-            f"The check pickled {name} by value and loaded it again; it reads no variable of the notebook."
-        )
+        change.observed = f"The check pickled {name} by value and loaded it again; it uses no variable and no library."
     return change
 
 
@@ -66,7 +69,7 @@ def share_value(request: Request) -> Change | None:
     if not request.can_share or "global" not in traits:
         return None
     name = f"{traits['module']}.{traits['global']}" if "module" in traits else str(traits["global"])
-    _check_pool(request, [name])
+    check_pool(request, [name])
     change = Change(f"Send `{name}` to the workers", [f"Each worker gets a copy of `{name}`, taken as it starts."])
     change.shares.append(Share(request.crossing_statement(), (name,)))
     return change
@@ -93,7 +96,7 @@ def _definitions(request: Request) -> list[str]:
     return [name for name in names if name in program.workspace.names and name != "share_with_workers"]
 
 
-def _check_pool(request: Request, names: list[str]) -> None:
+def check_pool(request: Request, names: list[str]) -> None:
     """A pool's workers get all at their start, and keep it."""
     start = request.pool_start
     if start is None:
@@ -103,12 +106,27 @@ def _check_pool(request: Request, names: list[str]) -> None:
         raise CannotFixError(f"`{request.site.owner}` has started its workers already; make it again in this cell")
     uses = [use for use in program.uses(request.site.owner, start) if not function_of(use)]
     last = max(map(program.bound_at, [*uses, tracer.call or start]))
-    for name in (*names, *_trait(request, "variables")):
-        for node in (*program.bindings(name, start), *effects.mutations(program, name, start)):
+    for name in dict.fromkeys((*names, *_trait(request, "variables"), *_trait(request, "globals"))):
+        changes = [use for use in program.uses(name, start) if effects.changes(use) and not _is_given(use, uses)]
+        for node in _as_they_run(program, [*program.bindings(name, start), *changes]):
             loop = enclosing(node, ast.For, ast.While)
             repeated = loop is not None and not inside(start, loop) and any(inside(use, loop) for use in uses)
-            if not function_of(node) and (repeated or program.order(start) < program.order(node) < last):
+            if repeated or program.order(start) < program.order(node) < last:
                 raise CannotFixError(f"`{name}` changes after the workers have started; pass it with each task")
+
+
+def _is_given(use: ast.Name, pools: list[ast.Name]) -> bool:
+    """Whether it is an argument of one of the pool's own methods."""
+    call = enclosing(use, ast.Call)
+    return call is not None and root_name(call.func) in pools
+
+
+def _as_they_run(program: Program, nodes: list[ast.AST]) -> list[ast.AST]:
+    """Return the nodes that stand in cells themselves, and for the others the calls there that lead to them."""
+    functions = set(filter(None, map(function_of, nodes)))
+    calls = (call for call in program.nodes(ast.Call) if functions and not function_of(call) and program.called(call))
+    leading = [call for call in calls if functions & set(map(program.called, effects.calls_in(program, call)))]
+    return [*(node for node in nodes if not function_of(node)), *leading]
 
 
 def _settings(request: Request, change: Change, names: list[str]) -> tuple[str, ...]:
@@ -118,11 +136,11 @@ def _settings(request: Request, change: Change, names: list[str]) -> tuple[str, 
         if program.order(statement) >= program.order(request.crossing_statement()):
             break
         if not settings.library_set_by(program, statement):
-            unknown[settings.unknown_setter(program, statement)] = None
+            unknown |= dict.fromkeys(settings.unknown_setters(program, statement))
         elif isinstance(statement, ast.Assign):
             names.append(program.dotted(statement.targets[0]))
         elif isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
             calls[program.dotted(statement.value.func)] = ast.unparse(statement)
-    if left := list(filter(None, unknown)):
-        change.notes.append(f"Workers do not run {listed(left)}; if they need that, call it in `setup=`.")
+    if unknown:
+        change.notes.append(f"Workers do not run {listed(list(unknown))}; if they need that, call it in `setup=`.")
     return tuple(calls.values())

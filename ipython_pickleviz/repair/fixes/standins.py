@@ -81,7 +81,7 @@ def stand_in(request: Request, index: int) -> StandIn | None:
         or any("Temporary" in callee(call) for call in calls)
     ):
         return None
-    if _is_refused(request, index):
+    if _is_refused(request, index) or thing.traits.get("set_up"):
         return None
     if thing.kind == "module":
         return _module(request, index)

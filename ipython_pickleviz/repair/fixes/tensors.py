@@ -26,23 +26,31 @@ def detach(request: Request) -> Change | None:
         outside = [node for node in trail if not enclosing(node, ast.ClassDef)]
         place = outside[0] if outside else place
     change = Change("Detach the tensor from its graph", [_NO_GRADIENT], [Wrap(place, "", ".detach()")])
-    step, holder = request.blamed.step, request.expression(request.index - 1) if request.index else ""
-    if not holder or not _is_settable(request):
+    index, value = request.index, "$.detach()"
+    if index > 1 and request.chain[index - 1].type == "tuple" and isinstance(at := request.blamed.step.key, int):
+        index, value = index - 1, f"(*$[:{at}], $[{at}].detach(), *$[{at + 1}:])"
+    step, holder = request.chain[index].step, request.expression(index - 1) if index else ""
+    if not holder or not _is_settable(request, index):
         return change
     verb = "set" if step.kind == "attribute" else "put"
-    return request.converted(change, f"_objects.{verb}({holder}, {step.key!r}, $.detach())")
+    return request.converted(change, f"_objects.{verb}({holder}, {step.key!r}, {value})", index)
 
 
-def _is_settable(request: Request) -> bool:
-    in_container = request.index and request.chain[request.index - 1].is_a("dict", "list")
-    return request.blamed.step.kind == "attribute" or bool(in_container and request.blamed.step.key is not None)
+def _is_settable(request: Request, index: int) -> bool:
+    step, in_container = request.chain[index].step, index and request.chain[index - 1].is_a("dict", "list")
+    return step.kind == "attribute" or bool(in_container and step.key is not None)
 
 
 def detach_in_place(request: Request) -> Change | None:
     """Just before the crossing, put a detached tensor where the tensor is."""
     holder = request.expression(request.index - 1) if request.index else ""
     path = holder and holder + request.blamed.path.removeprefix(request.chain[request.index - 1].path)
-    if not path or not _is_settable(request) or request.culprit.stage == "return" or request.culprit.repeats:
+    if (
+        not path
+        or not _is_settable(request, request.index)
+        or request.culprit.stage == "return"
+        or request.culprit.repeats
+    ):
         return None
     at = request.crossing_statement()
     binding = request.tracer.global_binding(re.split(r"\W", path)[0])

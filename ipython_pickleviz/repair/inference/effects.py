@@ -97,6 +97,8 @@ def changes(use: ast.expr) -> bool:
         above = parent(above)
     if isinstance(above, ast.Call):  # it is an argument
         return isinstance(parent(above), ast.Expr) and callee(above) not in _ONLY_LOOKS | _MUTATORS
+    if isinstance(above, ast.Expr) and isinstance(node, ast.Subscript):  # a `defaultdict` is filled this way
+        return above is not document_of(use).tree.body[-1]
     bare_call = isinstance(above, ast.Expr) and isinstance(node, ast.Call) and node.func is not use
     return bare_call and callee(node) not in _ONLY_LOOKS
 
@@ -104,6 +106,20 @@ def changes(use: ast.expr) -> bool:
 def mutations(program: Program, name: str, at: ast.AST) -> list[ast.stmt]:
     """Return the statements that may change the object in a variable."""
     return list(dict.fromkeys(statement_of(use) for use in program.uses(name, at) if changes(use)))
+
+
+def later_changes(program: Program, use: ast.expr) -> list[ast.AST]:
+    """Return what may change a variable's or attribute's object, after this use of it or from another function."""
+    found: list[ast.AST] = []
+    if isinstance(use, ast.Name):
+        found += mutations(program, use.id, use)
+    elif isinstance(use, ast.Attribute):
+        same = (node for node in program.nodes(ast.Attribute) if node.attr == use.attr)
+        found += [node for node in same if changes(node)]
+    others = (node for node in found if not inside(use, node))
+    return [
+        node for node in others if function_of(node) is not function_of(use) or program.order(node) > program.order(use)
+    ]
 
 
 def is_static(program: Program, name: str, at: ast.AST, seen: frozenset[str] = frozenset()) -> bool:
@@ -163,7 +179,7 @@ def calls_in(program: Program, root: ast.AST) -> list[ast.Call]:
     found = [call for call in find(root, ast.Call) if (scope := function_of(call)) is None or not inside(scope, root)]
     seen: set[Function] = set()
     for call in found:
-        if (function := program.called(call)) and function not in seen:
+        if (function := program.called(call)) and function not in seen and function.name != "share_with_workers":
             seen.add(function)
             found += find(function, ast.Call)
     return found

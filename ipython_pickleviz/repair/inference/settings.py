@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 import re
 
-from ipython_pickleviz.repair.inference.effects import is_pure
+from ipython_pickleviz.repair.inference.effects import calls_in, is_pure
+from ipython_pickleviz.repair.syntax.document import parent
 from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import global_names
 
@@ -34,11 +35,9 @@ def library_set_by(program: Program, statement: ast.stmt) -> str:
     return package if all(program.dotted(use) for use in global_names(statement)) else ""
 
 
-def unknown_setter(program: Program, statement: ast.stmt) -> str:
-    """Return the full name of the library function that a statement calls, if that is named like a setting."""
-    if not isinstance(statement, ast.Expr) or not isinstance(statement.value, ast.Call):
-        return ""
-    name = program.dotted(statement.value.func)
-    package, *rest = name.split(".")
-    named = any(_SETTING.match(part) for part in rest[-2:])
-    return name if named and not _OF_THIS_PROCESS.search(name) and not program.module(package) else ""
+def unknown_setters(program: Program, statement: ast.stmt) -> list[str]:
+    """Return the library functions that a statement calls for their effect, and that are named like a setting."""
+    calls = (call for call in calls_in(program, statement) if isinstance(parent(call), ast.Expr))
+    names = (program.dotted(call.func) for call in calls)
+    named = (name for name in names if any(map(_SETTING.match, name.split(".")[1:][-2:])))
+    return [name for name in named if not _OF_THIS_PROCESS.search(name) and not program.module(name.partition(".")[0])]

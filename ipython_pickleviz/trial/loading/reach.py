@@ -8,11 +8,13 @@ These become traits of its culprit:
   for any, as through ``globals()``
 - ``module_state``: each ``module.value`` of the user's that it reads, and that an import may not give as it is now
 - ``user_modules``: whether it reaches the user's modules at all
+- ``libraries``: the installed and standard packages that its code uses
 - ``by_value``: ``loads`` or ``dumps`` for how far a trip by value was seen to work, ``fails``, or ``""`` if not tried
 """
 
 from __future__ import annotations
 
+import dis
 import enum
 import io
 import pickle
@@ -57,6 +59,7 @@ class _Reach:
         self.start, self.namespace = start, reflect.instance_dict(sys.modules["__main__"])
         self.variables: dict[str, None] = {}
         self.functions: list[types.FunctionType] = []
+        self.libraries: dict[str, None] = {}
         self.builds_members = False
         pending, seen = [start], {id(start)}
         for obj in pending:
@@ -83,6 +86,8 @@ class _Reach:
                 continue
             if link.step.kind == "global" and obj.__globals__ is self.namespace and _is_data(link.target):
                 self.variables[str(link.step.key)] = None
+            if link.step.kind == "global" and not _is_data(link.target) and not _is_users(link.target):
+                self.libraries[_package(link.target)] = None
             yield link.target
             if link.step.kind == "global" and reflect.is_a(link.target, types.ModuleType) and _is_users(link.target):
                 members = reflect.instance_dict(link.target)
@@ -105,8 +110,14 @@ class _Reach:
             "module_state": tuple(self._module_state()),
             "user_modules": any(origins.definition_of(item).origin == "user" for item in self.functions)
             or any(reflect.is_a(module, types.ModuleType) and _is_users(module) for module in modules),
+            "libraries": tuple(filter(None, dict.fromkeys([*self.libraries, *self._imported()]))),
             "by_value": "fails" if self.builds_members else self._try_by_value(visit),
         }
+
+    def _imported(self) -> Iterator[str]:
+        codes = (inner for function in self.functions for inner in bytecode.nested_codes(function.__code__))
+        steps = (step for code in codes for step in dis.get_instructions(code))
+        return (step.argval.partition(".")[0] for step in steps if step.opname == "IMPORT_NAME")
 
     def _is_value(self, name: str) -> bool:
         present = is_user_name(name) and name in self.namespace and not name.startswith("__")
@@ -148,6 +159,11 @@ class _Reach:
 
 def _is_users(obj: object) -> bool:
     return origins.definition_of(obj).origin in ("notebook", "script", "user")
+
+
+def _package(obj: object) -> str:
+    is_native = type(obj) is types.BuiltinFunctionType
+    return (reflect.text(obj.__module__) if is_native else origins.definition_of(obj).module).partition(".")[0]
 
 
 def _is_data(value: object) -> bool:

@@ -5,8 +5,7 @@ Traits, by kind of object:
 - container: ``length``
 - instance: ``attributes`` (names), ``plain`` (the public ones that hold plain data) and ``iterator``; a file also has
   ``mode``, ``closed``, ``seekable``, ``offset`` and ``started``; a generator ``function``, ``file``, ``line`` and
-  ``started``; a
-  sqlite connection ``in_memory`` and ``uncommitted``; ``state_by_getattr`` if a look-up of ``__getstate__`` reaches its
+  ``started``; a known type those of its record; ``state_by_getattr`` if a look-up of ``__getstate__`` reaches its
   ``__getattr__``, as it can before Python 3.11
 - function: ``freevars``, ``globals``, ``code_name`` and ``code_module`` (which ``functools.wraps`` leaves alone)
 - method: those of its function, and ``self_uses``: the attributes of ``self`` that it needs, with ``*`` for any
@@ -26,8 +25,10 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from ipython_pickleviz.known.types import known
 from ipython_pickleviz.objects import bytecode, origins, reflect
 from ipython_pickleviz.objects.links import Link, is_name, leading, length, links
+from ipython_pickleviz.objects.resizing import late
 from ipython_pickleviz.report.facts import Definition, Kind, Step, Thing
 from ipython_pickleviz.trial.arguments import Argument
 
@@ -137,8 +138,7 @@ def _traits(obj: Any, kind: Kind) -> Traits:
             traits["plain"] = tuple(
                 name for name, value in stored if is_name(name) and name[0] != "_" and _is_plain(value)
             )
-        if "sqlite3.Connection" in reflect.lineage(type(obj)):
-            traits |= _database_traits(obj)
+        traits |= known(reflect.lineage(type(obj))).traits(obj)
         if reflect.class_attribute(type(obj), "__getstate__") is None:
             traits["state_by_getattr"] = reflect.class_attribute(type(obj), "__getattr__") is not None
     if type(obj) is types.GeneratorType:
@@ -150,18 +150,9 @@ def _traits(obj: Any, kind: Kind) -> Traits:
 
 def _is_plain(value: Any, depth: int = 2) -> bool:
     if type(value) in (list, tuple, set, dict) and depth:
-        members = value.items() if type(value) is dict else value
-        return all(_is_plain(item, depth - (type(value) is not dict)) for item in islice(members, 50))
+        members = list(islice(late(dict.items if type(value) is dict else iter, value), 50))
+        return all(_is_plain(item, depth - (type(value) is not dict)) for item in members)
     return reflect.is_scalar(value)
-
-
-def _database_traits(connection: Any) -> Traits:
-    sqlite = sys.modules["sqlite3"]
-    try:
-        files = [row[2] for row in sqlite.Cursor(connection).execute("pragma database_list")]
-    except sqlite.Error:  # it is closed, or belongs to another thread
-        return {}
-    return {"in_memory": not files[0], "uncommitted": sqlite.Connection.in_transaction.__get__(connection)}
 
 
 def _function_traits(function: types.FunctionType) -> Traits:

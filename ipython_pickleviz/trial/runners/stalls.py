@@ -8,7 +8,7 @@ import time
 
 from ipython_pickleviz.trial.runners.other_threads import has_company
 
-_SECONDS = 5
+_SECONDS = 10
 """How long children are replaced. After that one is left to finish, since a hook may simply sleep."""
 
 
