@@ -256,7 +256,7 @@ def test_an_enum_made_in_a_constructor(tmp_path):
     # %%
     result = SPAWNED(task.name)
     """
-    both(tmp_path, text, "HIGH", "safe", "at the top level")
+    both(tmp_path, text, "HIGH", "review", "at the top level")
 
 
 def test_a_named_tuple_whose_fields_come_at_run_time(tmp_path):

@@ -237,8 +237,10 @@ def test_a_module_and_a_view_inside_a_library_object(tmp_path):
     import json, types
     options = types.SimpleNamespace(**{"codec": json})
     vars(options).update(zip(["keys"], map(dict.keys, [{"a": 1}])))
+    def shared(options):
+        return sorted(options.keys & {"a", "b"})
     # %%
-    result = SPAWNED(getattr, options, "keys")
+    result = SPAWNED(shared, options)
     """
     prove(tmp_path, text, ["a"], has="copyreg.pickle(types.ModuleType")
 

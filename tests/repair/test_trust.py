@@ -140,7 +140,7 @@ def test_a_bare_check_never_offers_to_drop_an_attribute(make_module):
 
 def test_a_fault_in_one_fixer_costs_only_its_fix(make_module, monkeypatch):
     monkeypatch.delenv("PICKLEVIZ_STRICT")
-    monkeypatch.setattr(rebuild, "rebuild_attribute", lambda request: 1 / 0)
+    monkeypatch.setattr(rebuild, "holders", lambda request: 1 / 0)
     report = check(make_module(BOX).Box())
     assert {finding.rule for finding in report.findings} == {"dict-view", "concurrency"}
     assert 'list({"a": 1}.keys())' in report.repair.diff

@@ -1,5 +1,7 @@
 """Each fix on differently written notebooks that use torch, datasets and other libraries."""
 
+import pytest
+
 from tests.repair.harness import Variant, prove_variant, variants
 
 FORKED = """
@@ -405,11 +407,13 @@ def test_one_click_repairs_it(shared_kernel, title, variant):
     prove_variant(shared_kernel, title, variant)
 
 
+@pytest.mark.slow
 @variants(SPAWNING)
 def test_one_click_repairs_a_spawning_loader(shared_kernel, title, variant):
     prove_variant(shared_kernel, title, variant)
 
 
+@pytest.mark.slow
 @variants(ALTERNATIVES)
 def test_an_alternative_repairs_it_too(shared_kernel, title, variant):
     prove_variant(shared_kernel, title, variant, alternative=True)

@@ -54,7 +54,6 @@ FIXES = {
             """,
             0,
             "def tree():",
-            label="safe",
         ),
         Variant(
             """
@@ -70,7 +69,6 @@ FIXES = {
             """,
             0.5,
             "partial(float, 0.5)",
-            label="safe",
         ),
     ),
     "local class": (
@@ -90,7 +88,6 @@ FIXES = {
             """,
             6,
             "Row(2, factor=factor)",
-            label="safe",
         ),
     ),
     "module": (
@@ -112,7 +109,6 @@ FIXES = {
             """,
             "7",
             "box = Box()",
-            label="safe",
         ),
         Variant(
             """

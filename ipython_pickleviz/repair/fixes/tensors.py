@@ -19,6 +19,10 @@ def detach(request: Request) -> Change | None:
     if request.index and request.chain[request.index - 1].is_a("torch.nn.modules.module.Module"):
         return None  # the model may still be trained through it
     trail, place = request.tracer.trail(request.index), request.tracer.placing(request.index)
+    holders = (node for at in range(max(request.index - 2, 0), request.index) for node in request.tracer.trail(at))
+    given = [item for node in holders if isinstance(node, ast.Call) for item in node.args if isinstance(item, ast.Name)]
+    given = [item for item in dict.fromkeys(given) if item.id in request.blamed.variables]
+    place = given[0] if len(given) == 1 else place  # the variable itself keeps its graph
     if place is None or callee(place) == "detach":
         return None
     # A class may be given other things than tensors, so the caller's expression is the safer place.
