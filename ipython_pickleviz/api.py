@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from types import FrameType, TracebackType
-from typing import Any
+from typing import Any, TextIO
 
 from ipython_pickleviz.boundaries.core.naming import variables_of
 from ipython_pickleviz.notebook.shell import running_shell
@@ -22,22 +23,32 @@ __all__ = ["Report", "Watch", "assert_picklable", "check", "watch"]
 
 
 def check(
-    obj: object, target: str | None = None, timeout: float = 30, *, sample: int = 0, baseline: str | Path | None = None
+    obj: object,
+    target: str | None = None,
+    timeout: float = 30,
+    *,
+    sample: int = 0,
+    baseline: str | Path | None = None,
+    compare: int | bool = 0,
 ) -> Report:
     """Find everything in ``obj`` that would not get to ``target``. Never raises for a bad object.
 
     ``target`` is ``spawn``, ``forkserver``, ``fork``, ``datasets``, ``pickle``, ``dill`` or ``cloudpickle``. With
     none, a DataLoader is judged by its own settings, and any other object by ``spawn``. ``sample`` fetches so many
     items of a dataset or DataLoader to try their way back. ``baseline`` is a file for comparing fingerprints between
-    runs.
+    runs. ``compare`` fetches so many items, or with ``True`` 16, in a real worker and here, and compares them.
     """
-    return _check(obj, Settings(target, timeout=timeout, sample=sample, baseline=baseline), sys._getframe(1))
+    return _check(
+        obj, Settings(target, timeout=timeout, sample=sample, baseline=baseline, compare=compare), sys._getframe(1)
+    )
 
 
-def assert_picklable(obj: object, target: str | None = None, timeout: float = 30, *, sample: int = 0) -> Report:
+def assert_picklable(
+    obj: object, target: str | None = None, timeout: float = 30, *, sample: int = 0, compare: int | bool = 0
+) -> Report:
     """Like ``check``, but raise ``PickleCheckError``, with the whole report as text, unless the report is ``ok``."""
     __tracebackhide__ = True
-    report = _check(obj, Settings(target, timeout=timeout, sample=sample), sys._getframe(1))
+    report = _check(obj, Settings(target, timeout=timeout, sample=sample, compare=compare), sys._getframe(1))
     if not report.ok:
         raise PickleCheckError(f"{summary(report)}\n\n{report}", report)
     return report
@@ -114,19 +125,22 @@ def watch(
     sample: int = 0,
     baseline: str | Path | None = None,
     quiet: bool = False,
+    compare: int | bool = 0,
 ) -> Watch:
     """What ``%%picklecheck`` does for a cell, for a ``with`` block.
 
     A call that is sure to fail raises ``PickleCheckError``, unless ``keep_going``. If anything is wrong, the report
     is printed to standard error, unless ``quiet``.
     """
-    return Watch(Settings(target, keep_going, timeout, sample, baseline), quiet=quiet)
+    return Watch(Settings(target, keep_going, timeout, sample, baseline, compare), quiet=quiet)
 
 
-def print_report(report: Report) -> None:
-    """To standard error, in colour on a terminal."""
-    stream = sys.stderr
-    color = bool(os.environ.get("FORCE_COLOR")) or (stream.isatty() and not os.environ.get("NO_COLOR"))
-    encoding = getattr(stream, "encoding", None) or "utf-8"
-    stream.write(report.to_text(color=color).encode(encoding, "replace").decode(encoding) + "\n")
-    stream.flush()
+def print_report(report: Report, stream: TextIO | None = None) -> None:
+    """To standard error, in colour on a terminal. A stream that takes no text costs only this output."""
+    stream = stream or sys.stderr
+    with suppress(AttributeError, OSError, ValueError):
+        is_terminal = getattr(stream, "isatty", bool)()
+        color = bool(os.environ.get("FORCE_COLOR")) or (is_terminal and not os.environ.get("NO_COLOR"))
+        encoding = getattr(stream, "encoding", None) or "utf-8"
+        stream.write(report.to_text(color=color).encode(encoding, "replace").decode(encoding) + "\n")
+        stream.flush()

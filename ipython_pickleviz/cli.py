@@ -12,15 +12,19 @@ import sys
 import threading
 import types
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TextIO
 
 from ipython_pickleviz import __version__
-from ipython_pickleviz.api import print_report
+from ipython_pickleviz.api import Report, print_report
 from ipython_pickleviz.boundaries.core.watcher import current_rank
+from ipython_pickleviz.session.namesakes import make_way
 from ipython_pickleviz.session.options import Settings, add_options
 from ipython_pickleviz.session.run import Run
 
+_STDERR = 2
 _VALUED = ("--target", "--timeout", "--sample", "--baseline", "--json", "--html")
 
 
@@ -35,6 +39,7 @@ def _parser() -> argparse.ArgumentParser:
     add_options(parser)
     parser.add_argument("--json", metavar="FILE", help="write the report as JSON")
     parser.add_argument("--html", metavar="FILE", help="write the report as a page")
+    parser.add_argument("--exit-zero", action="store_true", help="stop no call, and exit with the program's own status")
     parser.add_argument("--version", action="version", version=__version__)
     return parser
 
@@ -45,7 +50,8 @@ def _split(argv: Sequence[str]) -> tuple[list[str], list[str]]:
     while at < len(argv) and argv[at].startswith("-") and argv[at] != "--":
         if argv[at].startswith("-m"):
             return list(argv[:at]), ["-m", *filter(None, [argv[at][2:]]), *argv[at + 1 :]]
-        at += 2 if argv[at] in _VALUED else 1
+        counted = argv[at] == "--compare" and "".join(argv[at + 1 : at + 2]).lstrip("-").isdecimal()
+        at += 2 if argv[at] in _VALUED or counted else 1
     return list(argv[:at]), list(argv[at + (argv[at : at + 1] == ["--"]) :])
 
 
@@ -63,19 +69,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(own)
     outputs = json_file, html_file = _for_rank(arguments.json), _for_rank(arguments.html)
     arguments.baseline = _for_rank(arguments.baseline)
+    arguments.keep_going |= arguments.exit_zero
     main_module = types.ModuleType("__main__")
     try:
         _prepare(program, [path for path in outputs if path is not None])
-        run = Run(Settings.parsed(arguments), lambda: vars(main_module), print_report)
+        run = Run(Settings.parsed(arguments), lambda: vars(main_module), _print)
     except ValueError as error:
         parser.error(str(error))
     pid = os.getpid()
     run.start()
+    make_way(sys.path[0])
     raised = _execute(program, main_module)
     if os.getpid() != pid:  # the program has forked, and this is the child's end
         return _status(raised)
     stop = run.finish(raised)
-    status = _status(None if stop is not None else raised)
+    status = _status(raised) if stop is None else 1
     run.present()
     report = run.report()
     try:
@@ -84,9 +92,24 @@ def main(argv: Sequence[str] | None = None) -> int:
         if html_file is not None:
             html_file.write_text(report.to_html(), encoding="utf-8", errors="replace")
     except OSError as error:
-        print(f"picklecheck: cannot write the report: {error}", file=sys.stderr)
+        with _stderr() as stream:
+            print(f"picklecheck: cannot write the report: {error}", file=stream)
         status = status or 2
-    return 1 if any(finding.severity == "error" for finding in report.findings) else status
+    failed = any(finding.severity == "error" for finding in report.findings)
+    return 1 if failed and not arguments.exit_zero else status
+
+
+def _stderr() -> TextIO:
+    """The command's own, whatever the program has made of ``sys.stderr``."""
+    with suppress(Exception):
+        sys.stderr.flush()
+    encoding = getattr(sys.__stderr__, "encoding", None)
+    return open(_STDERR, "w", encoding=encoding, errors="replace", closefd=False)
+
+
+def _print(report: Report) -> None:
+    with suppress(OSError), _stderr() as stream:  # the program may have closed the descriptor
+        print_report(report, stream)
 
 
 def _prepare(program: list[str], outputs: list[Path]) -> None:
@@ -153,7 +176,8 @@ def _status(error: BaseException | None) -> int:
     if isinstance(error, SystemExit):
         if error.code is None or isinstance(error.code, int):
             return error.code or 0
-        print(error.code, file=sys.stderr)
+        with suppress(Exception):
+            print(error.code, file=sys.stderr)
         return 1
     traceback = error.__traceback__ and error.__traceback__.tb_next
     sys.excepthook(type(error), error.with_traceback(traceback), traceback)

@@ -118,7 +118,7 @@ class Extension:
         except BaseException as error:
             with _harmless():
                 stop = run.finish(error)
-                self._conclude(run, name, show=bool(run.watcher.trials))
+                self._conclude(run, name, show=bool(run.watcher.trials or run.watcher.notes))
             if stop is not None:
                 raise stop from None
             trim_traceback(self.shell, error, body.filename)

@@ -39,7 +39,14 @@ def plans(tasks: list[tuple[Any, Any, Any]], watcher: Watcher, workers: int = 0)
     pickler = sys.modules[f"{_LOKY}.backend.reduction"].get_loky_pickler()
     engine = NativeEngine(pickler, pickle.HIGHEST_PROTOCOL, stack_depth())
     site = Site(_DOES, "joblib.Parallel", "send", "loky", "cloudpickle", workers, stack=scope.stack)
-    return [(site, jobs.make_job(site.label, arguments, scope, engine, worker=Worker(fresh=True), rehearse=True))]
+    return [
+        (
+            site,
+            jobs.make_job(
+                site.label, arguments, scope, engine, worker=Worker(fresh=True, runs_script=False), rehearse=True
+            ),
+        )
+    ]
 
 
 def _on_submit(original: Callable[..., Any], backend: Any, batch: Any, *args: Any, **kwargs: Any) -> Any:
@@ -51,8 +58,9 @@ def _on_submit(original: Callable[..., Any], backend: Any, batch: Any, *args: An
             if user_stack():
                 roots = dict(zip(("function", "args", "kwargs"), batch.items[0], strict=True))
                 watcher.meet("joblib.Parallel", partial(_probe, roots))
-                key = id(backend), outline(batch.items[0])
-                watcher.cross(lambda: plans(batch.items, watcher, backend._workers._max_workers), key, [backend])
+                like = "joblib.Parallel", outline(batch.items[0])
+                workers = backend._workers._max_workers
+                watcher.cross(lambda: plans(batch.items, watcher, workers), (id(backend), like), [backend], like=like)
             places = f"{_LOKY}.process_executor", f"{_LOKY}.backend.reduction:get_loky_pickler"
             sent = Carrier(batch, Task(_DOES, "joblib.Parallel", "loky", name_of(batch.items[0][0]), True, *places))
     return original(backend, sent, *args, **kwargs)
@@ -87,6 +95,8 @@ def _owns(worker: object) -> bool:
 
 
 def _install(module: ModuleType, patches: Patches) -> None:
+    if "joblib.parallel" not in sys.modules:  # a module of the user's own
+        return
     backend = sys.modules["joblib._parallel_backends"].LokyBackend
     patches.wrap(backend, "submit" if "submit" in vars(backend) else "apply_async", _on_submit)
     queue = sys.modules[f"{_LOKY}.process_executor"]._SafeQueue

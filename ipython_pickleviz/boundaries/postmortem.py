@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import itertools
 import pickle
+import re
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,11 +16,18 @@ from ipython_pickleviz.boundaries.core.naming import Scope, locals_of
 from ipython_pickleviz.boundaries.core.tracebacks import Frames, calls_in, named_by, where
 from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher
 from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.report.errors import PickleCheckError
 from ipython_pickleviz.report.facts import Behaviour, Site
 from ipython_pickleviz.trial.picklers.copying import CopyEngine
 from ipython_pickleviz.trial.picklers.native import NativeEngine
 
-_SIGNS = ("pickl", "exited unexpectedly", "serializ", "fds_to_keep", "too many fds", "brokenprocesspool", "semlock")
+_SIGNS = ("pickl", "serializ", "fds_to_keep", "too many fds", "semlock")
+_DIED = re.compile(
+    r"(?<![a-z_/])pickl(e|ing)(?!check|viz)|unpicklable|exited unexpectedly|BrokenProcessPool"
+    r"|TerminatedWorker|ProcessExited|abruptly|killed by signal|MaybeEncodingError|un-serialize|bootstrapping phase"
+    r"|Can't get (local object|attribute)",
+    re.IGNORECASE,
+)
 _DUMPERS = {
     ("dill._dill", "dump"): "dill",
     ("cloudpickle.cloudpickle", "dump"): "cloudpickle",
@@ -47,9 +55,16 @@ def looks_like_pickling(error: BaseException, *quotes: str) -> bool:
             if results.is_marked(link):
                 return True
             text = f"{reflect.class_qualname(type(link))}: {link}".lower()
-            if any(sign.lower() in text for sign in (*_SIGNS, *signs, *quotes)):
+            if any(sign.lower() in text for sign in (*_SIGNS, *signs, *quotes)) or _DIED.search(text):
                 return True
     return False
+
+
+def is_ours_to_explain(error: BaseException) -> bool:
+    """Whether it is a failure to pickle, a broken pool or a dead worker, and not the error of another check."""
+    links = list(chain(error))
+    texts = (reflect.error_text(link) for link in links)
+    return not any(isinstance(link, PickleCheckError) for link in links) and any(map(_DIED.search, texts))
 
 
 def explain(error: BaseException, watcher: Watcher, *, bare_dumps: bool) -> list[int]:

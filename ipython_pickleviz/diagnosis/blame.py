@@ -13,6 +13,9 @@ from ipython_pickleviz.rules.registry import RULES
 from ipython_pickleviz.rules.rule import Rule, raised_in_dump
 
 _PICKLING = ("dump", "load")
+_OF_VARIABLES = ("missing-global", "stale-module-state", "unset-global")
+_OF_THE_CALL = ("no-main-guard", "differs")
+"""Causes that do not lie in the object at the end of the chain."""
 _ORDER = {rule: position for position, rule in enumerate(RULES)}
 
 
@@ -50,10 +53,10 @@ def count_of(problem: Problem) -> int:
 
 
 def _blame(culprit: Culprit) -> _Blame:
-    claims = ((rule.recognise(culprit), rule) for rule in RULES.values() if rule is not unknown.RULE)
+    claims = [(rule.recognise(culprit), rule) for rule in RULES.values() if rule is not unknown.RULE]
     found = [(at, rule) for at, rule in (*_by_type(culprit), *claims) if at is not None]
     at, rule = min(found, key=lambda claim: claim[0]) if found else (unknown.RULE.recognise(culprit) or 0, unknown.RULE)
-    dragged = culprit.stage in (*_PICKLING, "hash") and culprit.cause not in ("missing-global", "stale-module-state")
+    dragged = culprit.stage in (*_PICKLING, "hash") and culprit.cause not in (*_OF_VARIABLES, *_OF_THE_CALL)
     if dragged and bound_method.dragging_method(culprit, at) is not None:
         rule = bound_method.RULE
     return _Blame(rule, culprit, at)
@@ -76,6 +79,8 @@ def _outermost_only(blames: list[_Blame]) -> list[_Blame]:
             wholes.setdefault((blame.family, blame.thing.identity), blame)
 
     def stands(blame: _Blame) -> bool:
+        if blame.culprit.cause in _OF_THE_CALL:
+            return True
         if any((blame.family, thing.identity) in wholes for thing in blame.culprit.chain[: blame.at]):
             return False
         rival = wholes.get((blame.family, blame.thing.identity))
@@ -93,7 +98,7 @@ def _cause(blame: _Blame) -> Hashable:
         # Python 3.10 records no column, so two lambdas on one line differ only in where they are kept.
         vague = culprit.definition.qualname.endswith("<lambda>") and (place is None or place.column is None)
         return *kind, culprit.definition, _slot(blame) if vague else None
-    if culprit.cause in ("missing-global", "stale-module-state"):
+    if culprit.cause in _OF_VARIABLES:
         return *kind, thing.path
     return *kind, thing.type, _slot(blame)
 

@@ -42,7 +42,8 @@ def finding_of(problem: Problem, fixes: tuple[Fix, ...], places: Places) -> Find
         deepest_type=deepest.type,
         deepest_path=deepest.path,
         variable=next(iter(thing.variables), ""),
-        defined_at=places.of_definition(definition or thing.definition),
+        defined_at=places.of_text(str(culprit.traits.get("place", "")))
+        or places.of_definition(definition or thing.definition),
         elsewhere=problem.elsewhere,
     )
 

@@ -48,3 +48,4 @@ OTHERS = KnownType(
     ),
     HANDLE,
 )
+PROGRESS_BAR = KnownType(("tqdm.std.tqdm",), HANDLE)

@@ -36,3 +36,4 @@ QUEUES = tuple(
     )
     for kind in ("Queue", "LifoQueue", "PriorityQueue")
 )
+LOOP = KnownType(("asyncio.events.AbstractEventLoop",), "concurrency")

@@ -15,6 +15,7 @@ _OWN = (
     "databases",
     "files",
     "hdf5",
+    "messages",
     "models",
     "threads",
 )

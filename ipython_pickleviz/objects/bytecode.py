@@ -12,6 +12,7 @@ from ipython_pickleviz.objects import reflect
 
 ESCAPES = "*"
 """Stands among a method's attributes where ``self`` is handed on, so that any attribute may be used."""
+_FILLS = frozenset({"append", "extend", "add", "update", "setdefault", "insert", "pop", "popitem", "clear"})
 
 
 def nested_codes(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -33,10 +34,46 @@ def global_names(code: types.CodeType) -> tuple[str, ...]:
     return tuple(dict.fromkeys(step.argval for step in _operations(code) if step.opname == "LOAD_GLOBAL"))
 
 
-def assigned_names(code: types.CodeType, *, attributes: bool = True) -> set[str]:
-    """The globals and attributes that the code assigns."""
-    stores = ("STORE_GLOBAL", "STORE_ATTR") if attributes else ("STORE_GLOBAL",)
-    return {step.argval for step in _operations(code) if step.opname in stores}
+def imported_names(code: types.CodeType) -> list[str]:
+    return [step.argval for step in _operations(code) if step.opname == "IMPORT_NAME"]
+
+
+def assigned_names(code: types.CodeType) -> set[str]:
+    """The globals that the code assigns."""
+    return {step.argval for step in _operations(code) if step.opname == "STORE_GLOBAL"}
+
+
+def changed_names(code: types.CodeType) -> set[str]:
+    """The globals and attributes that the code assigns, or whose objects it fills."""
+    found, steps = set(), list(_operations(code))
+    for at, step in enumerate(steps):
+        if step.opname in ("STORE_GLOBAL", "STORE_ATTR"):
+            found.add(step.argval)
+        # An item's key stands between its container and the store; an augmented one's value too.
+        fills = step.opname == "STORE_ATTR" or (step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in _FILLS)
+        reach = (
+            1
+            if fills
+            else 0
+            if step.opname != "STORE_SUBSCR"
+            else 12
+            if steps[at - 1].opname.startswith(("SWAP", "ROT"))
+            else 4
+        )
+        found.update(
+            item.argval for item in steps[max(at - reach, 0) : at] if item.opname in ("LOAD_GLOBAL", "LOAD_ATTR")
+        )
+    return found
+
+
+def always_reads(code: types.CodeType, name: str) -> bool:
+    """Whether it reads a global before any branch, and handles no error."""
+    for step in dis.get_instructions(code) if not getattr(code, "co_exceptiontable", b"") else ():
+        if step.opname == "LOAD_GLOBAL" and step.argval == name:
+            return True
+        if step.opcode in dis.hasjrel or step.opcode in dis.hasjabs:
+            break
+    return False
 
 
 def global_attributes(code: types.CodeType) -> set[tuple[str, str]]:

@@ -29,6 +29,8 @@ class Link(NamedTuple):
     suffix: str
     prefix: str = ""
     exact: bool = True
+    position: int = 0
+    """Among the entries of a dict."""
 
 
 def among(wanted: Container[int]) -> Chooser:
@@ -137,16 +139,30 @@ def _of_dict(obj: object, keys: Collection[Any], values: Collection[Any], choose
     exact = type(obj) is dict
     for position, (key, value) in _at(zip(keys, values, strict=False), choose(values, size)):
         if (literal := _literal(key)) is not None:
-            yield _subscript(obj, dict, key, literal, value, repeated=alike)
+            yield _subscript(obj, dict, key, literal, value, repeated=alike)._replace(position=position)
             continue
         shown = repr(reflect.shorten(key, KEY_LENGTH)) if type(key) is str else f"<{_short_type(key)}>"
         prefix, suffix = ("list(", ".values())") if exact else ("list(dict.values(", "))")
-        yield Link(Step("item", None, f"[{shown}]", alike), value, f"{suffix}[{position}]", prefix)
+        yield Link(Step("item", None, f"[{shown}]", alike), value, f"{suffix}[{position}]", prefix, position=position)
     if not reflect.SCALAR_IDS.issuperset(map(id, map(type, islice(keys, 100_000)))) or size > 100_000:
         for position, key in _at(keys, choose(keys, size)):
             if not reflect.is_scalar(key):
                 prefix, suffix = ("list(", ")") if exact else ("list(dict.keys(", "))")
                 yield Link(Step("key", None, "key", repeated=True), key, f"{suffix}[{position}]", prefix)
+
+
+def by_position(owner: object, link: Link) -> Link:
+    """The same step without its key, unless that looks like an identifier. The key may be the user's data."""
+    if link.step.kind == "item" and reflect.is_a(owner, dict):
+        prefix, suffix = ("list(", ".values())") if type(owner) is dict else ("list(dict.values(", "))")
+    elif link.step.kind == "attribute" and link.step.key is None:
+        prefix, suffix = "list(vars(", ").values())"
+    else:
+        return link
+    if is_name(link.step.key):
+        return link
+    position = link.position
+    return Link(Step("item", None, f"[#{position}]", link.step.repeated), link.target, f"{suffix}[{position}]", prefix)
 
 
 def _short_type(obj: object) -> str:
@@ -192,7 +208,7 @@ def _attributes(obj: object, adapters: Sequence[Forwarder]) -> Iterator[Link]:
         if not is_name(name):
             literal = _literal(name)
             prefix, suffix = ("vars(", f")[{literal}]") if literal else ("list(vars(", f").values())[{position}]")
-            yield Link(Step("attribute", None, f"[{literal or '…'}]"), value, suffix, prefix)
+            yield Link(Step("attribute", None, f"[{literal or '…'}]"), value, suffix, prefix, position=position)
         elif name in forwarded and reflect.is_a(value, dict):
             for inner in _items(value, leading(len(value))):
                 key = inner.step.key

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -21,6 +22,8 @@ class Proof:
 
     outcome: Literal["same", "different", "unknown"]
     text: str
+    unsteady: bool = False
+    """True if all was fetched, but differs from run to run."""
 
 
 def judge(before: View, again: View, after: View) -> Proof:
@@ -56,6 +59,46 @@ def judge(before: View, again: View, after: View) -> Proof:
     return Proof("same", text + (f" ({_listed(unknown)} could not be compared)" if unknown else ""))
 
 
+def judge_items(view: Callable[[bool], View]) -> Proof:
+    """``view`` fetches items in a worker, or else in a copy of this process. Each is asked again after a difference."""
+    here, there = view(False), view(True)
+    if reason := here.unsendable or _why_no_items(here) or there.refused:
+        return Proof("unknown", f"fetching them here, {reason}" if here.raised else reason)
+    if there.unsendable:
+        return Proof("unknown", f"{there.worker} did not get to them ({there.unsendable})")
+    if there.raised:
+        if not view(True).raised or view(False).raised:
+            return Proof("unknown", f"only some runs raise {there.raised}", unsteady=True)
+        return Proof(
+            "different", f"{there.worker} raised {there.raised} at `item {there.failed_at}`, and this process does not"
+        )
+    assert here.items is not None
+    assert there.items is not None
+    result = differences(here.items, there.items, _EVERYTHING)
+    if not result.found and here.count == there.count:
+        if not here.count:
+            return Proof("unknown", "there are no items", unsteady=True)
+        rest = f" ({_listed(result.unknown)} could not be compared)" * bool(result.unknown)
+        return Proof("same", f"{there.worker} gave the same first {_counted(here.count, 'item')} as this process{rest}")
+    twins = [(here, view(False)), (there, view(True))]
+    varying = [
+        path
+        for one, two in twins
+        if one.items and two.items
+        for path in differences(one.items, two.items, _EVERYTHING).found
+    ]
+    # Chance may repeat a value, so what varies in one item excuses the same place in all.
+    places = tuple(set(map(_within_item, varying)))
+    for path, how in result.found.items():
+        if not _within_item(path).startswith(places):
+            return Proof("different", f"in {there.worker}, `{path}` {how}")
+    if not varying and all(one.count == two.count for one, two in twins):
+        return Proof("different", f"{there.worker} gives {there.count} items, not {here.count}")
+    return Proof(
+        "unknown", f"{_listed(varying) or 'their number'} would differ between two runs here too", unsteady=True
+    )
+
+
 def _steady(
     before: View, again: View, after: View, what: str, counted: Sequence[Weight]
 ) -> tuple[Differences, list[str]] | None:
@@ -69,6 +112,10 @@ def _steady(
     for path in unsteady:
         del result.found[path]
     return result, unsteady
+
+
+def _within_item(path: str) -> str:
+    return re.sub(r"^item \d+", "", path)
 
 
 def _why_no_items(view: View) -> str:

@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.objects import origins, reflect
 from ipython_pickleviz.proof.state import State
 from ipython_pickleviz.proof.throwaway import explanation, guarded
 from ipython_pickleviz.trial.guards import guard
 
 ITEMS = 16
+_USERS = ("notebook", "script", "user")
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Question:
 
     repaired: bool
     unsent: Collection[str] = ()
+    items: int = 0
+    """If not 0, so many single items are wanted in place of the state and the batches."""
 
 
 @dataclass
@@ -38,6 +41,8 @@ class View:
     """The error with which the objects failed to get there, or an item to get back."""
     raised: str = ""
     """The error that the user's code raised while it made the items."""
+    failed_at: int = 0
+    """The index of the item that it was making then."""
     refused: str = ""
     """Why it was not allowed to make them."""
 
@@ -67,6 +72,19 @@ def seed() -> None:
         numpy.random.seed(0)
     if (torch := sys.modules.get("torch")) is not None:
         torch.default_generator.manual_seed(0)
+
+
+def seed_globals() -> None:
+    """Seed the generators that the user's modules hold, of which each import makes a new one."""
+    own = (module for name, module in list(sys.modules.items()) if origins.module_origin(name) in _USERS)
+    for value in (value for module in own for value in list(reflect.instance_dict(module).values())):
+        names = reflect.lineage(type(value))
+        if "numpy.random._generator.Generator" in names:
+            value.bit_generator.state = type(value.bit_generator)(0).state
+        elif "torch._C.Generator" in names:
+            value.manual_seed(0)
+        elif "random.Random" in names or "numpy.random.mtrand.RandomState" in names:
+            value.seed(0)
 
 
 def arrived(roots: Mapping[str, object], question: Question) -> View:

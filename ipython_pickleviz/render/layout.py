@@ -9,6 +9,8 @@ from __future__ import annotations
 import subprocess
 import sys
 
+from ipython_pickleviz.children import unnoticed_children
+
 _SECONDS = 20
 _PROGRAM = """
 import sys
@@ -25,9 +27,10 @@ class LayoutError(RuntimeError):
 def lay_out(source: str) -> str:
     """The SVG for DOT source. Raises ``LayoutError``."""
     try:
-        done = subprocess.run(
-            [sys.executable, "-c", _PROGRAM], input=source.encode(), capture_output=True, timeout=_SECONDS
-        )
+        with unnoticed_children():
+            done = subprocess.run(
+                [sys.executable, "-c", _PROGRAM], input=source.encode(), capture_output=True, timeout=_SECONDS
+            )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise LayoutError(f"Graphviz did not run: {type(error).__name__}") from error
     if done.returncode or b"<svg" not in done.stdout:

@@ -22,7 +22,9 @@ class Progress:
     def update(self, seconds: float, doing: str) -> None:
         """Say what the check is doing, and for how long it has run."""
         text = f"picklecheck: {printable(clip(doing, 55))} ({seconds:.0f} s)"
-        with contextlib.suppress(OSError, ValueError):  # A closed stream must not end the check.
+        with contextlib.suppress(
+            AttributeError, OSError, ValueError
+        ):  # A closed or replaced stream must not end the check.
             kind = frontend()
             if kind in ("jupyter", "other"):
                 bar = '<progress aria-label="Checking" style="vertical-align:middle"></progress>'

@@ -91,9 +91,9 @@ def headline(data: ReportData) -> str:
     errors = sum(finding.severity == "error" for finding in here)
     warnings = counted(len(here) - errors, "warning")
     if errors:
-        return say(
-            "failsAndWarns" if len(here) > errors else "fails", problems=counted(errors, "problem"), warnings=warnings
-        )
+        kinds = {_WORDS["headlines"].get(finding.rule, "fails") for finding in here if finding.severity == "error"}
+        sentence = ("fails" if "fails" in kinds else "differs") + "AndWarns" * (len(here) > errors)
+        return say(sentence, problems=counted(errors, "problem"), warnings=warnings)
     if not data.ok:
         return say("unfinishedAndWarns" if here else "unfinished", warnings=warnings)
     if here:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -47,4 +49,7 @@ class Workspace:
     @classmethod
     def for_script(cls) -> Workspace:
         """Return the workspace of a program that has files and no cells."""
-        return cls(Path.cwd())
+        try:
+            return cls(Path.cwd())
+        except FileNotFoundError:  # the program has deleted it
+            return cls(Path(getattr(sys.modules["__main__"], "__file__", os.sep)).parent)

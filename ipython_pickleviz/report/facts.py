@@ -42,9 +42,13 @@ Cause = Literal[
     "shared-handle",  # inherited by forked workers
     "unstable",  # trait `why` says what makes it differ between runs
     "stale-module-state",  # changed in this process, but a worker imports the original
+    "unset-global",  # a worker's code reads a global that importing its module or script does not bind
+    "no-main-guard",  # a worker runs the script again, and so would start workers itself
+    "differs",  # a real worker gave other items than this process; `error` says where
     "large-payload",
     "many-objects",
 ]
+_SILENT = ("stale-module-state", "differs")
 
 
 @dataclass(frozen=True)
@@ -223,13 +227,18 @@ class Trial:
     times: int = 1
 
     def is_error(self, culprit: Culprit) -> bool:
-        """Whether the culprit is sure to fail the call as it is configured."""
+        """Whether the culprit is sure to fail the call, or to change its data, as it is configured."""
         real = self.site.fatal and self.site.action != "inherit"
         return real and culprit.certain and culprit.stage in ("dump", "load", "return", "hash")
 
     @property
     def fails(self) -> bool:
         return any(map(self.is_error, self.outcome.culprits))
+
+    @property
+    def stops(self) -> bool:
+        """Whether the call would fail, as opposed to run with other data."""
+        return any(self.is_error(item) and item.cause not in _SILENT for item in self.outcome.culprits)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,9 @@ from importlib import import_module
 from ipython_pickleviz.rules.rule import Rule
 
 _MODULES = (
+    "main_guard",
+    "different_data",
+    "unset_global",
     "notebook_definition",
     "not_importable",
     "missing_global",
@@ -22,6 +25,7 @@ _MODULES = (
     "concurrency",
     "module",
     "dict_view",
+    "library_code",
     "lambdas",
     "local_definition",
     "dynamic_class",

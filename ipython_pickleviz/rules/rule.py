@@ -85,6 +85,12 @@ def name_of(problem: Problem) -> str:
     return f"`{definition.qualname.rpartition('<locals>.')[2]}`"
 
 
+def variable_of(problem: Problem) -> str:
+    """The global or class attribute that workers lack, in backticks."""
+    traits = problem.culprit.traits
+    return f"`{traits['module']}.{traits['global']}`".replace("`__main__.", "`")
+
+
 def pickler_of(problem: Problem) -> str:
     site = problem.site
     return "the fingerprint of datasets" if site.action == "hash" else site.pickler

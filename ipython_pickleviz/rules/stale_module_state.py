@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import module_state, share
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, last_if
+from ipython_pickleviz.rules.rule import Rule, last_if, variable_of
 
 
 def _recognise(culprit: Culprit) -> int | None:
@@ -12,10 +12,11 @@ def _recognise(culprit: Culprit) -> int | None:
 
 
 def _message(problem: Problem) -> str:
-    traits = problem.culprit.traits
+    if problem.culprit.traits.get("unsteady"):
+        return f"Code that runs in the workers reads {variable_of(problem)}. Each import gives it another value."
     return (
-        f"`{traits['module']}.{traits['global']}` has been changed in this process, and code that runs in the workers "
-        "reads it. They import the module afresh, and get the value in the file."
+        f"{variable_of(problem)} has been changed in this process, and code that runs in the workers reads it. They "
+        "get the value that an import gives."
     )
 
 
@@ -23,8 +24,9 @@ RULE = Rule(
     id="stale-module-state",
     title="Workers will not see this change",
     explanation=(
-        "A spawned worker imports your modules afresh. A global that you have changed from the notebook, such as "
-        "`config.BATCH = 64`, is back at the value in the file there, and nothing says so."
+        "A spawned worker imports your script and your modules afresh. A global, a class attribute or a registry that "
+        "you have changed since, such as `config.BATCH = 64`, is back at the value in the file there, and "
+        "nothing says so."
     ),
     symptoms=(
         "The workers use the old setting",

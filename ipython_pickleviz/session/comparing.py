@@ -6,7 +6,7 @@ import ast
 import asyncio
 import inspect
 import os
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -166,5 +166,5 @@ class _Replay(Watcher):
     def run(self, plans: Sequence[Plan]) -> list[int]:
         return []
 
-    def cross(self, plans: object, key: Hashable = None, anchors: object = (), if_failing: object = ()) -> list[int]:
+    def cross(self, *_: object, **__: object) -> list[int]:
         return []

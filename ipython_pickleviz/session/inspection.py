@@ -10,7 +10,7 @@ from ipython_pickleviz.boundaries.adapters.tensors import FORKSERVER_DESCRIPTORS
 from ipython_pickleviz.boundaries.core import jobs, targets
 from ipython_pickleviz.boundaries.core.naming import Expression, Scope
 from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher
-from ipython_pickleviz.boundaries.torch import dataloader, traffic
+from ipython_pickleviz.boundaries.torch import comparing, dataloader, traffic
 from ipython_pickleviz.diagnosis.assemble import verdict_of
 from ipython_pickleviz.diagnosis.blame import problems_of
 from ipython_pickleviz.report.facts import Behaviour, Site, Trial
@@ -24,11 +24,12 @@ _HASH_SECONDS = 5
 
 
 def check_object(obj: object, watcher: Watcher, expression: Expression | None = None) -> None:
-    scope = watcher.scope()
+    scope, watcher.inspects = watcher.scope(), True
     with watcher.contained("the object"):
         if not dataloader.is_loader(obj):
             site, arguments = _subject(obj, scope, expression)
-            watcher.run([targets.plan(site, arguments, scope, watcher.options)])
+            numbers = watcher.run([targets.plan(site, arguments, scope, watcher.options)])
+            comparing.dataset(obj, numbers, arguments[0], watcher)
             if count := watcher.options.sample:
                 if sampling := traffic.bare_sample_plan(site, arguments[0], scope, count):
                     watcher.run([sampling])
@@ -36,7 +37,7 @@ def check_object(obj: object, watcher: Watcher, expression: Expression | None = 
                     watcher.note(arguments[0].path, "it has no items to sample")
             return
         plans = dataloader.plans(obj, scope, watcher.options, started=False, asked=True, owner=expression)
-        watcher.run(plans)
+        comparing.loader(obj, watcher.run(plans), watcher, dataloader.describe(obj, scope, expression)[1][0])
         if plans[0][1] is not None and not watcher.options.sample:
             watcher.note(plans[0][0].owner, dataloader.RETURN_UNCHECKED)
 
@@ -70,7 +71,9 @@ def destinations(obj: object, watcher: Watcher, expression: Expression) -> tuple
 
     def trial(target: str, seconds: float = watcher.options.timeout, plan: Plan | None = None) -> Trial:
         if target not in done:
-            aside = Watcher(dataclasses.replace(watcher.options, target=target, timeout=seconds), watcher.listener)
+            aside = Watcher(
+                dataclasses.replace(watcher.options, target=target, timeout=seconds), watcher.listener, inspects=True
+            )
             aside.run([plan or targets.plan(site, arguments, scope, aside.options)])
             done[target] = aside.trials[0]
         return done[target]
@@ -84,7 +87,7 @@ def destinations(obj: object, watcher: Watcher, expression: Expression) -> tuple
         culprits = (*fork.outcome.culprits, *costs)  # a forked worker copies each page whose objects it touches
         fork = dataclasses.replace(fork, outcome=dataclasses.replace(fork.outcome, culprits=culprits))
     table = [_row("fork", fork), _row("spawn", spawn), _row("forkserver", forkserver)]
-    if "datasets" not in sys.modules:
+    if "datasets.arrow_dataset" not in sys.modules:
         return *table, Destination("datasets", "unchecked", "datasets has not been imported")
     return *table, _row("datasets", trial("datasets", min(watcher.options.timeout, _HASH_SECONDS)))
 

@@ -13,7 +13,10 @@ from IPython.core.error import UsageError
 from ipython_pickleviz.session.options import Settings, add_options
 
 NAME = "picklecheck"
-_OPTION = re.compile(r"""\s*(--keep-going\b|-h\b|--help\b|(-o|--[a-z][\w-]*)((=|\s+)("[^"]*"|'[^']*'|\S+))?)(?=\s|$)""")
+_OPTION = re.compile(
+    r"\s*(--keep-going|--compare(\s+-?\d+)?|-h|--help"
+    r"""|(-o|--[a-z][\w-]*)((=|\s+)("[^"]*"|'[^']*'|\S+))?)(?=\s|$)"""
+)
 _USAGE = f"""%%{NAME} [options]        check all that this cell hands to workers or to datasets
        %{NAME} [options] EXPRESSION   inspect one object
        %{NAME} [options]              explain the error that was just raised

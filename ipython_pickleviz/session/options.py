@@ -6,11 +6,12 @@ import argparse
 import difflib
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from importlib.util import find_spec
 from pathlib import Path
 
 TARGETS = ("spawn", "forkserver", "fork", "datasets", "pickle", "dill", "cloudpickle")
+COMPARED, MAX_COMPARED = 16, 10_000
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Settings:
     timeout: float = 30
     sample: int = 0
     baseline: str | Path | None = None
+    compare: int | bool = 0
 
     def __post_init__(self) -> None:
         if self.target is not None and self.target not in TARGETS and self.target not in (known := _all_targets()):
@@ -38,10 +40,18 @@ class Settings:
             raise ValueError(f"the baseline must be the name of a file, not {baseline!r}")
         if type(self.sample) is not int or self.sample < 0:
             raise ValueError(f"sample must be a number of items, 0 or more, not {self.sample!r}")
+        if type(self.compare) not in (int, bool) or not 0 <= self.compare <= MAX_COMPARED:
+            raise ValueError(f"compare must be a number of items from 0 to {MAX_COMPARED:,}, not {self.compare!r}")
+        if self.compare and self.target not in (None, *TARGETS[:3]):
+            raise ValueError(f"compare starts a worker, so the target must be a start method, not {self.target!r}")
+
+    @property
+    def items_to_compare(self) -> int:
+        return COMPARED if self.compare is True else int(self.compare)
 
     @classmethod
     def parsed(cls, arguments: argparse.Namespace) -> Settings:
-        return cls(arguments.target, arguments.keep_going, arguments.timeout, arguments.sample, arguments.baseline)
+        return cls(**{field.name: getattr(arguments, field.name) for field in fields(cls)})
 
 
 def _all_targets() -> list[str]:
@@ -61,5 +71,14 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         default=0,
         metavar="N",
         help="for a loader that is not iterated, check that N items can be sent back",
+    )
+    add(
+        "--compare",
+        type=int,
+        nargs="?",
+        default=0,
+        const=COMPARED,
+        metavar="N",
+        help=f"fetch N items (default {COMPARED}) in a real worker and in this process, and compare them",
     )
     add("--baseline", metavar="FILE", help="compare datasets fingerprints with the run that last wrote FILE")

@@ -15,6 +15,7 @@ from ipython_pickleviz.diagnosis.assemble import assemble
 from ipython_pickleviz.known.types import known_types
 from ipython_pickleviz.notebook.history import History
 from ipython_pickleviz.notebook.shell import running_shell
+from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.render.progress import Progress
 from ipython_pickleviz.repair.workspace import Workspace
 from ipython_pickleviz.report.errors import PickleCheckError
@@ -24,9 +25,13 @@ from ipython_pickleviz.session.baseline import read_baseline, write_baseline
 from ipython_pickleviz.session.options import Settings
 from ipython_pickleviz.session.public import Report, summary
 from ipython_pickleviz.session.ranks import Ranks
-from ipython_pickleviz.trial.guards.limits import Phase
 
-_DOING = {"dump": "pickling", "lookup": "importing your modules afresh", "analysis": "finding paths and sizes"}
+_DOING = {
+    "dump": "pickling",
+    "lookup": "importing your modules afresh",
+    "analysis": "finding paths and sizes",
+    "compare": "comparing items with a worker's",
+}
 
 
 def _detached(work: Callable[[], ReportData]) -> ReportData:
@@ -55,7 +60,9 @@ class Run:
         self.settings, self.variables, self._show, self._at_once = settings, variables, show, at_once
         self._baseline = None if settings.baseline is None else Path(settings.baseline).absolute()
         digests = None if self._baseline is None else read_baseline(self._baseline)
-        options = Options(settings.target, settings.keep_going, settings.timeout, settings.sample, digests)
+        options = Options(
+            settings.target, settings.keep_going, settings.timeout, settings.sample, digests, settings.items_to_compare
+        )
         self.watcher = Watcher(options, self)
         self.inspection = False
         known_types(), libraries()  # gathered here, and not in each forked child
@@ -75,6 +82,11 @@ class Run:
         try:
             self._ranks.collect(watcher)
             explained = isinstance(error, Exception) and self._explains(error, bare_dumps=bare_dumps)
+            if isinstance(error, Exception) and not explained and postmortem.is_ours_to_explain(error):
+                kind = reflect.class_qualname(type(error))
+                watcher.note(
+                    "", f"it ended with {kind}, from pickling or a worker, and the check found no cause", limit=True
+                )
             if not isinstance(error, KeyboardInterrupt):
                 watcher.run_deferred()
             self._save_digests()
@@ -113,7 +125,13 @@ class Run:
     def report(self) -> Report:
         """The report on all that has crossed so far."""
         watcher = self.watcher
-        state = tuple(trial.times for trial in watcher.trials), len(watcher.notes), self.inspection, self.destinations
+        state = (
+            tuple(trial.times for trial in watcher.trials),
+            len(watcher.notes),
+            len(watcher.compared),
+            self.inspection,
+            self.destinations,
+        )
         if self._built is None or self._built[0] != state:
             shell = running_shell()
             workspace = Workspace.for_script() if shell is None else History.of(shell).workspace()
@@ -121,6 +139,7 @@ class Run:
             data = dataclasses.replace(data, inspection=self.inspection, destinations=self.destinations)
             if self._built is not None:
                 data = dataclasses.replace(data, verified=self._built[1].verified, compared=self._built[1].compared)
+            data = dataclasses.replace(data, compared=" ".join(watcher.compared) or data.compared)
             data = with_proof(data, [trial.site.label for trial in watcher.trials])
             self._built = state, data, Report(data, workspace.root)
         return self._built[2]
@@ -144,7 +163,7 @@ class Run:
 
     # What the watcher asks of its listener.
 
-    def waiting(self, phase: Phase | None) -> None:
+    def waiting(self, phase: str | None) -> None:
         if phase is None:
             self._since = 0.0
             self._progress.close()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -25,3 +26,7 @@ class Worker:
     """True if it imports modules anew; false for a fork of this process."""
     main: frozenset[str] | None = None
     """For a worker that started earlier, the globals of ``__main__`` that it inherited or was given."""
+    runs_script: bool = True
+    """Whether a fresh one runs the top of the script again."""
+    initializer: tuple[Any, Any] | None = None
+    """The function that it has called before it loads anything, with its arguments."""

@@ -21,6 +21,7 @@ from ipython_pickleviz.trial.sizing.sizes import Scales
 ANALYSIS_SECONDS = 5
 """The least time that finding paths and sizes gets, however long the dump took."""
 
+NOT_PREDICTED = "it is too large to try in passing whether it would work under spawn; `--target spawn` checks all of it"
 _DOING = {"dump": "pickling", "lookup": "importing", "load": "loading", "slow load": "loading"}
 
 
@@ -70,8 +71,29 @@ def _attempt(visit: Visit, scratch: str) -> tuple[Outcome, list[object]]:
     located = locate(visit)
     snapshot = Snapshot(visit, scales)
     graph = snapshot.graph(located)
-    facts = tuple(located.culprits), tuple(located.unchecked), visit.size, graph, snapshot.identities
+    facts = (
+        tuple(located.culprits),
+        tuple(located.unchecked),
+        None if visit.cut_short else visit.size,
+        graph,
+        snapshot.identities,
+    )
     return Outcome(*facts, visit.digests, visit.descriptors, frozenset(visit.provided)), leftovers
+
+
+def _dump(visit: Visit) -> None:
+    budget, clock = visit.job.budget, visit.clock
+    if budget is None or budget >= clock.left:
+        visit.job.engine.dump(visit.payload, visit)
+        return
+    clock.set_alarm(budget)
+    try:
+        visit.job.engine.dump(visit.payload, visit)
+    except TimeUp:
+        visit.complete, visit.cut_short = False, True
+        visit.skip(visit.payload, NOT_PREDICTED)
+    finally:
+        clock.allow(clock.left)
 
 
 def _exercise(visit: Visit, scratch: str) -> list[object]:
@@ -82,7 +104,7 @@ def _exercise(visit: Visit, scratch: str) -> list[object]:
         stack.enter_context(nullcontext() if guard.confined() else guard.refusing(scratch))
         for adapter in job.adapters:
             stack.enter_context(adapter.active(visit))
-        job.engine.dump(visit.payload, visit)
+        _dump(visit)
     visit.clock.leave()
     for adapter in job.adapters:
         adapter.inspect(visit)

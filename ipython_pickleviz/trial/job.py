@@ -80,6 +80,12 @@ class Job:
     costs: bool = False
     """Whether to look for payloads that are costly to hand to workers."""
     timeout: float = 30
+    asked: bool = False
+    """True if the user has named the target."""
+    script: str = ""
+    """The script that a worker runs again, if its guard lets a check do that too."""
+    budget: float | None = None
+    """For a prediction that nobody asked for, the seconds after which the dump is given up."""
     fetch: Callable[[], Sequence[Argument]] | None = None
     """Runs user code inside the trial, to make the arguments that take the place of the given ones."""
 
@@ -129,6 +135,8 @@ class Visit:
         """The names that the dump gives to the worker's ``__main__``."""
         self.hooks = 0
         self.complete = True
+        self.cut_short = False
+        """True if its budget ended the dump."""
 
     def aside(self) -> Visit:
         """A record for another dump within this trial, which nobody will load."""
@@ -185,8 +193,9 @@ class Visit:
         elif stage is None and not self.isolated and resizing.is_change_under_the_pickler(error):
             self.skip(obj, resizing.BY_A_THREAD_OR_HOOK, limit=True)
             self.sink.chunks = None
-        elif isinstance(error, MemoryError):
-            self.fail(obj, "over-limit", "it ran out of memory", stage=stage)
+        elif is_out_of_memory(error):
+            self.skip(obj, "its own code reached the check's memory limit", limit=True)
+            self.sink.chunks = None
         else:
             self.fail(obj, "raised", reflect.error_text(error), stage=stage, **details)
 
@@ -229,6 +238,12 @@ class Visit:
 def restore(index: int, *_extra: object) -> object:
     """Give a rehearsed load the bulk data that the dump left out."""
     return _loading.stand_ins[index]()
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """The real call has no such limit. torch and C++ say it in words."""
+    text = reflect.error_text(error)
+    return isinstance(error, MemoryError) or "allocate memory" in text or "bad_alloc" in text
 
 
 def overtime(clock: Clock) -> str:

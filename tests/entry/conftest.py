@@ -1,3 +1,8 @@
+import os
+import subprocess
+import sys
+import textwrap
+
 import pytest
 
 from tests.support.kernel import Kernel
@@ -22,3 +27,14 @@ def kernel(shared_kernel):
     shared_kernel.ok(SETUP)
     yield shared_kernel
     shared_kernel.ok("%unload_ext ipython_pickleviz")
+
+
+@pytest.fixture
+def command(tmp_path):
+    def run(source, *arguments, launcher=(), **environment):
+        (tmp_path / "script.py").write_text(textwrap.dedent(source))
+        argv = [sys.executable, *launcher, "-m", "ipython_pickleviz", *arguments]
+        options = {"cwd": tmp_path, "env": {**os.environ, **environment}, "timeout": 400}
+        return subprocess.run(argv, capture_output=True, text=True, check=False, **options)
+
+    return run

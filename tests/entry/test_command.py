@@ -1,10 +1,8 @@
 """The `picklecheck` command on real scripts, and on distributed ranks."""
 
 import json
-import os
 import subprocess
 import sys
-import textwrap
 
 import pytest
 
@@ -21,17 +19,6 @@ if __name__ == "__main__":
     process.start()
     process.join()
 """
-
-
-@pytest.fixture
-def command(tmp_path):
-    def run(source, *arguments, launcher=(), **environment):
-        (tmp_path / "script.py").write_text(textwrap.dedent(source))
-        argv = [sys.executable, *launcher, "-m", "ipython_pickleviz", *arguments]
-        options = {"cwd": tmp_path, "env": {**os.environ, **environment}, "timeout": 400}
-        return subprocess.run(argv, capture_output=True, text=True, check=False, **options)
-
-    return run
 
 
 @pytest.mark.parametrize("program", [["script.py"], ["-m", "script"]])

@@ -83,7 +83,7 @@ def take(*args, **kwargs):
 class OnDump:
     """Calls `action` when it is pickled."""
 
-    actions = {}
+    actions = collections.UserDict()  # a check does not look into a library's type for what workers would lack
 
     def __init__(self, action):
         self.key = len(self.actions)

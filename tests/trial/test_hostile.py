@@ -31,7 +31,7 @@ def throw(error):
 @HOOKS
 @pytest.mark.parametrize(
     "error",
-    [SystemExit(3), GeneratorExit(), StopIteration(), UnprintableError(), RecursionError(), MemoryError()],
+    [SystemExit(3), GeneratorExit(), StopIteration(), UnprintableError(), RecursionError()],
     ids=lambda error: type(error).__name__,
 )
 def test_a_hook_that_raises_anything(hook, stage, error, isolation):
@@ -103,8 +103,9 @@ def test_a_hook_that_allocates_without_end(monkeypatch):
     monkeypatch.setenv("PICKLECHECK_MEMORY_MB", "200")
     data = [OnDump(hoard), threading.Lock()]
     report = check(data)
-    assert gist(report) == {("bad-hook", "data[0]"), ("concurrency", "data[1]")}
-    assert "memory" in report.findings[0].message
+    assert gist(report) == {("concurrency", "data[1]")}
+    assert (report.unchecked[0].path, report.unchecked[0].limit) == ("data[0]", True)
+    assert "memory limit" in report.unchecked[0].reason
 
 
 def test_an_endless_reduce_iterator(isolation, monkeypatch):

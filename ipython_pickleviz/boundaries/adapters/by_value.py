@@ -39,7 +39,7 @@ def missing_globals(visit: Visit, present: set[str]) -> None:
     for function in sorted(functions, key=lambda function: id(function) not in called):
         if function.__globals__ is not namespace:
             continue
-        known = present | reported | bytecode.assigned_names(function.__code__, attributes=False)
+        known = present | reported | bytecode.assigned_names(function.__code__)
         for link in links(function, leading(0)):
             name = str(link.step.key)
             if link.step.kind == "global" and name not in known and not name.startswith("__"):

@@ -11,6 +11,9 @@ from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.objects.walk import walk
 from ipython_pickleviz.trial.job import Adapter, Reducer, Visit
 
+if sys.platform != "win32":
+    import resource
+
 FORKSERVER_DESCRIPTORS = 245
 """What is left for a DataLoader's objects of the descriptors that fit into one message to the server."""
 _RESERVED_DESCRIPTORS = 16
@@ -123,8 +126,6 @@ def _private(storage: Any, visit: Visit) -> Any:
 def _free_descriptors() -> int:
     if sys.platform == "win32":
         return sys.maxsize
-    import resource
-
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return sys.maxsize if limit == resource.RLIM_INFINITY else limit - _RESERVED_DESCRIPTORS
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import types
 import weakref
 from collections.abc import Hashable, Sequence
@@ -12,6 +13,8 @@ from ipython_pickleviz.objects.links import leading, links
 
 _OBJECTS = 48
 _KEPT = 256
+_LEVELS, _PER_LEVEL = 5, 2000
+_CODE = (type, types.FunctionType, types.ModuleType)
 
 
 def outline(values: Sequence[object]) -> Hashable:
@@ -28,6 +31,23 @@ def outline(values: Sequence[object]) -> Hashable:
                 below += _held(obj)
         level = below
     return hash((*kinds, *map(id, map(type, level))))
+
+
+def kinds(values: object) -> Hashable:
+    """The types and the functions in a batch of tasks, or in a sample of a large one."""
+    found: set[int] = set()
+    level: list[Any] = [values]
+    for _ in range(_LEVELS):
+        level = level[:: len(level) // _PER_LEVEL + 1]
+        classes = dict(zip(map(id, map(type, level)), map(type, level), strict=True))
+        found.update(classes)
+        if code := {key for key, cls in classes.items() if issubclass(cls, _CODE)}:
+            found.update(
+                id(obj.__code__ if type(obj) is types.FunctionType else obj) for obj in level if id(type(obj)) in code
+            )
+            level = [obj for obj in level if id(type(obj)) not in code]
+        level = gc.get_referents(*level)
+    return frozenset(found)
 
 
 def _held(obj: Any) -> list[object]:

@@ -115,7 +115,10 @@ class Scope:
                 if id(holder) in seen or len(seen) + len(below) > _SEARCHED or reflect.is_a(holder, *opaque):
                     continue
                 seen.add(id(holder))
+                is_librarys = origins.definition_of(holder).origin == "installed"
                 for link in links(holder, leading(20)):
+                    if is_librarys and link.step.label.startswith("._"):
+                        continue
                     onward, exact = follow(path, True, link)
                     if exact and link.target is obj:
                         return onward

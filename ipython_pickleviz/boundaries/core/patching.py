@@ -13,6 +13,7 @@ Hook = Callable[..., Any]
 """Is given the original function, and then the call's own arguments."""
 Installer = Callable[[ModuleType, "Patches"], None]
 _INHERITED = object()
+_PASSED_OVER = " (as importlib._bootstrap)"
 
 
 class Patches:
@@ -56,6 +57,8 @@ class Patches:
             __tracebackhide__ = True
             return hook(original, *args, **kwargs) if self.live else original(*args, **kwargs)
 
+        for function in (hook, patched):
+            _pass_warnings_on(function)
         ours = staticmethod(patched) if isinstance(before, staticmethod) else patched
         setattr(owner, name, ours)
         self._applied.append((owner, name, before, ours))
@@ -66,6 +69,13 @@ class Patches:
                 installer(module, self)
             except Exception as error:
                 self._on_fault(name, error)
+
+
+def _pass_warnings_on(function: Any) -> None:
+    """``stacklevel`` passes over the frames of files that are named so, and over no others."""
+    code = getattr(function, "__code__", None)
+    if code is not None and not code.co_filename.endswith(_PASSED_OVER):
+        function.__code__ = code.replace(co_filename=code.co_filename + _PASSED_OVER)
 
 
 class _Finder:

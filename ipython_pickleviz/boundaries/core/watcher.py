@@ -13,14 +13,16 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Protocol
 
+from ipython_pickleviz.boundaries.core import rerun
+from ipython_pickleviz.boundaries.core.allowance import Allowance
 from ipython_pickleviz.boundaries.core.memory import Memory
 from ipython_pickleviz.boundaries.core.naming import Scope
+from ipython_pickleviz.children import unnoticed_children
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof.view import Probe
 from ipython_pickleviz.report.errors import PickleCheckError
-from ipython_pickleviz.report.facts import START_METHODS, Outcome, Site, Trial
+from ipython_pickleviz.report.facts import START_METHODS, Culprit, Outcome, Site, Trial
 from ipython_pickleviz.report.model import Unchecked
-from ipython_pickleviz.trial.guards.limits import Phase
 from ipython_pickleviz.trial.job import Job
 from ipython_pickleviz.trial.runners.run import run_trial
 
@@ -37,6 +39,8 @@ class Options:
     """How many items to fetch from a loader that is not iterated, to try their way back."""
     baseline: Mapping[str, str] | None = None
     """Digests of an earlier run to compare fingerprints with; ``None`` to take no digests."""
+    compare: int = 0
+    """How many items to fetch in a real worker and in a copy of this process."""
 
 
 class Listener(Protocol):
@@ -45,7 +49,7 @@ class Listener(Protocol):
     def variables(self) -> Mapping[str, object]:
         """The scope in which paths are evaluated."""
 
-    def waiting(self, phase: Phase | None) -> None:
+    def waiting(self, phase: str | None) -> None:
         """A trial is under way, or with ``None`` has ended."""
 
     def recorded(self) -> None:
@@ -63,18 +67,22 @@ class Watcher:
     options: Options
     listener: Listener
     rank: int | None = None
+    inspects: bool = False
+    """True if the user has named the object, and waits for all that can be said of it."""
     traceback: list[tuple[FrameType, int]] | None = None
     """The frames that stand for the running ones while an error is being explained."""
     trials: list[Trial] = field(default_factory=list)
     notes: list[Unchecked] = field(default_factory=list)
     deferred: dict[Hashable, Callable[[], Sequence[Plan]]] = field(default_factory=dict)
     """Checks to run at the end, unless their objects cross before that."""
+    compared: dict[str, None] = field(default_factory=dict)
+    """A sentence for each comparison of items."""
     stop: PickleCheckError | None = None
     """The error that last stopped a call."""
 
     def __post_init__(self) -> None:
         self.pid = os.getpid()
-        self.memory = Memory()
+        self.memory, self.allowance = Memory(), Allowance()
         self._lock = threading.RLock()
         self._numbers: dict[Hashable, int] = {}
         self.calls = Counter[str]()
@@ -96,15 +104,34 @@ class Watcher:
         for site, job in plans:
             outcome = Outcome()
             if job is not None:
-                with self._lock, unwatched():
-                    try:
-                        outcome = run_trial(
-                            dataclasses.replace(job, timeout=self.options.timeout), self.listener.waiting
-                        )
-                    finally:
-                        self.listener.waiting(None)
+                with self.working():
+                    outcome = self._judge(site, job)
             numbers.append(self.record(Trial(site, outcome)))
         return numbers
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """One piece of our own work at a time, which the program does not notice."""
+        with self._lock, unwatched(), unnoticed_children(), self.allowance.spending():
+            try:
+                yield
+            finally:
+                self.listener.waiting(None)
+
+    def _judge(self, site: Site, job: Job) -> Outcome:
+        asked = self.options.target is not None
+        in_passing = site.action == "inherit" and not asked and not site.does.supposed and not self.inspects
+        script, unguarded = rerun.of_script(site, job)
+        budget = self.allowance.for_prediction() if in_passing else None
+        job = dataclasses.replace(job, timeout=self.options.timeout, asked=asked, script=script, budget=budget)
+        return rerun.with_missing_guard(run_trial(job, self.listener.waiting), job, unguarded)
+
+    def add(self, number: int, culprit: Culprit) -> None:
+        """Give a trial a culprit that was found in another way."""
+        trial = self.trials[number]
+        outcome = dataclasses.replace(trial.outcome, culprits=(*trial.outcome.culprits, culprit))
+        self.trials[number] = dataclasses.replace(trial, outcome=outcome)
+        self.listener.recorded()
 
     def record(self, trial: Trial) -> int:
         """Keep a trial, or count it with an earlier one from the same line that found the same."""
@@ -132,16 +159,26 @@ class Watcher:
         key: Hashable = None,
         anchors: Sequence[object] = (),
         if_failing: Callable[[], Sequence[Plan]] = tuple,
+        like: Hashable = None,
     ) -> list[int]:
-        """Judge a crossing, unless one with this key has been, and stop the call if it is sure to fail."""
+        """Judge a crossing, unless one with this key has been, and stop the call if it is sure to fail.
+
+        Once the allowance is spent, one that is ``like`` an earlier one is let go, and examined only if it fails.
+        """
         __tracebackhide__ = True
         numbers = None if key is None else self.memory.recall(key)
-        if numbers is None or (self.failed(numbers) and not self.options.keep_going):
+        if numbers is None and like is not None and self.allowance.is_spent:
+            numbers = self.memory.recall(like)
+            if numbers is not None:
+                self.note("", "calls that were like an earlier one were not checked again")
+        if numbers is None or (self.stopped(numbers) and not self.options.keep_going):
             numbers = self.run(plans())
             if self.failed(numbers):
                 numbers += self.run(if_failing())
             if key is not None:
                 self.memory.note(key, anchors, numbers)
+            if like is not None:
+                self.memory.note(like, (), numbers)
             self.enforce(numbers)
         else:
             for number in numbers:
@@ -151,13 +188,16 @@ class Watcher:
     def failed(self, numbers: Sequence[int]) -> bool:
         return any(self.trials[number].fails for number in numbers)
 
+    def stopped(self, numbers: Sequence[int]) -> bool:
+        return any(self.trials[number].stops for number in numbers)
+
     def enforce(self, numbers: Sequence[int], *, regardless: bool = False) -> None:
         """``regardless`` is for a call that could only hang."""
         __tracebackhide__ = True
-        if self.failed(numbers) and (regardless or not self.options.keep_going):
+        if self.stopped(numbers) and (regardless or not self.options.keep_going):
             self.stop = self.listener.failing()
             raise self.stop
-        if self.failed(numbers):
+        if self.stopped(numbers):
             self.listener.failing()  # the real call may hang, so the report cannot wait for the end
 
     def run_deferred(self) -> None:

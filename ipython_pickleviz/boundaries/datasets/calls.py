@@ -231,6 +231,8 @@ def _at_frame(frame: FrameType, _: BaseException, watcher: Watcher) -> list[Plan
 
 
 def _install(module: ModuleType, patches: Patches) -> None:
+    if "datasets.arrow_dataset" not in sys.modules:  # a module of the user's own
+        return
     for name in _METHODS:
         if name not in _COPYING or hasattr(module.Dataset, name):
             patches.wrap(module.Dataset, name, _public(f"Dataset.{name}"))

@@ -7,7 +7,7 @@ import inspect
 import multiprocessing
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -18,8 +18,8 @@ from ipython_pickleviz.boundaries.core import jobs, probes, results
 from ipython_pickleviz.boundaries.core.arguments import call_arguments
 from ipython_pickleviz.boundaries.core.carriers import Carrier
 from ipython_pickleviz.boundaries.core.libraries import Library, is_owned
-from ipython_pickleviz.boundaries.core.memory import outline
-from ipython_pickleviz.boundaries.core.naming import Scope, locals_of
+from ipython_pickleviz.boundaries.core.memory import kinds, outline
+from ipython_pickleviz.boundaries.core.naming import Scope, locals_of, user_stack
 from ipython_pickleviz.boundaries.core.patching import Hook, Patches
 from ipython_pickleviz.boundaries.core.tasks import Task, name_of
 from ipython_pickleviz.boundaries.core.tracebacks import Frames, on_line, where
@@ -28,11 +28,13 @@ from ipython_pickleviz.boundaries.multiprocessing.processes import starting_plan
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.report.facts import Behaviour, Site
 from ipython_pickleviz.trial.arguments import Argument, Worker
+from ipython_pickleviz.trial.loading import script
 
 _MAPS = ("map", "map_async", "starmap", "starmap_async")
 _LAZY_MAPS = ("imap", "imap_unordered")
 _MAIN_NAMES = "list(vars(__import__('sys').modules['__main__']))"
 _PATIENCE = 2
+_SIZED = (list, tuple, range, set, dict, str)
 _main_at_start: weakref.WeakKeyDictionary[Any, frozenset[str]] = weakref.WeakKeyDictionary()
 _mapped: weakref.WeakKeyDictionary[Any, tuple[object, ...]] = weakref.WeakKeyDictionary()
 """The executors that are submitting the tasks of lists, with those lists until they have been judged."""
@@ -71,7 +73,15 @@ def task_plan(label: str, pool: Any, arguments: list[Argument], scope: Scope, wa
         watcher.note(owner, "it was forked before the check, so its workers may lack what has been defined since")
     workers = pool._max_workers if is_executor else pool._processes
     site = Site(_behaviour(pool), label, "send", method, workers=workers, owner=owner, stack=scope.stack)
-    return site, jobs.queue_job(label, arguments, scope, Worker(method != "fork", _main_at_start.get(pool)))
+    initializer = (pool._initializer, pool._initargs) if pool._initializer else None
+    worker = Worker(method != "fork", _main_at_start.get(pool), initializer=initializer)
+    return site, jobs.queue_job(label, arguments, scope, worker)
+
+
+def _like(label: str, pool: Any, function: object, tasks: object) -> Hashable:
+    """Equal for calls whose workers are alike, and whose tasks are of the same kinds."""
+    context = pool._mp_context if hasattr(pool, "_mp_context") else pool._ctx
+    return label, id(context), _main_at_start.get(pool), outline([function, pool._initializer]), kinds(tasks)
 
 
 def _judge_start(
@@ -85,13 +95,15 @@ def _judge_start(
         site = Site(
             Behaviour(runs_function=True), label, "send", start_method(context), workers=workers, stack=scope.stack
         )
-        return [starting_plan(site, call_arguments(scope, "initializer", function, args), scope, watcher)]
+        arguments = call_arguments(scope, "initializer", function, args)
+        return [starting_plan(site, arguments or [Argument("pool", (), f"{label}(…)", False)], scope, watcher)]
 
     method = watcher.start_method(start_method(context))
     if function is not None:
         watcher.meet(label, functools.partial(probes.process, method, {"initializer": function, "initargs": args}))
     sharing = method != "fork" and bool(shared.arguments())
-    numbers = watcher.cross(plans) if function is not None or sharing else []
+    needed = function is not None or sharing or script.unguarded(user_stack()) is not None
+    numbers = watcher.cross(plans, like=(label, method, outline([function]), kinds(args))) if needed else []
     if method == "fork":
         return _main_now()
     return frozenset(name for number in numbers for name in watcher.trials[number].outcome.provided)
@@ -146,6 +158,8 @@ def _on_tasks(name: str) -> Hook:
             return original(pool, *args, **kwargs)
         if name in _MAPS and not hasattr(given["iterable"], "__len__"):
             given["iterable"] = list(given["iterable"])  # as the pool itself is about to do
+        if (name in _MAPS or type(given.get("iterable")) in _SIZED) and not len(given["iterable"]):
+            return original(**given)  # nothing is sent
         with watcher.contained(f"`Pool.{name}`"):
             _judge_tasks(f"Pool.{name}", pool, given, watcher)
             chunked = name in _MAPS or given.get("chunksize", 1) != 1
@@ -178,7 +192,8 @@ def _judge_tasks(label: str, pool: Any, given: dict[str, Any], watcher: Watcher)
         {"func": values[0], "args": values[1], "kwds": values[2], "iterable": tasks if listed else None},
         watcher,
     )
-    watcher.cross(plans, None if listed else (id(pool), label, outline(values)), [pool])
+    key = None if listed else (id(pool), label, outline(values))
+    watcher.cross(plans, key, [pool], like=_like(label, pool, values[0], (*values[1:], tasks if listed else None)))
 
 
 def _on_map(original: Callable[..., Any], executor: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -227,10 +242,11 @@ def _judge_submission(executor: Any, function: Any, args: Any, kwargs: Any, watc
     listed = _mapped.get(executor, ())
     _meet(label, executor, {"fn": function, "args": listed or args, "kwargs": kwargs}, watcher)
     if executor not in _mapped:
-        watcher.cross(plans, (id(executor), label, outline((function, args, kwargs))), [executor])
+        like = _like(label, executor, function, (args, kwargs))
+        watcher.cross(plans, (id(executor), like), [executor], like=like)
     elif listed:
         _mapped[executor] = ()
-        watcher.cross(whole)
+        watcher.cross(whole, like=_like(label, executor, function, listed))
     return _carried(executor, label, executor._mp_context, given, function, chunked=given is not function)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import multiprocessing
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -15,23 +16,23 @@ from ipython_pickleviz.boundaries.adapters.starting import start_method
 from ipython_pickleviz.boundaries.core import jobs, targets
 from ipython_pickleviz.boundaries.core.libraries import Library
 from ipython_pickleviz.boundaries.core.memory import outline
-from ipython_pickleviz.boundaries.core.naming import Scope, locals_of, user_stack
+from ipython_pickleviz.boundaries.core.naming import Scope, is_users, locals_of, user_stack
 from ipython_pickleviz.boundaries.core.patching import Patches
 from ipython_pickleviz.boundaries.core.tracebacks import where
 from ipython_pickleviz.boundaries.core.watcher import Options, Plan, Watcher, active
-from ipython_pickleviz.boundaries.torch import probes, traffic
+from ipython_pickleviz.boundaries.torch import comparing, probes, traffic
 from ipython_pickleviz.boundaries.torch.queues import Mishap
+from ipython_pickleviz.boundaries.torch.waiting import SENT, Waiting
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.report.facts import START_METHODS, Behaviour, Place, Site
 from ipython_pickleviz.trial.arguments import Argument
 
-_CROSSING = ("dataset", "collate_fn", "worker_init_fn")
 _MAX_DEFERRED = 32
 _STACKED = "functions with out=... arguments don't support automatic differentiation"
 """How a worker fails to put tensors with a graph into shared memory, before it gets to pickle them."""
 RETURN_UNCHECKED = "what the workers send back is checked only while they run, or with `--sample`"
 
-_built_at: dict[int, tuple[weakref.ref[Any], tuple[Place, ...]]] = {}
+_built_at: dict[int, tuple[Waiting, tuple[Place, ...]]] = {}
 _starting = threading.local()
 
 
@@ -47,7 +48,7 @@ def describe(loader: Any, scope: Scope, owner: tuple[str, bool] | None = None) -
     """The loader's site under its own settings, and exactly what it hands to a worker."""
     owner = owner or scope.expression(loader, "loader")
     arguments = []
-    for name in _CROSSING:
+    for name in SENT:
         if (value := getattr(loader, name)) is not None:
             wrapped = "torch.utils.data.datapipes.datapipe._DataPipeSerializationWrapper" in reflect.lineage(
                 type(value)
@@ -78,7 +79,7 @@ def remains(iterator: Any) -> Any:
     workers = getattr(iterator, "_workers", ())
     method = getattr(workers[0], "_start_method", None) if workers else None
     loader = type("DataLoader", (), {})()
-    vars(loader).update({name: getattr(iterator, f"_{name}", None) for name in (*_CROSSING, "num_workers")})
+    vars(loader).update({name: getattr(iterator, f"_{name}", None) for name in (*SENT, "num_workers")})
     loader.multiprocessing_context = multiprocessing.get_context(method) if method else None
     return loader
 
@@ -109,16 +110,35 @@ def _on_build(original: Callable[..., None], loader: Any, *args: Any, **kwargs: 
         return
     with watcher.contained("a DataLoader"):
         key = id(loader)
-        _built_at[key] = weakref.ref(loader, lambda _: _built_at.pop(key, None)), user_stack()
+        places = user_stack()
+        for earlier in list(_built_at) if _is_built_by_library() else ():
+            if earlier in watcher.deferred and (entry := _built_at.get(earlier)) and entry[0].is_wrapped_by(loader):
+                places = entry[1]
+                del watcher.deferred[earlier]
+        _built_at[key] = (waiting := Waiting(loader)), places
+        weakref.finalize(loader, _built_at.pop, key, None).atexit = False
         # It is judged when it starts its workers or else at the end, since its objects may change until then.
-        watcher.deferred[key] = lambda: _never_iterated(loader, watcher)
+        if key in watcher.deferred:  # one that is gone had the same identity
+            watcher.deferred[object()] = watcher.deferred.pop(key)
+        watcher.deferred[key] = partial(_never_iterated, waiting, watcher)
         if len(watcher.deferred) > _MAX_DEFERRED:
             del watcher.deferred[next(iter(watcher.deferred))]
             reason = f"of the loaders that were not iterated, only the last {_MAX_DEFERRED} were checked"
             watcher.note("", reason)
 
 
-def _never_iterated(loader: Any, watcher: Watcher) -> list[Plan]:
+def _is_built_by_library() -> bool:
+    """Whether the nearest caller, but for the loader's own constructors and wrappers of those, is a library's."""
+    frame: FrameType | None = sys._getframe(3)
+    while frame is not None and frame.f_code.co_name in ("__init__", "wrapper", "patched", "_on_build"):
+        frame = frame.f_back
+    return frame is not None and not is_users(frame)
+
+
+def _never_iterated(waiting: Waiting, watcher: Watcher) -> list[Plan]:
+    if (loader := waiting.loader()) is None:
+        watcher.note("", "a loader that was never iterated was gone by the end, and was not checked")
+        return []
     found = plans(loader, watcher.scope(), watcher.options, started=False)
     site, job = found[0]
     if job is not None and site.action == "send" and not job.rehearse:
@@ -147,11 +167,18 @@ def _on_iterate(original: Callable[..., None], iterator: Any, loader: Any, *args
 def _judge(loader: Any, watcher: Watcher) -> None:
     __tracebackhide__ = True
     watcher.deferred.pop(id(loader), None)
-    values = [getattr(loader, name) for name in _CROSSING]
+    values = [getattr(loader, name) for name in SENT]
     workers, method = loader.num_workers, start_method(loader.multiprocessing_context)
     watcher.meet(_label(loader), partial(probes.loader, watcher.start_method(method), loader))
     key = id(loader), workers, method, *map(id, values), outline(values) if workers else None
-    watcher.cross(lambda: plans(loader, watcher.scope(), watcher.options, started=True), key, [loader])
+    is_new = watcher.memory.recall(key) is None
+    like = _label(loader), bool(workers), method, user_stack()[:1], key[-1]
+    numbers = watcher.cross(
+        lambda: plans(loader, watcher.scope(), watcher.options, started=True), key, [loader], like=like
+    )
+    if is_new and watcher.options.compare:
+        watcher.memory.note(key, [loader], numbers)
+        comparing.loader(loader, numbers, watcher, describe(loader, watcher.scope())[1][0])
 
 
 def _on_reset(original: Callable[..., None], iterator: Any, loader: Any, *args: Any, **kwargs: Any) -> None:

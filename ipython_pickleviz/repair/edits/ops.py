@@ -97,7 +97,16 @@ class Import:
     text: str
 
 
-Op = Replace | Wrap | Insert | Append | Decorate | AddArgument | AddParameter | RemoveParameter | Rename | Import
+@dataclass(frozen=True)
+class Guard:
+    """Put a script's top-level statement under a main guard, which it shares with its neighbours."""
+
+    node: ast.stmt
+
+
+Op = (
+    Guard | Replace | Wrap | Insert | Append | Decorate | AddArgument | AddParameter | RemoveParameter | Rename | Import
+)
 
 
 def prepend(function: Function, text: str) -> Insert:

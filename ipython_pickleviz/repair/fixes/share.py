@@ -35,6 +35,11 @@ def share_definition(request: Request) -> Change | None:
     return share_anyway(request)
 
 
+def share_library_code(request: Request) -> Change | None:
+    """For a function inside a library's object, if the check could send it by value."""
+    return None if request.culprit.traits.get("by_value") == "fails" else share_anyway(request)
+
+
 def share_anyway(request: Request) -> Change | None:
     """Send the definition, and the variables that it uses, as they are."""
     if not request.can_share:

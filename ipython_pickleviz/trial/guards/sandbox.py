@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import faulthandler
 import functools
 import gc
 import logging
 import os
 import signal
+import socket
 import stat
 import sys
 import tempfile
@@ -16,6 +18,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from ipython_pickleviz.trial.guards import guard
+
+if sys.platform != "win32":
+    import fcntl
+    import resource
 
 _PRIVATE_COPY = 16 << 20
 """A file open for reading and writing is copied for the child up to this size, and is read-only above it."""
@@ -72,8 +78,6 @@ def _silence() -> None:
 
 def _detach_descriptors(keep: int, scratch: str) -> None:
     """Give each open file an offset of its own, and send writes to files, pipes and sockets nowhere."""
-    import fcntl
-
     descriptors = list(map(int, os.listdir("/proc/self/fd")))
     null = os.open(os.devnull, os.O_RDWR)
     for descriptor in descriptors:
@@ -96,8 +100,6 @@ def _replace(descriptor: int, replacement: int) -> None:
 
 
 def _dead_socket() -> int:
-    import socket
-
     return socket.socket(socket.AF_UNIX).detach()
 
 
@@ -118,8 +120,6 @@ def _private_file(descriptor: int, access: int, size: int, scratch: str) -> int:
 
 def _limit_memory() -> None:
     """Allow half of the free memory, and be the first to go if the machine runs out all the same."""
-    import resource
-
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -140,6 +140,4 @@ def _kilobytes(file: str, label: str) -> int:
 
 
 def _die_with_parent() -> None:
-    import ctypes
-
     ctypes.CDLL(None).prctl(_PARENT_DEATH_SIGNAL, ctypes.c_ulong(signal.SIGKILL))

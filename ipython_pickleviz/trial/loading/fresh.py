@@ -20,23 +20,28 @@ class Answer(NamedTuple):
     error: str = ""
     unchecked: str = ""
     digest: str = ""
-    """Of the value, if it is a small literal."""
     limit: bool = False
+    unset: bool = False
+    """True if the module was imported, and lacks the name."""
 
 
 cache: dict[Hashable, Answer] = {}
 """A forked trial hands its new entries back to the parent."""
 MAX_CACHED = 2000
-_SCRIPT = os.path.join(os.path.dirname(__file__), "fresh_main.py")
+SCRIPT = "__main__", "__name__"
+"""A name to ask for, only to learn whether the script runs."""
+_PROGRAM = os.path.join(os.path.dirname(__file__), "fresh_main.py")
 
 
-def look_up(names: Sequence[Name], first: Sequence[str], clock: Clock) -> dict[Name, Answer]:
-    """What becomes of each ``(module, qualified name)``, once the modules in ``first`` have been tried."""
-    state = _state() if names else None
+def look_up(
+    names: Sequence[Name], first: Sequence[str], script: str, clock: Clock, *, anew: bool = False
+) -> dict[Name, Answer]:
+    """What becomes of each ``(module, qualified name)``, once the script has run and ``first`` have been tried."""
+    state = (_state(), script, frozenset(first), anew) if names else None
     answers = {name: cache[state, name] for name in names if (state, name) in cache}
     if unknown := [name for name in dict.fromkeys(names) if name not in answers]:
         clock.begin("lookup")
-        for name, answer in zip(unknown, _ask(unknown, first, clock), strict=True):
+        for name, answer in zip(unknown, _ask(unknown, first, script, clock), strict=True):
             answers[name] = answer
             if not answer.limit and not answer.error:  # installing a package would mend an error unseen
                 cache[state, name] = answer
@@ -54,17 +59,25 @@ def _state() -> int:
             except OSError:
                 continue
             stamps.append((file, status.st_mtime_ns, status.st_size))
-    return hash((tuple(map(str, sys.path)), os.getcwd(), tuple(stamps)))
+    return hash((tuple(map(str, sys.path)), os.stat(".").st_ino, tuple(stamps)))
 
 
-def _ask(names: list[Name], first: Sequence[str], clock: Clock) -> list[Answer]:
+def _ask(names: list[Name], first: Sequence[str], script: str, clock: Clock) -> list[Answer]:
     seconds = 2 * clock.seconds
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, clock.paused(seconds + 1):
         output = os.path.join(scratch, "answers")
-        request = {"path": list(map(str, sys.path)), "argv": sys.argv, "first": first, "names": names, "output": output}
+        request: dict[str, object] = {
+            "path": list(map(str, sys.path)),
+            "argv": sys.argv,
+            "first": first,
+            "names": names,
+            "output": output,
+        }
+        spec = getattr(sys.modules["__main__"], "__spec__", None)
+        request["script"] = script and ({"init_main_from_name": spec.name} if spec else {"init_main_from_path": script})
         try:
             code = subprocess.run(
-                [sys.executable, "-B", _SCRIPT],
+                [sys.executable, "-B", _PROGRAM],
                 input=json.dumps(request).encode(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -76,7 +89,7 @@ def _ask(names: list[Name], first: Sequence[str], clock: Clock) -> list[Answer]:
             rest = Answer(unchecked=f"it took longer than the limit of {seconds:g} s", limit=True)
         try:
             with open(output, encoding="utf-8") as file:
-                answers = [Answer(*json.loads(line)) for line in file]
+                answers = [Answer(**json.loads(line)) for line in file]
         except (OSError, ValueError):
             answers = []
     return answers + [rest] * (len(names) - len(answers))

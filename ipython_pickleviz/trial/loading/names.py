@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-import ast
 import os
 import sys
-import tokenize
 from contextlib import suppress
 
 from ipython_pickleviz.objects import origins, reflect
 from ipython_pickleviz.trial.arguments import Worker
 from ipython_pickleviz.trial.job import Visit
 from ipython_pickleviz.trial.loading import fresh, module_state
+from ipython_pickleviz.trial.loading.script import guarded_names, main_script, parsed
 
 
 def predict(visit: Visit, worker: Worker, *, look_up: bool) -> None:
     """Add a load failure for each name that the worker lacks. ``look_up`` allows a fresh interpreter."""
-    main = main_names(worker)
+    main = main_names(worker) | module_state.initialized(worker)
     for obj, module, name in visit.named:
         if module in origins.MAIN_NAMES and name.partition(".")[0] not in main:
             error = f"AttributeError: Can't get attribute {name!r} on <module '__main__'>"
             visit.fail(obj, "main-name", error, stage="load")
     if worker.fresh:
-        _predict_imports(visit, look_up=look_up)
+        _predict_imports(visit, worker, look_up=look_up)
 
 
 def main_names(worker: Worker) -> set[str]:
@@ -33,74 +32,43 @@ def main_names(worker: Worker) -> set[str]:
     script = main_script()
     if not script:
         return set(worker.main or ())
-    try:
-        with tokenize.open(script) as file:
-            tree = ast.parse(file.read())
-    except (OSError, SyntaxError, ValueError):
+    if (tree := parsed(script)) is None:
         return set(namespace) if os.path.exists(script) else set()
-    guarded: set[str] = set()
-    everywhere: set[str] = set()
-    _collect(tree, everywhere, guarded)
-    return set(namespace) - (guarded - everywhere)
+    return set(namespace) - guarded_names(tree)
 
 
-def main_script() -> str:
-    """The file that a spawned worker runs again to fill its ``__main__``, by the rules of ``multiprocessing``."""
-    spec = reflect.instance_dict(sys.modules["__main__"]).get("__spec__")
-    file = origins.module_file("__main__")
-    if spec is not None:
-        return "" if spec.name.rpartition(".")[2] == "__main__" else file
-    return "" if os.path.splitext(os.path.basename(file))[0] == "ipython" else file
-
-
-def _collect(node: ast.AST, bound: set[str], guarded: set[str]) -> None:
-    """Sort the names that a module binds into those under its ``__main__`` guard and the rest."""
-    if isinstance(node, ast.If) and ast.unparse(node.test) in ("__name__ == '__main__'", "'__main__' == __name__"):
-        for child in node.body:
-            _collect(child, guarded, guarded)
-        for child in node.orelse:
-            _collect(child, bound, guarded)
-    elif isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
-        bound.add(node.name)
-    elif isinstance(node, ast.alias):
-        bound.add((node.asname or node.name).partition(".")[0])
-    elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-        bound.add(node.id)
-    else:
-        for inner in ast.iter_child_nodes(node):
-            _collect(inner, bound, guarded)
-
-
-def _predict_imports(visit: Visit, *, look_up: bool) -> None:
+def _predict_imports(visit: Visit, worker: Worker, *, look_up: bool) -> None:
     named = [entry for entry in visit.named if entry[1] not in origins.MAIN_NAMES]
     modules = list(dict.fromkeys(module for _, module, _ in named))
     absent = {module for module in modules if not _can_be_found(module.partition(".")[0])}
     own = {module for module in modules if origins.module_origin(module) == "user"}
     doubtful = [entry for entry in named if entry[1] in absent or entry[1] in own]
-    # A script may itself put a module in place, and its workers run it again.
-    certain = not main_script()
+    # A script or an initializer may itself put a module in place.
+    script = visit.job.script * look_up
+    certain = not worker.initializer and bool(script or not main_script() or not worker.runs_script)
+    state = module_state.State(visit, worker)
     if not look_up:
+        state.judge_by_source()
         for obj, module, _ in doubtful:
             if module in absent:
                 error = f"ModuleNotFoundError: No module named {module!r}"
                 visit.fail(obj, "not-importable", error, stage="load", certain=certain)
         return
-    # Importing one module may be what provides another, so for an absent one the worker's order is kept.
-    changes = module_state.changes(visit) if certain else []
-    wanted = [*(entry[1:] for entry in doubtful), *((change.module, change.name) for change in changes)]
-    answers = fresh.look_up(wanted, modules if absent else [], visit.clock)
-    for change in changes:
-        if answers[change.module, change.name].digest == change.original:
-            traits = {"module": change.module, "global": change.name}
-            visit.fail(
-                change.start, "stale-module-state", stage="load", certain=False, onward=change.way, traits=traits
-            )
+    # Importing one module may provide another or change its values, so the worker's order is kept.
+    first = [*(module for module in modules if absent or module in own), *state.imported]
+    wanted = [*(entry[1:] for entry in doubtful), *state.wanted, *[fresh.SCRIPT] * bool(script and visit.job.asked)]
+    answers = fresh.look_up(wanted, first, script, visit.clock)
+    state.judge(answers, lambda again: fresh.look_up(again, first, script, visit.clock, anew=True))
     for obj, module, name in doubtful:
         answer = answers[module, name]
         if answer.error:
             visit.fail(obj, "not-importable", answer.error, stage="load", certain=certain)
         elif answer.unchecked:
             visit.skip(obj, f"importing `{module}` afresh: {answer.unchecked}", limit=answer.limit)
+    for (module, _), answer in answers.items():
+        if module in origins.MAIN_NAMES and answer.unchecked:
+            visit.skip(visit.payload, f"running the script as a worker does: {answer.unchecked}", limit=answer.limit)
+            break
 
 
 def _can_be_found(package: str) -> bool:

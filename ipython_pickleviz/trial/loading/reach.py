@@ -14,7 +14,6 @@ These become traits of its culprit:
 
 from __future__ import annotations
 
-import dis
 import enum
 import io
 import pickle
@@ -33,6 +32,7 @@ from ipython_pickleviz.objects.links import leading, links
 from ipython_pickleviz.trial.job import Visit
 from ipython_pickleviz.trial.loading import module_state, rehearsal
 from ipython_pickleviz.trial.loading.fresh_main import digest
+from ipython_pickleviz.trial.loading.worker_code import WorkerCode, is_users
 from ipython_pickleviz.trial.locating.describe import Traits, is_user_name
 
 _DEFINITIONS = 40
@@ -71,25 +71,25 @@ class _Reach:
     def _onward(self, obj: Any) -> Iterator[object]:
         if reflect.is_a(obj, types.ModuleType, types.CodeType):
             return
-        if reflect.is_a(obj, type, types.FunctionType) and not _is_users(obj) and obj is not self.start:
+        if reflect.is_a(obj, type, types.FunctionType) and not is_users(obj) and obj is not self.start:
             yield reflect.instance_dict(obj).get("__wrapped__")
             return
         if reflect.is_a(obj, enum.EnumMeta) and reflect.class_module(obj) in origins.MAIN_NAMES:
             self.builds_members |= any(
-                name in reflect.class_dict(obj) and _is_users(getattr(obj, name))
+                name in reflect.class_dict(obj) and is_users(getattr(obj, name))
                 for name in ("__init__", "__new_member__")
             )
-        if type(obj) is types.FunctionType and _is_users(obj):
+        if type(obj) is types.FunctionType and is_users(obj):
             self.functions.append(obj)
         for link in links(obj, leading(20)):
-            if link.step.kind == "global" and not _is_users(obj):
+            if link.step.kind == "global" and not is_users(obj):
                 continue
             if link.step.kind == "global" and obj.__globals__ is self.namespace and _is_data(link.target):
                 self.variables[str(link.step.key)] = None
-            if link.step.kind == "global" and not _is_data(link.target) and not _is_users(link.target):
+            if link.step.kind == "global" and not _is_data(link.target) and not is_users(link.target):
                 self.libraries[_package(link.target)] = None
             yield link.target
-            if link.step.kind == "global" and reflect.is_a(link.target, types.ModuleType) and _is_users(link.target):
+            if link.step.kind == "global" and reflect.is_a(link.target, types.ModuleType) and is_users(link.target):
                 members = reflect.instance_dict(link.target)
                 yield from (members.get(name) for _, name in bytecode.global_attributes(obj.__code__))
 
@@ -109,15 +109,13 @@ class _Reach:
             "looks_up": not _LOOKS_UP.isdisjoint(asks),
             "module_state": tuple(self._module_state()),
             "user_modules": any(origins.definition_of(item).origin == "user" for item in self.functions)
-            or any(reflect.is_a(module, types.ModuleType) and _is_users(module) for module in modules),
+            or any(reflect.is_a(module, types.ModuleType) and is_users(module) for module in modules),
             "libraries": tuple(filter(None, dict.fromkeys([*self.libraries, *self._imported()]))),
             "by_value": "fails" if self.builds_members else self._try_by_value(visit),
         }
 
     def _imported(self) -> Iterator[str]:
-        codes = (inner for function in self.functions for inner in bytecode.nested_codes(function.__code__))
-        steps = (step for code in codes for step in dis.get_instructions(code))
-        return (step.argval.partition(".")[0] for step in steps if step.opname == "IMPORT_NAME")
+        return (name.partition(".")[0] for item in self.functions for name in bytecode.imported_names(item.__code__))
 
     def _is_value(self, name: str) -> bool:
         present = is_user_name(name) and name in self.namespace and not name.startswith("__")
@@ -126,14 +124,10 @@ class _Reach:
     def _module_state(self) -> dict[str, None]:
         found: dict[str, None] = {}
         literals = cache(module_state.literals)
-        for function in self.functions:
-            for module, name, way in module_state.reads(function, (), function):
-                value = way[-1].target
-                if origins.module_origin(module) != "user" or not _is_data(value) or name.startswith("__"):
-                    continue
-                original = literals(module, empty=True).get(name)
-                if (original is None or original != digest(value)) and _is_plain(value):
-                    found[f"{module}.{name}"] = None
+        for read in WorkerCode([*self.functions]).reads():
+            is_users_data = origins.module_origin(read.module) == "user" and _is_data(read.value)
+            if is_users_data and literals(read.module).get(read.name) != digest(read.value) and _is_plain(read.value):
+                found[f"{read.module}.{read.name}"] = None
         return found
 
     def _try_by_value(self, visit: Visit) -> str:
@@ -157,13 +151,10 @@ class _Reach:
         return "loads"
 
 
-def _is_users(obj: object) -> bool:
-    return origins.definition_of(obj).origin in ("notebook", "script", "user")
-
-
 def _package(obj: object) -> str:
     is_native = type(obj) is types.BuiltinFunctionType
-    return (reflect.text(obj.__module__) if is_native else origins.definition_of(obj).module).partition(".")[0]
+    module = reflect.text(obj.__module__) if is_native else origins.definition_of(obj).module
+    return module.partition(".")[0].replace("_thread", "threading").lstrip("_")
 
 
 def _is_data(value: object) -> bool:

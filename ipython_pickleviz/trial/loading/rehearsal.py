@@ -16,7 +16,7 @@ from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.trial.arguments import Worker
 from ipython_pickleviz.trial.guards import guard, onethread
 from ipython_pickleviz.trial.guards.limits import TimeUp
-from ipython_pickleviz.trial.job import Visit
+from ipython_pickleviz.trial.job import Visit, is_out_of_memory
 from ipython_pickleviz.trial.loading import names
 from ipython_pickleviz.trial.loading.stepwise import CarefulLoader, Step
 
@@ -37,6 +37,11 @@ def rehearse(visit: Visit, worker: Worker) -> list[object]:
     visit.sink.chunks = None
     with _as_worker(visit, worker), visit.loading():
         stop = None if ("load", 0) in visit.verdicts else _load(data, visit)
+        if isinstance(stop, _Stop) and worker.initializer:
+            if reason := _initialize(visit, *worker.initializer):
+                visit.skip(visit.payload, f"loading it may need the pool's initializer, and {reason}")
+                return []
+            stop = _load(data, visit)
         if isinstance(stop, list):
             return stop
         visit.clock.begin("slow load")
@@ -57,6 +62,17 @@ def rehearse(visit: Visit, worker: Worker) -> list[object]:
         return [loaded, loader]
 
 
+def _initialize(visit: Visit, function: Callable[..., object], arguments: Any) -> str:
+    """Run it as the worker has. Returns why that was not done."""
+    if not visit.isolated:
+        return "a check does not run that in your process"
+    try:
+        function(*arguments)
+    except Exception as error:
+        return guard.refusal(error) or f"that raised {reflect.error_text(error)}"
+    return ""
+
+
 def _load(data: bytes, visit: Visit) -> list[object] | _Stop | None:
     """With the real unpickler. ``None`` if that ran out of time."""
     visit.clock.begin("load")
@@ -70,7 +86,7 @@ def _load(data: bytes, visit: Visit) -> list[object] | _Stop | None:
             if isinstance(error, KeyboardInterrupt) and not visit.isolated:
                 raise
             with visit.clock.paused(visit.clock.seconds):
-                ours = guard.refusal(error) or isinstance(error, MemoryError)
+                ours = guard.refusal(error) or is_out_of_memory(error)
                 return _Stop(reflect.error_text(error), None if ours else _number(unpickler, error))
 
 

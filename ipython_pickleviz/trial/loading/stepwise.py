@@ -21,6 +21,7 @@ _FILLERS = {
     pickle.SETITEMS: None,
     pickle.ADDITEMS: None,
 }
+_KEYS = frozenset(map(id, (str, int)))
 _Base: Any = pickle._Unpickler
 
 
@@ -74,9 +75,17 @@ def _build(loader: CarefulLoader) -> None:
         setstate(loader.stack.pop())
 
 
+def _cannot_fail(container: object, given: list[Any]) -> bool:
+    """Filling a plain list, or a plain dict under plain keys, runs no object's code."""
+    return type(container) is list or (type(container) is dict and _KEYS.issuperset(map(id, map(type, given[::2]))))
+
+
 def _careful(opcode: Callable[[Any], None], operands: int | None, *, makes: bool) -> Callable[[CarefulLoader], None]:
     def run(loader: CarefulLoader) -> None:
         stack = loader.stack if operands is not None else loader.metastack[-1]
+        if not makes and operands is None and _cannot_fail(stack[-1], loader.stack):
+            opcode(loader)
+            return
         height = len(stack) - (operands or 0)
         step = Step(stack[height:] if operands is not None else loader.stack, makes)
         marks = len(loader.metastack) - (operands is None)

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ipython_pickleviz.objects import origins, reflect
-from ipython_pickleviz.objects.links import Link, leading, length, links
+from ipython_pickleviz.objects.links import Link, by_position, leading, length, links
 from ipython_pickleviz.report.model import Edge, Graph, Node
 from ipython_pickleviz.trial.arguments import Argument
 from ipython_pickleviz.trial.guards.limits import MAX_NODES
@@ -24,6 +24,8 @@ _ENDS = 12
 """Of a longer way, so many steps are shown at either end."""
 _WAY_NODES = MAX_NODES * 3 // 4
 _CANDIDATES = 200
+_HEAVY_SHARE, _HEAVY_BYTES = 0.01, 10_000
+"""An entry that has both is named by its key."""
 _SHOWN = (40, 25, 12, 8)
 """Children of one node, by its depth."""
 _SHOWN_ALIKE = (25, 25, 5, 3)
@@ -116,7 +118,10 @@ class Snapshot:
         # Further repeats of a culprit are left among the "N more", where they cannot be taken for healthy.
         healthy = [link for link in missing if not alike or id(link.target) not in self._tainted]
         chosen = self._heaviest(healthy, max(min(quota, room), 0))
-        for link in chosen:
+        heavy = max(self._visit.size * _HEAVY_SHARE, _HEAVY_BYTES)
+        for named in chosen:
+            is_shown = id(named.target) in self._tainted or self._scales.weigh(named.target).size >= heavy
+            link = named if is_shown else by_position(obj, named)
             self._add(number, link.target, link.step.label, *follow(node.path, node.exact, link))
         beyond_read = len(present - {link.step.label for link in children}) if unread else 0
         if (left := len(missing) - len(chosen) + unread - beyond_read) > 0:

@@ -23,7 +23,14 @@ from ipython_pickleviz.trial.picklers.resizing_hooks import Changes
 from ipython_pickleviz.trial.record import Sink
 
 _HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs__", "__getnewargs_ex__", "__getattr__")
-_VALUES = ("datetime.date", "datetime.datetime", "datetime.time", "datetime.timedelta", "decimal.Decimal")
+_VALUES = (
+    "datetime.date",
+    "datetime.datetime",
+    "datetime.time",
+    "datetime.timedelta",
+    "decimal.Decimal",
+    "types.SimpleNamespace",
+)
 """Common in records, and reduced by C code that calls nothing."""
 
 

@@ -15,7 +15,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from ipython_pickleviz.report.facts import Cause, Outcome
 from ipython_pickleviz.trial.examine import examine
@@ -103,10 +103,15 @@ def _supervise(
 
 def fork() -> int:
     """Like ``os.fork``, with no warning and no new seed."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Python 3.12 and JAX warn of threads; a child that deadlocks is replaced
+    # Python 3.12 and JAX warn of threads; a child that deadlocks is replaced. `catch_warnings` would make the
+    # program show again each warning that it has shown once.
+    filters: Any = warnings.filters
+    filters.insert(0, ignore := ("ignore", None, Warning, None, 0))
+    try:
         state = random.getstate()
         child = _fork_when_allowed()
+    finally:
+        filters.remove(ignore)
     if not child:
         random.setstate(state)  # Python reseeds it in a child, which must see the objects as they are
     return child

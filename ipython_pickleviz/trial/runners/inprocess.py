@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 import random
 import signal
@@ -44,7 +45,7 @@ def run_in_process(job: Job, scratch: str) -> Outcome:
 
 def _run(job: Job, scratch: str) -> Outcome:
     clock = Clock(job.timeout)
-    with _undisturbed(scratch), _alarm(clock):
+    with _undisturbed(scratch), _alarm(clock), _bounded_waits(clock):
         clock.allow(job.timeout)
         outcome, leftovers = examine(job, clock, {}, scratch, isolated=False)
         with guard.refusing(scratch):  # the copies' finalizers are users' code too
@@ -63,6 +64,27 @@ def _undisturbed(scratch: str) -> Iterator[None]:
     finally:
         state, sys.dont_write_bytecode = before
         random.setstate(state)
+
+
+@contextmanager
+def _bounded_waits(clock: Clock) -> Iterator[None]:
+    """End an ``Event.wait()`` or a ``Queue.get()``, which nothing interrupts on Windows or off the main thread."""
+    real = threading.Condition.wait
+
+    def wait(condition: threading.Condition, timeout: float | None = None) -> bool:
+        if not here or (timeout is not None and timeout < clock.left):
+            return real(condition, timeout)
+        if real(condition, min(max(clock.left, 0), threading.TIMEOUT_MAX)):
+            return True
+        clock.set_alarm(math.inf)
+        raise TimeUp
+
+    with onethread.Here() as here:
+        threading.Condition.wait = wait  # type: ignore[method-assign,assignment]
+        try:
+            yield
+        finally:
+            threading.Condition.wait = real  # type: ignore[method-assign]
 
 
 @contextmanager

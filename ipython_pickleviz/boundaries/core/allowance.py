@@ -1,0 +1,42 @@
+"""How much time a watcher may spend on checks that can wait until something fails."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+PREDICTION_SECONDS, REPEAT_SECONDS = 0.5, 0.15
+SHARE = 0.05
+"""Of the processor time that the program has taken."""
+_LEAST = 0.1
+
+
+def _processor_time() -> float:
+    return sum(os.times()[:4])
+
+
+class Allowance:
+    def __init__(self) -> None:
+        self._start, self._spent = _processor_time(), 0.0
+
+    @property
+    def _earned(self) -> float:
+        return SHARE * (_processor_time() - self._start) - self._spent
+
+    @property
+    def is_spent(self) -> bool:
+        return REPEAT_SECONDS + self._earned <= 0
+
+    def for_prediction(self) -> float:
+        """Small objects are tried even when nothing is left."""
+        return min(max(PREDICTION_SECONDS + self._earned, _LEAST), 2 * PREDICTION_SECONDS)
+
+    @contextmanager
+    def spending(self) -> Iterator[None]:
+        start = time.monotonic()
+        try:
+            yield
+        finally:
+            self._spent += time.monotonic() - start

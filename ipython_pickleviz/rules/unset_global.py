@@ -1,0 +1,35 @@
+"""A variable that only the parent has set."""
+
+from __future__ import annotations
+
+from ipython_pickleviz.repair.fixes import module_state, share
+from ipython_pickleviz.report.facts import Culprit, Problem
+from ipython_pickleviz.rules.rule import Rule, last_if, variable_of
+
+
+def _recognise(culprit: Culprit) -> int | None:
+    return last_if(culprit, culprit.cause == "unset-global")
+
+
+def _message(problem: Problem) -> str:
+    in_script = problem.culprit.traits["module"] == "__main__"
+    where = "under the `__main__` guard, or by what that calls" if in_script else "after its module was imported"
+    return (
+        f"Code that runs in the workers reads {variable_of(problem)}, which is set only {where}. They do not have it."
+    )
+
+
+RULE = Rule(
+    id="unset-global",
+    title="Workers do not have this variable",
+    explanation=(
+        "A spawned worker runs the top of your script and imports your modules, and nothing more. A global that is set "
+        'under `if __name__ == "__main__":`, as parsed arguments often are, or by a function that runs later, does '
+        "not exist there. A forked worker has it, so this shows only on macOS, Windows and Python 3.14."
+    ),
+    symptoms=("NameError: name 'args' is not defined", "Caught NameError in DataLoader worker process 0"),
+    advice="Pass the value to the dataset or the task, or set it in a `worker_init_fn` or a pool's `initializer`.",
+    recognise=_recognise,
+    message=_message,
+    fixes=(share.share_value, module_state.import_at_top, module_state.set_in_workers),
+)

@@ -1,0 +1,102 @@
+"""The user's functions that a worker may run, and the globals and class attributes that those read."""
+
+from __future__ import annotations
+
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ipython_pickleviz.objects import bytecode, origins, reflect
+from ipython_pickleviz.objects.links import Link, leading, links
+from ipython_pickleviz.report.facts import Step
+
+_OBJECTS = 3000
+_PARENT_ONLY = frozenset(
+    {"__init__", "__post_init__", "__getstate__", "__reduce__", "__reduce_ex__", "__repr__", "__str__", "__len__"}
+)
+_CALLED_BY_LIBRARIES = frozenset({"forward", "run", "apply", "transform", "state_dict", "load_state_dict"})
+_WRAPPERS = (staticmethod, classmethod, property)
+Way = tuple[Link, ...]
+
+
+class Read(NamedTuple):
+    module: str
+    name: str
+    """Dotted, for an attribute of a class."""
+    start: object
+    """The class or function that is sent."""
+    way: Way
+
+    @property
+    def value(self) -> object:
+        return self.way[-1].target
+
+
+class WorkerCode:
+    """A method counts if it is a special one, or if code that counts mentions its name."""
+
+    def __init__(self, sent: list[object]) -> None:
+        self.functions: list[tuple[object, Way, types.FunctionType]] = []
+        self.mentioned: set[str] = set()
+        self.imported: dict[str, None] = {}
+        """The user's modules that the functions import as they run."""
+        self._holders: list[tuple[object, Way, object]] = []
+        self._seen: set[int] = set()
+        pending: list[tuple[object, Way, object]] = [(obj, (), obj) for obj in sent]
+        while pending:
+            for start, way, obj in pending:
+                if id(obj) not in self._seen and len(self._seen) < _OBJECTS and not reflect.is_scalar(obj):
+                    self._seen.add(id(obj))
+                    pending += [(start, (*way, link), link.target) for link in self._onward(start, way, obj)]
+            members = ((start, (*way, link), link.target) for start, way, link in self._members(code=True))
+            pending = [item for item in members if id(item[2]) not in self._seen and not reflect.is_scalar(item[2])]
+            pending *= len(self._seen) < _OBJECTS
+
+    def _onward(self, start: object, way: Way, obj: Any) -> Iterator[Link]:
+        if reflect.is_a(obj, type, types.ModuleType):
+            if is_users(obj):
+                self._holders.append((start, way, obj))
+                yield from (link for link in links(obj, leading(0)) if link.step.kind == "class")
+        elif type(obj) is types.FunctionType and is_users(obj):
+            self.functions.append((start, way, obj))
+            self.mentioned |= {name for code in bytecode.nested_codes(obj.__code__) for name in code.co_names}
+            yield from links(obj, leading(0))
+            for name in bytecode.imported_names(obj.__code__):
+                if name in sys.modules and origins.module_origin(name) == "user":
+                    self.imported[name] = None
+                    yield Link(Step("global", name, f"import {name}"), sys.modules[name], f".<{name}>", exact=False)
+        elif type(obj) is types.FunctionType or reflect.class_module(type(obj)) == "functools":
+            yield from (link for link in links(obj, leading(0)) if link.step.kind == "attribute")
+        elif reflect.is_container(obj) or reflect.is_a(obj, dict, types.MethodType, *_WRAPPERS) or is_users(obj):
+            yield from links(obj, leading(30))
+
+    def _members(self, *, code: bool) -> Iterator[tuple[object, Way, Link]]:
+        """What the code may take from the user's classes and modules. It builds the classes that it names."""
+        for start, way, holder in list(self._holders):
+            is_named = bool(way) and way[-1].step.kind != "class"
+            for link in links(holder, leading(0)):
+                name = str(link.step.key)
+                special = name.startswith("__") and (is_named or name not in _PARENT_ONLY)
+                called = reflect.is_a(holder, type) and (special or name in _CALLED_BY_LIBRARIES)
+                if link.step.kind == "attribute" and (
+                    (code and called) or (name in self.mentioned and not name.startswith("__"))
+                ):
+                    yield start, way, link
+
+    def reads(self) -> Iterator[Read]:
+        for start, way, function in self.functions:
+            module = reflect.text(function.__globals__.get("__name__"))
+            for link in links(function, leading(0)):
+                if link.step.kind == "global" and not str(link.step.key).startswith("__"):
+                    yield Read(module, str(link.step.key), start, (*way, link))
+        for start, way, link in self._members(code=False):
+            holder = way[-1].target if way else start
+            where = origins.definition_of(holder)
+            prefix = f"{where.qualname}." * reflect.is_a(holder, type)
+            if "<locals>" not in prefix and reflect.class_attribute(type(link.target), "__get__") is None:
+                yield Read(where.module, f"{prefix}{link.step.key}", start, (*way, link))
+
+
+def is_users(obj: object) -> bool:
+    return origins.definition_of(obj).origin in ("notebook", "script", "user")
