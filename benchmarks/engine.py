@@ -40,14 +40,14 @@ def pass_healthy(data: object) -> None:
 
 
 def failing() -> Iterator[Row]:
-    for name, make in RECORDS.items():
+    for name, make in {**RECORDS, "500k `SimpleNamespace`": partial(workloads.namespaces, 500_000)}.items():
         records = make()
         ours, theirs = medians(partial(find_lock, workloads.with_lock(records)), partial(pickle.dumps, records))
         yield Row(f"`check()`, {name} and a lock", ours, "`dumps`", theirs, 2)
     records = workloads.dicts(500_000)
     unloadable = partial(find_load_error, [*records, workloads.UnloadableError(0, "")])
     ours, theirs = medians(unloadable, partial(_round_trip, records), rounds=3)
-    yield Row("`check()`, 500k dicts and an object that fails to load", ours, "`dumps` + `loads`", theirs, 2)
+    yield Row("`check()`, 500k dicts and an object that fails to load", ours, "`dumps` + `loads`", theirs, 4)
 
 
 def healthy() -> Iterator[Row]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from types import SimpleNamespace
 from typing import Any
 
 
@@ -41,6 +42,10 @@ def dicts(count: int) -> list[Any]:
 
 def instances(count: int) -> list[Any]:
     return [Record(index) for index in range(count)]
+
+
+def namespaces(count: int) -> list[Any]:
+    return [SimpleNamespace(**record) for record in dicts(count)]
 
 
 def with_lock(records: list[Any]) -> list[Any]:
