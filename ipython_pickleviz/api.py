@@ -12,6 +12,7 @@ from typing import Any, TextIO
 
 from ipython_pickleviz.boundaries.core.naming import variables_of
 from ipython_pickleviz.notebook.shell import running_shell
+from ipython_pickleviz.render.words import printable, unchecked_text
 from ipython_pickleviz.report.errors import PickleCheckError
 from ipython_pickleviz.report.model import Finding
 from ipython_pickleviz.session.inspection import check_object
@@ -142,5 +143,8 @@ def print_report(report: Report, stream: TextIO | None = None) -> None:
         is_terminal = getattr(stream, "isatty", bool)()
         color = bool(os.environ.get("FORCE_COLOR")) or (is_terminal and not os.environ.get("NO_COLOR"))
         encoding = getattr(stream, "encoding", None) or "utf-8"
-        stream.write(report.to_text(color=color).encode(encoding, "replace").decode(encoding) + "\n")
+        text = report.to_text(color=color)
+        if "\n" not in text:  # in a notebook that line opens, and here it cannot
+            text += "".join(f"\n{printable(unchecked_text(item))}" for item in report.unchecked)
+        stream.write(text.encode(encoding, "replace").decode(encoding) + "\n")
         stream.flush()

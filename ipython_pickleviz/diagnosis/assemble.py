@@ -88,7 +88,9 @@ def _merged(found: Sequence[Sequence[Problem]]) -> list[_Entry]:
     for trial, problems in enumerate(found):
         for problem in problems:
             thing, site = problem.blamed, problem.site
-            where = thing.definition, thing.path, None if thing.exact else site.stack[:1]
+            where: Hashable = thing.definition, thing.path, None if thing.exact else site.stack[:1]
+            if "read_while_loading" in (traits := problem.culprit.traits):  # one variable, however it is reached
+                where = traits["module"], traits["global"]
             key = problem.rule, problem.culprit.stage, problem.severity, problem.elsewhere, thing.type, where
             entry = entries.setdefault(key, _Entry(problem, trial))
             entry.met.setdefault(trial, problem)

@@ -99,7 +99,7 @@ def _cause(blame: _Blame) -> Hashable:
         vague = culprit.definition.qualname.endswith("<lambda>") and (place is None or place.column is None)
         return *kind, culprit.definition, _slot(blame) if vague else None
     if culprit.cause in _OF_VARIABLES:
-        return *kind, thing.path
+        return *kind, culprit.traits.get("place") or thing.path, culprit.traits.get("global")
     return *kind, thing.type, _slot(blame)
 
 
@@ -126,5 +126,5 @@ def _problem(trial: Trial, group: list[_Blame]) -> Problem:
         first.culprit,
         first.at,
         tuple((blame.culprit, blame.at) for blame in group[1:]),
-        elsewhere=trial.site.action == "inherit" and first.culprit.stage in _PICKLING,
+        elsewhere=trial.is_prediction(first.culprit),
     )

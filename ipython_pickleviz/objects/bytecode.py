@@ -23,9 +23,10 @@ def nested_codes(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from nested_codes(constant)
 
 
-def _operations(code: types.CodeType) -> Iterator[dis.Instruction]:
-    for inner in nested_codes(code):
-        yield from (step for step in dis.get_instructions(inner) if step.opname != "EXTENDED_ARG")
+@lru_cache(maxsize=512)
+def _operations(code: types.CodeType) -> tuple[dis.Instruction, ...]:
+    steps = (step for inner in nested_codes(code) for step in dis.get_instructions(inner))
+    return tuple(step for step in steps if step.opname != "EXTENDED_ARG")
 
 
 @lru_cache(maxsize=512)
@@ -38,9 +39,10 @@ def imported_names(code: types.CodeType) -> list[str]:
     return [step.argval for step in _operations(code) if step.opname == "IMPORT_NAME"]
 
 
-def assigned_names(code: types.CodeType) -> set[str]:
-    """The globals that the code assigns."""
-    return {step.argval for step in _operations(code) if step.opname == "STORE_GLOBAL"}
+def assigned_names(code: types.CodeType, *, attributes: bool = False) -> set[str]:
+    """The globals that the code assigns, and perhaps the attributes."""
+    stores = ("STORE_GLOBAL", "STORE_ATTR") if attributes else ("STORE_GLOBAL",)
+    return {step.argval for step in _operations(code) if step.opname in stores}
 
 
 def changed_names(code: types.CodeType) -> set[str]:
@@ -64,6 +66,26 @@ def changed_names(code: types.CodeType) -> set[str]:
             item.argval for item in steps[max(at - reach, 0) : at] if item.opname in ("LOAD_GLOBAL", "LOAD_ATTR")
         )
     return found
+
+
+def parts_used(code: types.CodeType, name: str) -> Iterator[tuple[str | None, bool]]:
+    """For each use of a name: the one key or attribute that it takes, if that is all, and whether it sets it."""
+    steps = list(_operations(code))
+    for at, step in enumerate(steps[:-2]):
+        if step.argval != name or step.opname not in ("LOAD_GLOBAL", "LOAD_ATTR"):
+            continue
+        first, second = steps[at + 1 : at + 3]
+        is_item = second.opname in ("BINARY_SUBSCR", "STORE_SUBSCR") or second.argrepr == "[]"
+        if first.opname == "LOAD_CONST" and type(first.argval) is str and is_item:
+            yield first.argval, second.opname == "STORE_SUBSCR"
+        elif first.argval == "get" and second.opname == "LOAD_CONST" and type(second.argval) is str:
+            yield second.argval, False
+        elif first.opname in ("LOAD_ATTR", "STORE_ATTR"):
+            yield f".{first.argval}", first.opname == "STORE_ATTR"
+        else:
+            yield None, False
+    if any(step.argval == name and step.opname in ("LOAD_GLOBAL", "LOAD_ATTR") for step in steps[-2:]):
+        yield None, False
 
 
 def always_reads(code: types.CodeType, name: str) -> bool:

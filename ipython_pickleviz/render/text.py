@@ -108,5 +108,5 @@ class _Writer:
 
     def unchecked(self) -> Iterator[str]:
         for item in self.data.unchecked:
-            yield from self.prose(f"? Unchecked: {': '.join(filter(None, (item.path, item.reason)))}", 0)
+            yield from self.prose(words.unchecked_text(item), 0)
         yield from self.prose(self.data.abridged, 0, "dim")

@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from ipython_pickleviz.report.model import Crossing, Finding, Fix, Node, ReportData, RerunStep, Verdict
+from ipython_pickleviz.report.model import Crossing, Finding, Fix, Node, ReportData, RerunStep, Unchecked, Verdict
 
 _WORDS: dict[str, dict[str, str]] = json.loads(Path(__file__).with_suffix(".json").read_bytes())
 MARKS, VERDICTS, SAFETY = _WORDS["marks"], _WORDS["verdicts"], _WORDS["safety"]
@@ -129,6 +129,11 @@ def quiet_text(data: ReportData) -> str:
     if data.unchecked:
         parts.append(say("uncheckedCount", count=len(data.unchecked)))
     return " · ".join(filter(None, [*parts, elsewhere_text(data)]))
+
+
+def unchecked_text(item: Unchecked) -> str:
+    """One line on what was not checked."""
+    return f"? Unchecked: {': '.join(filter(None, (item.path, item.reason)))}"
 
 
 def finding_title(finding: Finding) -> str:

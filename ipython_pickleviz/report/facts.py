@@ -48,7 +48,8 @@ Cause = Literal[
     "large-payload",
     "many-objects",
 ]
-_SILENT = ("stale-module-state", "differs")
+Watched = tuple[str, str, tuple[str, ...] | None, str]
+"""A module, a name in it, the parts of that which workers read, and their digest."""
 
 
 @dataclass(frozen=True)
@@ -154,6 +155,8 @@ class Outcome:
     """How many file descriptors a starting worker would be handed."""
     provided: frozenset[str] = frozenset()
     """The names that a starting worker's ``__main__`` would be given."""
+    watched: tuple[Watched, ...] = ()
+    """The verdict holds while these stay as they are."""
 
 
 @dataclass(frozen=True)
@@ -231,6 +234,11 @@ class Trial:
         real = self.site.fatal and self.site.action != "inherit"
         return real and culprit.certain and culprit.stage in ("dump", "load", "return", "hash")
 
+    def is_prediction(self, culprit: Culprit) -> bool:
+        """Whether it matters only under another start method."""
+        inherited = self.site.action == "inherit" and culprit.stage in ("dump", "load")
+        return inherited or bool(culprit.traits.get("predicted"))
+
     @property
     def fails(self) -> bool:
         return any(map(self.is_error, self.outcome.culprits))
@@ -238,7 +246,7 @@ class Trial:
     @property
     def stops(self) -> bool:
         """Whether the call would fail, as opposed to run with other data."""
-        return any(self.is_error(item) and item.cause not in _SILENT for item in self.outcome.culprits)
+        return any(self.is_error(item) and not item.traits.get("goes_on") for item in self.outcome.culprits)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ def _recognise(culprit: Culprit) -> int | None:
         holder = culprit.chain[max(last - 1, 0)]
         return last if is_users(holder) or holder.kind != "instance" else max(last - 1, 0)
     owner = library_owner(culprit, last)
-    return owner if definition.origin == "installed" and owner < last else None
+    is_private = str(culprit.chain[owner].step.key).startswith("_")  # a user would not know it either
+    return owner if definition.origin == "installed" and owner < last and not is_private else None
 
 
 def _message(problem: Problem) -> str:

@@ -13,7 +13,10 @@ def _recognise(culprit: Culprit) -> int | None:
 
 def _message(problem: Problem) -> str:
     if problem.culprit.traits.get("unsteady"):
-        return f"Code that runs in the workers reads {variable_of(problem)}. Each import gives it another value."
+        return (
+            f"Code that runs in the workers reads {variable_of(problem)}. Each import gives it another value, as a "
+            "random draw or the order of a set does."
+        )
     return (
         f"{variable_of(problem)} has been changed in this process, and code that runs in the workers reads it. They "
         "get the value that an import gives."
@@ -32,7 +35,7 @@ RULE = Rule(
         "The workers use the old setting",
         "The results differ between num_workers=0 and num_workers=2",
     ),
-    advice="Pass the value to the dataset and keep it as an attribute, or set it again in a `worker_init_fn`.",
+    advice="Pass the value to the dataset or the task, or set it in a `worker_init_fn` or a pool's `initializer`.",
     recognise=_recognise,
     message=_message,
     fixes=(share.share_value, module_state.set_in_workers),

@@ -89,6 +89,10 @@ class Run:
                 )
             if not isinstance(error, KeyboardInterrupt):
                 watcher.run_deferred()
+            if self.settings.compare and watcher.trials and not (watcher.compared or self.troubled()):
+                watcher.note(
+                    "", "no items were compared: that takes a DataLoader with workers, or a dataset", limit=True
+                )
             self._save_digests()
         finally:
             watcher.deferred.clear()
@@ -156,7 +160,7 @@ class Run:
         """Whether anything is wrong here, as opposed to under another start method. Cheap if nothing is."""
         watcher = self.watcher
         for trial in watcher.trials:
-            here = (c.stage not in ("dump", "load") or trial.site.action != "inherit" for c in trial.outcome.culprits)
+            here = (not trial.is_prediction(culprit) for culprit in trial.outcome.culprits)
             if any(here) or any(item.limit for item in trial.outcome.unchecked):
                 return True
         return any(item.limit for item in watcher.notes)

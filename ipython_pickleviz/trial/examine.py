@@ -78,7 +78,7 @@ def _attempt(visit: Visit, scratch: str) -> tuple[Outcome, list[object]]:
         graph,
         snapshot.identities,
     )
-    return Outcome(*facts, visit.digests, visit.descriptors, frozenset(visit.provided)), leftovers
+    return Outcome(*facts, visit.digests, visit.descriptors, frozenset(visit.provided), visit.watched), leftovers
 
 
 def _dump(visit: Visit) -> None:

@@ -10,7 +10,7 @@ from itertools import compress
 from typing import Any, Protocol
 
 from ipython_pickleviz.objects import reflect, resizing
-from ipython_pickleviz.report.facts import Cause
+from ipython_pickleviz.report.facts import Cause, Watched
 from ipython_pickleviz.report.model import Stage
 from ipython_pickleviz.trial.arguments import Argument, Worker
 from ipython_pickleviz.trial.guards import guard
@@ -133,6 +133,7 @@ class Visit:
         self.digests: dict[str, str] = {}
         self.provided: set[str] = set()
         """The names that the dump gives to the worker's ``__main__``."""
+        self.watched: tuple[Watched, ...] = ()
         self.hooks = 0
         self.complete = True
         self.cut_short = False

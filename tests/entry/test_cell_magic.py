@@ -127,3 +127,16 @@ class Rows(list): pass
 list(DataLoader(Rows([1]), num_workers=1, multiprocessing_context="spawn"))""")
     assert [(each["rule"], each["stage"]) for each in run.report["findings"]] == [("notebook-definition", "load")]
     assert kernel.ok("import gc; gc.collect();").stderr == run.stderr == ""
+
+
+def test_a_model_that_loads_only_where_its_class_exists_is_stopped_before_joblib_breaks(kernel):
+    pytest.importorskip("pydantic")
+    kernel.ok(
+        "import joblib, pydantic\n"
+        "class Row(pydantic.BaseModel):\n    n: int\n    @pydantic.field_validator('n')\n    @classmethod\n"
+        "    def same(cls, n):\n        return n"
+    )
+    run = kernel.run("%%picklecheck\njoblib.Parallel(2)([joblib.delayed(repr)(Row(n=1))])")
+    assert run.error.startswith("PickleCheckError")
+    assert {finding["stage"] for finding in run.report["findings"]} == {"load"}
+    assert kernel.value("type(__import__('sys').last_value.__context__).__name__") != "BrokenProcessPool"

@@ -121,6 +121,20 @@ def test_repeated_calls_are_let_go_but_new_kinds_and_failures_are_not(monkeypatc
     assert "were not checked again" in " ".join(item.reason for item in watched.report.unchecked)
 
 
+def test_a_call_that_was_let_go_is_examined_when_it_fails(monkeypatch):
+    monkeypatch.setattr(allowance.Allowance, "is_spent", True)
+
+    def run():
+        with watch(quiet=True), FORK.Pool(1) as pool:
+            for inner in (1, threading.Lock()):
+                pool.map(len, [[[[[[[[inner]]]]]]]])
+
+    with pytest.raises(PickleCheckError) as stop:
+        run()
+    assert [finding.rule for finding in stop.value.report.findings] == ["concurrency"]
+    assert isinstance(stop.value.__cause__, TypeError)
+
+
 def test_a_prediction_past_its_budget_says_how_to_get_the_full_check():
     class Slow:
         def __reduce__(self):

@@ -97,6 +97,16 @@ LACKING = {
         "`cfg`",
         6,
     ),
+    "one key of several": (
+        pooled(
+            "CFG = {'n': 1, 'k': 0}\ndef start():\n    CFG['k'] = 1\ndef work(n):\n    return CFG['n'] + CFG['k']",
+            "CFG['n'] = 10",
+            more=", initializer=start",
+        ),
+        "stale-module-state",
+        "`CFG`",
+        11,
+    ),
     "read by __setstate__": (
         pooled(
             """
@@ -135,6 +145,28 @@ FINE = {
     ),
     "a cache": pooled(
         "SEEN = {}\ndef work(n):\n    if n not in SEEN:\n        SEEN[n] = n\n    return SEEN[n]", "work(5)"
+    ),
+    "a cache inside an object": pooled(
+        """
+        class Words:
+            def __init__(self):
+                self.seen = {}
+            def __call__(self, word):
+                return self.seen.setdefault(word, word)
+        words = Words()
+        def work(n):
+            return words(n)
+        """,
+        "work(5)",
+    ),
+    "another key": pooled("CFG = {'n': 1, 'lr': 1}\ndef work(n):\n    return CFG['n']", "CFG['lr'] = 2"),
+    "another attribute": pooled(
+        "import types\nc = types.SimpleNamespace(n=1)\ndef work(n):\n    return c.n", "c.lr = 2"
+    ),
+    "set by name": pooled(
+        "def start(c):\n    globals().update(c)\ndef work(n):\n    return K",
+        guarded="K = 1",
+        more=", start, ({'K': 1},)",
     ),
     "filled on import": pooled("STEPS = {}\nSTEPS['a'] = 1\ndef work(n):\n    return STEPS['a']"),
     "the time of the start": pooled("import time\nSTART = time.time()\ndef work(n):\n    return START > 0"),
@@ -195,7 +227,13 @@ def test_under_fork_a_missing_guard_is_one_line(checked):
     assert {(finding.rule, finding.elsewhere) for finding in report.findings} == {("main-guard", True)}
 
 
-def test_a_loader_gets_its_global_from_a_worker_init_fn(checked, tmp_path, monkeypatch):
+def test_under_fork_a_pools_missing_global_is_one_line(checked):
+    done, report = checked(LACKING["set under the guard"][0])
+    assert (done.returncode, done.stdout, report.ok) == (0, "[3]\n", True)
+    assert [(finding.rule, finding.elsewhere) for finding in report.findings] == [("unset-global", True)]
+
+
+def test_a_loader_gets_each_epochs_value_from_a_worker_init_fn(checked, tmp_path, monkeypatch):
     source = """
     from torch.utils.data import DataLoader
     class Rows:
@@ -203,13 +241,15 @@ def test_a_loader_gets_its_global_from_a_worker_init_fn(checked, tmp_path, monke
             return 2
         def __getitem__(self, at):
             return at * step
+    step = 1
     if __name__ == "__main__":
-        step = 4
-        print(list(DataLoader(Rows(), batch_size=None, num_workers=1, multiprocessing_context="fork")))
+        loader = DataLoader(Rows(), batch_size=None, num_workers=1, multiprocessing_context="fork")
+        for step in (1, 4):
+            print(list(loader))
     """
     done, report = checked(source)
-    assert (done.stdout, [(f.rule, f.elsewhere) for f in report.findings]) == ("[0, 4]\n", [("unset-global", True)])
-    assert repaired_under_spawn(report, tmp_path, monkeypatch) == "[0, 4]\n"
+    assert [(finding.rule, finding.elsewhere) for finding in report.findings] == [("stale-module-state", True)]
+    assert repaired_under_spawn(report, tmp_path, monkeypatch) == done.stdout == "[0, 1]\n[0, 4]\n"
 
 
 @pytest.mark.parametrize(

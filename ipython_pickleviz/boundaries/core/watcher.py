@@ -24,6 +24,7 @@ from ipython_pickleviz.report.errors import PickleCheckError
 from ipython_pickleviz.report.facts import START_METHODS, Culprit, Outcome, Site, Trial
 from ipython_pickleviz.report.model import Unchecked
 from ipython_pickleviz.trial.job import Job
+from ipython_pickleviz.trial.loading.module_state import is_unchanged
 from ipython_pickleviz.trial.runners.run import run_trial
 
 Plan = tuple[Site, Job | None]
@@ -142,7 +143,9 @@ class Watcher:
         found = frozenset((c.stage, c.cause, c.chain[-1].path, c.chain[-1].type) for c in trial.outcome.culprits)
         with self._lock:
             key = site.label, site.action, site.target, site.stack[:1], site.owner, site.rank, found
-            number = self._numbers.setdefault((key, trial.outcome.unchecked, trial.outcome.provided), len(self.trials))
+            number = self._numbers.setdefault(
+                (key, trial.outcome.unchecked, trial.outcome.provided, trial.outcome.watched), len(self.trials)
+            )
             if number == len(self.trials):
                 self.trials.append(dataclasses.replace(trial, site=site))
                 self.listener.recorded()
@@ -164,11 +167,12 @@ class Watcher:
         """Judge a crossing, unless one with this key has been, and stop the call if it is sure to fail.
 
         Once the allowance is spent, one that is ``like`` an earlier one is let go, and examined only if it fails.
+        Under a target none is, since the real call would not show a failure.
         """
         __tracebackhide__ = True
-        numbers = None if key is None else self.memory.recall(key)
-        if numbers is None and like is not None and self.allowance.is_spent:
-            numbers = self.memory.recall(like)
+        numbers = self.recall(key)
+        if numbers is None and like is not None and self.options.target is None and self.allowance.is_spent:
+            numbers = self.recall(like)
             if numbers is not None:
                 self.note("", "calls that were like an earlier one were not checked again")
         if numbers is None or (self.stopped(numbers) and not self.options.keep_going):
@@ -184,6 +188,11 @@ class Watcher:
             for number in numbers:
                 self._count(number)
         return numbers
+
+    def recall(self, key: Hashable) -> list[int] | None:
+        """The trials that were run for a key, unless a variable that workers read has changed since."""
+        numbers = None if key is None else self.memory.recall(key)
+        return numbers if all(is_unchanged(self.trials[at].outcome.watched) for at in numbers or ()) else None
 
     def failed(self, numbers: Sequence[int]) -> bool:
         return any(self.trials[number].fails for number in numbers)

@@ -40,7 +40,6 @@ def loader(original: Any, numbers: Sequence[int], watcher: Watcher, argument: Ar
         return
     site, name = watcher.trials[numbers[0]].site, reflect.class_qualname(type(shown(argument)))
     if site.action == "none":
-        watcher.note(argument.path, "its items were not compared, since the loader has no workers")
         return
     try:
         with watcher.working():
@@ -49,7 +48,7 @@ def loader(original: Any, numbers: Sequence[int], watcher: Watcher, argument: Ar
         proof = Proof("unknown", str(error))
     if proof.outcome == "different":
         chain = Describer(watcher.listener.variables()).chain(argument, [])
-        watcher.add(numbers[0], Culprit("load", "differs", chain, traits={"where": proof.text}))
+        watcher.add(numbers[0], Culprit("load", "differs", chain, traits={"where": proof.text, "goes_on": True}))
     elif proof.outcome == "same":
         hint = " Add `--target spawn` to compare with a spawned one." * (site.target == "fork")
         watcher.compared[f"`{name}`: {proof.text}.{hint}"] = None

@@ -171,7 +171,7 @@ def _judge(loader: Any, watcher: Watcher) -> None:
     workers, method = loader.num_workers, start_method(loader.multiprocessing_context)
     watcher.meet(_label(loader), partial(probes.loader, watcher.start_method(method), loader))
     key = id(loader), workers, method, *map(id, values), outline(values) if workers else None
-    is_new = watcher.memory.recall(key) is None
+    is_new = watcher.recall(key) is None
     like = _label(loader), bool(workers), method, user_stack()[:1], key[-1]
     numbers = watcher.cross(
         lambda: plans(loader, watcher.scope(), watcher.options, started=True), key, [loader], like=like

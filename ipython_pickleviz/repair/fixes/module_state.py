@@ -8,9 +8,9 @@ from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import AddArgument, Import, Insert, Wrap
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.syntax.document import document_of, top_statement
+from ipython_pickleviz.repair.syntax.document import document_of, indent, outermost
 from ipython_pickleviz.repair.syntax.program import unused
-from ipython_pickleviz.repair.syntax.scopes import Definition, callee, import_text, keyword, owner_of
+from ipython_pickleviz.repair.syntax.scopes import Definition, callee, import_text, keyword
 from ipython_pickleviz.repair.wording import listed
 
 
@@ -35,7 +35,7 @@ def _hook(request: Request) -> tuple[ast.Call | None, str]:
     if request.site.does.fetches_items:
         return request.tracer.call, "worker_init_fn"
     pools = [call for call in request.program.nodes(ast.Call) if callee(call) in ("Pool", "ProcessPoolExecutor")]
-    plain = request.is_task and len(pools) == 1 and len(pools[0].args) < 2 and not keyword(pools[0], "initializer")
+    plain = request.is_task and len(pools) == 1 and len(pools[0].args) < 2
     return pools[0] if plain else None, "initializer"
 
 
@@ -53,29 +53,39 @@ def set_in_workers(request: Request) -> Change | None:
     if hook == "worker_init_fn" and any(item.culprit.traits["read_while_loading"] for item in alike):
         raise CannotFixError("`__setstate__` reads it before any `worker_init_fn` runs; put the value into the state")
     changed = sorted({(str(item.culprit.traits["module"]), str(item.culprit.traits["global"])) for item in alike})
-    change = Change("", ["Workers get the values that these have when the loader or pool is built."])
+    if any(item.blamed.step.kind == "default" for item in alike):
+        raise CannotFixError("a parameter's default holds it, and would keep the old object; pass it as an argument")
+    change = Change("", ["Each spawned worker gets a copy, taken as it starts."])
     own = program.module_names.get(document_of(call).key, "__main__")
     if own != "__main__" and any(module == "__main__" for module, _ in changed):
         return None
-    targets = [name if module == own else f"{change.name(program, module, call)}.{name}" for module, name in changed]
-    if any(owner_of(target.partition(".")[0], call) for target in targets):
-        return None  # a local variable hides it
+    at = outermost(call)
+    targets = [name if module == own else f"{change.name(program, module, at)}.{name}" for module, name in changed]
     change.title = f"Set {listed(targets)} in each worker too"
-    taken = {"worker_id", "then", *(target.partition(".")[0] for target in targets)}
-    names = []
-    for _, name in changed:
-        word = name.rpartition(".")[2].lower()
-        names.append(unused(f"given_{word}" if word in taken else word, taken))
-        taken.add(names[-1])
-    earlier = keyword(call, hook)
-    function = program.fresh("set_up_worker", (call, "state"), call)
-    parameters = [*names, *["then"] * bool(earlier), *["worker_id"] * (hook == "worker_init_fn")]
-    lines = [f"def {function}({', '.join(parameters)}):"]
-    lines += [f"global {', '.join(bare)}"] if (bare := [target for target in targets if "." not in target]) else []
-    lines += [f"{target} = {name}" for target, name in zip(targets, names, strict=True)]
-    lines += ["if then is not None:", "    then(worker_id)"] * bool(earlier)
-    bound = f"{change.name(program, 'functools:partial', call)}({function}, {', '.join(targets)}"
-    change.edits.append(Insert(top_statement(call), "\n    ".join(lines)))
-    change.edits.append(Wrap(earlier, f"{bound}, ", ")") if earlier else AddArgument(call, hook, f"{bound})"))
-    change.export(function, call)
+    earlier, name = keyword(call, hook), program.fresh("SetUpWorker", (call, "state"), call)
+    change.edits.append(Insert(at, _setter(name, targets, wraps=earlier is not None)))
+    change.edits.append(Wrap(earlier, f"{name}(", ")") if earlier else AddArgument(call, hook, f"{name}()"))
+    if program.cells:
+        change.export(name, call)
     return change
+
+
+def _setter(name: str, targets: list[str], *, wraps: bool) -> str:
+    """Return a class that reads the values when it is pickled. A forked worker has them already."""
+    joined, bare = ", ".join(targets), ", ".join(target for target in targets if "." not in target)
+    given = unused("args", set(targets))
+    call = [
+        *[f"global {bare}"] * bool(bare),
+        'if hasattr(self, "values"):',
+        f"    {joined} = self.values",
+        *["if self.then is not None:", f"    self.then(*{given})"] * wraps,
+    ]
+    values = f"({joined})" if len(targets) > 1 else joined
+    kept = '"then": self.then, ' * wraps
+    members = [
+        '"""Gives a spawned worker these variables, as they are when it starts."""',
+        *["def __init__(self, then):\n    self.then = then"] * wraps,
+        f'def __getstate__(self):\n    return {{{kept}"values": {values}}}',
+        f"def __call__(self, *{given}):\n" + indent("\n".join(call)),
+    ]
+    return f"class {name}:\n" + indent("\n\n".join(members))

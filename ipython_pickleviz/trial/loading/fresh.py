@@ -33,15 +33,25 @@ SCRIPT = "__main__", "__name__"
 _PROGRAM = os.path.join(os.path.dirname(__file__), "fresh_main.py")
 
 
-def look_up(
-    names: Sequence[Name], first: Sequence[str], script: str, clock: Clock, *, anew: bool = False
-) -> dict[Name, Answer]:
-    """What becomes of each ``(module, qualified name)``, once the script has run and ``first`` have been tried."""
-    state = (_state(), script, frozenset(first), anew) if names else None
+class SetUp(NamedTuple):
+    """What the fresh interpreter does before it answers."""
+
+    script: str
+    first: tuple[str, ...]
+    """The modules to import, after the script."""
+    ignored: frozenset[str]
+    """The attributes to leave out of digests."""
+    parts: tuple[tuple[str, tuple[str, ...]], ...]
+    """For a ``module:name``, the only keys or attributes that count."""
+
+
+def look_up(names: Sequence[Name], set_up: SetUp, clock: Clock, *, anew: bool = False) -> dict[Name, Answer]:
+    """What becomes of each ``(module, qualified name)``. ``anew`` asks a second interpreter."""
+    state = (_state(), set_up, anew) if names else None
     answers = {name: cache[state, name] for name in names if (state, name) in cache}
     if unknown := [name for name in dict.fromkeys(names) if name not in answers]:
         clock.begin("lookup")
-        for name, answer in zip(unknown, _ask(unknown, first, script, clock), strict=True):
+        for name, answer in zip(unknown, _ask(unknown, set_up, clock), strict=True):
             answers[name] = answer
             if not answer.limit and not answer.error:  # installing a package would mend an error unseen
                 cache[state, name] = answer
@@ -62,14 +72,16 @@ def _state() -> int:
     return hash((tuple(map(str, sys.path)), os.stat(".").st_ino, tuple(stamps)))
 
 
-def _ask(names: list[Name], first: Sequence[str], script: str, clock: Clock) -> list[Answer]:
-    seconds = 2 * clock.seconds
+def _ask(names: list[Name], set_up: SetUp, clock: Clock) -> list[Answer]:
+    seconds, script = 2 * clock.seconds, set_up.script
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, clock.paused(seconds + 1):
         output = os.path.join(scratch, "answers")
         request: dict[str, object] = {
             "path": list(map(str, sys.path)),
             "argv": sys.argv,
-            "first": first,
+            "first": set_up.first,
+            "parts": dict(set_up.parts),
+            "ignored": list(set_up.ignored),
             "names": names,
             "output": output,
         }

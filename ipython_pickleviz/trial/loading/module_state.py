@@ -6,119 +6,170 @@ One that the worker's own code assigns or fills, its initializer included, does 
 from __future__ import annotations
 
 import ast
+import sys
 import types
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from functools import cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, cached_property
+from itertools import islice
+from typing import Any
 
 from ipython_pickleviz.objects import bytecode, origins, reflect
+from ipython_pickleviz.report.facts import Cause, Watched
 from ipython_pickleviz.trial.arguments import Worker
 from ipython_pickleviz.trial.job import Visit
+from ipython_pickleviz.trial.loading.digests import digest
 from ipython_pickleviz.trial.loading.fresh import Answer, Name
-from ipython_pickleviz.trial.loading.fresh_main import digest
+from ipython_pickleviz.trial.loading.literals import literals
 from ipython_pickleviz.trial.loading.script import guarded_names, main_script, parsed
-from ipython_pickleviz.trial.loading.worker_code import Read, WorkerCode
+from ipython_pickleviz.trial.loading.worker_code import Read, Way, WorkerCode
 
 _BINDERS = (ast.Name, ast.alias, ast.FunctionDef, ast.ClassDef)
 _ALWAYS_RUN = ("__getitem__", "__getitems__", "__iter__", "__setstate__")
+_SETS_ANYTHING = frozenset({"globals", "setattr", "exec", "vars", "__dict__"})
+_WATCHED = 30
 
 
 def initialized(worker: Worker) -> set[str]:
     """The names that the worker's initializer assigns or fills."""
-    return _changed_by(WorkerCode([worker.initializer[0]])) if worker.initializer else set()
+    return _changed_by(_initializer(worker).functions)
 
 
-def _changed_by(code: WorkerCode) -> set[str]:
-    return {name for _, _, function in code.functions for name in bytecode.changed_names(function.__code__)}
+def _initializer(worker: Worker) -> WorkerCode:
+    return WorkerCode([worker.initializer[0]] if worker.initializer else [])
+
+
+def _changed_by(functions: Iterable[tuple[object, Way, types.FunctionType]]) -> set[str]:
+    return {name for _, _, function in functions for name in bytecode.changed_names(function.__code__)}
+
+
+def is_unchanged(watched: Iterable[Watched]) -> bool:
+    """Whether the values that a trial found to be as in their files still are."""
+    for module, name, parts, before in watched:
+        value: Any = sys.modules.get(module)
+        for step in name.split("."):
+            value = (reflect.class_dict(value) if reflect.is_a(value, type) else reflect.instance_dict(value)).get(step)
+        if digest(value, parts=parts) != before:
+            return False
+    return True
 
 
 class State:
+    """For a forked worker, what it finds is a prediction."""
+
     def __init__(self, visit: Visit, worker: Worker) -> None:
-        self._visit = visit
+        self._visit, self._predicted = visit, not worker.fresh
         by_value = visit.instances("function", "type") if visit.provided else ()
         methods = (method.__func__ for method in visit.instances("method"))
-        code = WorkerCode([*(obj for obj, _, _ in visit.named), *by_value, *methods])
+        code, initializer = WorkerCode([*(obj for obj, _, _ in visit.named), *by_value, *methods]), _initializer(worker)
+        self._codes = [function.__code__ for _, _, function in (*code.functions, *initializer.functions)]
         self.imported = list(code.imported)
-        own = _changed_by(code) | initialized(worker)
-        given = visit.provided | (worker.main or frozenset())
+        self.ignored = frozenset(_changed_by([*code.functions, *initializer.functions]))
+        self._is_clear = _SETS_ANYTHING.isdisjoint(code.mentioned | initializer.mentioned)
         self._script = main_script() * worker.runs_script * (not visit.provided)
         self._literals = cache(literals)
         self._reads: dict[Name, Read] = {}
+        self._parts: dict[Name, tuple[str, ...] | None] = {}
+        given = visit.provided | (worker.main or frozenset())
         for read in code.reads():
             origin = origins.module_origin(read.module)
-            if origin == "user" or (origin == "script" and self._script):
-                module = "__main__" if origin == "script" else read.module
-                if read.name.rpartition(".")[2] not in own and f"{module}.{read.name}" not in given:
-                    self._reads.setdefault((module, read.name), read)
+            key = "__main__" if origin == "script" else read.module, read.name
+            is_own = origin == "user" or (origin == "script" and self._script)
+            if is_own and key not in self._parts and ".".join(key) not in given:
+                self._parts[key] = parts = self._parts_read(read)
+                if parts or (parts is None and read.name.rpartition(".")[2] not in self.ignored):
+                    self._reads[key] = read
+        if self._reads and not _SETS_ANYTHING.isdisjoint(initializer.mentioned):
+            self._reads.clear()
+            visit.skip(
+                visit.payload, "the pool's initializer may set any variable, so those of workers were not compared"
+            )
         tree = parsed(self._script) if self._script else None
         self._guarded = guarded_names(tree) if tree else set()
+        steady = (key for key in self._reads if self._in_file(key) == self._digest(key))
+        visit.watched = tuple((*key, self._parts[key], self._digest(key)) for key in islice(steady, _WATCHED))
+
+    def _parts_read(self, read: Read) -> tuple[str, ...] | None:
+        """The keys or attributes that workers read and do not set, if they use it in no other way."""
+        word, is_dict = read.name.rpartition(".")[2], reflect.is_a(read.value, dict)
+        uses = [use for code in self._codes for use in bytecode.parts_used(code, word)]
+        held = {f".{name}" for name in reflect.instance_dict(read.value)}
+        rebound = any(word in bytecode.assigned_names(code, attributes=True) for code in self._codes)
+        fits = all(part and (not part.startswith(".") if is_dict else part in held) for part, _ in uses)
+        if not uses or not fits or rebound or read.way[-1].step.kind == "default" or not _is_data(read.value):
+            return None
+        return tuple(sorted({str(part) for part, _ in uses} - {part for part, stores in uses if stores}))
 
     @property
+    def parts(self) -> tuple[tuple[str, tuple[str, ...]], ...]:
+        return tuple((":".join(key), parts) for key in self._reads if (parts := self._parts[key]))
+
+    def _digest(self, key: Name) -> str:
+        return digest(self._reads[key].value, self.ignored, self._parts[key])
+
+    def _in_file(self, key: Name, *, once: bool = False) -> str:
+        values = self._literals(key[0], once=once)
+        return digest(values[key[1]], self.ignored, self._parts[key]) if key[1] in values else ""
+
+    @cached_property
     def wanted(self) -> list[Name]:
         """Those that a fresh interpreter has to be asked for. Without the script, it could not tell."""
-        if self._script and not self._visit.job.script:
-            return []
-        return [key for key, read in self._reads.items() if self._is_in_doubt(key, read)]
+        return [] if self._script and not self._visit.job.script else list(filter(self._is_in_doubt, self._reads))
 
-    def _is_in_doubt(self, key: Name, read: Read) -> bool:
-        if key[0] == "__main__" and read.name in self._guarded:
+    def _is_in_doubt(self, key: Name) -> bool:
+        read = self._reads[key]
+        if self._is_guarded(key):
             return True
-        if reflect.is_a(read.value, types.ModuleType, types.BuiltinFunctionType):
-            return False
         if reflect.is_a(read.value, type, types.FunctionType):
             return origins.definition_of(read.value).qualname.rpartition(".")[2] != read.name.rpartition(".")[2]
-        return self._literals(key[0]).get(read.name) != digest(read.value)
+        return _is_data(read.value) and self._in_file(key) != self._digest(key)
+
+    def _is_guarded(self, key: Name) -> bool:
+        return key[0] == "__main__" and key[1] in self._guarded
 
     def judge(self, answers: Mapping[Name, Answer], again: Callable[[Sequence[Name]], Mapping[Name, Answer]]) -> None:
         """By what a fresh interpreter has. A second one tells what differs at every import."""
-        wanted = [key for key in self.wanted if not answers[key].unchecked]
-        other = [key for key in wanted if answers[key].digest not in ("", digest(self._reads[key].value))]
+        answered = [key for key in self.wanted if not answers[key].unchecked]
+        other = [key for key in answered if answers[key].digest not in ("", self._digest(key))]
         second = again(other)
-        for key in wanted:
+        for key in answered:
             if answers[key].unset:
                 self._unset(key)
             elif key in other and second[key].digest == answers[key].digest:
-                self._fail(key, certain=self._visit.job.asked)
+                self._fail(key, "stale-module-state")
             elif key in other and type(self._reads[key].value) not in (float, int, str):  # as a time or an id is
-                self._fail(key, certain=False, unsteady=True)
-        if not self.wanted or any(answers[key].unchecked for key in self.wanted):
-            self.judge_by_source(but=wanted)
+                self._fail(key, "stale-module-state", unsteady=True)
+        self.judge_by_source(but=answered)
 
     def judge_by_source(self, but: Sequence[Name] = ()) -> None:
         """Where nothing may be run: by the guard, and by the one plain value that the file assigns."""
         for key, read in self._reads.items():
-            if key in but:
-                continue
-            if key[0] == "__main__" and read.name in self._guarded:
+            if key not in but and self._is_guarded(key):
                 self._unset(key)
-            elif reflect.is_scalar(read.value) and self._literals(key[0], once=True).get(read.name) not in (
-                None,
-                digest(read.value),
+            elif (
+                key not in but
+                and reflect.is_scalar(read.value)
+                and self._in_file(key, once=True) not in ("", self._digest(key))
             ):
-                self._fail(key, certain=False)
-
-    def _fail(self, key: Name, *, certain: bool, **traits: object) -> None:
-        read = self._reads[key]
-        traits |= _traits(key, read)
-        self._visit.fail(
-            read.start, "stale-module-state", stage="load", certain=certain, onward=read.way, traits=traits
-        )
+                self._fail(key, "stale-module-state")
 
     def _unset(self, key: Name) -> None:
-        read, job = self._reads[key], self._visit.job
+        read = self._reads[key]
         reader = read.way[-2].target if len(read.way) > 1 else read.start
         is_first = len(read.way) == 1 or (len(read.way) == 2 and read.way[0].step.key in _ALWAYS_RUN)
         is_root = any(read.start is value or read.start is type(value) for value in self._visit.payload[:1])
-        sure = (
-            is_first
-            and is_root
-            and type(reader) is types.FunctionType
-            and bytecode.always_reads(reader.__code__, read.name)
-        )
-        details = {"certain": job.asked or sure, "onward": read.way, "traits": _traits(key, read)}
-        error = f"NameError: name {read.name!r} is not defined" if read.way[-1].step.kind == "global" else ""
-        self._visit.fail(read.start, "unset-global", error, stage="load", **details)
+        always = type(reader) is types.FunctionType and bytecode.always_reads(reader.__code__, read.name)
+        error = f"NameError: name {read.name!r} is not defined" * (read.way[-1].step.kind == "global")
+        self._fail(key, "unset-global", error, raises=is_first and is_root and always)
+
+    def _fail(self, key: Name, cause: Cause, error: str = "", *, raises: bool = False, unsteady: bool = False) -> None:
+        read, is_clear = self._reads[key], self._is_clear and not unsteady and not self._predicted
+        traits = {**_traits(key, read), "unsteady": unsteady, "predicted": self._predicted, "goes_on": not raises}
+        certain = is_clear and (raises or self._visit.job.asked)
+        self._visit.fail(read.start, cause, error, stage="load", certain=certain, onward=read.way, traits=traits)
+
+
+def _is_data(value: object) -> bool:
+    return not reflect.is_a(value, type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
 
 
 def _traits(key: Name, read: Read) -> dict[str, object]:
@@ -138,38 +189,3 @@ def _binds(node: ast.AST, name: str) -> bool:
     if isinstance(node, ast.Name):
         return node.id == name and isinstance(node.ctx, ast.Store)
     return name == (getattr(node, "asname", None) or getattr(node, "name", None))
-
-
-def literals(module: str, *, once: bool = False) -> dict[str, str]:
-    """The digest of each literal that a module or one of its classes assigns; with ``once``, if nothing else does."""
-    found: dict[str, str] = {}
-
-    def read(body: list[ast.stmt], prefix: str) -> None:
-        for node in body:
-            if isinstance(node, ast.ClassDef):
-                read(node.body, f"{prefix}{node.name}.")
-            elif isinstance(node, (ast.Assign, ast.AnnAssign)) and node.value is not None:
-                for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-                    bind(target, node.value, prefix)
-
-    def bind(target: ast.expr, source: ast.expr, prefix: str) -> None:
-        with suppress(ValueError, TypeError):
-            if isinstance(target, ast.Tuple) and isinstance(source, ast.Tuple):
-                for inner, part in zip(target.elts, source.elts, strict=True):
-                    bind(inner, part, prefix)
-            elif isinstance(target, ast.Name):
-                found[prefix + target.id] = digest(ast.literal_eval(source))
-
-    if (tree := parsed(origins.module_file(module))) is None:
-        return {}
-    read(tree.body, "")
-    stores = Counter(_stored_on_import(tree)) if once else Counter()
-    return {name: value for name, value in found.items() if stores[name.rpartition(".")[2]] < 2}
-
-
-def _stored_on_import(node: ast.AST) -> list[str]:
-    if isinstance(node, ast.FunctionDef) or (isinstance(node, ast.If) and "__main__" in ast.unparse(node.test)):
-        return []
-    if isinstance(node, (ast.Name, ast.Attribute)) and isinstance(node.ctx, ast.Store):
-        return [node.id if isinstance(node, ast.Name) else node.attr]
-    return [name for child in ast.iter_child_nodes(node) for name in _stored_on_import(child)]

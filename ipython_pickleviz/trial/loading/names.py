@@ -22,6 +22,8 @@ def predict(visit: Visit, worker: Worker, *, look_up: bool) -> None:
             visit.fail(obj, "main-name", error, stage="load")
     if worker.fresh:
         _predict_imports(visit, worker, look_up=look_up)
+    elif visit.job.stage == "dump" and not visit.job.asked:
+        module_state.State(visit, worker).judge_by_source()
 
 
 def main_names(worker: Worker) -> set[str]:
@@ -55,10 +57,11 @@ def _predict_imports(visit: Visit, worker: Worker, *, look_up: bool) -> None:
                 visit.fail(obj, "not-importable", error, stage="load", certain=certain)
         return
     # Importing one module may provide another or change its values, so the worker's order is kept.
-    first = [*(module for module in modules if absent or module in own), *state.imported]
+    first = (*(module for module in modules if absent or module in own), *state.imported)
+    set_up = fresh.SetUp(script, first, state.ignored, state.parts)
     wanted = [*(entry[1:] for entry in doubtful), *state.wanted, *[fresh.SCRIPT] * bool(script and visit.job.asked)]
-    answers = fresh.look_up(wanted, first, script, visit.clock)
-    state.judge(answers, lambda again: fresh.look_up(again, first, script, visit.clock, anew=True))
+    answers = fresh.look_up(wanted, set_up, visit.clock)
+    state.judge(answers, lambda again: fresh.look_up(again, set_up, visit.clock, anew=True))
     for obj, module, name in doubtful:
         answer = answers[module, name]
         if answer.error:

@@ -30,8 +30,9 @@ from ipython_pickleviz.helper.share_with_workers import share_with_workers
 from ipython_pickleviz.objects import bytecode, origins, reflect
 from ipython_pickleviz.objects.links import leading, links
 from ipython_pickleviz.trial.job import Visit
-from ipython_pickleviz.trial.loading import module_state, rehearsal
-from ipython_pickleviz.trial.loading.fresh_main import digest
+from ipython_pickleviz.trial.loading import rehearsal
+from ipython_pickleviz.trial.loading.digests import digest
+from ipython_pickleviz.trial.loading.literals import literals
 from ipython_pickleviz.trial.loading.worker_code import WorkerCode, is_users
 from ipython_pickleviz.trial.locating.describe import Traits, is_user_name
 
@@ -123,10 +124,14 @@ class _Reach:
 
     def _module_state(self) -> dict[str, None]:
         found: dict[str, None] = {}
-        literals = cache(module_state.literals)
+        in_file = cache(literals)
         for read in WorkerCode([*self.functions]).reads():
             is_users_data = origins.module_origin(read.module) == "user" and _is_data(read.value)
-            if is_users_data and literals(read.module).get(read.name) != digest(read.value) and _is_plain(read.value):
+            if (
+                is_users_data
+                and digest(in_file(read.module).get(read.name, ...)) != digest(read.value)
+                and _is_plain(read.value)
+            ):
                 found[f"{read.module}.{read.name}"] = None
         return found
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ipython_pickleviz.objects import origins, reflect
 from ipython_pickleviz.report.facts import Place
 
-_TELLS_WORKERS_APART = r"__name__|parent_process|current_process|_inheriting"
+_TELLS_WORKERS_APART = r"__name__|current_process|_inheriting"
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 

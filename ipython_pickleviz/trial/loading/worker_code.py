@@ -90,6 +90,9 @@ class WorkerCode:
             for link in links(function, leading(0)):
                 if link.step.kind == "global" and not str(link.step.key).startswith("__"):
                     yield Read(module, str(link.step.key), start, (*way, link))
+                elif link.step.kind == "default" and not reflect.is_scalar(link.target):
+                    names = [name for name, value in list(function.__globals__.items()) if value is link.target]
+                    yield from (Read(module, name, start, (*way, link)) for name in names[:1])
         for start, way, link in self._members(code=False):
             holder = way[-1].target if way else start
             where = origins.definition_of(holder)

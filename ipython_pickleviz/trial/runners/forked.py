@@ -82,7 +82,8 @@ def _supervise(
     parent, child = os.getpid(), 0
     try:
         try:
-            with _forking, environment({k: v for adapter in job.adapters for k, v in adapter.environment.items()}):
+            variables = {name: value for adapter in job.adapters for name, value in adapter.environment.items()}
+            with _forking, environment(variables), _interrupt_afterwards():
                 child = fork()
                 if not child:
                     _be_child(job, clock, verdicts, scratch, writer)
@@ -99,6 +100,22 @@ def _supervise(
         how = f"with {signal.Signals(-code).name}" if -code in signal.valid_signals() else f"with status {code}"
         return _Death("crashed", f"it ended the interpreter {how}")
     return answer
+
+
+@contextmanager
+def _interrupt_afterwards() -> Iterator[None]:
+    """Python drops a ``KeyboardInterrupt`` that is raised in one of the callbacks of a fork."""
+    if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
+        yield
+        return
+    heard: list[object] = []
+    handler = signal.signal(signal.SIGINT, lambda number, _: heard.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if heard:
+            signal.raise_signal(signal.SIGINT)
 
 
 def fork() -> int:
