@@ -8,7 +8,7 @@ from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import AddArgument, Import, Insert, Wrap
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.request import Request
-from ipython_pickleviz.repair.syntax.document import document_of, indent, outermost
+from ipython_pickleviz.repair.syntax.document import ancestors, document_of, indent, outermost
 from ipython_pickleviz.repair.syntax.program import unused
 from ipython_pickleviz.repair.syntax.scopes import Definition, callee, import_text, keyword
 from ipython_pickleviz.repair.wording import listed
@@ -35,6 +35,9 @@ def _hook(request: Request) -> tuple[ast.Call | None, str]:
     if request.site.does.fetches_items:
         return request.tracer.call, "worker_init_fn"
     pools = [call for call in request.program.nodes(ast.Call) if callee(call) in ("Pool", "ProcessPoolExecutor")]
+    if len(pools) > 1 and (task := request.tracer.call) is not None:
+        around = (item.context_expr for above in ancestors(task) if isinstance(above, ast.With) for item in above.items)
+        pools = [call for call in around if call in pools]
     plain = request.is_task and len(pools) == 1 and len(pools[0].args) < 2
     return pools[0] if plain else None, "initializer"
 
@@ -62,7 +65,7 @@ def set_in_workers(request: Request) -> Change | None:
     at = outermost(call)
     targets = [name if module == own else f"{change.name(program, module, at)}.{name}" for module, name in changed]
     change.title = f"Set {listed(targets)} in each worker too"
-    earlier, name = keyword(call, hook), program.fresh("SetUpWorker", (call, "state"), call)
+    earlier, name = keyword(call, hook), program.fresh("SetUpWorker", (*targets, keyword(call, hook) is None), call)
     change.edits.append(Insert(at, _setter(name, targets, wraps=earlier is not None)))
     change.edits.append(Wrap(earlier, f"{name}(", ")") if earlier else AddArgument(call, hook, f"{name}()"))
     if program.cells:
