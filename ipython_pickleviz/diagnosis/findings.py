@@ -21,8 +21,9 @@ def finding_of(problem: Problem, fixes: tuple[Fix, ...], places: Places) -> Find
     if definition is None and thing.kind in ("class", "function", "method", "module"):
         definition = thing.definition
     paths = dict.fromkeys(other.chain[at].path for other, at in problem.others if other.chain[at].path != thing.path)
+    advice = rule.special_advice(problem) or rule.advice
     if not fixes:
-        fixes = (Fix("What to do", "advice", note=rule.advice),)
+        fixes = (Fix("What to do", "advice", note=advice),)
     return Finding(
         rule=rule.id,
         stage=culprit.stage,
@@ -37,7 +38,7 @@ def finding_of(problem: Problem, fixes: tuple[Fix, ...], places: Places) -> Find
         more_paths=tuple(paths)[:MAX_MORE_PATHS],
         fixes=fixes,
         title=rule.title,
-        advice=rule.advice,
+        advice=advice,
         detail=culprit.error,
         deepest_type=deepest.type,
         deepest_path=deepest.path,

@@ -52,6 +52,12 @@ def _message(problem: Problem) -> str:
     return f"A {short_type(thing)} coordinates work inside this process alone, so {pickler_of(problem)} refuses it."
 
 
+def _special_advice(problem: Problem) -> str:
+    if "inheritance" in problem.culprit.error:
+        return "Give it to the workers as they start, through `initargs`, or take it from a `multiprocessing.Manager`."
+    return "Leave it out of what the worker returns." * (problem.culprit.stage == "return")
+
+
 RULE = Rule(
     id="concurrency",
     title="A lock, thread, queue or process",
@@ -74,6 +80,7 @@ RULE = Rule(
     ),
     recognise=_recognise,
     message=_message,
+    special_advice=_special_advice,
     fixes=(sharing.use_manager, *groups.REMADE),
     whole=True,
 )

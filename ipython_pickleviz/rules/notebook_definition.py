@@ -34,6 +34,13 @@ def _message(problem: Problem) -> str:
     )
 
 
+def _special_advice(problem: Problem) -> str:
+    if problem.site.target == "fork" and problem.site.action == "send":
+        return "Define it before the pool is made, or make the pool again."
+    in_script = (problem.culprit.definition or problem.blamed.definition).origin == "script"
+    return "Move the definition above the guard, or into a module." * in_script
+
+
 RULE = Rule(
     id="notebook-definition",
     title="Defined where workers cannot import it",
@@ -55,5 +62,6 @@ RULE = Rule(
     ),
     recognise=_recognise,
     message=_message,
+    special_advice=_special_advice,
     fixes=(share.share_definition, importable.move_to_module, share.share_anyway),
 )

@@ -50,6 +50,10 @@ def _message(problem: Problem) -> str:
     return f"This {short_type(thing)} {verb} {state}, and {pickler_of(problem)} cannot carry that anywhere else."
 
 
+def _special_advice(problem: Problem) -> str:
+    return "Read it in the worker, and return the data or its path." * (problem.culprit.stage == "return")
+
+
 RULE = Rule(
     id="open-handle",
     title="An open file or database",
@@ -72,6 +76,7 @@ RULE = Rule(
     ),
     recognise=_recognise,
     message=_message,
+    special_advice=_special_advice,
     fixes=groups.REMADE,
     whole=True,
 )

@@ -25,6 +25,8 @@ class Rule:
     message: Callable[[Problem], str]
     fixes: tuple[Fixer, ...] = ()
     """Best first. Each is asked in turn, and may decline."""
+    special_advice: Callable[[Problem], str] = lambda _: ""
+    """For a case that the usual advice does not fit; else empty."""
     whole: bool = False
     """True if the blamed object answers for all that fails inside it."""
 

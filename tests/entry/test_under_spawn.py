@@ -260,3 +260,20 @@ def test_no_tick_stands_beside_an_error_that_was_not_explained(checked, call):
     done, report = checked(f"import concurrent.futures, os, pickle\nif __name__ == '__main__':\n    {call}")
     assert (done.returncode, report.ok, "✓" in done.stderr) == (1, False, False)
     assert "the check found no cause" in report.unchecked[0].reason
+
+
+@pytest.mark.parametrize(
+    ("body", "advice"),
+    [
+        ("def late(): pass\n    mp.get_context('spawn').Pool(1).apply(late)", "above the guard"),
+        (
+            "pool = mp.get_context('fork').Pool(1)\n    def late(): pass\n    pool.apply(late)",
+            "before the pool is made",
+        ),
+        ("mp.Pool(1).apply(id, [mp.Queue()])", "through `initargs`"),
+        ("mp.Pool(1).apply(open, [__file__])", "return the data or its path"),
+    ],
+)
+def test_the_advice_fits_the_case(checked, body, advice):
+    _, report = checked(f"import multiprocessing as mp\nif __name__ == '__main__':\n    {body}")
+    assert advice in report.findings[0].advice
