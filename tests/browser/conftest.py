@@ -6,7 +6,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.browser.lab import Notebook, Server
 
-PATIENCE_MS = 120_000
+PATIENCE_MS = 60_000
 
 
 def launch(playwright):

@@ -124,7 +124,7 @@ class Notebook:
     def __init__(self, server, page, path):
         self.server, self.page, self.path = server, page, path
         self.folder = (server.root / path).parent
-        self.panel = page.locator(".jp-NotebookPanel:visible")
+        self.panel = page.locator(".jp-NotebookPanel:not([aria-hidden=true])")
         self.bar = self.panel.locator(".pickleviz-bar")
 
     def command(self, name, **args):

@@ -39,7 +39,7 @@ def test_without_the_extension_the_widget_explores_and_what_is_saved_needs_no_ke
     expect(notebook.view.get_by_role("button", name="Apply")).to_have_count(0)
     notebook.button("Copy diff").click()
     expect(notebook.button("Copied")).to_be_visible()
-    assert "+def square(n):" in spare_page.evaluate("navigator.clipboard.readText()")
+    assert "+share_with_workers(" in spare_page.evaluate("navigator.clipboard.readText()")
 
     notebook.save()
     assert (server.root / notebook.path).stat().st_size < MAX_BYTES

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import hashlib
 import os
 import sys
@@ -34,12 +35,14 @@ def digest(value: Any, ignored: Collection[str] = (), parts: Collection[str] | N
             return ascii(obj) if cls is not int else hex(obj)
         if cls is types.FunctionType or issubclass(cls, type):
             return str(obj.__qualname__)
+        if issubclass(cls, enum.Enum):  # its class may have been given another name, so that it pickles
+            return text((obj._name_, obj._value_), depth + 1, left)
         inner = _inside(obj, ignored) if depth < _DEPTH and left[0] > 0 else []
         if issubclass(cls, (set, frozenset)):
             texts = sorted(text(part, depth + 1, [100]) for part in inner)
         else:
             texts = [text(part, depth + 1, left) for part in inner]
-        return f"{cls.__qualname__}({','.join(texts)})"
+        return f"{cls.__name__}({','.join(texts)})"
 
     return hashlib.sha256(text(value, 0, [_OBJECTS]).encode()).hexdigest()[:16]
 
