@@ -14,6 +14,7 @@ from ipython_pickleviz.boundaries.core.naming import variables_of
 from ipython_pickleviz.notebook.shell import running_shell
 from ipython_pickleviz.render.words import printable, unchecked_text
 from ipython_pickleviz.report.errors import PickleCheckError
+from ipython_pickleviz.report.legible import legible
 from ipython_pickleviz.report.model import Finding
 from ipython_pickleviz.session.inspection import check_object
 from ipython_pickleviz.session.options import Settings
@@ -142,9 +143,8 @@ def print_report(report: Report, stream: TextIO | None = None) -> None:
     with suppress(AttributeError, OSError, ValueError):
         is_terminal = getattr(stream, "isatty", bool)()
         color = bool(os.environ.get("FORCE_COLOR")) or (is_terminal and not os.environ.get("NO_COLOR"))
-        encoding = getattr(stream, "encoding", None) or "utf-8"
         text = report.to_text(color=color)
         if "\n" not in text:  # in a notebook that line opens, and here it cannot
             text += "".join(f"\n{printable(unchecked_text(item))}" for item in report.unchecked)
-        stream.write(text.encode(encoding, "replace").decode(encoding) + "\n")
+        stream.write(legible(text, stream) + "\n")
         stream.flush()

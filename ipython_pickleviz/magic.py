@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 import sys
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from IPython.core.magic import needs_local_scope, no_var_expand
 
 from ipython_pickleviz.notebook.cells import Body, run_to_end, trim_traceback
 from ipython_pickleviz.notebook.history import History
+from ipython_pickleviz.report.errors import RepairConflictError
 from ipython_pickleviz.session.magic_line import NAME, help_text, parse_options, split_line
 from ipython_pickleviz.session.options import Settings
 
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 _CALL = f"get_ipython().run_cell_magic('{NAME}', "
 _AWAITED = "--awaited "
 _REPAIRED = "_picklecheck_repaired"
+_FIX = re.compile(r"fix(?:\s+(\w+))?")
 
 
 class Extension:
@@ -132,11 +135,20 @@ class Extension:
         given, source = split_line(line)
         if (options := parse_options(given)) is None:
             return
-        word = source.partition("#")[0].strip()
+        word = re.sub(r"^fix\s+#(?=\d)", "fix ", source).partition("#")[0].strip()
         if word in ("on", "off"):
             self._switch(options if word == "on" else None)
             print(f"{NAME} is watching every cell." if word == "on" else f"{NAME} has stopped watching.")
+        elif (fix := _FIX.fullmatch(word)) and word not in {*self.shell.user_ns, *local}:
+            from ipython_pickleviz.session.fixing import fix_last
+
+            try:
+                fix_last(fix[1] or "all")
+            except RepairConflictError as error:
+                raise UsageError(f"{error}.") from None
         elif word:
+            if word == "fix":
+                print(f"`fix` is a variable of yours, so it is inspected. To repair, use `%{NAME} fix all`.")
             self._inspect(source, local, *options)
         else:
             self._explain(*options)
@@ -202,6 +214,8 @@ class Extension:
 
     def _before(self, info: Any) -> None:
         """Watch every cell, or else the one whose error was explained and repaired, for the new verdict."""
+        if self.history.is_hidden():
+            return
         repaired = self.history.was_awaited() and NAME not in (info.raw_cell or "")
         options = self._always or (self._explained and repaired and (self._explained, None))
         if options and self._watching is None:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 import inspect
+import io
 import sys
+import tokenize
 from collections.abc import Coroutine
 from types import CodeType, TracebackType
 from typing import Any
@@ -62,9 +64,9 @@ class Body:
 
 
 def _ends_with_semicolon(python: str) -> bool:
-    from IPython.core.displayhook import DisplayHook
-
-    return bool(DisplayHook.semicolon_at_end_of_expression(python))  # type: ignore[no-untyped-call]
+    tokens = tokenize.generate_tokens(io.StringIO(python).readline)
+    words = [token.string for token in tokens if token.type != tokenize.COMMENT and token.string.strip()]
+    return words[-1:] == [";"]
 
 
 def run_to_end(shell: Any, coroutine: Coroutine[Any, Any, None]) -> None:

@@ -6,7 +6,7 @@ import linecache
 from dataclasses import replace
 from typing import Any, ClassVar
 
-from ipython_pickleviz.notebook.shell import current_request, home
+from ipython_pickleviz.notebook.shell import current_request, home, requested_cell
 from ipython_pickleviz.repair.workspace import Cell, Compiled, Workspace, digest
 
 
@@ -27,6 +27,7 @@ class History:
         self._running: list[tuple[object, str]] = []
         self.awaited: set[str] = set()
         """The cells that a repair has left to run, until they do."""
+        self._has_ids = bool(requested_cell(current_request(shell)))
         self._read_earlier_cells()
 
     @classmethod
@@ -48,6 +49,18 @@ class History:
             del self._started[id(self._shell)]
             self._shell.events.unregister("pre_run_cell", self._before)
             self._shell.events.unregister("post_run_cell", self._after)
+
+    @property
+    def is_running(self) -> bool:
+        """Whether a cell has begun and not ended."""
+        return bool(self._running)
+
+    def is_hidden(self) -> bool:
+        """Whether the front end runs code of its own. VS Code marks that only by having no id and no history."""
+        request = current_request(self._shell)
+        return (
+            self._has_ids and not requested_cell(request) and request.get("content", {}).get("store_history") is False
+        )
 
     def note_body(self, filename: str, body: str) -> None:
         """Record that the running cell's body was compiled under ``filename``."""
@@ -131,11 +144,11 @@ class History:
     def _file_names(self) -> list[str]:
         return list(getattr(self._shell.compile, "_filename_map", ()))
 
-    def _claim_files(self) -> None:
-        """Give the file names that are new to the cell that ran last."""
+    def _claim_files(self, *, hidden: bool = False) -> None:
+        """Give the file names that are new to the cell that ran last, or to none."""
         known = getattr(self._shell.compile, "_filename_map", {})
         if len(known) != len(self._owners) and self._cells:
-            latest = next(reversed(self._cells))
+            latest = "" if hidden else next(reversed(self._cells))
             for name in self._file_names():
                 self._owners.setdefault(name, latest)
 
@@ -149,22 +162,30 @@ class History:
         return cell
 
     def _before(self, info: Any) -> None:
-        cell_id, source = getattr(info, "cell_id", None), info.raw_cell or ""
-        if cell_id or info.store_history:
+        request, source = current_request(self._shell), info.raw_cell or ""
+        # Before IPython 8.3 only the request has the id.
+        is_outer = source == request.get("content", {}).get("code")
+        key = getattr(info, "cell_id", None) or (requested_cell(request) if is_outer else None)
+        if key or info.store_history:
             self._running.clear()
         elif self._running:
             return
         self._claim_files()
-        for deleted in current_request(self._shell).get("metadata", {}).get("deletedCells") or ():  # from JupyterLab
+        if self.is_hidden():
+            return
+        self._has_ids |= bool(key)
+        for deleted in request.get("metadata", {}).get("deletedCells") or ():  # from JupyterLab
             self._cells.pop(deleted, None)
         count = len(self._shell.history_manager.input_hist_raw) if info.store_history else None
-        self._running.append((info, self._add(cell_id, source, count).id))
+        self._running.append((info, self._add(key, source, count).id))
 
     def _after(self, result: Any) -> None:
-        if self._running and (result is None or result.info is self._running[0][0]):
-            _, cell_id = self._running.pop()
-            if cell_id in self._cells and (result is None or not result.success):
-                self._cells[cell_id] = replace(self._cells[cell_id], failed=True)
+        if self.is_hidden():
+            self._claim_files(hidden=True)
+        elif self._running and (result is None or result.info is self._running[0][0]):
+            _, key = self._running.pop()
+            if key in self._cells and (result is None or not result.success):
+                self._cells[key] = replace(self._cells[key], failed=True)
 
 
 def _cached_text(filename: str) -> str:

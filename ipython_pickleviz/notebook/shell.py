@@ -22,3 +22,10 @@ def home(shell: Any) -> Path:
 def current_request(shell: Any) -> dict[str, Any]:
     """The message that a Jupyter kernel is answering; nothing in a terminal."""
     return dict(getattr(getattr(shell, "kernel", None), "get_parent", dict)())
+
+
+def requested_cell(request: dict[str, Any]) -> str | None:
+    """The id of the cell that a request runs. VS Code gives the cell's URI, and Colab has a field of its own."""
+    metadata = request.get("metadata", {})
+    found = metadata.get("cellId") or metadata.get("colab", {}).get("cell_id")
+    return found if isinstance(found, str) else None

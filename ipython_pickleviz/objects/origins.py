@@ -15,15 +15,34 @@ from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.report.facts import Definition, Origin, Place
 
 MAIN_NAMES = ("__main__", "__mp_main__")
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+
+
+def _spellings(path: str) -> set[str]:
+    """Homebrew reaches Python through a symlink, and Windows has both ``Lib`` and ``lib``."""
+    return {os.path.normcase(path), *([os.path.normcase(os.path.realpath(path))] if os.path.isabs(path) else [])}
+
+
+def _folders(*folders: str) -> tuple[str, ...]:
+    return tuple(os.path.join(spelling, "") for folder in folders for spelling in _spellings(folder))
+
+
+_PACKAGE = _folders(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+_STDLIB = ("<frozen ", *_folders(sysconfig.get_path("stdlib"), os.path.join(sys.base_exec_prefix, "DLLs")))
 
 
 @lru_cache(maxsize=4096)
 def file_origin(file: str) -> Origin:
     """``installed``, ``stdlib`` or, for anything else, ``user``."""
-    if file.startswith(_PACKAGE) or not {"site-packages", "dist-packages"}.isdisjoint(file.split(os.sep)):
+    if _is_installed(os.path.normcase(file)):  # as most are, whose links then need not be followed
         return "installed"
-    return "stdlib" if file.startswith(("<frozen ", sysconfig.get_path("stdlib") + os.sep)) else "user"
+    names = _spellings(file)
+    if any(map(_is_installed, names)):
+        return "installed"
+    return "stdlib" if any(name.startswith(_STDLIB) for name in names) else "user"
+
+
+def _is_installed(name: str) -> bool:
+    return name.startswith(_PACKAGE) or not {"site-packages", "dist-packages"}.isdisjoint(name.split(os.sep))
 
 
 def module_file(name: str) -> str:

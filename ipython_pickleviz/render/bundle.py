@@ -6,8 +6,10 @@ import base64
 import contextlib
 import json
 import os
+import re
 import sys
 import zlib
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +20,15 @@ from ipython_pickleviz.render.abridge import abridgements
 from ipython_pickleviz.render.html import to_html
 from ipython_pickleviz.render.text import to_text
 from ipython_pickleviz.report.codec import to_json
+from ipython_pickleviz.report.legible import print_legibly
 from ipython_pickleviz.report.model import MIME_TYPE, ReportData
 
 MAX_BYTES = 300_000
 WIDGET_TYPE = "application/vnd.jupyter.widget-view+json"
+Serve = Callable[[Mapping[str, Any]], dict[str, Any]]
 
+_NOTEBOOK_PATH = re.compile(r'(?<="vscode-notebook-cell:)[^"#]*')
+"""The part of a VS Code cell's id that says where the user keeps the notebook."""
 _SCRIPT = Path(__file__).parent / "static" / "widget.js"
 _ENVELOPE = 4_000
 """Room for the output's metadata, and for the widget's other traits and its layout."""
@@ -39,19 +45,23 @@ def mime_bundle(data: ReportData, *, live: bool) -> dict[str, Any]:
     return bundle
 
 
-def show(data: ReportData) -> None:
-    """Display the report in the running shell, or print it where there is no notebook."""
+def show(data: ReportData, serve: Serve | None = None) -> None:
+    """Display the report in the running shell, or print it where there is no notebook.
+
+    ``serve`` answers the widget's Apply and Undo.
+    """
     if frontend() == "terminal":
         color = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-        print(to_text(data, color=color).encode(encoding, "replace").decode(encoding))
+        print_legibly(to_text(data, color=color))
+        if running_shell() is not None and data.repair is not None:
+            print(f"\n{words.say('fixHint')}")
         return
     bundle, packed, anchor = _prepare(data, live=True)
     if not anchor:
-        _add_widget(bundle, packed, anchor)
+        _add_widget(bundle, packed, anchor, serve)
     running_shell().display_pub.publish(bundle, metadata={MIME_TYPE: {"origin": origin.stamp()}})
     if anchor:  # The report need not wait for ipywidgets to be imported.
-        _add_widget(bundle, packed, anchor)
+        _add_widget(bundle, packed, anchor, serve)
 
 
 def _prepare(data: ReportData, *, live: bool) -> tuple[dict[str, Any], str, str]:
@@ -63,7 +73,7 @@ def _prepare(data: ReportData, *, live: bool) -> tuple[dict[str, Any], str, str]
     bundle: dict[str, Any] = {}
     packed = ""
     for copy in abridgements(data):
-        source = _encodable(json.dumps(to_json(copy), ensure_ascii=False))
+        source = _NOTEBOOK_PATH.sub("", _encodable(json.dumps(to_json(copy), ensure_ascii=False)))
         if len(source) > room:
             continue
         bundle = {MIME_TYPE: json.loads(source), "text/plain": to_text(copy)}
@@ -80,13 +90,13 @@ def _prepare(data: ReportData, *, live: bool) -> tuple[dict[str, Any], str, str]
     return bundle, packed, anchor
 
 
-def _add_widget(bundle: dict[str, Any], packed: str, anchor: str) -> None:
+def _add_widget(bundle: dict[str, Any], packed: str, anchor: str, serve: Serve | None = None) -> None:
     if not packed:
         return
     with contextlib.suppress(Exception):  # Without a working ipywidgets, the static report still says everything.
         from ipython_pickleviz.render.widget import open_widget
 
-        model_id = open_widget(packed, anchor)
+        model_id = open_widget(packed, anchor, serve)
         if not anchor:
             bundle[WIDGET_TYPE] = {"version_major": 2, "version_minor": 0, "model_id": model_id}
 

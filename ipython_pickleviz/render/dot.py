@@ -1,4 +1,4 @@
-"""The folded graph as DOT, and as SVG laid out by the Graphviz inside pygraphviz."""
+"""The folded graph as DOT, and as SVG laid out by Graphviz."""
 
 from __future__ import annotations
 
@@ -50,11 +50,11 @@ def to_dot(data: ReportData) -> str:
         for link in branch.links:
             if link.target in drawn:
                 dot.edge(name, f"n{link.target}", _edge_label(link.label), style="dashed", weight="0")
-    return str(dot.source)
+    return str(dot.source).encode("ascii", "xmlcharrefreplace").decode()  # all text stands in HTML labels
 
 
 def to_svg(data: ReportData) -> str:
-    """The picture of ``to_dot``. It needs no Graphviz on the system. Raises ``LayoutError``."""
+    """The picture of ``to_dot``. Raises ``LayoutError``."""
     svg = lay_out(to_dot(data))
     return re.sub(r"<!--.*?-->\n?|<title>[^<]*</title>\n?", "", svg[svg.index("<svg") :], flags=re.DOTALL)
 

@@ -48,8 +48,9 @@ def to_html(data: ReportData, *, picture: bool = True, anchor: str = "") -> str:
 
 
 def to_page(data: ReportData) -> str:
-    """A document that stands alone and loads nothing."""
-    return _PAGE.format(title=_text(words.headline(data)), body=to_html(data))
+    """A document that stands alone and loads nothing. It is ASCII, so that any encoding can save it."""
+    page = _PAGE.format(title=_text(words.headline(data)), body=to_html(data))
+    return page.encode("ascii", "xmlcharrefreplace").decode()
 
 
 def _text(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Run the Graphviz inside pygraphviz.
+"""Run the Graphviz inside pygraphviz, or else the system's.
 
 It gets a process of its own: its font libraries print warnings and start threads, and neither belongs in a kernel that
 goes on to fork workers.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import subprocess
 import sys
+from importlib.util import find_spec
 
 from ipython_pickleviz.children import unnoticed_children
 
@@ -26,11 +27,10 @@ class LayoutError(RuntimeError):
 
 def lay_out(source: str) -> str:
     """The SVG for DOT source. Raises ``LayoutError``."""
+    command = [sys.executable, "-c", _PROGRAM] if find_spec("pygraphviz") else ["dot", "-Tsvg"]
     try:
         with unnoticed_children():
-            done = subprocess.run(
-                [sys.executable, "-c", _PROGRAM], input=source.encode(), capture_output=True, timeout=_SECONDS
-            )
+            done = subprocess.run(command, input=source.encode(), capture_output=True, timeout=_SECONDS)
     except (OSError, subprocess.TimeoutExpired) as error:
         raise LayoutError(f"Graphviz did not run: {type(error).__name__}") from error
     if done.returncode or b"<svg" not in done.stdout:

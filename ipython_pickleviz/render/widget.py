@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import anywidget
 import traitlets
@@ -20,11 +22,14 @@ class ReportWidget(anywidget.AnyWidget):
     report = traitlets.Unicode().tag(sync=True)
     """The JSON, compressed and in base64, because some front ends save a widget's state in the notebook."""
     anchor = traitlets.Unicode().tag(sync=True)
+    applies = traitlets.Bool().tag(sync=True)
 
 
-def open_widget(report: str, anchor: str = "") -> str:
+def open_widget(report: str, anchor: str, serve: Callable[[Mapping[str, Any]], dict[str, Any]] | None) -> str:
     """Send a widget to the front end, and return its model id."""
-    widget = ReportWidget(report=report, anchor=anchor)
+    widget = ReportWidget(report=report, anchor=anchor, applies=serve is not None)
+    if serve is not None:
+        widget.on_msg(lambda _, request, _buffers: widget.send({**serve(request), "id": request["id"]}))
     if anchor:  # Closing one of these costs nothing, since the static report lies beneath it.
         _open.append(widget)
         if len(_open) > MAX_OPEN:

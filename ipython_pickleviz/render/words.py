@@ -91,8 +91,8 @@ def headline(data: ReportData) -> str:
     errors = sum(finding.severity == "error" for finding in here)
     warnings = counted(len(here) - errors, "warning")
     if errors:
-        kinds = {_WORDS["headlines"].get(finding.rule, "fails") for finding in here if finding.severity == "error"}
-        sentence = ("fails" if "fails" in kinds else "differs") + "AndWarns" * (len(here) > errors)
+        pickles = all(it.severity != "error" or it.stage == "fork" or it.rule in _WORDS["headlines"] for it in here)
+        sentence = ("differs" if pickles else "fails") + "AndWarns" * (len(here) > errors)
         return say(sentence, problems=counted(errors, "problem"), warnings=warnings)
     if not data.ok:
         return say("unfinishedAndWarns" if here else "unfinished", warnings=warnings)

@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+from ipython_pickleviz.objects.origins import module_file
 from ipython_pickleviz.repair import diffs, rerun, secrets
 from ipython_pickleviz.repair.edits import share
 from ipython_pickleviz.repair.edits.change import Change
@@ -23,7 +24,7 @@ from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.files import sha256
 from ipython_pickleviz.repair.live import steps
 from ipython_pickleviz.repair.syntax.document import Document, document_of
-from ipython_pickleviz.repair.syntax.modules import module_file
+from ipython_pickleviz.repair.syntax.modules import relative
 from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import bound_name, locals_of, reads_global
 from ipython_pickleviz.repair.wording import listed, snake
@@ -221,10 +222,7 @@ class _Parts:
         return Patch(old.key, module, run, edited.source * (edited.source != final.source))
 
     def _path(self, file: Document) -> str:
-        try:
-            return os.path.relpath(file.key, os.path.realpath(self.program.workspace.root)).replace(os.sep, "/")
-        except ValueError as error:
-            raise CannotFixError("its file is on another drive than the working directory") from error
+        return relative(file.key, os.path.realpath(self.program.workspace.root))
 
     def _add_cell(self, key: str, before: str, after: str) -> None:
         count = next(cell.execution_count for cell in self.program.workspace.cells if cell.id == key)

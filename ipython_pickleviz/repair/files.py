@@ -10,14 +10,14 @@ import importlib.util
 import io
 import os
 import re
-import shutil
 import sys
 import tokenize
-import uuid
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypedDict
 
+from ipython_pickleviz.objects.origins import module_file
+from ipython_pickleviz.repair.syntax.modules import users_modules
 from ipython_pickleviz.report.errors import RepairConflictError
 from ipython_pickleviz.report.model import FileEdit
 
@@ -119,7 +119,8 @@ def reload_modules(names: Iterable[str]) -> None:
 
 
 def _target(root: Path, relative: str) -> Path:
-    if not relative.endswith(".py") or Path(relative).is_absolute():
+    is_near = Path(relative).drive.lower() in ("", root.resolve().drive.lower())
+    if not relative.lower().endswith(".py") or (Path(relative).anchor and is_near):
         raise RepairConflictError(f"{relative} is not the relative path of a Python file")
     path = (root / relative).resolve()
     if {"site-packages", "dist-packages"} & set(path.parts):
@@ -154,14 +155,15 @@ def _patched(edit: FileEdit, data: bytes) -> bytes:
 
 
 def _commit(changes: dict[Path, tuple[bytes | None, bytes | None]]) -> None:
-    done: list[Path] = []
+    begun: list[Path] = []
     try:
         for path, (_, after) in changes.items():
+            begun.append(path)
             _put(path, after)
-            done.append(path)
     except BaseException as error:
-        for path in reversed(done):
-            _put(path, changes[path][0])
+        for path in reversed(begun):
+            if _read(path) != changes[path][0]:
+                _put(path, changes[path][0])
         if isinstance(error, OSError):
             raise RepairConflictError(f"no file was changed, because one could not be written: {error}") from error
         raise
@@ -169,22 +171,15 @@ def _commit(changes: dict[Path, tuple[bytes | None, bytes | None]]) -> None:
 
 
 def _put(path: Path, data: bytes | None) -> None:
+    """Write in place, which keeps a file's owner, mode and links. Nothing is cut off before the new text is whole."""
     if data is None:
         path.unlink(missing_ok=True)
     else:
-        if path.exists() and not os.access(path, os.W_OK):
-            raise PermissionError(f"{path.name} is read-only")
-        draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-        try:
-            with draft.open("xb") as stream:
-                stream.write(data)
-                stream.flush()
-                os.fsync(stream.fileno())
-            if path.exists():
-                shutil.copymode(path, draft)
-            os.replace(draft, path)
-        finally:
-            draft.unlink(missing_ok=True)
+        with path.open("r+b" if path.exists() else "xb") as stream:
+            stream.write(data)
+            stream.truncate()
+            os.fsync(stream.fileno())
     # Bytecode is trusted by size and whole seconds, so a quick edit could go unnoticed.
-    with contextlib.suppress(OSError, NotImplementedError):
-        os.unlink(importlib.util.cache_from_source(str(path)))
+    for name in {str(path), *(module_file(name) for file, name in users_modules().items() if file == str(path))}:
+        with contextlib.suppress(OSError, NotImplementedError):
+            os.unlink(importlib.util.cache_from_source(name))

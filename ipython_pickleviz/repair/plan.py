@@ -8,6 +8,7 @@ from typing import Protocol
 
 from ipython_pickleviz.repair.files import Receipt, apply_files, reload_modules, undo_files
 from ipython_pickleviz.report.errors import RepairConflictError
+from ipython_pickleviz.report.legible import legible
 from ipython_pickleviz.report.model import CellEdit, FileEdit, Repair, RerunStep, Safety
 
 
@@ -140,7 +141,7 @@ class RepairPlan:
         for step in self.steps:
             name = f"cell {step.id}" if step.execution_count is None else f"In [{step.execution_count}]"
             lines.append(f"  {name}  ({step.caution})" if step.caution else f"  {name}")
-        return "\n".join(lines).rstrip("\n")
+        return legible("\n".join(lines).rstrip("\n"))
 
     def __repr__(self) -> str:
         return str(self)

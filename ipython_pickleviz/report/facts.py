@@ -9,6 +9,7 @@ from typing import Literal
 from ipython_pickleviz.report.model import Graph, Severity, Stage, Unchecked
 
 START_METHODS = ("spawn", "forkserver", "fork")
+_FATAL_STAGES = ("dump", "load", "return", "hash")
 
 Origin = Literal["notebook", "script", "user", "installed", "stdlib"]
 """Where a definition lives: in a cell, the running script, another file of the user's, a package, or Python."""
@@ -35,6 +36,7 @@ Cause = Literal[
     "missing-global",  # a function travels by value, but this global of its stays behind
     "temporary-tensor",  # a tensor made by a hook, whose shared memory is gone when the worker starts
     "too-many-tensors",
+    "accelerator",  # a tensor on a device that the worker cannot be given, or cannot use; trait `device` names it
     "too-deep",
     "crashed",  # a hook ended the interpreter
     "over-limit",  # a hook ran out of time or memory, or never stopped yielding
@@ -232,7 +234,7 @@ class Trial:
     def is_error(self, culprit: Culprit) -> bool:
         """Whether the culprit is sure to fail the call, or to change its data, as it is configured."""
         real = self.site.fatal and self.site.action != "inherit"
-        return real and culprit.certain and culprit.stage in ("dump", "load", "return", "hash")
+        return culprit.certain and (culprit.stage == "fork" or (real and culprit.stage in _FATAL_STAGES))
 
     def is_prediction(self, culprit: Culprit) -> bool:
         """Whether it matters only under another start method."""

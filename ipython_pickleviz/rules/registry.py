@@ -16,6 +16,7 @@ _MODULES = (
     "wrong_context",
     "compiled_model",
     "tokenizer",
+    "accelerator_tensor",
     "tensor_graph",
     "torch_generator",
     "temporary_tensor",

@@ -20,7 +20,8 @@ _OPTION = re.compile(
 _USAGE = f"""%%{NAME} [options]        check all that this cell hands to workers or to datasets
        %{NAME} [options] EXPRESSION   inspect one object
        %{NAME} [options]              explain the error that was just raised
-       %{NAME} [options] on | off     watch every cell"""
+       %{NAME} [options] on | off     watch every cell
+       %{NAME} fix [NUMBER | undo]    apply the last report's repair, or one finding's fix"""
 
 
 class _Parser(argparse.ArgumentParser):

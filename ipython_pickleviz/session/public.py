@@ -8,8 +8,10 @@ from typing import Any
 from ipython_pickleviz.notebook.shell import home, running_shell
 from ipython_pickleviz.repair.plan import RepairPlan
 from ipython_pickleviz.report.codec import read_report, to_json
+from ipython_pickleviz.report.legible import legible
 from ipython_pickleviz.report.model import Crossing, Destination, Finding, Graph, ReportData, Unchecked
 from ipython_pickleviz.session.applying import apply
+from ipython_pickleviz.session.fixing import Fixing
 
 
 class Report:
@@ -18,8 +20,9 @@ class Report:
     def __init__(self, data: ReportData, root: Path | None = None) -> None:
         self._data = data
         self._repair = None
+        self._root = Path()
         if data.repair is not None:
-            root = root or home(running_shell() if data.repair.live else None)
+            self._root = root = root or home(running_shell() if data.repair.live else None)
             self._repair = RepairPlan(data.repair, root, len(data.findings), apply)
 
     @classmethod
@@ -63,9 +66,10 @@ class Report:
         return to_json(self._data)  # type: ignore[no-any-return]
 
     def to_text(self, *, color: bool = False) -> str:
+        """It has only characters that standard output and a file in the system's encoding can both hold."""
         from ipython_pickleviz.render.text import to_text
 
-        return to_text(self._data, color=color)
+        return legible(to_text(self._data, color=color))
 
     def to_html(self) -> str:
         """A page that stands alone."""
@@ -82,7 +86,8 @@ class Report:
         """Display it in a notebook, or print it."""
         from ipython_pickleviz.render.bundle import show
 
-        show(self._data)
+        Fixing.last = Fixing(self._data, self._root)
+        show(self._data, Fixing.last.serve)
 
     def __str__(self) -> str:
         return self.to_text()
@@ -106,4 +111,4 @@ def summary(report: Report) -> str:
         return "; ".join(item.reason for item in report.unchecked if item.limit)
     first, more = errors[0], f" (and {len(errors) - 1} more)" * (len(errors) > 1)
     path = first.path if len(first.path) <= 120 else f"{first.path[:80]}…{first.path[-39:]}"
-    return f"{first.title}: {path}{more}"
+    return legible(f"{first.title}: {path}{more}")

@@ -129,6 +129,10 @@ class Visit:
         self.shared_bytes = 0
         """How many of those would be shared with the workers, not copied for each."""
         self.stand_ins: list[Callable[[], object]] = []
+        self.lent = False
+        """True once a load has been given one of the user's own arrays, to read only."""
+        self.lends = True
+        self.risk = ""
         self.descriptors = 0
         self.digests: dict[str, str] = {}
         self.provided: set[str] = set()
@@ -203,6 +207,7 @@ class Visit:
     def enter_hook(self, obj: object) -> bool:
         """Announce a call into an object's own code. False if an earlier attempt forbids it."""
         self.hooks += 1
+        guard.forget()
         if self.verdicts and (verdict := self.verdicts.get(("dump", self.hooks))):
             self.condemn(obj, *verdict)
             return False

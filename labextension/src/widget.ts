@@ -2,9 +2,15 @@
 import { EXTENSION_STYLE_ID } from "./view/host";
 import { mount } from "./view/mount";
 import { type Report, readReport } from "./view/report";
+import { type Channel, kernelHost } from "./widget/kernel";
 
-interface Model {
+interface Model extends Channel {
   get(name: "report" | "anchor"): string;
+  get(name: "applies"): boolean;
+}
+
+function show(element: Element, report: Report, model: Model): () => void {
+  return mount(element, report, model.get("applies") ? kernelHost(model, report) : undefined);
 }
 
 async function unpack(model: Model): Promise<Report | null> {
@@ -22,7 +28,7 @@ async function initialize({ model }: { model: Model }): Promise<(() => void) | u
   const enhance = (node: Node) => {
     if (!(node instanceof Element)) return;
     const copies = node.classList.contains(anchor) ? [node] : node.getElementsByClassName(anchor);
-    for (const copy of copies) if (!copy.shadowRoot) mount(copy, report);
+    for (const copy of copies) if (!copy.shadowRoot) show(copy, report, model);
   };
   const observer = new MutationObserver((changes) => changes.forEach(({ addedNodes }) => addedNodes.forEach(enhance)));
   observer.observe(document.body, { childList: true, subtree: true });
@@ -32,7 +38,7 @@ async function initialize({ model }: { model: Model }): Promise<(() => void) | u
 
 async function render({ model, el }: { model: Model; el: HTMLElement }): Promise<(() => void) | undefined> {
   const report = await unpack(model);
-  return report ? mount(el.appendChild(document.createElement("div")), report) : undefined;
+  return report ? show(el.appendChild(document.createElement("div")), report, model) : undefined;
 }
 
 export default { initialize, render };

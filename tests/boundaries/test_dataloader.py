@@ -210,25 +210,6 @@ def test_a_missing_private_name_costs_the_check_and_not_the_call(monkeypatch):
     assert "could not be checked with this version" in watched.report.unchecked[0].reason
 
 
-class OnGpu(torch.Tensor):
-    """Claims to be on a GPU, and fails on any use of its memory."""
-
-    @staticmethod
-    def __new__(cls, length):
-        return torch.Tensor._make_wrapper_subclass(cls, (length,), device="cuda", dtype=torch.float32)
-
-    @classmethod
-    def __torch_dispatch__(cls, *_, **__):
-        raise AssertionError("its memory was touched")
-
-
-def test_gpu_memory_is_sized_and_never_touched(isolation):
-    rows = Rows(weights=OnGpu(1_000_000))
-    report = check(rows)
-    assert (report.findings, [item.path for item in report.unchecked]) == ([], ["rows.weights"])
-    assert report.crossings[0].size == pytest.approx(4_000_000, rel=0.01)
-
-
 def test_a_tokenizer_with_a_python_part():
     tokenizers = pytest.importorskip("tokenizers")
     rows = Rows(tokenizer=tokenizers.Tokenizer(tokenizers.models.BPE()))

@@ -12,6 +12,7 @@ from ipython_pickleviz.render.bundle import MAX_BYTES, mime_bundle
 from ipython_pickleviz.report.model import MIME_TYPE
 from tests.browser.lab import Notebook
 from tests.browser.notebooks import LOAD, POOL
+from tests.browser.widget import apply_in_widget
 from tests.render.reports import MARKUP, failing, hostile
 
 
@@ -36,10 +37,12 @@ def test_without_the_extension_the_widget_explores_and_what_is_saved_needs_no_ke
         server.visit(spare_page)
     notebook = Notebook(server, spare_page, server.write(POOL)).open().run()
     explore(notebook)
-    expect(notebook.view.get_by_role("button", name="Apply")).to_have_count(0)
     notebook.button("Copy diff").click()
     expect(notebook.button("Copied")).to_be_visible()
     assert "+share_with_workers(" in spare_page.evaluate("navigator.clipboard.readText()")
+
+    apply_in_widget(notebook.view, notebook.folder)
+    assert notebook.sources == POOL
 
     notebook.save()
     assert (server.root / notebook.path).stat().st_size < MAX_BYTES
@@ -53,6 +56,11 @@ def test_without_the_extension_the_widget_explores_and_what_is_saved_needs_no_ke
     # Any other front end gets the widget as an ordinary view.
     notebook.edit(0, f"import os; del os.environ['JPY_SESSION_NAME']\n{LOAD}")
     explore(notebook.run())
+    notebook.button("Apply all").click()
+    notebook.button("Copy In [3]").click()
+    notebook.edit(2, spare_page.evaluate("navigator.clipboard.readText()"))
+    assert notebook.run(2).printed(2) == "[1, 4, 9]\n"
+    expect(notebook.view).to_contain_text("Verified")
     expect(spare_page.locator(".pickleviz-static")).to_have_count(0)
     server.stop_kernel(notebook.path)
 

@@ -32,9 +32,10 @@ def test_encoding_endings_and_mode_survive_and_undo_restores_the_bytes(tmp_path,
     path, after = tmp_path / "a.py", before.replace("b = 1", "b = 2")
     edit = edit_of(path, before, after, encoding)
     path.chmod(0o750)
+    mode = path.stat().st_mode
     receipt = apply_files([edit, NEW], tmp_path)
     assert path.read_bytes() == after.encode(encoding)
-    assert path.stat().st_mode & 0o777 == 0o750
+    assert path.stat().st_mode == mode
     undo_files(json.loads(json.dumps(receipt)))
     assert path.read_bytes() == before.encode(encoding)
     assert os.listdir(tmp_path) == ["a.py"]
@@ -95,3 +96,32 @@ def test_a_plan_writes_reloads_and_undoes(tmp_path, monkeypatch):
     (tmp_path / "planned.py").unlink()
     reload_modules(["planned"])
     assert "planned" not in sys.modules
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no owners by number")
+def test_a_file_keeps_its_owner_and_its_links(tmp_path):
+    real = tmp_path / "real.py"
+    edit = edit_of(real, "a = 1000\n", "a = 2\n")
+    owner = (1234, 1234) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
+    os.chown(real, *owner)
+    (tmp_path / "soft.py").symlink_to(real)
+    os.link(real, tmp_path / "hard.py")
+    receipt = apply_files([FileEdit("soft.py", edit.base, edit.hunks)], tmp_path)
+    assert {path.read_text() for path in tmp_path.iterdir()} == {"a = 2\n"}
+    undo_files(receipt)
+    assert {path.read_text() for path in tmp_path.iterdir()} == {"a = 1000\n"}
+    assert (tmp_path / "soft.py").is_symlink()
+    assert (real.stat().st_uid, real.stat().st_gid, real.stat().st_nlink) == (*owner, 2)
+
+
+def test_a_write_that_stops_half_way_loses_nothing(tmp_path):
+    resource = pytest.importorskip("resource")
+    edit = edit_of(tmp_path / "a.py", "a = 1\n", "b = 2\n" * 1000)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        with pytest.raises(RepairConflictError, match="no file was changed"):
+            apply_files([edit], tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (tmp_path / "a.py").read_text() == "a = 1\n"

@@ -46,9 +46,8 @@ class Run:
 class Kernel:
     def __init__(self, folder, env=None):
         self.folder = folder
-        self.manager = (
-            KernelManager(transport="ipc", ip=str(folder / ".k")) if len(str(folder)) < 90 else KernelManager()
-        )
+        by_file = len(str(folder)) < 90 and sys.platform != "win32"
+        self.manager = KernelManager(transport="ipc", ip=str(folder / ".k")) if by_file else KernelManager()
         argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
         self.manager._kernel_spec = KernelSpec(argv=argv, language="python")
         own = {"HF_DATASETS_CACHE": str(folder / ".hf"), "IPYTHONDIR": str(folder / ".ipy")}
@@ -66,10 +65,11 @@ class Kernel:
         self.client.stop_channels()
         self.manager.shutdown_kernel(now=True)
 
-    def run(self, code, cell_id=None, interrupt_on=None, timeout=240):
+    def run(self, code, cell_id=None, interrupt_on=None, timeout=240, metadata=None, **fields):
         """Run a cell as JupyterLab does. `interrupt_on` is a text: once the cell prints it, press stop."""
         content = {"code": code, "silent": False, "store_history": True, "stop_on_error": False, "allow_stdin": False}
-        request = self.client.session.msg("execute_request", content, metadata={"cellId": cell_id or str(uuid.uuid4())})
+        metadata = {"cellId": cell_id or str(uuid.uuid4())} if metadata is None else metadata
+        request = self.client.session.msg("execute_request", content | fields, metadata=metadata)
         self.client.shell_channel.send(request)
         sent, run, shown = request["header"]["msg_id"], Run(), {}
         deadline = time.monotonic() + timeout

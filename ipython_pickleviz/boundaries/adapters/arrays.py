@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import sys
+from functools import partial
 from typing import Any
 
+from ipython_pickleviz.boundaries.adapters.lending import risk
 from ipython_pickleviz.trial.job import Adapter, Reducer, Visit
 
 _LARGE = 1 << 16
@@ -16,10 +18,17 @@ class Arrays(Adapter):
         if numpy is None or (cls is not numpy.ndarray and cls is not numpy.memmap):
             return None
 
+        def rebuild(array: Any) -> Any:
+            if visit.isolated and array.flags.owndata:  # the child's pages are its own already
+                return array
+            if not visit.lends or risk(visit) == "all":
+                return array.copy()
+            visit.lent = True
+            return numpy.lib.stride_tricks.as_strided(array, subok=True, writeable=False)
+
         def reduce(array: Any) -> Any:
             if array.nbytes < _LARGE or array.dtype.hasobject or array.dtype.kind == "T":
                 return NotImplemented
-            private = visit.isolated and array.flags.owndata  # the child's pages are its own already
-            return visit.stand_in(array, array.nbytes, lambda: array if private else array.copy(), array.dtype)
+            return visit.stand_in(array, array.nbytes, partial(rebuild, array), array.dtype)
 
         return reduce

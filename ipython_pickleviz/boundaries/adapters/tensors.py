@@ -7,6 +7,8 @@ from contextlib import AbstractContextManager, nullcontext
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
+from ipython_pickleviz.boundaries.adapters.devices import refuse_to_share
+from ipython_pickleviz.boundaries.adapters.lending import risk
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.objects.walk import walk
 from ipython_pickleviz.trial.job import Adapter, Reducer, Visit
@@ -66,6 +68,8 @@ class Tensors(Adapter):
         reducers: dict[type, Reducer] = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
         if self._sharing and has_graph and type(tensor) in reducers:
             return reducers[type(tensor)](tensor)  # raises before it exports anything
+        if self._sharing and refuse_to_share(tensor, visit):
+            return visit.stand_in(tensor, size, lambda: None)
         return self._on_gpu(tensor, size, visit)
 
     def _on_gpu(self, obj: object, size: int, visit: Visit) -> Any:
@@ -120,7 +124,8 @@ class Tensors(Adapter):
 
 
 def _private(storage: Any, visit: Visit) -> Any:
-    return storage if visit.isolated and not storage.is_shared() else storage.clone()
+    is_own = visit.isolated and not storage.is_shared()
+    return storage if is_own or risk(visit) == "none" else storage.clone()
 
 
 def _free_descriptors() -> int:

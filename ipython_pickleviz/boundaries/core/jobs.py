@@ -12,6 +12,7 @@ from typing import Any
 from ipython_pickleviz.boundaries.adapters import shared
 from ipython_pickleviz.boundaries.adapters.arrays import Arrays
 from ipython_pickleviz.boundaries.adapters.by_value import ByValue
+from ipython_pickleviz.boundaries.adapters.devices import DevicesUnderFork
 from ipython_pickleviz.boundaries.adapters.inherited import Inherited
 from ipython_pickleviz.boundaries.adapters.starting import Starting
 from ipython_pickleviz.boundaries.adapters.tensors import Tensors
@@ -48,7 +49,7 @@ def start_job(
     """Objects that go with a process as it starts. Under fork, the dump says what other start methods would do."""
     inherits = method == "fork"
     adapters: list[Adapter] = [Starting(as_if=as_if or inherits), Tensors(sharing=True, start=method)]
-    adapters += [Inherited()] if inherits else []
+    adapters += [Inherited(), DevicesUnderFork()] if inherits else []
     if (sharing := shared.pickler(starting=True)) is not None:
         sent = {id(argument.value) for argument in arguments}
         named = [argument for argument in shared.arguments() if id(argument.value) not in sent]
@@ -66,6 +67,7 @@ def queue_job(
     """Objects that go through a queue to a process that is running."""
     sharing = shared.pickler(starting=False) if stage == "dump" else None
     adapters = [Tensors(sharing=True), *([shared.Tasks()] if sharing else [])]
+    adapters += [DevicesUnderFork(running=True)] if stage == "dump" and worker and not worker.fresh else []
     details = {"worker": worker, "rehearse": worker is not None, "stage": stage}
     return make_job(label, arguments, scope, _forking_engine(sharing), *adapters, **details)
 
@@ -75,10 +77,12 @@ def _forking_engine(sharing: type[Any] | None) -> Engine:
     return NativeEngine(sharing or ForkingPickler, protocol, stack_depth() - 1)
 
 
-def dill_job(label: str, arguments: Sequence[Argument], scope: Scope, pickler: type[Any], worker: Worker) -> Job:
+def dill_job(
+    label: str, arguments: Sequence[Argument], scope: Scope, pickler: type[Any], worker: Worker, *adapters: Adapter
+) -> Job:
     dill = importlib.import_module("dill")
     engine = PureEngine(pickler, dill.Unpickler, stack=stack_depth())
-    return make_job(label, arguments, scope, engine, ByValue(), worker=worker, rehearse=True)
+    return make_job(label, arguments, scope, engine, ByValue(), *adapters, worker=worker, rehearse=True)
 
 
 def library_job(label: str, arguments: Sequence[Argument], scope: Scope, library: str) -> Job:

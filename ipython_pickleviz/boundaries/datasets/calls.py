@@ -14,6 +14,7 @@ from functools import partial
 from types import FrameType, ModuleType
 from typing import Any
 
+from ipython_pickleviz.boundaries.adapters.devices import DevicesUnderFork
 from ipython_pickleviz.boundaries.adapters.starting import start_method
 from ipython_pickleviz.boundaries.core import jobs
 from ipython_pickleviz.boundaries.core.libraries import Library
@@ -111,7 +112,8 @@ def hash_plan(site: Site, arguments: Sequence[Argument], scope: Scope, options: 
 
 def send_plan(site: Site, arguments: Sequence[Argument], scope: Scope, method: str) -> Plan:
     pickler = sys.modules["multiprocess.reduction"].ForkingPickler
-    job = jobs.dill_job(site.label, arguments, scope, pickler, Worker(fresh=method != "fork"))
+    forked = [DevicesUnderFork()] if method == "fork" else []
+    job = jobs.dill_job(site.label, arguments, scope, pickler, Worker(fresh=not forked), *forked)
     return dataclasses.replace(site, action="send", target=method, pickler="dill"), job
 
 

@@ -9,11 +9,12 @@ import os
 import re
 from pathlib import Path
 
+from ipython_pickleviz.objects.origins import module_file
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import Insert, Replace
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.syntax.document import Document, segment, statement_of
-from ipython_pickleviz.repair.syntax.modules import module_file
+from ipython_pickleviz.repair.syntax.modules import relative
 from ipython_pickleviz.repair.syntax.scopes import callee, value_of
 
 _OTHERS = "Other modules in that folder become importable too."
@@ -68,5 +69,4 @@ def _importable(document: Document | None) -> Path | None:
 
 def _on_path(request: Request, change: Change, folder: str, at: ast.AST) -> str:
     system, paths = (change.name(request.program, name, at) for name in ("sys", "os"))
-    relative = os.path.relpath(folder).replace(os.sep, "/")
-    return f"{system}.path.append({paths}.path.abspath({json.dumps(relative, ensure_ascii=False)}))"
+    return f"{system}.path.append({paths}.path.abspath({json.dumps(relative(folder), ensure_ascii=False)}))"

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import errno
 import os
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -27,6 +28,8 @@ _OTHER_EVENTS = {
     **dict.fromkeys(("socket.connect", "socket.sendto", "socket.bind"), "use the network"),
 }
 _WATCHED = frozenset({"open", "sqlite3.connect", *_PATH_EVENTS, *_PAIR_EVENTS, *_OTHER_EVENTS})
+_DEEDS = ("open a database for writing", *{*_PATH_EVENTS.values(), *_OTHER_EVENTS.values()})
+_REFUSAL = "a pickle check does not let your code"
 _DENIALS = ("permission denied", "readonly database", "unable to open database", "read-only file", "bad file desc")
 
 
@@ -67,8 +70,18 @@ def refusing(scratch: str, *, workers: bool = False) -> Iterator[None]:
 @contextmanager
 def guarding_imports(scratch: str) -> Iterator[Callable[[BaseException], str]]:
     """For the fresh interpreter. Libraries run programs as they load, which is safe only under Landlock."""
+
+    def cause(error: BaseException) -> str:
+        forget()  # modules try to write as they load, and go on if they cannot
+        return refusal(error)
+
     with nullcontext() if confine(scratch) else refusing(scratch):
-        yield refusal
+        yield cause
+
+
+def forget() -> None:
+    """Other code is about to run, whose error is not to be put down to what earlier code was refused."""
+    _state.refused = ""
 
 
 def refusal(error: BaseException) -> str:
@@ -79,7 +92,9 @@ def refusal(error: BaseException) -> str:
     while link is not None and not what and len(seen) < 20:
         seen.append(link)
         with suppress(Exception):
-            if _confined and any(denial in str(link).lower() for denial in _DENIALS):
+            if told := re.search(f"{_REFUSAL} ({'|'.join(_DEEDS)})", str(link)):
+                what = told[1]
+            elif _confined and any(denial in str(link).lower() for denial in _DENIALS):
                 what = "write to a file"
             elif _cut_off and isinstance(link, OSError) and link.errno == errno.ENOTCONN:
                 what = "use the network"
@@ -90,7 +105,7 @@ def refusal(error: BaseException) -> str:
 def _audit(event: str, args: tuple[Any, ...]) -> None:
     if event in _WATCHED and _state.scratch is not None and (what := _forbidden(event, args, _state.scratch)):
         _state.refused = what
-        raise Refused(f"a pickle check does not let your code {what}")
+        raise Refused(f"{_REFUSAL} {what}")
 
 
 def _forbidden(event: str, args: tuple[Any, ...], scratch: str) -> str:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Hashable, Sequence
+from multiprocessing import process
 from typing import NamedTuple
 
 from ipython_pickleviz.objects import origins
@@ -58,6 +59,14 @@ def look_up(names: Sequence[Name], set_up: SetUp, clock: Clock, *, anew: bool = 
     return answers
 
 
+def worker_path() -> list[str]:
+    """A spawned worker's ``sys.path``. Its ``''`` is where this process stood when it imported multiprocessing."""
+    path = list(map(str, sys.path))
+    if "" in path:
+        path[path.index("")] = vars(process)["ORIGINAL_DIR"] or ""
+    return path
+
+
 def _state() -> int:
     """Changes whenever one of the user's modules, or the way to it, does."""
     stamps = []
@@ -69,7 +78,7 @@ def _state() -> int:
             except OSError:
                 continue
             stamps.append((file, status.st_mtime_ns, status.st_size))
-    return hash((tuple(map(str, sys.path)), os.stat(".").st_ino, tuple(stamps)))
+    return hash((tuple(worker_path()), os.stat(".").st_ino, tuple(stamps)))
 
 
 def _ask(names: list[Name], set_up: SetUp, clock: Clock) -> list[Answer]:
@@ -77,7 +86,7 @@ def _ask(names: list[Name], set_up: SetUp, clock: Clock) -> list[Answer]:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, clock.paused(seconds + 1):
         output = os.path.join(scratch, "answers")
         request: dict[str, object] = {
-            "path": list(map(str, sys.path)),
+            "path": worker_path(),
             "argv": sys.argv,
             "first": set_up.first,
             "parts": dict(set_up.parts),

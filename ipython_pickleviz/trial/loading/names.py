@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from contextlib import suppress
+from importlib.machinery import PathFinder
 
 from ipython_pickleviz.objects import origins, reflect
 from ipython_pickleviz.trial.arguments import Worker
@@ -80,6 +81,6 @@ def _can_be_found(package: str) -> bool:
         return True
     for finder in sys.meta_path:
         with suppress(Exception):
-            if finder.find_spec(package, None) is not None:
+            if finder.find_spec(package, fresh.worker_path() if finder is PathFinder else None) is not None:
                 return True
     return False

@@ -37,6 +37,9 @@ def rehearse(visit: Visit, worker: Worker) -> list[object]:
     visit.sink.chunks = None
     with _as_worker(visit, worker), visit.loading():
         stop = None if ("load", 0) in visit.verdicts else _load(data, visit)
+        if isinstance(stop, _Stop) and visit.lent:  # it may only have tried to write to one
+            visit.lends = False
+            stop = _load(data, visit)
         if isinstance(stop, _Stop) and worker.initializer:
             if reason := _initialize(visit, *worker.initializer):
                 visit.skip(visit.payload, f"loading it may need the pool's initializer, and {reason}")
@@ -142,6 +145,7 @@ class _Rehearser(CarefulLoader):
         if ("slow load", self.steps) in self.visit.verdicts:
             raise _ForbiddenError
         self.visit.clock.enter(self.steps)
+        guard.forget()
         opcode(self)
         self.visit.clock.leave()
 

@@ -68,7 +68,9 @@ export function NodeDetails({ branch: { node, waiting }, tree, report, host, onS
             <>
               <code>{printable(deeper)}</code>
               <CopyButton text={deeper} />
-              {host && <button onClick={() => run(() => host.runBelow(deeper))}>Run in a new cell</button>}
+              {host?.runBelow && (
+                <button onClick={() => run(async () => host.runBelow?.(deeper))}>Run in a new cell</button>
+              )}
             </>
           )}
         </div>

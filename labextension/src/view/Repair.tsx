@@ -1,9 +1,9 @@
 /** Fixes and the composed repair: what they change, what they run, and the button that does it. */
 import { useState } from "preact/hooks";
-import { type Host, Refusal, messageOf } from "./host";
+import { type Handover, type Host, Refusal, messageOf } from "./host";
 import { CopyButton, Diff, Disclosure, Prose } from "./parts";
 import { type Edits, type Fix, type Repair, hasEdits } from "./report";
-import { SAFETY, clip, counted, printable } from "./words";
+import { SAFETY, clip, counted, printable, say } from "./words";
 
 /** Runs one request to the notebook at a time, and shows why it was refused. */
 export function useAction() {
@@ -29,6 +29,52 @@ export function useAction() {
   return { busy, run, alert };
 }
 
+/** The Apply button, and what came of pressing it. */
+function useApply(edits: Edits, host?: Host) {
+  const { busy, run, alert } = useAction();
+  const [handover, setHandover] = useState<Handover>();
+  const { undo } = handover ?? {};
+  const button = (label: string, kind?: string) =>
+    undo ? (
+      <button aria-disabled={busy} onClick={() => run(async () => setHandover(await undo()))}>
+        Undo
+      </button>
+    ) : (
+      <button class={kind} aria-disabled={busy} onClick={() => run(async () => setHandover(await host?.apply(edits)))}>
+        {busy ? "Applying…" : label}
+      </button>
+    );
+  const outcome = (
+    <>
+      {alert}
+      {busy && host?.kernelOnly && !undo && <p class="note">{say("waitsForKernel")}</p>}
+      {handover && !busy && <Pasting {...handover} />}
+    </>
+  );
+  return { button, outcome };
+}
+
+function Pasting({ done, todo, cells }: Handover) {
+  return (
+    <div class="handover" role="status">
+      <p>
+        <Prose text={done} />
+      </p>
+      <p>
+        <b>{todo}</b>
+      </p>
+      {cells.map(([name, source]) => (
+        <>
+          <CopyButton text={source} label={`Copy ${name}`} />
+          <pre class="snippet" tabIndex={0}>
+            {printable(source.replace(/\r\n/g, "\n"))}
+          </pre>
+        </>
+      ))}
+    </div>
+  );
+}
+
 function Plan({ edits, host }: { edits: Edits; host?: Host }) {
   const runs =
     host?.plan(edits) ??
@@ -43,7 +89,7 @@ function Plan({ edits, host }: { edits: Edits; host?: Host }) {
   const changes = Object.entries({ edits: edited, creates: files(true) })
     .filter(([, names]) => names.length)
     .map(([verb, names]) => `${verb} ${names.join(" and ")}`);
-  const then = !runs.length ? "." : host ? ", then runs" : ". Afterwards, run";
+  const then = !runs.length ? "." : host && !host.kernelOnly ? ", then runs" : ". Afterwards, run";
   return (
     <div class="plan">
       <span>
@@ -71,7 +117,7 @@ function Plan({ edits, host }: { edits: Edits; host?: Host }) {
 }
 
 export function RepairBar({ repair, total, host }: { repair: Repair; total: number; host?: Host }) {
-  const { busy, run, alert } = useAction();
+  const { button, outcome } = useApply(repair, host);
   const covered = repair.covers.length || total;
   const scope =
     covered < total ? `${covered} of ${total} findings` : total === 2 ? "both findings" : `all ${total} findings`;
@@ -83,20 +129,17 @@ export function RepairBar({ repair, total, host }: { repair: Repair; total: numb
           <span class={`tag ${repair.safety}`}>{SAFETY[repair.safety]}</span>
           <Plan edits={repair} host={host} />
         </div>
-        {host ? (
-          <button class="primary" aria-disabled={busy} onClick={() => run(() => host.apply(repair))}>
-            {busy ? "Applying…" : "Apply all"}
-          </button>
-        ) : (
-          <CopyButton class="primary" label="Copy diff" text={repair.diff} />
+        {(!host || host.kernelOnly) && (
+          <CopyButton class={host ? "" : "primary"} label="Copy diff" text={repair.diff} />
         )}
+        {host && button("Apply all", "primary")}
       </div>
       {repair.notes.length > 0 && (
         <p class="note">
           <Prose text={repair.notes.join(" ")} />
         </p>
       )}
-      {alert}
+      {outcome}
       <Disclosure summary="All changes">
         {repair.diff && <Diff text={repair.diff} />}
         <div class="row">
@@ -111,7 +154,7 @@ export function RepairBar({ repair, total, host }: { repair: Repair; total: numb
 }
 
 export function FixRow({ fix, open, advice, host }: { fix: Fix; open: boolean; advice: string; host?: Host }) {
-  const { busy, run, alert } = useAction();
+  const { button, outcome } = useApply(fix, host);
   const [shown, setShown] = useState(open);
   const code = fix.snippet || fix.diff;
   const applicable = host && hasEdits(fix);
@@ -128,11 +171,7 @@ export function FixRow({ fix, open, advice, host }: { fix: Fix; open: boolean; a
           )}{" "}
           <span class={`tag ${fix.safety}`}>{SAFETY[fix.safety]}</span>
         </div>
-        {applicable && shown && (
-          <button aria-disabled={busy} onClick={() => run(() => host.apply(fix))}>
-            {busy ? "Applying…" : "Apply"}
-          </button>
-        )}
+        {applicable && shown && button("Apply")}
         {code && !shown && <button onClick={() => setShown(true)}>Show fix</button>}
         {code && shown && <CopyButton text={code} />}
       </div>
@@ -141,7 +180,7 @@ export function FixRow({ fix, open, advice, host }: { fix: Fix; open: boolean; a
           <Prose text={fix.note} />
         </p>
       )}
-      {alert}
+      {outcome}
       {shown && code && (fix.diff ? <Diff text={fix.diff} /> : <pre class="snippet">{printable(code)}</pre>)}
       {shown && hasEdits(fix) && <Plan edits={fix} host={host} />}
     </div>

@@ -12,12 +12,22 @@ export interface PlannedRun {
   caution: string;
 }
 
+/** What the kernel has done, and the cells that are left to the user to paste. */
+export interface Handover {
+  done: string;
+  todo: string;
+  cells: [name: string, source: string][];
+  undo?: () => Promise<Handover>;
+}
+
 export interface Host {
+  /** True if it reaches the kernel alone, and can neither edit nor run a cell. */
+  kernelOnly?: boolean;
   /** The cells that applying would run, in order. */
   plan(edits: Edits): PlannedRun[];
-  apply(edits: Edits): Promise<void>;
+  apply(edits: Edits): Promise<Handover | undefined>;
   /** Runs a line of code in a new cell below the report. */
-  runBelow(code: string): Promise<void>;
+  runBelow?(code: string): Promise<void>;
 }
 
 /** A reason, in words for the user, why nothing was changed; perhaps with a way forward. */

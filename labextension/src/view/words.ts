@@ -56,7 +56,9 @@ export function headline(report: Report): string {
   const errors = here.filter((finding) => finding.severity === "error").length;
   const warnings = counted(here.length - errors, "warning");
   const values = { problems: counted(errors, "problem"), warnings };
-  const pickles = here.every(({ severity, rule }) => severity !== "error" || rule in words.headlines);
+  const pickles = here.every(
+    ({ severity, stage, rule }) => severity !== "error" || stage === "fork" || rule in words.headlines,
+  );
   const kind = pickles ? "differs" : "fails";
   if (errors) return say(here.length > errors ? `${kind}AndWarns` : kind, values);
   if (!report.ok) return say(here.length ? "unfinishedAndWarns" : "unfinished", values);
