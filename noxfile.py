@@ -1,6 +1,11 @@
-"""The engine and the repairs on other versions: `make matrix`, or `nox -s NAME`. Pythons come from conda-forge."""
+"""The product on other versions and systems: `make matrix`, or `nox -s NAME`. Pythons come from conda-forge."""
 
 from __future__ import annotations
+
+import platform
+import shutil
+import sys
+from pathlib import Path
 
 import nox
 
@@ -23,8 +28,18 @@ TOOLS = (
 CHANNEL = "conda-forge"
 
 
-def _run(session: nox.Session) -> None:
-    session.run("pytest", "-n", "2", "--dist", "loadfile", *(session.posargs or TESTS))
+ON_WINDOWS = (
+    "tests/entry/test_platforms.py",
+    "tests/entry/test_hosts.py",
+    "tests/entry/test_spawn_only.py",
+    "tests/repair/test_files.py",
+    "tests/trial/test_lending.py",
+    "tests/trial/test_paths.py",
+)
+
+
+def _run(session: nox.Session, *more: str) -> None:
+    session.run("pytest", "-n", "2", "--dist", "loadfile", *(session.posargs or (*TESTS, *more)))
 
 
 @nox.session
@@ -35,7 +50,7 @@ def current(session: nox.Session, ipython: int) -> None:
     libraries = "datasets", "torchdata", "tokenizers"
     # On IPython 8, ipykernel 7.3 now and then stops answering, with or without this package.
     kernel = "ipykernel<7" if ipython == 8 else "ipykernel"
-    session.install("--editable", ".", f"ipython=={ipython}.*", kernel, *libraries, *TOOLS)
+    session.install("--editable", ".[picture]", f"ipython=={ipython}.*", kernel, *libraries, *TOOLS)
     _run(session)
 
 
@@ -47,3 +62,62 @@ def old(session: nox.Session) -> None:
     session.install("--editable", ".", "datasets==2.11.0", "ipykernel<7", *pins, *TOOLS)
     session.install("--no-deps", "torchdata==0.10.1")
     _run(session)
+
+
+@nox.session(venv_backend="venv", reuse_venv=False)
+def colab(session: nox.Session) -> None:
+    """The packages of Colab and Kaggle, which the install must leave alone; and the widget, in the classic Notebook."""
+    pins = "-r", "requirements/colab.txt"
+
+    def frozen() -> set[str]:
+        return set(str(session.run("python", "-m", "pip", "freeze", silent=True)).splitlines())
+
+    session.install(*pins, "torch==2.13.0")
+    before = frozen()
+    session.install("--editable", ".")
+    if changed := before - frozen():
+        session.error(f"the install replaced {', '.join(sorted(changed))}")
+    session.install(*pins, "notebook==6.5.7", "playwright", "torchdata", "tokenizers", *TOOLS)
+    _run(session, "tests/browser/test_ipywidgets7.py")
+
+
+@nox.session(python=False)
+def windows(session: nox.Session) -> None:
+    """Windows' own CPython and torch, under Wine."""
+    if missing := [program for program in ("wine", "micromamba") if not shutil.which(program)]:
+        session.skip(f"{' and '.join(missing)} must be on PATH; Debian has Wine in the packages wine and wine64")
+    if platform.machine() != "x86_64":
+        session.skip("Wine runs Windows' Python on x86-64 alone")
+    home = Path(".nox/windows").absolute()
+    python, second_drive = home / "python", home / "drive_e"
+    environment = {
+        "WINEPREFIX": str(home / "wine"),
+        "WINEDEBUG": "-all",
+        # No debugger and no desktop. NumPy needs Microsoft's C runtime, which conda-forge ships, and not Wine's.
+        "WINEDLLOVERRIDES": "winedbg.exe,explorer.exe=d;ucrtbase,msvcp140,vcruntime140,vcruntime140_1=n,b",
+        "WINEPATH": f"Z:{python};Z:{python}/Library/bin",
+        "KMP_AFFINITY": "disabled",  # torch's OpenMP asks for a layout of cores that Wine does not give
+        "OTHER_DRIVE_FOLDER": "E:\\project",
+    }
+    if not second_drive.exists():
+        _install_for_windows(session, python)
+        session.run("wine", "winecfg", "-v", "win10", env=environment, silent=True)
+        second_drive.mkdir()
+        (home / "wine/dosdevices/e:").symlink_to(second_drive)
+    (python / "Lib/site-packages/checkout.pth").write_text(f"Z:{Path.cwd()}\n")
+    piped = 'true | wine "$@" 2>&1 | cat'  # under Wine, Python can use no other standard streams
+    command = "bash", "-o", "pipefail", "-c", piped, "wine", str(python / "python.exe"), "-m", "pytest"
+    session.run(*command, "-p", "no:cacheprovider", *(session.posargs or ON_WINDOWS), env=environment)
+
+
+def _install_for_windows(session: nox.Session, python: Path) -> None:
+    session.run("micromamba", "create", "-qy", "-p", str(python), "--platform", "win-64", "-c", CHANNEL, "python=3.12")
+    shutil.rmtree(python / "lib", ignore_errors=True)  # to Wine it is the same folder as Lib
+    (python / "DLLs/_wmi.pyd").unlink(missing_ok=True)  # `platform` does without it, and Wine 8 has no WMI for it
+    target = "--target", str(python / "Lib/site-packages"), "--platform", "win_amd64", "--python-version", "3.12"
+    pip = sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--only-binary", ":all:", *target
+    ours = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
+    of_torch = "filelock", "fsspec", "jinja2", "networkx", "setuptools", "sympy"
+    # pip reads markers as on this system. It would leave out colorama, and give torch its CUDA libraries for Linux.
+    session.run(*pip, *ours, *of_torch, "colorama", "ipykernel", "joblib", "numpy", "pytest", "pytest-timeout")
+    session.run(*pip, "--no-deps", "torch==2.13.0")

@@ -7,17 +7,15 @@ import contextlib
 import hashlib
 import importlib
 import importlib.util
-import io
 import os
 import re
 import sys
-import tokenize
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TypedDict
 
 from ipython_pickleviz.objects.origins import module_file
-from ipython_pickleviz.repair.syntax.modules import users_modules
+from ipython_pickleviz.repair.syntax.modules import decode, users_modules
 from ipython_pickleviz.report.errors import RepairConflictError
 from ipython_pickleviz.report.model import FileEdit
 
@@ -42,12 +40,6 @@ class Receipt(TypedDict):
 def sha256(data: bytes) -> str:
     """Return the digest by which a file's contents are recognised."""
     return hashlib.sha256(data).hexdigest()
-
-
-def decode(data: bytes) -> tuple[str, str]:
-    """Return the text of a Python file, with its line endings as they are, and its encoding."""
-    encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
-    return data.decode(encoding), encoding
 
 
 def apply_files(edits: Sequence[FileEdit], root: Path) -> Receipt:

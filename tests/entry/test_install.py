@@ -36,13 +36,15 @@ def test_a_fresh_install(sources, tmp_path, kind):
     def run(*argv):
         return subprocess.run(argv, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False)
 
-    assert (installed := run("pip", "install", sources[kind])).returncode == 0, installed.stderr
+    wanted = f"{sources[kind]}[picture]" if kind == "wheel" else sources[kind]
+    assert (installed := run("pip", "install", wanted)).returncode == 0, installed.stderr
     assert "torch" not in run("pip", "freeze").stdout
     (tmp_path / "script.py").write_text(SCRIPT)
     assert run("picklecheck", "--json", "out.json", "--html", "out.html", "script.py").returncode == 1
     report = json.loads((tmp_path / "out.json").read_text())
     assert ([finding["path"] for finding in report["findings"]], bool(report["repair"])) == (["job['rows']"], True)
-    assert "image/svg+xml" in (tmp_path / "out.html").read_text()
+    page = (tmp_path / "out.html").read_text()
+    assert ("image/svg+xml" in page, "&#9492;&#9472;" in page) == (kind == "wheel", kind != "wheel")
     assert "A lambda" in run("ipython", "--ext", "ipython_pickleviz", "-c", "%picklecheck [lambda: 0]").stdout
     extension = programs.parent / "share/jupyter/labextensions/ipython-pickleviz"
     assert list(extension.glob("static/remoteEntry*.js"))

@@ -10,11 +10,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ipython_pickleviz.repair.files import Receipt, decode
+from ipython_pickleviz.repair.files import Receipt
 from ipython_pickleviz.repair.live.definitions import Updater
 from ipython_pickleviz.repair.live.journal import Journal
 from ipython_pickleviz.repair.live.objects import Objects
 from ipython_pickleviz.repair.syntax.document import Document
+from ipython_pickleviz.repair.syntax.modules import decode
 from ipython_pickleviz.report.model import CellEdit, Live, Patch
 
 Compiled = Callable[[str, str], str]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
+import tokenize
 from pathlib import Path
 
 from ipython_pickleviz.objects.origins import MAIN_NAMES, file_origin, module_file
@@ -24,3 +26,9 @@ def relative(path: str, start: str = os.curdir) -> str:
     """Return a path as seen from a folder, with slashes. One on another drive stays absolute."""
     is_near = Path(path).absolute().drive.lower() == Path(start).absolute().drive.lower()
     return (os.path.relpath(path, start) if is_near else path).replace(os.sep, "/")
+
+
+def decode(data: bytes) -> tuple[str, str]:
+    """Return the text of a Python file, with its line endings as they are, and its encoding."""
+    encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)
+    return data.decode(encoding), encoding

@@ -14,7 +14,6 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 
 from ipython_pickleviz.objects.origins import module_file
-from ipython_pickleviz.repair.files import decode
 from ipython_pickleviz.repair.syntax.classes import method
 from ipython_pickleviz.repair.syntax.document import (
     Document,
@@ -28,7 +27,7 @@ from ipython_pickleviz.repair.syntax.document import (
     parent,
     start,
 )
-from ipython_pickleviz.repair.syntax.modules import is_users, users_modules
+from ipython_pickleviz.repair.syntax.modules import decode, is_users, users_modules
 from ipython_pickleviz.repair.syntax.ordering import in_order
 from ipython_pickleviz.repair.syntax.scopes import (
     DEFINITIONS,
