@@ -26,14 +26,14 @@ for epoch in range(2):
 
 
 @contextmanager
-def _kernel(*cells: str) -> Iterator[Kernel]:
+def new_kernel(*cells: str) -> Iterator[Kernel]:
     with tempfile.TemporaryDirectory() as folder, Kernel(Path(folder), {"PYTHONPATH": _ROOT}) as kernel:
         for cell in ("import time", *cells):
             kernel.ok(cell)
         yield kernel
 
 
-def _timed(kernel: Kernel, cell: str, error: str = "") -> float:
+def timed(kernel: Kernel, cell: str, error: str = "") -> float:
     """From the request until the cell ends, or until its error arrives, which follows any report."""
     start = perf_counter()
     run = kernel.run(cell)
@@ -46,17 +46,17 @@ def _timed(kernel: Kernel, cell: str, error: str = "") -> float:
 def loading() -> Iterator[Row]:
     times = []
     for _ in range(5):
-        with _kernel() as kernel:
-            times.append((_timed(kernel, _LOAD), _timed(kernel, "import torch")))
+        with new_kernel() as kernel:
+            times.append((timed(kernel, _LOAD), timed(kernel, "import torch")))
     ours, theirs = map(statistics.median, zip(*times, strict=True))
     yield Row("`%load_ext`", ours, "`import torch`", theirs, 0.1)
-    with _kernel(_LOAD, _TORCH, "import datasets") as kernel:
+    with new_kernel(_LOAD, _TORCH, "import datasets") as kernel:
         times = []
         for _ in range(7):
             kernel.ok("%picklecheck on")
-            watched = _timed(kernel, "time.sleep(1)")
+            watched = timed(kernel, "time.sleep(1)")
             kernel.ok("%picklecheck off")
-            times.append((watched, _timed(kernel, "time.sleep(1)")))
+            times.append((watched, timed(kernel, "time.sleep(1)")))
     ours, theirs = map(statistics.median, zip(*times, strict=True))
     yield Row("A one-second cell under `%picklecheck on`", ours, "the plain cell", theirs, 1.01)
 
@@ -64,7 +64,7 @@ def loading() -> Iterator[Row]:
 def epochs() -> Iterator[Row]:
     """Each cell runs two epochs. Under the magic, the first pays for the check."""
     setup = "loader = DataLoader(Corpus(torch.rand(100_000, 64)), batch_size=64, shuffle=True, num_workers=1)"
-    with _kernel(_LOAD, _TORCH, setup) as kernel:
+    with new_kernel(_LOAD, _TORCH, setup) as kernel:
 
         def times(magic: str) -> list[float]:
             kernel.ok(magic + _EPOCHS)
@@ -87,8 +87,8 @@ def failures() -> Iterator[Row]:
     run = "batches = list(DataLoader(data, num_workers=2, multiprocessing_context='spawn'))"
 
     def first_and_later(setup: str, cell: str, error: str) -> tuple[float, float]:
-        with _kernel(_LOAD, _TORCH, setup) as kernel:
-            return _timed(kernel, cell, error), _timed(kernel, cell, error)
+        with new_kernel(_LOAD, _TORCH, setup) as kernel:
+            return timed(kernel, cell, error), timed(kernel, cell, error)
 
     for name, setup, error in [
         ("A class from a cell", "class Rows(Corpus):\n    pass\n\ndata = Rows([1, 2, 3])", "RuntimeError"),
@@ -107,9 +107,9 @@ def repairs() -> Iterator[Row]:
     setup += "loader = DataLoader(Rows([1] * 99), num_workers=1, multiprocessing_context='spawn')"
     times = []
     for _ in range(3):
-        with _kernel(_LOAD, _TORCH, setup) as kernel:
+        with new_kernel(_LOAD, _TORCH, setup) as kernel:
             kernel.run("%%picklecheck -o report\nlist(loader)")
-            times.append((_timed(kernel, "report.repair.apply()"), _timed(kernel, "batches = list(loader)")))
+            times.append((timed(kernel, "report.repair.apply()"), timed(kernel, "batches = list(loader)")))
             expect(kernel.value("report.repair.verified"), "not verified")
     ours, theirs = map(statistics.median, zip(*times, strict=True))
     yield Row("Apply, for a class from a cell", ours, "a small spawned epoch", theirs)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from benchmarks import cells, engine, peers, programs
+from benchmarks import cells, engine, inspector, peers, programs
 from benchmarks.measuring import Row
 
 _ENGINE = (engine.failing, engine.healthy, engine.first_calls, engine.buffers, engine.culprits, engine.scaling)
 _CELLS = (cells.fingerprints, cells.epochs, cells.loading, cells.failures, cells.repairs)
-GROUPS = {group.__name__: group for group in (*_ENGINE, *_CELLS, programs.programs, peers.peers)}
+GROUPS = {
+    group.__name__: group
+    for group in (*_ENGINE, *_CELLS, inspector.inspecting, inspector.costs, programs.programs, peers.peers)
+}
 
 
 def run_group(name: str) -> list[Row]:

@@ -27,10 +27,16 @@ class Row:
     goal: float | None = None
     unit: str = "s"
     remark: str = ""
+    either_way: bool = False
+    """True for a prediction, which may not be too low by that factor either."""
 
     @property
     def missed(self) -> bool:
-        return self.goal is not None and self.ours / self.other > 1.2 * self.goal
+        if self.goal is None:
+            return False
+        return self.ours > 1.2 * self.goal * self.other or (
+            self.either_way and self.other > 1.2 * self.goal * self.ours
+        )
 
 
 def seconds(work: Work) -> float:
@@ -72,14 +78,14 @@ def _sample(pid: int, peak: Synchronized[int]) -> None:
     def children() -> set[str]:
         return set(Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
 
-    before, others = _kilobytes(pid, "status", "VmRSS:"), children()
+    before, others = kilobytes(pid, "status", "VmRSS:"), children()
     peak.value = 0
     while True:
         with suppress(OSError, IndexError):  # a child has ended meanwhile
-            private = sum(_kilobytes(child, "smaps_rollup", "Private_Dirty:") for child in children() - others)
-            peak.value = max(peak.value, _kilobytes(pid, "status", "VmRSS:") - before + private)
+            private = sum(kilobytes(child, "smaps_rollup", "Private_Dirty:") for child in children() - others)
+            peak.value = max(peak.value, kilobytes(pid, "status", "VmRSS:") - before + private)
         time.sleep(0.002)
 
 
-def _kilobytes(pid: int | str, file: str, label: str) -> int:
+def kilobytes(pid: int | str, file: str, label: str) -> int:
     return int(Path(f"/proc/{pid}/{file}").read_text().partition(label)[2].split()[0])

@@ -51,3 +51,21 @@ def namespaces(count: int) -> list[Any]:
 def with_lock(records: list[Any]) -> list[Any]:
     """The same records, and a last one that holds a lock."""
     return [*records, {"id": -1, "lock": threading.Lock()}]
+
+
+def uneven(count: int) -> list[Any]:
+    return [{"id": index, "text": f"row {index}" + " word" * (index % 2 * index % 40)} for index in range(count)]
+
+
+def bulk(kind: str) -> Any:
+    """Some 200 MB, in one of the forms that datasets hold."""
+    import numpy as np
+    import pyarrow as pa
+    import torch
+
+    if kind == "list of dicts":
+        return dicts(700_000)
+    values = np.ones((50_000, 1000), "float32")
+    if kind == "Arrow table":
+        return pa.table({f"column {index}": values[:, :100].flatten() for index in range(10)})
+    return torch.tensor(values).share_memory_() if kind == "shared tensor" else values

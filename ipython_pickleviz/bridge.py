@@ -87,6 +87,12 @@ def _undo(details: dict[str, Any]) -> str:
     return remark
 
 
+def _explore(details: dict[str, Any]) -> dict[str, Any]:
+    from ipython_pickleviz.session.exploring import Explorer
+
+    return Explorer.answer(details)
+
+
 def _screen(details: dict[str, Any]) -> None:
     History.screen = dict(details["cells"])
 
@@ -101,6 +107,7 @@ def _load(_: dict[str, Any]) -> None:
 
 _ACTIONS: dict[str, Callable[[dict[str, Any]], object]] = {
     "screen": _screen,
+    "explore": _explore,
     "repair": _repair,
     "apply": _apply,
     "undo": _undo,

@@ -170,7 +170,7 @@ class Extension:
         run.inspection = True
         check_object(obj, run.watcher, expression)
         with run.watcher.contained("other destinations"):
-            run.destinations = destinations(obj, run.watcher, expression)
+            run.destinations, run.costs = destinations(obj, run.watcher, expression)
         run.finish()
         self._conclude(run, name)
 

@@ -31,7 +31,10 @@ class _Entry:
     """As each trial found it."""
 
 
-def assemble(trials: Sequence[Trial], notes: Sequence[Unchecked], workspace: Workspace) -> ReportData:
+def assemble(
+    trials: Sequence[Trial], notes: Sequence[Unchecked], workspace: Workspace
+) -> tuple[ReportData, dict[int, int]]:
+    """The report, and the identity of the live object behind each node."""
     found = [problems_of(trial) for trial in trials]
     entries = _merged(found)
     unchecked = [*dict.fromkeys([*(item for trial in trials for item in trial.outcome.unchecked), *notes])]
@@ -64,14 +67,17 @@ def assemble(trials: Sequence[Trial], notes: Sequence[Unchecked], workspace: Wor
         )
         for number, entry in enumerate(entries)
     )
-    return ReportData(
+    data = ReportData(
         ok=not any(trial.fails for trial in trials) and not any(item.limit for item in unchecked),
         findings=findings,
         unchecked=tuple(sorted(unchecked, key=lambda item: not item.limit)[:MAX_FINDINGS]),
         graph=picture.graph(),
         repair=repair,
         crossings=tuple(_crossing(trials[trial], found[trial], roots[trial]) for trial in listed),
+        costs=next((trial.outcome.costs for trial in trials if trial.outcome.costs), ()),
+        saving=next((trial.outcome.saving for trial in trials if trial.outcome.saving), None),
     )
+    return data, picture.identities
 
 
 def verdict_of(trial: Trial, problems: Sequence[Problem]) -> Verdict:

@@ -20,6 +20,8 @@ class Picture:
         self._places = places
         self._nodes: list[Node] = []
         self._edges: list[Edge] = []
+        self.identities: dict[int, int] = {}
+        """The identity of each node's object, where that is one of this process."""
 
     def graph(self) -> Graph:
         return Graph(tuple(self._nodes), tuple(self._edges))
@@ -37,6 +39,7 @@ class Picture:
         nodes = list(graph.nodes)
         parents = {edge.target: edge.source for edge in graph.edges if not edge.shared}
         blamed = {number: _mark(nodes, parents, trial, number, problem) for number, problem in problems.items()}
+        _shade(nodes, parents, trial, problems)
         if len(self._nodes) + len(nodes) > _MAX_NODES:
             kept = [node for node in nodes if node.id == 0 or node.status in ("path", "warning", "culprit")]
             holders = {parents[node.id] for node in kept if node.id}
@@ -45,6 +48,8 @@ class Picture:
         self._nodes += [
             replace(node, id=ids[node.id], defined_at=self._places.of_text(node.defined_at)) for node in nodes
         ]
+        if trial.site.rank is None and trial.site.action != "return":
+            self.identities |= {ids[node]: key for key, node in trial.outcome.identities.items() if node in ids}
         edges = (edge for edge in graph.edges if edge.source in ids and edge.target in ids)
         self._edges += [replace(edge, source=ids[edge.source], target=ids[edge.target]) for edge in edges]
         return ids[0], {number: ids[node] for number, node in blamed.items()}
@@ -76,6 +81,21 @@ def _mark(nodes: list[Node], parents: Mapping[int, int], trial: Trial, number: i
             node = parents[node]
             _raise_to(nodes, node, "path")
     return nearest
+
+
+def _shade(nodes: list[Node], parents: Mapping[int, int], trial: Trial, problems: Mapping[int, Problem]) -> None:
+    """Something fails inside an object that is blamed as a whole, so none of its parts may look healthy."""
+    blamed = (pair for problem in problems.values() for pair in ((problem.culprit, problem.index), *problem.others))
+    wholes = {
+        trial.outcome.identities.get(culprit.chain[at].identity)
+        for culprit, at in blamed
+        if culprit.stage != "cost" and at < len(culprit.chain) - 1
+    }
+    for node in nodes:  # a parent comes before its children
+        if node.id in parents and parents[node.id] in wholes:
+            wholes.add(node.id)
+            if node.status == "ok":
+                nodes[node.id] = replace(node, status="unchecked", inside=True)
 
 
 def _raise_to(nodes: list[Node], node: int, status: NodeStatus) -> None:

@@ -30,7 +30,7 @@ class Link(NamedTuple):
     prefix: str = ""
     exact: bool = True
     position: int = 0
-    """Among the entries of a dict."""
+    """Among the entries of a container."""
 
 
 def among(wanted: Container[int]) -> Chooser:
@@ -58,7 +58,7 @@ def links(obj: Any, choose: Chooser, adapters: Sequence[Forwarder] = ()) -> Iter
     """The chosen items of a container, and all that an object holds in other ways."""
     if reflect.is_scalar(obj):
         return
-    yield from _items(obj, choose)
+    yield from items(obj, choose)
     if reflect.is_container(obj):
         return
     if type(obj) is types.FunctionType:
@@ -95,7 +95,8 @@ def _at(entries: Iterable[Any], positions: Iterable[int]) -> Iterator[tuple[int,
         passed = position + 1
 
 
-def _items(obj: Any, choose: Chooser) -> list[Link]:
+def items(obj: Any, choose: Chooser) -> list[Link]:
+    """The chosen entries of a builtin container, or of an instance of a subclass."""
     base = _container_base(obj)
     if base is None:
         return []
@@ -114,16 +115,16 @@ def _of_collection(obj: object, base: type, entries: object, choose: Chooser) ->
     size = reader.__len__(entries)
     positions = choose(reader.__iter__(entries), size)
     if base is set or base is frozenset:
-        for _, member in _at(reader.__iter__(entries), positions):
-            yield Link(Step("member", None, "{…}", repeated=True), member, "{…}", exact=False)
+        for position, member in _at(reader.__iter__(entries), positions):
+            yield Link(Step("member", None, "{…}", repeated=True), member, "{…}", exact=False, position=position)
         return
     fields = reflect.class_attribute(type(obj), "_fields") if base is tuple else None
     for position in list(positions):
         item = reader.__getitem__(entries, position)
         if type(fields) is tuple and len(fields) == size and is_name(name := fields[position]):
-            yield Link(Step("attribute", name, f".{name}"), item, f".{name}")
+            yield Link(Step("attribute", name, f".{name}"), item, f".{name}", position=position)
         else:
-            yield _subscript(obj, base, position, str(position), item, repeated=True)
+            yield _subscript(obj, base, position, str(position), item, repeated=True)._replace(position=position)
 
 
 def _subscript(obj: object, base: type, key: Any, literal: str, item: object, *, repeated: bool) -> Link:
@@ -210,7 +211,7 @@ def _attributes(obj: object, adapters: Sequence[Forwarder]) -> Iterator[Link]:
             prefix, suffix = ("vars(", f")[{literal}]") if literal else ("list(vars(", f").values())[{position}]")
             yield Link(Step("attribute", None, f"[{literal or '…'}]"), value, suffix, prefix, position=position)
         elif name in forwarded and reflect.is_a(value, dict):
-            for inner in _items(value, leading(len(value))):
+            for inner in items(value, leading(len(value))):
                 key = inner.step.key
                 if is_name(key) and reflect.class_attribute(type(obj), str(key)) is None:
                     yield Link(Step("attribute", key, f".{key}"), inner.target, f".{key}")

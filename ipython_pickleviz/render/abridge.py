@@ -61,7 +61,8 @@ def prune(data: ReportData, limit: int) -> ReportData:
     ]
     for old, new in ids.items():
         hidden = [tree.nodes[edge.target] for edge in tree.children[old] if edge.target not in ids]
-        if hidden and len(hidden) == len(tree.children[old]):
+        hidden += [Node(edge.target, "ok") for edge in tree.shared[old] if edge.target not in ids]
+        if hidden and len(hidden) == len(tree.children[old]) + len(tree.shared[old]):
             nodes[new] = replace(nodes[new], truncated=True)
         elif hidden:
             edges.append(Edge(new, len(nodes)))
@@ -74,6 +75,7 @@ def prune(data: ReportData, limit: int) -> ReportData:
         data,
         graph=Graph(tuple(nodes), tuple(edges)),
         findings=tuple(replace(finding, node=moved(finding.node)) for finding in data.findings),
+        shares=tuple(replace(share, node=moved(share.node)) for share in data.shares),
         crossings=tuple(replace(crossing, node=moved(crossing.node)) for crossing in data.crossings),
     )
 
@@ -115,5 +117,6 @@ def _shorten(data: ReportData, *, length: int, items: int) -> ReportData:
         return value
 
     graph = Graph(*(tuple(shorten(item, 3) for item in part) for part in (data.graph.nodes, data.graph.edges)))
+    shares = tuple(shorten(share, 3) for share in data.shares)
     rest: ReportData = shorten(replace(data, graph=Graph(), repair=None), items)
-    return replace(rest, graph=graph, repair=data.repair)
+    return replace(rest, graph=graph, shares=shares, repair=data.repair)

@@ -45,10 +45,10 @@ def mime_bundle(data: ReportData, *, live: bool) -> dict[str, Any]:
     return bundle
 
 
-def show(data: ReportData, serve: Serve | None = None) -> None:
+def show(data: ReportData, serve: Serve | None = None, token: str = "") -> None:
     """Display the report in the running shell, or print it where there is no notebook.
 
-    ``serve`` answers the widget's Apply and Undo.
+    ``serve`` answers the widget, and ``token`` lets the extension ask for the live objects.
     """
     if frontend() == "terminal":
         color = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
@@ -59,7 +59,7 @@ def show(data: ReportData, serve: Serve | None = None) -> None:
     bundle, packed, anchor = _prepare(data, live=True)
     if not anchor:
         _add_widget(bundle, packed, anchor, serve)
-    running_shell().display_pub.publish(bundle, metadata={MIME_TYPE: {"origin": origin.stamp()}})
+    running_shell().display_pub.publish(bundle, metadata={MIME_TYPE: {"origin": origin.stamp(), "live": token}})
     if anchor:  # The report need not wait for ipywidgets to be imported.
         _add_widget(bundle, packed, anchor, serve)
 

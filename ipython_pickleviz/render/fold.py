@@ -33,7 +33,7 @@ class Tree:
         self.leading: set[int] = set()
         """The nodes that are at, or on the way to, something to look at."""
         for index in known:
-            at = index if graph.nodes[index].status not in ("ok", "more") else None
+            at = None if graph.nodes[index].status in ("ok", "more") or graph.nodes[index].inside else index
             while at is not None and at not in self.leading:
                 self.leading.add(at)
                 at = self.parents.get(at)
@@ -97,12 +97,15 @@ def _open(tree: Tree, branch: Branch, width: int) -> None:
     healthy.sort(key=lambda edge: -(tree.nodes[edge.target].size or 0))
     kept = healthy if len(healthy) == width + 1 else healthy[:width]
     shown = [edge for edge in edges if edge.target in tree.leading] + kept
+    if branch.node.ordered:
+        shown = [edge for edge in edges if edge in shown]
     branch.children = [Branch(tree.nodes[edge.target], edge.label) for edge in shown]
     targets = {edge.target for edge in shown}
-    if hidden := [tree.nodes[edge.target] for edge in edges if edge.target not in targets]:
-        branch.children.append(Branch(tree.summary(branch.node, hidden, len(tree.nodes) + branch.node.id)))
     links = sorted(tree.shared[branch.node.id], key=lambda edge: edge.target not in tree.leading)
     branch.links = links[: max(width, 3)]
+    hidden = [tree.nodes[edge.target] for edge in edges if edge.target not in targets]
+    if hidden := hidden + [Node(edge.target, "ok") for edge in links[len(branch.links) :]]:
+        branch.children.append(Branch(tree.summary(branch.node, hidden, len(tree.nodes) + branch.node.id)))
     branch.folded = not edges and branch.node.truncated
 
 

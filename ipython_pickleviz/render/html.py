@@ -88,9 +88,8 @@ def _body(data: ReportData, *, picture: bool) -> str:
         if len(data.repair.covers) > 1 and data.repair.diff:
             parts.append(_details("All fixes together", _diff(data.repair.diff)))
         parts.append(_row(_prose(words.rerun_text(data.repair.steps))))
-    parts += [_graph(data, picture=picture), _destinations(data)]
-    if data.inspection:
-        parts.append(_row(_text(words.cost_text(data))))
+    parts += [_graph(data, picture=picture), _shares(data), _destinations(data)]
+    parts += [_row(_prose(line)) for line in words.cost_lines(data)]
     for item in data.unchecked:
         parts.append(_row(f"? Unchecked: {_code(item.path) + ': ' if item.path else ''}{_prose(item.reason)}"))
     return "".join(parts) + _row(_prose(data.abridged))
@@ -146,8 +145,8 @@ def _graph(data: ReportData, *, picture: bool) -> str:
         source = base64.b64encode(to_svg(data).encode()).decode()
     except Exception:  # Graphviz is missing or has failed; the outline says the same.
         return tree
-    image = f'<img alt="The object graph" style="max-width:100%" src="data:image/svg+xml;base64,{source}">'
-    return _row(image) + _details("The graph as text", tree)
+    image = f'<img alt="The object graph" style="max-width:100%;height:auto" src="data:image/svg+xml;base64,{source}">'
+    return f'<div style="margin:3px 0;max-width:100%;overflow:auto">{image}</div>' + _details("The graph as text", tree)
 
 
 def _destinations(data: ReportData) -> str:
@@ -157,6 +156,20 @@ def _destinations(data: ReportData) -> str:
     for place in data.destinations:
         verdict = f"{words.MARKS[place.verdict]} {words.VERDICTS[place.verdict]}"
         rows.append(("td", _text(place.target), verdict, _prose(place.summary)))
+    return _table(rows)
+
+
+def _shares(data: ReportData) -> str:
+    if (total := words.inspected_size(data)) < words.WORTH_A_TABLE:
+        return ""
+    rows = [("th", words.say("shares", size=words.size_text(total)), "Size", "Share")]
+    for share in data.shares:
+        name, size, percent = words.share_cells(share)
+        rows.append(("td", "&emsp;" * share.nested + (_text if share.rest else _code)(name), size, percent))
+    return _table(rows)
+
+
+def _table(rows: list[tuple[str, str, str, str]]) -> str:
     cell = '<{0} style="text-align:left;padding:2px 10px">{1}</{0}>'
     body = "".join("<tr>" + "".join(cell.format(tag, text) for text in texts) + "</tr>" for tag, *texts in rows)
     return f'<table style="margin:8px 0">{body}</table>'

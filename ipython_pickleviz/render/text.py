@@ -57,7 +57,14 @@ class _Writer:
         for number, finding in words.split_findings(data)[0]:
             yield ""
             yield from self.finding(number, finding)
-        for section in (self.elsewhere(), self.repair(), self.tree(), self.destinations(), self.unchecked()):
+        for section in (
+            self.elsewhere(),
+            self.repair(),
+            self.tree(),
+            self.shares(),
+            self.destinations(),
+            self.unchecked(),
+        ):
             if lines := list(section):
                 yield ""
                 yield from lines
@@ -97,14 +104,22 @@ class _Writer:
             parts = (self.paint(line.text, style), self.paint(line.facts and f"({line.facts})", "dim"))
             yield self.paint(line.guide, "dim") + "  ".join(filter(None, (*parts, self.paint(line.flag, style))))
 
+    def shares(self) -> Iterator[str]:
+        total = words.inspected_size(self.data)
+        if total >= words.WORTH_A_TABLE:
+            yield words.say("shares", size=words.size_text(total)) + ":"
+            for share in self.data.shares:
+                name, size, percent = words.share_cells(share)
+                yield self.paint(f"{percent:>6} {size:>8}  {'  ' * share.nested}{words.clip(name, 80)}")
+
     def destinations(self) -> Iterator[str]:
         width = max((len(place.target) for place in self.data.destinations), default=0)
         for place in self.data.destinations:
             verdict = f"{words.MARKS[place.verdict]} {words.VERDICTS[place.verdict]}"
             cells = (self.paint(place.target.ljust(width)), self.paint(verdict.ljust(11), place.verdict))
             yield f"{cells[0]}  {cells[1]}  {self.paint(place.summary, 'dim')}".rstrip()
-        if self.data.inspection:
-            yield from self.prose(words.cost_text(self.data), 0)
+        for line in words.cost_lines(self.data):
+            yield from self.prose(line, 0)
 
     def unchecked(self) -> Iterator[str]:
         for item in self.data.unchecked:

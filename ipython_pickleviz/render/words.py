@@ -7,11 +7,25 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
-from ipython_pickleviz.report.model import Crossing, Finding, Fix, Node, ReportData, RerunStep, Unchecked, Verdict
+from ipython_pickleviz.report.model import (
+    Crossing,
+    Finding,
+    Fix,
+    Node,
+    ReportData,
+    RerunStep,
+    Share,
+    Unchecked,
+    Verdict,
+)
 
 _WORDS: dict[str, dict[str, str]] = json.loads(Path(__file__).with_suffix(".json").read_bytes())
 MARKS, VERDICTS, SAFETY = _WORDS["marks"], _WORDS["verdicts"], _WORDS["safety"]
 USUAL_WORKERS = 4
+_NOISE = 5_000_000
+"""The check itself touches nearly so much memory."""
+WORTH_A_TABLE = 10_000
+"""For fewer bytes, the text and the static page show the tree alone."""
 
 _BIDI = frozenset("\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 _NOT_XML = frozenset("\ufffe\uffff")
@@ -179,14 +193,14 @@ def fix_heading(fix: Fix, position: int) -> str:
 
 
 def node_facts(node: Node) -> str:
-    """A node's count and size."""
-    facts = []
+    """A node's shape, count and size."""
+    facts = [node.detail] if node.detail else []
     if node.length is not None and node.status != "more":
         facts.append(counted(node.length, "item"))
     # A culprit is measured with a placeholder where pickling failed, so a small size says nothing.
-    if node.size and (not node_flag(node) or node.size >= 1000):
+    if node.size and (node.inside or not node_flag(node) or node.size >= 1000):
         facts.append(size_text(node.size, estimated=node.estimated))
-    return ", ".join(facts)
+    return ", ".join(facts + [say("shared")] * node.shared)
 
 
 def node_flag(node: Node) -> str:
@@ -196,14 +210,41 @@ def node_flag(node: Node) -> str:
     return f"{flag} {numbers}".strip() if flag else ""
 
 
-def cost_text(data: ReportData) -> str:
-    """What the largest payload costs when each worker gets a copy; empty if no size is known."""
-    crossing = max(data.crossings, key=lambda crossing: crossing.size or 0, default=None)
-    if crossing is None or not crossing.size:
-        return ""
-    workers = crossing.workers or USUAL_WORKERS
-    one, every = (size_text(crossing.size * copies, estimated=crossing.estimated) for copies in (1, workers))
-    return f"{one} pickled: up to {every} for {counted(workers, 'worker')} {say('underSpawn')} {say('underFork')}"
+def memory_text(memory: int, workers: int) -> str:
+    size = size_text(max(memory, _NOISE) * workers)
+    return say("little", size=size) if memory < _NOISE else size
+
+
+def seconds_text(seconds: float) -> str:
+    return say("moment") if seconds < 0.095 else f"{seconds:.{int(seconds < 9.95)}f} s"
+
+
+def inspected_size(data: ReportData) -> int:
+    return sum(share.size for share in data.shares if not share.nested)
+
+
+def share_cells(share: Share) -> tuple[str, str, str]:
+    """Its name, size and percentage."""
+    name = say("restOfOne" if share.nested else "restOfAll") if share.rest else share.path
+    percent = "" if share.percent is None else f"{share.percent}%"
+    return name + f" ({say('shared')})" * share.shared, size_text(share.size), percent
+
+
+def cost_lines(data: ReportData) -> list[str]:
+    """What the workers of an inspected object cost, and what would make that less."""
+    workers = max((crossing.workers for crossing in data.crossings), default=0) or USUAL_WORKERS
+    lines = []
+    for cost in data.costs if inspected_size(data) >= WORTH_A_TABLE else ():
+        memory, total = memory_text(cost.memory, 1), memory_text(cost.memory, workers)
+        line = say("cost", memory=memory, total=total, workers=workers, seconds=seconds_text(cost.seconds * workers))
+        once = "; " + say("once", size=size_text(cost.shared), what=_WORDS["once"][cost.method]) if cost.shared else ""
+        lines.append(f"Under {_WORDS['methods'][cost.method]}: {line}{once}.")
+    if lines:
+        lines.append(say("apart"))
+    if saving := data.saving:
+        form, size = _WORDS["forms"][saving.form], size_text(saving.size)
+        lines.append(say("saving", path=saving.path, rows=f"{saving.rows:,}", form=form, size=size))
+    return lines
 
 
 def rerun_text(steps: Sequence[RerunStep]) -> str:

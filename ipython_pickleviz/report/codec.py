@@ -59,6 +59,8 @@ def _read(kind: Any, value: object, where: str) -> object:
             return kind(**fields)
         except TypeError as error:
             raise ReportFormatError(f"{where}: {error}") from None
+    if kind is float and type(value) is int:  # JavaScript saves 0.0 as 0
+        return float(value)
     if (origin is Literal and value in options) or type(value) is kind:
         return value
     raise ReportFormatError(f"{where}: unexpected {type(value).__name__}")

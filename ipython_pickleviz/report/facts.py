@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ipython_pickleviz.report.model import Graph, Severity, Stage, Unchecked
+from ipython_pickleviz.report.model import Cost, Graph, Saving, Severity, Stage, Unchecked
 
 START_METHODS = ("spawn", "forkserver", "fork")
 _FATAL_STAGES = ("dump", "load", "return", "hash")
@@ -159,6 +159,8 @@ class Outcome:
     """The names that a starting worker's ``__main__`` would be given."""
     watched: tuple[Watched, ...] = ()
     """The verdict holds while these stay as they are."""
+    costs: tuple[Cost, ...] = ()
+    saving: Saving | None = None
 
 
 @dataclass(frozen=True)

@@ -210,6 +210,14 @@ class Node:
     """True if it has children of which the snapshot holds none."""
     defined_at: str = ""
     findings: tuple[int, ...] = ()
+    detail: str = ""
+    """Such as a tensor's shape, dtype and device."""
+    shared: bool = False
+    """True if it has a second holder. Its bytes count once."""
+    ordered: bool = False
+    """True if the order of its children means something, as a model's does."""
+    inside: bool = False
+    """True if it is ``unchecked`` only because it lies in an object that is blamed as a whole."""
 
 
 @dataclass(frozen=True)
@@ -221,6 +229,8 @@ class Edge:
     label: str = ""
     shared: bool = False
     """True for a second way to a node: a shared object or a cycle."""
+    position: int | None = None
+    """Among the children of the live object, by which the kernel finds it again."""
 
 
 @dataclass(frozen=True)
@@ -261,6 +271,44 @@ class Destination:
 
 
 @dataclass(frozen=True)
+class Share:
+    """One row in the table of where an inspected object's bytes are."""
+
+    path: str
+    size: int
+    percent: int | None
+    """These add up to 100. A row that has none is divided by the ``nested`` rows after it."""
+    node: int | None = None
+    rest: bool = False
+    """True for what is left of ``path``, beside its parts that have rows."""
+    nested: bool = False
+    shared: bool = False
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What the objects cost one worker, apart from Python and its imports."""
+
+    method: str
+    """``spawn``, which stands for ``forkserver`` too, or ``fork``."""
+    memory: int
+    seconds: float
+    """To start it. Workers start one after another."""
+    shared: int = 0
+    """Bytes of arrays and tensors that all workers hold once between them."""
+
+
+@dataclass(frozen=True)
+class Saving:
+    """What a long list of Python objects would take in buffers."""
+
+    path: str
+    rows: int
+    size: int
+    form: Literal["array", "table"]
+
+
+@dataclass(frozen=True)
 class ReportData:
     """All that a check found. Findings stand worst first."""
 
@@ -280,3 +328,6 @@ class ReportData:
     """What was compared when they were applied, or why nothing could be."""
     abridged: str = ""
     """What was left out of this copy to keep a notebook small."""
+    shares: tuple[Share, ...] = ()
+    costs: tuple[Cost, ...] = ()
+    saving: Saving | None = None

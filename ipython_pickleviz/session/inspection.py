@@ -14,7 +14,7 @@ from ipython_pickleviz.boundaries.torch import comparing, dataloader, traffic
 from ipython_pickleviz.diagnosis.assemble import verdict_of
 from ipython_pickleviz.diagnosis.blame import problems_of
 from ipython_pickleviz.report.facts import Behaviour, Site, Trial
-from ipython_pickleviz.report.model import Destination
+from ipython_pickleviz.report.model import Cost, Destination
 from ipython_pickleviz.rules.registry import RULES
 from ipython_pickleviz.trial.arguments import Argument
 from ipython_pickleviz.trial.picklers.unpickled import NoEngine
@@ -24,7 +24,7 @@ _HASH_SECONDS = 5
 
 
 def check_object(obj: object, watcher: Watcher, expression: Expression | None = None) -> None:
-    scope, watcher.inspects = watcher.scope(), True
+    scope, watcher.figures = watcher.scope(), "all if it pickles" if expression is None else "all"
     with watcher.contained("the object"):
         if not dataloader.is_loader(obj):
             site, arguments = _subject(obj, scope, expression)
@@ -59,8 +59,10 @@ def _subject(obj: object, scope: Scope, expression: Expression | None) -> tuple[
     return site, [Argument("obj", obj, path, exact)]
 
 
-def destinations(obj: object, watcher: Watcher, expression: Expression) -> tuple[Destination, ...]:
-    """The verdict for each place that a dataset may go to. The trial that has run already is used again."""
+def destinations(
+    obj: object, watcher: Watcher, expression: Expression
+) -> tuple[tuple[Destination, ...], tuple[Cost, ...]]:
+    """The verdict for each place that a dataset may go to, and what it costs there. A trial is not run twice."""
     scope = watcher.scope()
     site, arguments = _subject(obj, scope, expression)
     done = {
@@ -72,7 +74,7 @@ def destinations(obj: object, watcher: Watcher, expression: Expression) -> tuple
     def trial(target: str, seconds: float = watcher.options.timeout, plan: Plan | None = None) -> Trial:
         if target not in done:
             aside = Watcher(
-                dataclasses.replace(watcher.options, target=target, timeout=seconds), watcher.listener, inspects=True
+                dataclasses.replace(watcher.options, target=target, timeout=seconds), watcher.listener, figures="costs"
             )
             aside.run([plan or targets.plan(site, arguments, scope, aside.options)])
             done[target] = aside.trials[0]
@@ -87,9 +89,11 @@ def destinations(obj: object, watcher: Watcher, expression: Expression) -> tuple
         culprits = (*fork.outcome.culprits, *costs)  # a forked worker copies each page whose objects it touches
         fork = dataclasses.replace(fork, outcome=dataclasses.replace(fork.outcome, culprits=culprits))
     table = [_row("fork", fork), _row("spawn", spawn), _row("forkserver", forkserver)]
-    if "datasets.arrow_dataset" not in sys.modules:
-        return *table, Destination("datasets", "unchecked", "datasets has not been imported")
-    return *table, _row("datasets", trial("datasets", min(watcher.options.timeout, _HASH_SECONDS)))
+    if "datasets.arrow_dataset" in sys.modules:
+        table.append(_row("datasets", trial("datasets", min(watcher.options.timeout, _HASH_SECONDS))))
+    else:
+        table.append(Destination("datasets", "unchecked", "datasets has not been imported"))
+    return tuple(table), spawn.outcome.costs
 
 
 def _row(target: str, trial: Trial) -> Destination:

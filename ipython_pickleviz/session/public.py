@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +10,17 @@ from ipython_pickleviz.notebook.shell import home, running_shell
 from ipython_pickleviz.repair.plan import RepairPlan
 from ipython_pickleviz.report.codec import read_report, to_json
 from ipython_pickleviz.report.legible import legible
-from ipython_pickleviz.report.model import Crossing, Destination, Finding, Graph, ReportData, Unchecked
+from ipython_pickleviz.report.model import Cost, Crossing, Destination, Finding, Graph, ReportData, Share, Unchecked
 from ipython_pickleviz.session.applying import apply
+from ipython_pickleviz.session.exploring import Explorer
 from ipython_pickleviz.session.fixing import Fixing
 
 
 class Report:
     """What a check found. It holds types, names and sizes, and none of the objects."""
 
-    def __init__(self, data: ReportData, root: Path | None = None) -> None:
-        self._data = data
+    def __init__(self, data: ReportData, root: Path | None = None, explorer: Explorer | None = None) -> None:
+        self._data, self._explorer = data, explorer
         self._repair = None
         self._root = Path()
         if data.repair is not None:
@@ -54,6 +56,16 @@ class Report:
         return list(self._data.destinations)
 
     @property
+    def shares(self) -> list[Share]:
+        """For an object that was inspected, where its bytes are."""
+        return list(self._data.shares)
+
+    @property
+    def costs(self) -> list[Cost]:
+        """For an object that was inspected, what it costs one worker under each start method that was measured."""
+        return list(self._data.costs)
+
+    @property
     def graph(self) -> Graph:
         return self._data.graph
 
@@ -86,8 +98,14 @@ class Report:
         """Display it in a notebook, or print it."""
         from ipython_pickleviz.render.bundle import show
 
-        Fixing.last = Fixing(self._data, self._root)
-        show(self._data, Fixing.last.serve)
+        fixing = Fixing.last = Fixing(self._data, self._root)
+        token = self._explorer.publish() if self._explorer else ""
+
+        def serve(request: Mapping[str, Any]) -> dict[str, Any]:
+            explores = request["action"] == "explore"
+            return Explorer.answer({**request, "token": token}) if explores else fixing.serve(request)
+
+        show(self._data, serve, token)
 
     def __str__(self) -> str:
         return self.to_text()

@@ -6,12 +6,14 @@ import dataclasses
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
 from ipython_pickleviz import plugins
 from ipython_pickleviz.boundaries import hooks, postmortem
 from ipython_pickleviz.boundaries.core.libraries import libraries
 from ipython_pickleviz.boundaries.core.watcher import Options, Watcher
 from ipython_pickleviz.diagnosis.assemble import assemble
+from ipython_pickleviz.diagnosis.shares import shares_of
 from ipython_pickleviz.known.types import known_types
 from ipython_pickleviz.notebook.history import History
 from ipython_pickleviz.notebook.shell import running_shell
@@ -19,13 +21,15 @@ from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.render.progress import Progress
 from ipython_pickleviz.repair.workspace import Workspace
 from ipython_pickleviz.report.errors import PickleCheckError
-from ipython_pickleviz.report.model import Destination, ReportData, Unchecked
+from ipython_pickleviz.report.model import Cost, Destination, ReportData, Unchecked
 from ipython_pickleviz.session.applying import with_proof
 from ipython_pickleviz.session.baseline import read_baseline, write_baseline
+from ipython_pickleviz.session.exploring import Explorer
 from ipython_pickleviz.session.options import Settings
 from ipython_pickleviz.session.public import Report, summary
 from ipython_pickleviz.session.ranks import Ranks
 
+T = TypeVar("T")
 _DOING = {
     "dump": "pickling",
     "lookup": "importing your modules afresh",
@@ -34,7 +38,7 @@ _DOING = {
 }
 
 
-def _detached(work: Callable[[], ReportData]) -> ReportData:
+def _detached(work: Callable[[], T]) -> T:
     """A traceback that a library leaves in a cycle keeps all frames above it, and so the user's objects.
 
     That chain ends at a suspended generator.
@@ -67,6 +71,7 @@ class Run:
         self.inspection = False
         known_types(), libraries()  # gathered here, and not in each forked child
         self.destinations: tuple[Destination, ...] = ()
+        self.costs: tuple[Cost, ...] = ()
         self._ranks = Ranks()
         self._progress, self._since = Progress(), 0.0
         self._built: tuple[object, ReportData, Report] | None = None
@@ -139,14 +144,22 @@ class Run:
         if self._built is None or self._built[0] != state:
             shell = running_shell()
             workspace = Workspace.for_script() if shell is None else History.of(shell).workspace()
-            data = _detached(lambda: assemble(watcher.trials, [*watcher.notes, *_plugin_faults()], workspace))
-            data = dataclasses.replace(data, inspection=self.inspection, destinations=self.destinations)
+            notes = [*watcher.notes, *_plugin_faults()]
+            data, identities = _detached(lambda: assemble(watcher.trials, notes, workspace))
+            data = self._inspected(data) if self.inspection else data
             if self._built is not None:
                 data = dataclasses.replace(data, verified=self._built[1].verified, compared=self._built[1].compared)
             data = dataclasses.replace(data, compared=" ".join(watcher.compared) or data.compared)
             data = with_proof(data, [trial.site.label for trial in watcher.trials])
-            self._built = state, data, Report(data, workspace.root)
+            self._built = state, data, Report(data, workspace.root, Explorer(data, identities))
         return self._built[2]
+
+    def _inspected(self, data: ReportData) -> ReportData:
+        sent = [crossing for crossing in data.crossings if crossing.action != "return"]
+        largest = max(sent, key=lambda crossing: crossing.size or 0, default=None)
+        shares = shares_of(data.graph, largest.node) if largest and largest.size and largest.node is not None else ()
+        costs = self.costs or data.costs
+        return dataclasses.replace(data, inspection=True, destinations=self.destinations, shares=shares, costs=costs)
 
     def present(self) -> None:
         """Show the report, unless one with the same findings has been shown."""

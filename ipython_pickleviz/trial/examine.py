@@ -15,8 +15,11 @@ from ipython_pickleviz.trial.job import Job, Verdicts, Visit
 from ipython_pickleviz.trial.loading import names, reach, rehearsal
 from ipython_pickleviz.trial.locating.culprits import locate
 from ipython_pickleviz.trial.locating.snapshot import Snapshot
-from ipython_pickleviz.trial.sizing.costs import find_costs
-from ipython_pickleviz.trial.sizing.sizes import Scales
+from ipython_pickleviz.trial.sizing.excess import find_excess
+from ipython_pickleviz.trial.sizing.ledger import Ledger
+from ipython_pickleviz.trial.sizing.saving import saving_of
+from ipython_pickleviz.trial.sizing.workers import costs_of
+from ipython_pickleviz.trial.usage import gauged
 
 ANALYSIS_SECONDS = 5
 """The least time that finding paths and sizes gets, however long the dump took."""
@@ -65,20 +68,29 @@ def _attempt(visit: Visit, scratch: str) -> tuple[Outcome, list[object]]:
         visit.skip(visit.payload, "the check reached its memory limit", limit=True)
     clock.begin("analysis")
     clock.allow(max(clock.seconds, ANALYSIS_SECONDS))
-    scales = Scales(visit)
+    figures = visit.job.figures
+    thorough = figures == "all" or (figures == "all if it pickles" and visit.complete)
+    ledger = Ledger(visit, thorough=thorough)
     if visit.job.costs:
-        find_costs(visit, scales)
+        find_excess(visit, ledger)
     located = locate(visit)
-    snapshot = Snapshot(visit, scales)
+    snapshot = Snapshot(visit, ledger)
     graph = snapshot.graph(located)
-    facts = (
+    drawn = zip(snapshot.nodes[1:], snapshot.objects[1:], strict=True)
+    outcome = Outcome(
         tuple(located.culprits),
         tuple(located.unchecked),
         None if visit.cut_short else visit.size,
         graph,
         snapshot.identities,
+        visit.digests,
+        visit.descriptors,
+        frozenset(visit.provided),
+        visit.watched,
+        costs_of(visit),
+        saving_of(visit, ledger, drawn) if thorough else None,
     )
-    return Outcome(*facts, visit.digests, visit.descriptors, frozenset(visit.provided), visit.watched), leftovers
+    return outcome, leftovers
 
 
 def _dump(visit: Visit) -> None:
@@ -104,7 +116,11 @@ def _exercise(visit: Visit, scratch: str) -> list[object]:
         stack.enter_context(nullcontext() if guard.confined() else guard.refusing(scratch))
         for adapter in job.adapters:
             stack.enter_context(adapter.active(visit))
-        _dump(visit)
+        if visit.measures:
+            _, usage = gauged(lambda: _dump(visit), forked=visit.isolated)
+            visit.usage["dump"] = usage
+        else:
+            _dump(visit)
     visit.clock.leave()
     for adapter in job.adapters:
         adapter.inspect(visit)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import compress
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from ipython_pickleviz.objects import reflect, resizing
 from ipython_pickleviz.report.facts import Cause, Watched
@@ -16,8 +16,11 @@ from ipython_pickleviz.trial.arguments import Argument, Worker
 from ipython_pickleviz.trial.guards import guard
 from ipython_pickleviz.trial.guards.limits import Clock, Phase, TimeUp
 from ipython_pickleviz.trial.record import Failure, Gap, Sink
+from ipython_pickleviz.trial.usage import Usage
 
 Reducer = Callable[[Any], Any]
+Figures = Literal["outline", "costs", "all if it pickles", "all"]
+"""In an outline the longest container is not divided, and what workers cost is not measured."""
 
 
 class Engine(Protocol):
@@ -79,6 +82,7 @@ class Job:
     """The user's globals, to name the variables that hold an object."""
     costs: bool = False
     """Whether to look for payloads that are costly to hand to workers."""
+    figures: Figures = "outline"
     timeout: float = 30
     asked: bool = False
     """True if the user has named the target."""
@@ -128,6 +132,9 @@ class Visit:
         """The bytes of each array or storage that was sized and not copied."""
         self.shared_bytes = 0
         """How many of those would be shared with the workers, not copied for each."""
+        self.copied_bytes = 0
+        """How many of those a rehearsed load has been given a copy of."""
+        self.usage: dict[str, Usage] = {}
         self.stand_ins: list[Callable[[], object]] = []
         self.lent = False
         """True once a load has been given one of the user's own arrays, to read only."""
@@ -146,6 +153,12 @@ class Visit:
     def aside(self) -> Visit:
         """A record for another dump within this trial, which nobody will load."""
         return Visit(replace(self.job, rehearse=False), self.clock, {}, isolated=self.isolated)
+
+    @property
+    def measures(self) -> bool:
+        """Whether the user waits to hear what a worker costs."""
+        job = self.job
+        return job.figures != "outline" and job.costs and job.worker is not None and job.worker.fresh
 
     @property
     def size(self) -> int:

@@ -22,6 +22,7 @@ def expect_static_report(page, text="An open file cannot be sent to a worker"):
     picture = report.get_by_role("img")
     expect(picture).to_be_visible()
     assert picture.evaluate("image => image.decode().then(() => image.naturalWidth)") > 100
+    assert picture.bounding_box()["width"] <= report.bounding_box()["width"]
     expect(page.get_by_role("button", name="Apply")).to_have_count(0)
     expect(page.get_by_text("Error displaying widget")).to_have_count(0)
     expect(page.get_by_text("Loading widget")).to_have_count(0)

@@ -138,6 +138,16 @@ def test_the_keyboard_reaches_everything(show):
     expect(notebook.view.get_by_role("searchbox")).to_be_focused()
 
 
+@pytest.mark.parametrize("role", ["tree", "searchbox"])
+def test_saving_works_while_the_view_has_the_focus(show, role):
+    notebook = show(failing())
+    notebook.edit(0, f"# saved from the {role}")
+    notebook.view.get_by_role(role).focus()
+    with notebook.page.expect_response(lambda reply: reply.request.method == "PUT" and notebook.path in reply.url):
+        notebook.page.keyboard.press("Control+s")
+    assert f"# saved from the {role}" in (notebook.server.root / notebook.path).read_text()
+
+
 def test_pan_zoom_and_fit(show):
     notebook = show(failing())
     scene, node = notebook.view.locator(".scene"), notebook.node("dataset Frames").locator(".body")
@@ -208,15 +218,15 @@ def test_the_inspector_shows_bytes_cost_and_destinations(show):
     notebook = show(inspection())
     notebook.view.get_by_role("button", name="frames.rows 40.0 MB 83%").click()
     expect(selected(notebook)).to_contain_text("1,000,000 items")
-    notebook.view.get_by_role("spinbutton").fill("32")
-    expect(notebook.view.locator("output")).to_have_text("1.5 GB")
+    workers = notebook.view.get_by_role("textbox", name="Workers")
+    workers.fill("32")
+    expect(notebook.view.get_by_role("row", name="spawn").first).to_contain_text("300 MB9.6 GB48")
+    for nonsense in ("0", "-3", "2.5", "1e9", "many", ""):
+        workers.fill(nonsense)
+        expect(notebook.view.get_by_role("alert")).to_have_text("Enter a whole number from 1 to 1,024.")
+        expect(notebook.view.locator("output")).to_have_count(2)
+        expect(notebook.view.locator("output").first).not_to_contain_text("B")
     expect(notebook.view.get_by_role("row", name="datasets")).to_contain_text("warning")
-
-
-def test_the_inspector_does_not_split_a_long_list_into_specks(notebook):
-    cells = "%load_ext ipython_pickleviz", "clips = [str(n) for n in range(5000)]", "%picklecheck clips"
-    shares = notebook(*cells).run().view.locator(".share")
-    expect(shares.locator("code")).to_have_text(["clips"])
 
 
 def test_a_healthy_cell_is_a_line_that_opens(show):

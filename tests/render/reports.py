@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ipython_pickleviz.report.model import (
     CellEdit,
+    Cost,
     Crossing,
     Destination,
     Edge,
@@ -14,6 +15,8 @@ from ipython_pickleviz.report.model import (
     Repair,
     ReportData,
     RerunStep,
+    Saving,
+    Share,
 )
 
 MARKUP = '<img src=x onerror="window.hacked=1"></pre><b>&amp; \\N "$x$" ]]>'
@@ -116,7 +119,15 @@ def healthy():
 def inspection():
     places = [Destination(target, "ok") for target in ("fork", "spawn", "forkserver")]
     places.append(Destination("datasets", "warns", "its fingerprint differs between runs"))
-    return replace(healthy(), inspection=True, destinations=tuple(places))
+    rows = next(node for node in healthy().graph.nodes if node.path == "frames.rows")
+    return replace(
+        healthy(),
+        inspection=True,
+        destinations=tuple(places),
+        shares=(Share(rows.path, rows.size, 83, rows.id), Share("", 8_000_000, 17, rest=True)),
+        costs=(Cost("spawn", 300_000_000, 1.5), Cost("fork", 250_000_000, 0.01, 8_000_000)),
+        saving=Saving(rows.path, 1_000_000, 20_000_000, "table"),
+    )
 
 
 def hostile(text=MARKUP):

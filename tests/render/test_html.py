@@ -38,8 +38,8 @@ def test_a_healthy_cell_is_one_closed_line_with_the_tree_inside():
 
 def test_an_inspection_has_its_table_and_its_cost():
     page = Parsed(to_html(inspection()))
-    assert len(page.all("tr")) == 5
-    assert "up to 96.0 MB for 2 workers" in page.text
+    assert len(page.all("tr")) == 8
+    assert "300 MB for each worker, 600 MB for 2" in page.text
 
 
 def test_the_users_markup_stays_text():

@@ -76,7 +76,8 @@ def test_an_inspection_shows_parts_destinations_and_cost():
     text = to_text(inspection())
     assert ".labels: ndarray  (4.0 MB)" in text
     assert re.search(r"datasets +! warning +its fingerprint differs", text)
-    assert "up to 96.0 MB for 2 workers" in text
+    assert "83%  40.0 MB  frames.rows" in text
+    assert "Under spawn, forkserver: 300 MB for each worker, 600 MB for 2; 3.0 s to start them." in text
 
 
 def test_diffs_can_be_left_out_and_a_snippet_stands_in_for_one():

@@ -22,6 +22,7 @@ class Arrays(Adapter):
             if visit.isolated and array.flags.owndata:  # the child's pages are its own already
                 return array
             if not visit.lends or risk(visit) == "all":
+                visit.copied_bytes += array.nbytes
                 return array.copy()
             visit.lent = True
             return numpy.lib.stride_tricks.as_strided(array, subok=True, writeable=False)

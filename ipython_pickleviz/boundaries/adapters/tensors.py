@@ -125,7 +125,10 @@ class Tensors(Adapter):
 
 def _private(storage: Any, visit: Visit) -> Any:
     is_own = visit.isolated and not storage.is_shared()
-    return storage if is_own or risk(visit) == "none" else storage.clone()
+    if is_own or risk(visit) == "none":
+        return storage
+    visit.copied_bytes += storage.nbytes() * visit.isolated  # `tracemalloc` does not see torch's memory
+    return storage.clone()
 
 
 def _free_descriptors() -> int:

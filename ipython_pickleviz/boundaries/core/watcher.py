@@ -18,13 +18,14 @@ from ipython_pickleviz.boundaries.core.allowance import Allowance
 from ipython_pickleviz.boundaries.core.memory import Memory
 from ipython_pickleviz.boundaries.core.naming import Scope
 from ipython_pickleviz.children import unnoticed_children
-from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.objects import reflect, roots
 from ipython_pickleviz.proof.view import Probe
 from ipython_pickleviz.report.errors import PickleCheckError
 from ipython_pickleviz.report.facts import START_METHODS, Culprit, Outcome, Site, Trial
 from ipython_pickleviz.report.model import Unchecked
-from ipython_pickleviz.trial.job import Job
+from ipython_pickleviz.trial.job import Figures, Job
 from ipython_pickleviz.trial.loading.module_state import is_unchanged
+from ipython_pickleviz.trial.locating.describe import shown
 from ipython_pickleviz.trial.runners.run import run_trial
 
 Plan = tuple[Site, Job | None]
@@ -68,8 +69,8 @@ class Watcher:
     options: Options
     listener: Listener
     rank: int | None = None
-    inspects: bool = False
-    """True if the user has named the object, and waits for all that can be said of it."""
+    figures: Figures = "outline"
+    """More than that if the user has named the object, and waits for all that can be said of it."""
     traceback: list[tuple[FrameType, int]] | None = None
     """The frames that stand for the running ones while an error is being explained."""
     trials: list[Trial] = field(default_factory=list)
@@ -121,10 +122,14 @@ class Watcher:
 
     def _judge(self, site: Site, job: Job) -> Outcome:
         asked = self.options.target is not None
-        in_passing = site.action == "inherit" and not asked and not site.does.supposed and not self.inspects
+        in_passing = site.action == "inherit" and not asked and not site.does.supposed and self.figures == "outline"
         script, unguarded = rerun.of_script(site, job)
         budget = self.allowance.for_prediction() if in_passing else None
-        job = dataclasses.replace(job, timeout=self.options.timeout, asked=asked, script=script, budget=budget)
+        job = dataclasses.replace(
+            job, timeout=self.options.timeout, asked=asked, script=script, budget=budget, figures=self.figures
+        )
+        for argument in job.arguments:
+            roots.note(shown(argument))
         return rerun.with_missing_guard(run_trial(job, self.listener.waiting), job, unguarded)
 
     def add(self, number: int, culprit: Culprit) -> None:

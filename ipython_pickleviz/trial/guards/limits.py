@@ -34,6 +34,8 @@ class Clock:
         self.seconds = seconds
         self.set_alarm: Callable[[float], None] = lambda _seconds: None
         """Arranges for ``TimeUp`` after so many seconds; 0 cancels it."""
+        self.forking = 0.0
+        """The seconds that the fork of the trial's child took."""
         self._cells = memoryview(mmap.mmap(-1, 32)).cast("d")
         self._cells[_DEADLINE] = time.monotonic() + seconds
 

@@ -19,6 +19,7 @@ from ipython_pickleviz.trial.guards.limits import TimeUp
 from ipython_pickleviz.trial.job import Visit, is_out_of_memory
 from ipython_pickleviz.trial.loading import names
 from ipython_pickleviz.trial.loading.stepwise import CarefulLoader, Step
+from ipython_pickleviz.trial.usage import gauged, traced
 
 _FILLING = ("__setstate__", "__setattr__", "__getattr__", "__setitem__", "__hash__", "__eq__", "append", "extend")
 
@@ -36,10 +37,10 @@ def rehearse(visit: Visit, worker: Worker) -> list[object]:
     data = b"".join(visit.sink.chunks or ())
     visit.sink.chunks = None
     with _as_worker(visit, worker), visit.loading():
-        stop = None if ("load", 0) in visit.verdicts else _load(data, visit)
+        stop = None if ("load", 0) in visit.verdicts else _gauged_load(data, visit)
         if isinstance(stop, _Stop) and visit.lent:  # it may only have tried to write to one
             visit.lends = False
-            stop = _load(data, visit)
+            stop = _gauged_load(data, visit)
         if isinstance(stop, _Stop) and worker.initializer:
             if reason := _initialize(visit, *worker.initializer):
                 visit.skip(visit.payload, f"loading it may need the pool's initializer, and {reason}")
@@ -74,6 +75,21 @@ def _initialize(visit: Visit, function: Callable[..., object], arguments: Any) -
     except Exception as error:
         return guard.refusal(error) or f"that raised {reflect.error_text(error)}"
     return ""
+
+
+def _gauged_load(data: bytes, visit: Visit) -> list[object] | _Stop | None:
+    if not visit.measures:
+        return _load(data, visit)
+    loaded, usage = gauged(lambda: _load(data, visit), forked=visit.isolated)
+    if not isinstance(loaded, list):
+        return loaded
+    if usage.grown is None and visit.job.figures != "all if it pickles":  # worth a second load only to the magic
+        visit.copied_bytes = 0
+        again, grown = traced(lambda: _load(data, visit))
+        loaded.append(again)
+        usage = usage._replace(grown=grown if isinstance(again, list) else None)
+    visit.usage["load"] = usage
+    return loaded
 
 
 def _load(data: bytes, visit: Visit) -> list[object] | _Stop | None:

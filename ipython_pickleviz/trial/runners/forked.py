@@ -203,6 +203,7 @@ def _be_child(job: Job, clock: Clock, verdicts: Verdicts, scratch: str, writer: 
         signal.setitimer(signal.ITIMER_REAL, min(seconds, 1e8))
 
     try:
+        clock.forking = clock.seconds - clock.left
         known, me = set(fresh.cache), os.getpid()
         answer: Outcome | BaseException
         try:

@@ -3,11 +3,11 @@ import type { CodeCell } from "@jupyterlab/cells";
 import type { NotebookPanel } from "@jupyterlab/notebook";
 import { type IRenderMime, renderHTML } from "@jupyterlab/rendermime";
 import { Widget } from "@lumino/widgets";
-import { type Host, Refusal } from "../view/host";
+import { type Answer, type Host, type Question, Refusal } from "../view/host";
 import { mount } from "../view/mount";
 import { MIME_TYPE, cellsToRun, readReport } from "../view/report";
 import { codeCells, excerptOf, findCell, insertCell, promptOf, runInOrder, runPastKnownErrors } from "./cells";
-import { StaleKernel } from "./kernel";
+import { StaleKernel, callBridge } from "./kernel";
 import { type Repairer, recheckCell } from "./repairer";
 
 export interface Notebook {
@@ -53,12 +53,20 @@ class ReportRenderer extends Widget implements IRenderMime.IRenderer {
 }
 
 function hostFor({ panel, repairer }: Notebook, model: IRenderMime.IMimeModel): Host {
-  const origin = (model.metadata[MIME_TYPE] as { origin?: string } | undefined)?.origin ?? "";
+  const { origin = "", live: token } = (model.metadata[MIME_TYPE] ?? {}) as { origin?: string; live?: string };
   const holdsModel = ({ model: { outputs } }: CodeCell) =>
     Array.from({ length: outputs.length }, (_, index): unknown => outputs.get(index)).includes(model);
   const home = () => codeCells(panel).find(holdsModel);
 
+  const explore = async (question: Question) => {
+    const answer = (await callBridge(panel, "explore", { token, ...question })) as Answer & { error?: string };
+    if (answer.error) throw new Refusal(answer.error);
+    return answer;
+  };
+
   return {
+    explore: token ? explore : undefined,
+
     plan(edits) {
       const runs = cellsToRun(edits).map((id) => ({
         cell: findCell(panel, edits, id),

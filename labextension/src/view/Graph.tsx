@@ -1,5 +1,5 @@
 /** The graph with its toolbar, search and keys. */
-import { useMemo, useRef, useState } from "preact/hooks";
+import { useEffect, useMemo, useRef, useState } from "preact/hooks";
 import { download, toDot, toSvg } from "./export";
 import type { Layout } from "./layout";
 import { Picture } from "./Picture";
@@ -7,6 +7,7 @@ import type { Tree } from "./tree";
 import { useCamera } from "./useCamera";
 
 const STEP = 1.25;
+const PAUSE_MS = 500;
 const PANS: Record<string, [number, number]> = {
   ArrowLeft: [60, 0],
   ArrowRight: [-60, 0],
@@ -24,14 +25,28 @@ interface Props {
   onToggle: (id: number) => void;
   onDeepen: () => void;
   onReset: () => void;
+  /** Searches the live objects, if there is a kernel. */
+  onSearch?: (query: string) => Promise<Searched | undefined>;
 }
 
-export function Graph({ tree, layout, selected, first, onSelect, onToggle, onDeepen, onReset }: Props) {
+export interface Searched {
+  hits: number[];
+  more: boolean;
+  /** False if some of it could not be searched. */
+  whole: boolean;
+}
+
+export function Graph({ tree, layout, selected, first, onSelect, onToggle, onDeepen, onReset, onSearch }: Props) {
   const view = useCamera(layout, selected ?? first);
   const svg = useRef<SVGSVGElement>(null);
   const searchBox = useRef<HTMLInputElement>(null);
   const [query, setQuery] = useState("");
-  const matches = useMemo(() => tree.search(query), [tree, query]);
+  const [answered, setAnswered] = useState<{ query: string; result?: Searched }>();
+  const searched = answered?.query === query ? answered.result : undefined;
+  const matches = useMemo(
+    () => [...new Set([...tree.search(query), ...(searched?.hits ?? [])])],
+    [tree, query, searched],
+  );
   const position = selected === null ? -1 : matches.indexOf(selected);
 
   const go = (id: number | undefined) => id !== undefined && onSelect(id);
@@ -39,6 +54,19 @@ export function Graph({ tree, layout, selected, first, onSelect, onToggle, onDee
     setQuery(text);
     go(tree.search(text)[0]);
   };
+  useEffect(() => {
+    if (!onSearch || !query.trim()) return undefined;
+    let current = true;
+    const ask = () => void onSearch(query).then((result) => current && setAnswered({ query, result }));
+    const timer = setTimeout(ask, PAUSE_MS);
+    return () => {
+      current = false;
+      clearTimeout(timer);
+    };
+  }, [query]);
+  useEffect(() => {
+    if (searched && position < 0) go(matches[0]);
+  }, [searched]);
   const onSearchKey = (event: KeyboardEvent) => {
     if (event.key === "Enter")
       go(matches.at(event.shiftKey ? Math.max(position, 0) - 1 : (position + 1) % matches.length));
@@ -51,15 +79,16 @@ export function Graph({ tree, layout, selected, first, onSelect, onToggle, onDee
   };
 
   const onKey = (event: KeyboardEvent) => {
-    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    if (event.ctrlKey || event.metaKey || event.altKey || (event.shiftKey && event.key === "Enter")) return;
     const order = [...layout.placed.keys()];
     const at = selected === null ? -1 : order.indexOf(selected);
     const branch = selected === null ? undefined : layout.placed.get(selected)?.branch;
-    const toggle = () => branch && (branch.waiting || branch.children.length) && onToggle(branch.node.id);
+    const closed = branch && (branch.waiting || branch.unread);
+    const toggle = () => branch && (closed || branch.children.length) && onToggle(branch.node.id);
     const actions: Record<string, () => unknown> = {
       ArrowDown: () => go(order[at + 1]),
       ArrowUp: () => go(order[Math.max(at - 1, 0)]),
-      ArrowRight: () => (branch?.waiting ? toggle() : go(branch ? branch.children[0]?.node.id : order[0])),
+      ArrowRight: () => (closed ? toggle() : go(branch ? branch.children[0]?.node.id : order[0])),
       ArrowLeft: () => (branch?.children.length ? toggle() : go(branch && tree.parent(branch.node.id))),
       Home: () => go(order[0]),
       End: () => go(order.at(-1)),
@@ -81,21 +110,24 @@ export function Graph({ tree, layout, selected, first, onSelect, onToggle, onDee
   };
 
   const saveSvg = () => svg.current && download("picklecheck.svg", "image/svg+xml", toSvg(svg.current, layout));
-  const found = position < 0 ? `${matches.length} found` : `${position + 1} of ${matches.length}`;
+  const count = `${matches.length}${searched?.more ? "+" : ""}`;
+  const found = position < 0 ? `${count} found` : `${position + 1} of ${count}`;
+  const pending = onSearch && answered?.query !== query;
+  const absent = pending ? "Searching…" : searched?.whole ? "Not found" : "Not in this snapshot";
   return (
     <>
       <div class="toolbar" role="group" aria-label="Graph tools">
         <input
           ref={searchBox}
           type="search"
-          placeholder="Find a name or type"
+          placeholder="Find a name, key or type"
           aria-label="Search the graph"
           value={query}
           onInput={(event) => search(event.currentTarget.value)}
           onKeyDown={onSearchKey}
         />
         <span class="muted grow" role="status">
-          {query.trim() && (matches.length ? found : "Not in this snapshot")}
+          {query.trim() && (matches.length ? found : absent)}
         </span>
         <span class="tools">
           <button title="Open one more level" onClick={onDeepen}>

@@ -1,71 +1,131 @@
 /** For an inspected object: what makes up its bytes, what they cost, and where it can go. */
 import { useState } from "preact/hooks";
 import { Mark, Prose } from "./parts";
-import type { GraphNode, Report } from "./report";
+import type { Report, Share } from "./report";
 import type { Tree } from "./tree";
-import { VERDICTS, clip, sizeText, say } from "./words";
+import { FORMS, METHODS, ONCE, VERDICTS, grouped, memoryText, printable, say, secondsText, sizeText } from "./words";
 
-const ROWS = 5;
 const USUAL_WORKERS = 4;
+const MAX_WORKERS = 1024;
 
-function bySize(nodes: GraphNode[]): GraphNode[] {
-  return nodes.filter(({ size, status }) => size && status !== "more").sort((a, b) => (b.size ?? 0) - (a.size ?? 0));
+/** A report of an earlier release has no table, so its arguments' attributes stand in. */
+function attributes(tree: Tree, root: number, total: number): Share[] {
+  return tree
+    .children(root)
+    .flatMap(({ id }) => tree.children(id))
+    .filter(({ size, status }) => size && status !== "more")
+    .slice(0, 5)
+    .map(({ id, path, size }) => ({
+      node: id,
+      path,
+      size: size ?? 0,
+      percent: Math.round((100 * (size ?? 0)) / total),
+    }));
 }
 
-/** The parts worth naming: looks through wrappers that hold nearly everything, but not into long collections. */
-function parts(tree: Tree, root: GraphNode): GraphNode[] {
-  const found = bySize(tree.children(root.id));
-  const [largest] = found;
-  if (!largest || (largest.size ?? 0) < 0.95 * (root.size ?? 0)) return found;
-  const isArgument = tree.parent(root.id) === undefined;
-  const inner = isArgument || (largest.length ?? 0) <= 20 ? parts(tree, largest) : [];
-  const telling = inner.some(({ size }) => (size ?? 0) >= 0.01 * (largest.size ?? 0));
-  return telling ? bySize([...inner, ...found.slice(1)]) : found;
+function ShareRow({ share, total, onSelect }: { share: Share; total: number; onSelect: (id: number) => void }) {
+  const { node, path, size, percent, rest, nested, shared } = share;
+  return (
+    <button
+      class={nested ? "share nested" : "share"}
+      title={printable(path)}
+      onClick={() => node !== null && onSelect(node)}
+    >
+      <span class="what">
+        {rest ? <span class="muted">{say(nested ? "restOfOne" : "restOfAll")}</span> : <code>{printable(path)}</code>}
+        {shared && <span class="muted"> {say("shared")}</span>}
+      </span>
+      <span class="bar">
+        <span style={{ width: `${Math.min(100, (100 * size) / total)}%` }} />
+      </span>
+      <span>{sizeText(size)}</span>
+      <span class="muted">{percent === null ? "" : `${percent}%`}</span>
+    </button>
+  );
+}
+
+function Costs({ report: { costs = [], crossings, saving } }: { report: Report }) {
+  const [typed, setTyped] = useState(String(Math.max(...crossings.map(({ workers }) => workers)) || USUAL_WORKERS));
+  const workers = /^\d+$/.test(typed.trim()) && Number(typed) <= MAX_WORKERS ? Number(typed) : 0;
+  return (
+    <section class="cost" aria-label="Cost">
+      <h4>
+        <label>
+          What{" "}
+          <input
+            inputMode="numeric"
+            aria-label="Workers"
+            aria-invalid={!workers}
+            value={typed}
+            onInput={(event) => setTyped(event.currentTarget.value)}
+          />{" "}
+          {workers === 1 ? "worker costs" : "workers cost"}
+        </label>
+      </h4>
+      {!workers && (
+        <p class="refusal" role="alert">
+          Enter a whole number from 1 to {grouped(MAX_WORKERS)}.
+        </p>
+      )}
+      <table>
+        <tr class="muted">
+          <td />
+          <td>Each worker</td>
+          <td>In all</td>
+          <td>To start them</td>
+        </tr>
+        {costs.map(({ method, memory, seconds }) => (
+          <tr>
+            <th scope="row">{METHODS[method]}</th>
+            <td>{memoryText(memory, 1)}</td>
+            <td>
+              <output>{workers ? memoryText(memory, workers) : "–"}</output>
+            </td>
+            <td>{workers ? secondsText(seconds * workers) : "–"}</td>
+          </tr>
+        ))}
+      </table>
+      <p class="muted">
+        {!costs.some(({ method }) => method === "spawn") && `${say("unmeasured")} `}
+        {costs.map(
+          ({ method, shared }) =>
+            shared >= 100_000 && `Under ${method}, ${say("once", { size: sizeText(shared), what: ONCE[method] })}. `,
+        )}
+        {say("apart")}
+      </p>
+      {saving && (
+        <p>
+          <Prose
+            text={say("saving", {
+              path: saving.path,
+              rows: grouped(saving.rows),
+              form: FORMS[saving.form],
+              size: sizeText(saving.size),
+            })}
+          />
+        </p>
+      )}
+    </section>
+  );
 }
 
 export function Inspector({ report, tree, onSelect }: { report: Report; tree: Tree; onSelect: (id: number) => void }) {
-  const [crossing] = [...report.crossings].sort((a, b) => (b.size ?? 0) - (a.size ?? 0));
-  const [workers, setWorkers] = useState(crossing?.workers || USUAL_WORKERS);
+  const [crossing] = report.crossings
+    .filter(({ action }) => action !== "return")
+    .sort((a, b) => (b.size ?? 0) - (a.size ?? 0));
   const total = report.inspection ? (crossing?.size ?? 0) : 0;
-  const root = tree.nodes[crossing?.node ?? 0];
-  const rows = root ? parts(tree, root).slice(0, ROWS) : [];
   if (!total && !report.destinations.length) return null;
   return (
     <div class="inspector">
       {total > 0 && (
-        <section aria-label="Size">
-          <h4>Where the {sizeText(total, crossing?.estimated)} are</h4>
-          {rows.map(({ id, path, label, size, estimated }) => {
-            const share = Math.min(100, (100 * (size ?? 0)) / total);
-            return (
-              <button class="share" onClick={() => onSelect(id)}>
-                <code>{clip(path || tree.label(id) || label, 60)}</code>
-                <span class="bar">
-                  <span style={{ width: `${share}%` }} />
-                </span>
-                <span>{sizeText(size ?? 0, estimated)}</span>
-                <span class="muted">{share < 1 ? "<1" : Math.round(share)}%</span>
-              </button>
-            );
-          })}
-          <p class="cost">
-            <label>
-              <input
-                type="number"
-                min={1}
-                max={1024}
-                defaultValue={String(workers)}
-                onInput={({ currentTarget: input }) => {
-                  if (input.value && input.validity.valid) setWorkers(input.valueAsNumber);
-                }}
-              />{" "}
-              {workers === 1 ? "worker costs" : "workers cost"}
-            </label>{" "}
-            up to <output>{sizeText(total * workers, crossing?.estimated)}</output> {say("underSpawn")}{" "}
-            <span class="muted">{say("underFork")}</span>
-          </p>
+        <section class="sizes" aria-label="Size">
+          <h4>{say("shares", { size: sizeText(total, crossing?.estimated) })}</h4>
+          {(report.shares ?? attributes(tree, crossing?.node ?? 0, total)).map((share) => (
+            <ShareRow {...{ share, total, onSelect }} />
+          ))}
         </section>
       )}
+      {!!report.costs?.length && <Costs report={report} />}
       {report.destinations.length > 0 && (
         <section aria-label="Destinations">
           <h4>Where it can go</h4>

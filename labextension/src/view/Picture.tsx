@@ -40,6 +40,7 @@ export function Picture(props: Props) {
             <g class={`edge ${item.branch.tone}`} key={item.branch.node.id}>
               <path d={item.line} />
               <text x={item.x - 8} y={middle(item) - 6}>
+                <title>{printable(item.branch.label)}</title>
                 {item.edge}
               </text>
             </g>
@@ -54,8 +55,8 @@ export function Picture(props: Props) {
 }
 
 function NodeShape({ item, selected, matches, onSelect, onToggle }: Props & { item: Placed }) {
-  const { node, children, waiting, tone, label } = item.branch;
-  const foldable = children.length > 0 || waiting > 0;
+  const { node, children, waiting, unread, tone, label } = item.branch;
+  const foldable = children.length > 0 || waiting > 0 || !!unread;
   let root = item;
   while (root.parent) root = root.parent;
   const weighty = item.parent && !tone && (node.size ?? 0) >= 1000;
@@ -74,10 +75,10 @@ function NodeShape({ item, selected, matches, onSelect, onToggle }: Props & { it
       aria-level={item.depth + 1}
       aria-selected={node.id === selected}
       aria-expanded={foldable ? children.length > 0 : undefined}
-      onClick={(event) => (node.id < 0 && waiting ? toggle(event) : onSelect(node.id))}
+      onClick={(event) => (node.id < 0 && foldable ? toggle(event) : onSelect(node.id))}
       onDblClick={foldable && node.id >= 0 ? toggle : undefined}
     >
-      <title>{printable(node.path || node.label)}</title>
+      <title>{printable([node.path, node.label].filter(Boolean).join("\n"))}</title>
       <rect class="halo" x={-4} y={-4} width={item.width + 8} height={NODE_HEIGHT + 8} rx={11} />
       <rect class="body" width={item.width} height={NODE_HEIGHT} rx={7} />
       {share >= 0.02 && <rect class="weight" x={6} y={NODE_HEIGHT - 4} width={(item.width - 12) * share} height={2} />}

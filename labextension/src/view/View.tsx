@@ -5,11 +5,12 @@ import { Graph } from "./Graph";
 import type { Host } from "./host";
 import { Inspector } from "./Inspector";
 import { layOut } from "./layout";
+import { edgesAt, nodeAt, useLiveGraph } from "./live";
 import { NodeDetails } from "./NodeDetails";
 import { Disclosure, Mark, Prose } from "./parts";
 import { RepairBar } from "./Repair";
 import { type Report, hasEdits } from "./report";
-import { Tree, flatten } from "./tree";
+import { PAGE, Tree, flatten } from "./tree";
 import { crossingText, headline, isQuiet, printable, quietText, verdict, say } from "./words";
 
 const MAX_CROSSINGS = 3;
@@ -63,9 +64,11 @@ function Header({ report }: Props) {
 
 function Body({ report, host }: Props) {
   const card = useRef<HTMLDivElement>(null);
-  const tree = useMemo(() => new Tree(report.graph), [report]);
-  const start = useMemo(() => tree.firstFolding(!tree.roots.some(({ id }) => tree.tone(id) === "fails")), [tree]);
+  const { graph, remark, failed, ask } = useLiveGraph(report, host);
+  const tree = useMemo(() => new Tree(graph, !!ask), [graph]);
+  const start = useMemo(() => tree.firstFolding(!tree.roots.some(({ id }) => tree.tone(id) === "fails")), [report]);
   const [folding, setFolding] = useState(start);
+  const cursors = useRef(new Map<number, number>());
   const [chosen, setChosen] = useState<number | null>(null);
   const layout = useMemo(() => layOut(tree.branches(folding), tree.shared), [tree, folding]);
 
@@ -80,7 +83,39 @@ function Body({ report, host }: Props) {
     if (id !== null) setFolding((folding) => tree.reveal(folding, id));
     setChosen(id);
   };
+  /** Reads children from the live object, and shows them. `going` selects the one at `from`. */
+  const read = async (id: number, from: number, going = false) => {
+    const way = tree.route(id);
+    if (!way) return;
+    const crossing = report.crossings.findIndex(({ node }) => node === way.root);
+    const positions = going ? [from] : tree.missing(id, from, PAGE);
+    const reply = await ask?.({ route: [crossing, ...way.positions], positions });
+    if (!reply) return;
+    const edges = edgesAt(reply.graph, id);
+    const added = positions.flatMap((position) => edges.get(position)?.target ?? []);
+    setFolding(({ open, pinned }) => ({
+      open: new Map(open).set(id, open.get(id) ?? (going ? 2 : 0)),
+      pinned: new Set([...pinned, ...added]),
+    }));
+    setChosen((going || tree.children(id).length ? added.at(-1) : id) ?? id);
+    // The next page goes on from here, and from the start again once it has passed the end.
+    cursors.current.set(id, added.length < positions.length ? 0 : (positions.at(-1) ?? 0));
+    if (!added.length && from && !going) await read(id, 0);
+  };
+  const search = async (query: string) => {
+    const reply = await ask?.({ query });
+    if (!reply) return undefined;
+    const hits = (reply.answer.hits ?? []).flatMap((route) => nodeAt(report, reply.graph, route) ?? []);
+    return { hits, more: !!reply.answer.more, whole: !reply.answer.remark };
+  };
   const toggle = (id: number) => {
+    const { waiting, unread } = layout.placed.get(id)?.branch ?? {};
+    const owner = id < 0 ? ~id : id;
+    if (unread && !waiting) {
+      setChosen(id);
+      void read(owner, cursors.current.get(owner) ?? 0);
+      return;
+    }
     const next = tree.toggle(folding, id);
     const survives = flatten(tree.branches(next)).some(({ node }) => node.id === id);
     setFolding(next);
@@ -108,12 +143,23 @@ function Body({ report, host }: Props) {
             onSelect={select}
             onToggle={toggle}
             onDeepen={() => setFolding(tree.deepen(folding))}
-            onReset={() => setFolding(start)}
+            onReset={() => {
+              cursors.current.clear();
+              setFolding(start);
+            }}
+            onSearch={ask && search}
           />
+          {remark && (
+            <p class={failed ? "remark refusal" : "remark muted"} role="status">
+              <Prose text={remark} />
+            </p>
+          )}
           {branch && (
             <NodeDetails
               key={selected}
               {...{ branch, tree, report, host }}
+              offline={failed}
+              onGoTo={(id, position) => void read(id, position, true)}
               onSelect={select}
               onShowFinding={showFinding}
             />

@@ -1,5 +1,5 @@
 /** What the view may ask of the notebook around it. Without a host, it offers Copy in place of Apply. */
-import type { Edits } from "./report";
+import type { Edits, GraphNode } from "./report";
 
 /** The extension's style sheet has this id, by which the widget knows that it is not needed. */
 export const EXTENSION_STYLE_ID = "pickleviz-extension";
@@ -20,12 +20,26 @@ export interface Handover {
   undo?: () => Promise<Handover>;
 }
 
+/** A crossing's number, and then the position of each object among the children of the one before it. */
+export type Route = number[];
+
+export type Question = { route: Route; positions: number[] } | { query: string };
+
+/** What the kernel has read from the live objects. `session/exploring.py` writes it. */
+export interface Answer {
+  found: { route: Route; label: string; node: GraphNode; siblings: number }[];
+  hits?: Route[];
+  more?: boolean;
+  remark?: string;
+}
+
 export interface Host {
   /** True if it reaches the kernel alone, and can neither edit nor run a cell. */
   kernelOnly?: boolean;
   /** The cells that applying would run, in order. */
   plan(edits: Edits): PlannedRun[];
   apply(edits: Edits): Promise<Handover | undefined>;
+  explore?: (question: Question) => Promise<Answer>;
   /** Runs a line of code in a new cell below the report. */
   runBelow?(code: string): Promise<void>;
 }

@@ -67,7 +67,9 @@ export function layOut(roots: Branch[], shared: Edge[]): Layout {
     if (!level) return;
     const { node } = branch;
     const name = clip(node.label || node.type, 28);
-    const facts = [nodeFlag(node), nodeFacts(node)].filter(Boolean).join(" · ");
+    // Or else it would seem to have fewer children than it says.
+    const elsewhere = branch.elsewhere && node.length ? `${branch.elsewhere} drawn elsewhere` : "";
+    const facts = [nodeFlag(node), nodeFacts(node), elsewhere].filter(Boolean).join(" · ");
     const edge = clip(branch.label, 24);
     const width = Math.max(56, measure(name, "name"), measure(facts, "facts")) + 28;
     const depth = level - 1;

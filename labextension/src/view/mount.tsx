@@ -6,6 +6,20 @@ import type { Report } from "./report";
 import reportStyle from "./report.css";
 import { View } from "./View";
 
+const TEXT_COMMANDS = /^([acvxyz]|Arrow\w+|Home|End|Backspace|Delete)$/i;
+
+/** The notebook cannot see that a box or a button in here has the focus, and would take its keys for commands. */
+function keepOwnKeys(event: KeyboardEvent): void {
+  const { target, key } = event;
+  const command = event.ctrlKey || event.metaKey || (event.altKey && !event.getModifierState("AltGraph"));
+  const runs = key === "Enter" && (command || event.shiftKey);
+  const typed = target instanceof HTMLInputElement && !runs && (command ? TEXT_COMMANDS.test(key) : !/^F\d/.test(key));
+  const pressed =
+    target instanceof Element && target.matches("button, summary") && !runs && ["Enter", " "].includes(key);
+  const scrolled = target instanceof HTMLPreElement && !command && key.startsWith("Arrow");
+  if (typed || pressed || scrolled) event.stopPropagation();
+}
+
 /**
  * Shows the report over whatever `element` holds, and returns the function that takes it away.
  * If the report is malformed, the element's own content stays in sight.
@@ -15,8 +29,7 @@ export function mount(element: Element, report: Report, host?: Host): () => void
   const style = Object.assign(document.createElement("style"), { textContent: reportStyle + graphStyle });
   const view = Object.assign(document.createElement("div"), { className: "view" });
   root.append(style, view);
-  // Or else JupyterLab would take the arrow keys, and turn letters into commands on the cell.
-  element.setAttribute("data-lm-suppress-shortcuts", "true");
+  view.addEventListener("keydown", keepOwnKeys);
   element.classList.add("pickleviz-view");
   try {
     render(<View report={report} host={host} />, view);

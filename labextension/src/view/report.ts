@@ -91,6 +91,10 @@ export interface GraphNode {
   truncated: boolean;
   defined_at: string;
   findings: number[];
+  detail?: string;
+  shared?: boolean;
+  ordered?: boolean;
+  inside?: boolean;
 }
 
 export interface Edge {
@@ -98,6 +102,24 @@ export interface Edge {
   target: number;
   label: string;
   shared: boolean;
+  position?: number | null;
+}
+
+export interface Share {
+  path: string;
+  size: number;
+  percent: number | null;
+  node: number | null;
+  rest?: boolean;
+  nested?: boolean;
+  shared?: boolean;
+}
+
+export interface Cost {
+  method: "spawn" | "fork";
+  memory: number;
+  seconds: number;
+  shared: number;
 }
 
 export interface Crossing {
@@ -126,6 +148,9 @@ export interface Report {
   verified: string[];
   compared?: string;
   abridged?: string;
+  shares?: Share[];
+  costs?: Cost[];
+  saving?: { path: string; rows: number; size: number; form: "array" | "table" } | null;
 }
 
 /** The report, or null if this release does not know its schema. */

@@ -20,6 +20,10 @@ export interface Branch {
   children: Branch[];
   /** Children in the snapshot that a click would bring out. */
   waiting: number;
+  /** True if the kernel has children of it that are not here yet. */
+  unread?: boolean;
+  /** Children that are drawn under another holder. */
+  elsewhere?: number;
 }
 
 export interface Folding {
@@ -37,7 +41,11 @@ export class Tree {
   private readonly below = new Map<number, GraphNode[]>();
   private readonly tones = new Map<number, Tone>();
 
-  constructor({ nodes, edges }: Report["graph"]) {
+  /** `live` says that a kernel can be asked for more. */
+  constructor(
+    { nodes, edges }: Report["graph"],
+    private readonly live = false,
+  ) {
     this.nodes = nodes;
     for (const edge of edges) {
       const target = nodes[edge.target];
@@ -46,20 +54,22 @@ export class Tree {
         this.shared.push(edge);
       } else {
         this.above.set(edge.target, edge);
-        this.below.set(edge.source, [...this.children(edge.source), target]);
+        if (!this.below.has(edge.source)) this.below.set(edge.source, []);
+        if (target.status !== "more" || target.length !== 0) this.children(edge.source).push(target);
       }
     }
     this.roots = nodes.filter(({ id }) => !this.above.has(id));
     for (const [tone, status] of TONES) {
       for (const node of nodes) {
-        if (node.status === status) for (const id of this.lineage(node.id)) this.tones.set(id, tone);
+        if (node.status === status && !node.inside) for (const id of this.lineage(node.id)) this.tones.set(id, tone);
       }
     }
     const rank = (node: GraphNode) => (this.tone(node.id) ? Number.MAX_SAFE_INTEGER : (node.size ?? 0));
-    // Items of a sequence keep their order; attributes and keys stand largest first.
-    for (const children of this.below.values()) {
+    const place = ({ id }: GraphNode) => this.above.get(id)?.position ?? Number.MAX_SAFE_INTEGER;
+    // Items of a sequence and the layers of a model keep their order; attributes and keys stand largest first.
+    for (const [parent, children] of this.below) {
       const indexed = children.every(({ id, status }) => status === "more" || /^\[\d+\]$/.test(this.label(id)));
-      if (!indexed) children.sort((a, b) => rank(b) - rank(a));
+      children.sort((a, b) => (indexed || nodes[parent]?.ordered ? place(a) - place(b) : rank(b) - rank(a)));
     }
   }
 
@@ -87,12 +97,23 @@ export class Tree {
     return ids;
   }
 
+  /** The root and the positions that lead to a node, if a kernel can follow them. */
+  route(id: number): { root: number; positions: number[] } | undefined {
+    const [root = id, ...steps] = this.lineage(id).reverse();
+    const positions = steps.map((step) => this.above.get(step)?.position);
+    const known = positions.every((position) => typeof position === "number");
+    return this.live && known && steps.length ? { root, positions } : undefined;
+  }
+
   search(query: string): number[] {
     const wanted = query.trim().toLowerCase();
     if (!wanted) return [];
+    const steps = dotted(`.${wanted}`);
+    const trail = (id: number) => this.lineage(id).reduce((text, at) => `.${this.label(at)}${text}`, "");
     const matches = ({ id, label, type, path, status }: GraphNode) =>
       status !== "more" &&
       (path.toLowerCase().endsWith(wanted) ||
+        (steps.length > 1 && [path, trail(id)].some((text) => dotted(`.${text}`).endsWith(steps))) ||
         [label, type, this.label(id)].some((text) => text.toLowerCase().includes(wanted)));
     return this.nodes.filter(matches).map(({ id }) => id);
   }
@@ -123,6 +144,15 @@ export class Tree {
     return { ...folding, open };
   }
 
+  /** The first positions of a node's children that are not here, from `start` on. */
+  missing(id: number, start: number, count: number): number[] {
+    const edges = [...this.shared, ...this.above.values()].filter(({ source }) => source === id);
+    const known = new Set(edges.map(({ position }) => position));
+    const positions = [];
+    for (let at = start; positions.length < count; at++) if (!known.has(at)) positions.push(at);
+    return positions;
+  }
+
   /** Opens or closes a node; for an "N more", turns the page. */
   toggle(folding: Folding, id: number): Folding {
     const open = new Map(folding.open);
@@ -142,11 +172,19 @@ export class Tree {
   branches(folding: Folding): Branch[] {
     const grow = (node: GraphNode): Branch => {
       const all = this.children(node.id);
-      const branch = { node, label: this.label(node.id), tone: this.tone(node.id) };
-      if (!folding.open.has(node.id)) return { ...branch, children: [], waiting: all.length };
+      const elsewhere = this.shared.filter(({ source }) => source === node.id).length;
+      const branch = { node, label: this.label(node.id), tone: this.tone(node.id), elsewhere };
+      const reachable = this.route(node.id) !== undefined;
+      if (!folding.open.has(node.id) || !all.length) {
+        return { ...branch, children: [], waiting: all.length, unread: reachable && node.truncated };
+      }
       const shown = this.shown(node.id, folding);
       const hidden = all.filter((child) => !shown.includes(child));
-      return { ...branch, children: [...shown.map(grow), ...(hidden.length ? [more(node, hidden)] : [])], waiting: 0 };
+      return {
+        ...branch,
+        children: [...shown.map(grow), ...(hidden.length ? [more(node, hidden, reachable)] : [])],
+        waiting: 0,
+      };
     };
     return this.roots.map(grow);
   }
@@ -157,12 +195,20 @@ export class Tree {
     const paged = real.filter((child) => !this.tone(child.id));
     const count = open.get(id) ?? 0;
     const lastOne = paged.length === count + 1 && real.length === all.length; // "1 more" would save no room
-    const hidden = lastOne ? [] : paged.slice(count);
-    return real.filter((child) => pinned.has(child.id) || !hidden.includes(child));
+    const hidden = new Set(lastOne ? [] : paged.slice(count));
+    return real.filter((child) => pinned.has(child.id) || !hidden.has(child));
   }
 }
 
-function more(parent: GraphNode, hidden: GraphNode[]): Branch {
+/** `layer1[0].conv1` and `layer1.0.conv1` give the same. */
+function dotted(path: string): string {
+  return path
+    .toLowerCase()
+    .replace(/\[\s*(['"]?)(.*?)\1\s*\]/g, ".$2")
+    .replace(/\.+/g, ".");
+}
+
+function more(parent: GraphNode, hidden: GraphNode[], reachable: boolean): Branch {
   const length = hidden.reduce((sum, node) => sum + (node.status === "more" ? (node.length ?? 1) : 1), 0);
   const node: GraphNode = {
     ...parent,
@@ -176,8 +222,11 @@ function more(parent: GraphNode, hidden: GraphNode[]): Branch {
     truncated: hidden.some(({ status }) => status === "more"),
     defined_at: "",
     findings: [],
+    detail: "",
+    shared: false,
   };
-  return { node, label: "", tone: "", children: [], waiting: hidden.filter(({ status }) => status !== "more").length };
+  const waiting = hidden.filter(({ status }) => status !== "more").length;
+  return { node, label: "", tone: "", children: [], waiting, unread: reachable && node.truncated };
 }
 
 /** Every branch, in reading order. */

@@ -2,7 +2,9 @@
 import words from "../../../ipython_pickleviz/render/words.json";
 import type { Crossing, Finding, Fix, GraphNode, Report, Status, Verdict } from "./report";
 
-export const { marks: MARKS, verdicts: VERDICTS, safety: SAFETY } = words;
+export const { marks: MARKS, verdicts: VERDICTS, safety: SAFETY, methods: METHODS, once: ONCE, forms: FORMS } = words;
+/** The check itself touches nearly so much memory. */
+const NOISE = 5_000_000;
 const FLAGS: Partial<Record<Status, string>> = words.flags;
 const STAGES: Record<string, string> = words.stages;
 
@@ -38,6 +40,15 @@ export function sizeText(size: number, estimated = false): string {
     [value, unit] = [value / 1000, larger];
   }
   return `${estimated ? "~" : ""}${value.toFixed(unit !== "B" && value < 99.95 ? 1 : 0)} ${unit}`;
+}
+
+export function memoryText(memory: number, workers: number): string {
+  const size = sizeText(Math.max(memory, NOISE) * workers);
+  return memory < NOISE ? say("little", { size }) : size;
+}
+
+export function secondsText(seconds: number): string {
+  return seconds < 0.095 ? say("moment") : `${seconds.toFixed(seconds < 9.95 ? 1 : 0)} s`;
 }
 
 export function verdict(report: Report): Verdict {
@@ -124,10 +135,13 @@ export function findingDetails(finding: Finding): [string, string][] {
 }
 
 export function nodeFacts(node: GraphNode): string {
-  const facts = [];
+  const facts = node.detail ? [printable(node.detail)] : [];
   if (node.length !== null && node.status !== "more") facts.push(counted(node.length, "item"));
   // A culprit is measured with a placeholder where pickling failed, so a small size says nothing.
-  if (node.size && (!FLAGS[node.status] || node.size >= 1000)) facts.push(sizeText(node.size, node.estimated));
+  if (node.size && (node.inside || !FLAGS[node.status] || node.size >= 1000)) {
+    facts.push(sizeText(node.size, node.estimated));
+  }
+  if (node.shared) facts.push(say("shared"));
   return facts.join(", ");
 }
 

@@ -1,8 +1,8 @@
-/** Apply and Undo through the widget's own channel, which reaches the kernel but not the notebook's text. */
-import { type Handover, type Host, Refusal } from "../view/host";
+/** Apply, Undo and the live graph through the widget's own channel, which reaches the kernel but not the notebook's text. */
+import { type Answer, type Handover, type Host, Refusal } from "../view/host";
 import { type Edits, type Report, cellsToRun } from "../view/report";
 
-type Reply = Handover & { id: string; error?: string };
+type Reply = { id: string; error?: string };
 
 export interface Channel {
   send(content: object): void;
@@ -10,14 +10,14 @@ export interface Channel {
   off(event: "msg:custom", listener: (reply: Reply) => void): void;
 }
 
-function ask(channel: Channel, request: object): Promise<Handover> {
+function ask<Result = Handover>(channel: Channel, request: object): Promise<Result> {
   const id = Math.random().toString(36);
   return new Promise((resolve, reject) => {
     const listen = (reply: Reply) => {
       if (reply.id !== id) return;
       channel.off("msg:custom", listen);
       if (reply.error) reject(new Refusal(reply.error));
-      else resolve(reply);
+      else resolve(reply as Result);
     };
     channel.on("msg:custom", listen);
     channel.send({ ...request, id });
@@ -32,6 +32,7 @@ export function kernelHost(channel: Channel, report: Report): Host {
       .at(0);
   return {
     kernelOnly: true,
+    explore: (question) => ask<Answer>(channel, { action: "explore", ...question }),
     plan: (edits) =>
       cellsToRun(edits).map((id) => {
         const step = edits.steps.find((step) => step.id === id);

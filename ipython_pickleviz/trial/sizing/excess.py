@@ -8,29 +8,26 @@ from typing import Any
 
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.trial.job import Visit
-from ipython_pickleviz.trial.sizing.sizes import Scales, Weight
+from ipython_pickleviz.trial.sizing.counts import Census
+from ipython_pickleviz.trial.sizing.ledger import Ledger
 
 LARGE_PAYLOAD = 500_000_000
 MANY_OBJECTS = 2_000_000
 
 
-def find_costs(visit: Visit, scales: Scales) -> None:
-    copied = visit.size - visit.shared_bytes
-    count = round(sum(scales.weigh(value).objects for value in visit.payload))
+def find_excess(visit: Visit, ledger: Ledger) -> None:
+    copied, census = visit.size - visit.shared_bytes, Census(visit)
+    count = round(sum(map(census.count, visit.payload)))
     if count >= MANY_OBJECTS:
-        heaviest = _heaviest(visit, scales, lambda weight: weight.objects)
+        heaviest = _heaviest(visit, census.count)
         visit.fail(heaviest, "many-objects", stage="cost", certain=False, traits={"objects": count, "bytes": copied})
     elif copied >= LARGE_PAYLOAD:
-        heaviest = _heaviest(visit, scales, lambda weight: weight.size)
+        heaviest = _heaviest(visit, lambda obj: ledger.size(obj) or 0)
         visit.fail(heaviest, "large-payload", stage="cost", certain=False, traits={"bytes": copied})
 
 
-def _heaviest(visit: Visit, scales: Scales, measure: Callable[[Weight], float]) -> object:
+def _heaviest(visit: Visit, weight: Callable[[object], float]) -> object:
     """The innermost object that still makes up most of the whole."""
-
-    def weight(obj: object) -> float:
-        return measure(scales.weigh(obj))
-
     way: list[Any] = [max(visit.payload, key=weight)]
     whole = weight(way[0])
     while len(view := visit.view(way[-1])) <= 1000:

@@ -1,0 +1,79 @@
+"""The table of where an inspected object's bytes are. It opens the object down to where they divide."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+
+from ipython_pickleviz.report.model import Graph, Node, Share
+
+_ROWS, _ENTRIES = 8, 5
+"""How many small attributes are named, and how many heavy entries of one."""
+_NEARLY_ALL, _HEAVY, _SLIGHT = 0.9, 0.01, 0.001
+_LONG = 50
+
+
+def shares_of(graph: Graph, root: int) -> tuple[Share, ...]:
+    whole = graph.nodes[root]
+    return _with_percents(_Table(graph, whole).rows(), whole.size) if whole.size else ()
+
+
+class _Table:
+    def __init__(self, graph: Graph, whole: Node) -> None:
+        self._whole, self._total = whole, whole.size or 0
+        self._children: dict[int, list[Node]] = defaultdict(list)
+        self._long: set[int] = set()
+        for edge in graph.edges:
+            node = graph.nodes[edge.target]
+            if node.status == "more" and (node.length or 0) > _LONG and not graph.nodes[edge.source].ordered:
+                self._long.add(edge.source)
+            elif not edge.shared and node.status != "more" and node.size:
+                self._children[edge.source].append(node)
+
+    def rows(self) -> list[Share]:
+        parts = list(self._children[self._whole.id])
+        arguments = {node.id for node in parts}
+        while wrapper := next((node for node in parts if self._is_wrapper(node, node.id in arguments)), None):
+            parts = [node for node in parts if node is not wrapper] + self._children[wrapper.id]
+        parts.sort(key=lambda node: -(node.size or 0))
+        rows, left = [], self._total
+        seen = [node for node in parts[:_ROWS] if (node.size or 0) >= _SLIGHT * self._total]
+        for node in [node for at, node in enumerate(parts) if at < max(len(seen), 3) or self._is_heavy(node)]:
+            if size := min(node.size or 0, left):
+                rows += self._divided(node, size)
+                left -= size
+        return rows + [Share("", left, 0, rest=True)] * (left > 0)
+
+    def _is_heavy(self, node: Node) -> bool:
+        return (node.size or 0) >= _HEAVY * self._total
+
+    def _is_wrapper(self, node: Node, is_argument: bool) -> bool:
+        size, inner = node.size or 0, sum(child.size or 0 for child in self._children[node.id])
+        is_large = self._is_heavy(node) if is_argument else size >= _NEARLY_ALL * self._total
+        return is_large and node.id not in self._long and (node.length or 0) <= _LONG and inner >= size / 2
+
+    def _divided(self, node: Node, size: int) -> list[Share]:
+        rows, left = [], size
+        for entry in sorted(self._outliers(node), key=lambda entry: -(entry.size or 0))[:_ENTRIES]:
+            if (entry.size or 0) <= left:
+                rows.append(Share(entry.path, entry.size or 0, 0, entry.id, nested=True, shared=entry.shared))
+                left -= entry.size or 0
+        own = Share(node.path, size, None if rows else 0, node.id, shared=node.shared)
+        return [own, *rows] + [Share(node.path, left, 0, node.id, rest=True, nested=True)] * bool(rows and left)
+
+    def _outliers(self, node: Node) -> list[Node]:
+        """The heavy entries of long containers."""
+        heavy = list(filter(self._is_heavy, self._children[node.id]))
+        if node.id in self._long or (node.length or 0) > _LONG:
+            return heavy
+        return [entry for child in heavy for entry in self._outliers(child)]
+
+
+def _with_percents(rows: list[Share], total: int) -> tuple[Share, ...]:
+    """Rounded down, and then up where that has cut off most, until they make 100."""
+    parts = {at: divmod(100 * row.size, total) for at, row in enumerate(rows) if row.percent is not None}
+    short = 100 - sum(percent for percent, _ in parts.values())
+    raised = sorted(parts, key=lambda at: -parts[at][1])[:short]
+    return tuple(
+        replace(row, percent=parts[at][0] + (at in raised)) if at in parts else row for at, row in enumerate(rows)
+    )

@@ -1,0 +1,253 @@
+"""Divide the bytes of a dump among its objects. Each object counts once, under one holder.
+
+The objects near the top are opened here, and the C pickler measures what they hold: one by one, or in runs where a
+container is long. Whatever then proves heavy is opened in a pass of its own.
+"""
+
+from __future__ import annotations
+
+import pickle
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.trial.guards.limits import TimeUp
+from ipython_pickleviz.trial.job import Visit
+from ipython_pickleviz.trial.sizing.meter import Meter, OverrunError
+
+SHORT, LEADING = 200, 25
+"""A container is measured entry by entry up to the first length. Of a longer one, so many entries are."""
+_RUNS, _LEAST_RUN = 1000, 16
+_HEAVY, _SETTLED = 0.009, 0.0005
+"""Shares of the whole: what is named wherever it lies, and what later passes know to be paid for."""
+_NOTABLE = 128
+"""A shorter string is not worth calling shared, nor a smaller branch heavy."""
+_TOP, _TOP_BELOW = 128, 32
+"""How many objects a pass opens. More would lengthen the pickler's references to all others."""
+_REFERENCE, _OWN = 5, 3
+_UNMEASURABLE = (OverrunError, RuntimeError, pickle.PicklingError)
+"""It is too deep, a thread has changed it, or the real dump did not get through it either."""
+
+
+@dataclass(eq=False)
+class _Account:
+    obj: Any
+    holder: _Account | None
+    size: int = 0
+    opened: bool = False
+    estimated: bool = False
+
+    def lineage(self) -> Iterator[_Account]:
+        at: _Account | None = self
+        while at is not None:
+            yield at
+            at = at.holder
+
+    def grow(self, size: int) -> None:
+        for account in self.lineage():
+            account.size += size
+
+
+class Ledger:
+    """Unless ``thorough``, the longest container is not pickled again, and has what the others leave."""
+
+    def __init__(self, visit: Visit, *, thorough: bool) -> None:
+        self._visit = visit
+        self._names = {id(obj): (module, name) for obj, module, name in visit.named}
+        self._accounts: dict[int, _Account] = {}
+        self._settled: dict[int, object] = {}
+        self._pending: deque[tuple[_Account, list[Any] | None]] = deque()
+        self._allowance = 0
+        self._threshold = max(visit.size * _HEAVY, _NOTABLE)
+        self.heavy: set[int] = set()
+        self.has_outliers = False
+        """True if a heavy object lies far down a long container."""
+        if visit.pickler is None or visit.cut_short:
+            return
+        with suppress(TimeUp, *_UNMEASURABLE), visit.clock.share(1 / 2):
+            self._count_all(thorough=thorough)
+            self._allowance = 3 * visit.sink.size + (4 << 20)
+            while self._pending and self._allowance > 0:
+                with suppress(*_UNMEASURABLE):
+                    self._drill(*self._pending.popleft())
+
+    def size(self, obj: object) -> int | None:
+        account = self._accounts.get(id(obj))
+        return None if account is None or account.holder is None else min(account.size, self._visit.size)
+
+    def is_estimated(self, obj: object) -> bool:
+        return id(obj) in self._accounts and self._accounts[id(obj)].estimated
+
+    def is_elsewhere(self, obj: object, holder: object) -> bool:
+        """Whether it counts under another holder."""
+        account, above = self._accounts.get(id(obj)), self._accounts.get(id(holder))
+        return account is not None and above is not None and above not in account.lineage()
+
+    def sizes(self, holder: object, room: int | None, objects: Sequence[object]) -> list[int | None]:
+        """Of some objects that the holder's ``room`` bytes include. Those that no pass has met are measured now."""
+        found = list(map(self.size, objects))
+        unknown = [at for at, obj in enumerate(objects) if id(obj) not in self._accounts]
+        if not unknown or room is None or self._allowance <= 0:
+            return found
+        above = self._accounts.get(id(holder)) or _Account(holder, None)
+        meter = self._meter({id(holder): holder}, room)
+        with suppress(*_UNMEASURABLE):
+            for at in unknown:
+                obj = objects[at]
+                if id(obj) in self._accounts:  # it stands here twice
+                    found[at] = self.size(obj)
+                    continue
+                account = _leaf(obj, above, min(meter.measure(obj), room))
+                if _is_notable(obj):
+                    self._accounts[id(obj)] = account
+                found[at] = account.size if account.holder else None
+        self._allowance -= meter.tally.written
+        return found
+
+    def alone(self, obj: object) -> int | None:
+        """The size of a list of parts that was made for the purpose."""
+        with suppress(*_UNMEASURABLE):
+            return Meter(self._visit, self._names, (), 2 * self._visit.sink.size).measure(obj)
+        return None
+
+    def _meter(self, top: dict[int, Any], room: int) -> Meter:
+        return Meter(self._visit, self._names, (self._settled | top).values(), 2 * room + (1 << 16))
+
+    def _count_all(self, *, thorough: bool) -> None:
+        visit = self._visit
+        root = _Account(visit.payload, None)
+        sweep = _Pass(self, root, _TOP, visit.sink.size)
+        skipped = None if thorough else max(sweep.long, key=lambda it: it.size * len(it.obj), default=None)
+        if skipped is not None and len(skipped.obj) < _RUNS * 2:
+            skipped = None
+        in_runs = {account: sweep.finish(account) for account in sweep.long if account is not skipped}
+        # References have other lengths here than in the real dump, which adds up only in long containers.
+        left, total = visit.size - root.size, sum(in_runs.values())
+        if skipped is not None:
+            skipped.grow(max(left, 0))
+        elif abs(left) < total / 2:
+            for account, size in in_runs.items():
+                account.grow(left * size // total)
+        self._accounts[id(root.obj)] = root
+        self._book(sweep.accounts, sweep.heavy_runs)
+
+    def _drill(self, account: _Account, run: list[Any] | None) -> None:
+        if run is not None:
+            meter = self._meter({}, account.size)
+            self._allowance -= len(run)
+            sizes = zip(run, map(meter.measure, run), strict=True)
+            found = {id(obj): _Account(obj, account, size) for obj, size in sizes if size >= self._threshold}
+            self._allowance -= meter.tally.written
+            self.has_outliers |= bool(found)
+            self._book(found, [])
+            return
+        known, holder = account.size, account.holder
+        account.size, account.holder = 0, None
+        self._allowance -= min(known, self._visit.sink.size // 10)
+        try:
+            sweep = _Pass(self, account, _TOP_BELOW, known)
+            for inner in sweep.long:
+                sweep.finish(inner)
+            counted = account.size
+        finally:
+            account.size, account.holder = known, holder
+        if counted > known * 1.05 + _NOTABLE:  # it shares objects with parts that this pass knows nothing of
+            for inner in sweep.accounts.values():
+                inner.size, inner.estimated = inner.size * known // counted, True
+        self._allowance -= sweep.meter.tally.written
+        self._book(sweep.accounts, sweep.heavy_runs)
+
+    def _book(self, accounts: dict[int, _Account], runs: list[tuple[_Account, list[Any] | None]]) -> None:
+        for key, account in accounts.items():
+            if self._accounts.setdefault(key, account) is not account:
+                continue
+            if account.size >= max(self._visit.size * _SETTLED, _NOTABLE):
+                self._settled[key] = account.obj
+            if account.size >= self._threshold:
+                self.heavy.add(key)
+                if not account.opened and self._is_divisible(account.obj):
+                    self._pending.append((account, None))
+        self._pending += runs
+
+    def _is_divisible(self, obj: Any) -> bool:
+        return not reflect.is_scalar(obj) and id(obj) not in self._visit.bulk and bool(self._visit.view(obj))
+
+
+class _Pass:
+    """One walk down from an object, with one pickler."""
+
+    def __init__(self, ledger: Ledger, root: _Account, most: int, room: int) -> None:
+        self._ledger = ledger
+        self.accounts: dict[int, _Account] = {}
+        self.long: list[_Account] = []
+        """The containers of which only the leading entries have been measured so far."""
+        self.heavy_runs: list[tuple[_Account, list[Any] | None]] = []
+        top, self._holders = self._top(root.obj, most)
+        self.meter = ledger._meter(top, room)
+        self._open(root)
+
+    def _parts(self, obj: Any) -> list[Any]:
+        view = obj if reflect.is_container(obj) else self._ledger._visit.view(obj)
+        most = LEADING if view is obj and len(view) > SHORT else None
+        return list(chain.from_iterable(islice(view.items(), most)) if type(view) is dict else islice(view, most))
+
+    def _top(self, root: Any, most: int) -> tuple[dict[int, Any], dict[int, int]]:
+        """The objects to open, nearest first, and the holder under which each counts."""
+        top, holders, pending = {id(root): root}, {}, deque([root])
+        while pending and len(top) < most:
+            obj = pending.popleft()
+            new = (part for part in self._parts(obj) if id(part) not in top and id(part) not in self._ledger._accounts)
+            width = 64 if type(obj) is dict and len(obj) <= SHORT else 8
+            for part in islice(filter(self._ledger._is_divisible, new), min(width, most - len(top))):
+                top[id(part)], holders[id(part)] = part, id(obj)
+                pending.append(part)
+        return top, holders
+
+    def _open(self, account: _Account) -> None:
+        obj, account.opened = account.obj, True
+        for part in self._parts(obj):
+            key = id(part)
+            if key in self.accounts or key in self._ledger._accounts or self._holders.get(key, id(obj)) != id(obj):
+                account.size += 2
+                continue
+            if key in self._holders:
+                inner = self.accounts[key] = _Account(part, account)
+                self._open(inner)
+            else:
+                inner = _leaf(part, account, self.meter.measure(part))
+                if _is_notable(part):
+                    self.accounts[key] = inner
+            account.size += inner.size
+        account.size += _OWN
+        if reflect.is_container(obj) and len(obj) > SHORT:
+            self.long.append(account)
+
+    def finish(self, account: _Account) -> int:
+        """Measure the rest of a long container."""
+        obj, total = account.obj, 0
+        step = max(len(obj) // _RUNS, _LEAST_RUN)
+        sources = [islice(source, LEADING, None) for source in ((obj, obj.values()) if type(obj) is dict else (obj,))]
+        while run := [*chain.from_iterable(islice(source, step) for source in sources)]:
+            size = self.meter.measure(run) - _OWN - 1
+            total += size
+            if size >= self._ledger._threshold:
+                self.heavy_runs.append((account, run))
+        account.grow(total)
+        return total
+
+
+def _is_notable(obj: Any) -> bool:
+    """Whether it is the same thing wherever it stands, as a number or a word is not."""
+    if reflect.is_scalar(obj):
+        return type(obj) in (str, bytes, bytearray) and len(obj) >= _NOTABLE
+    return type(obj) is not tuple or bool(obj)
+
+
+def _leaf(obj: Any, holder: _Account, size: int) -> _Account:
+    """One that has cost a mere reference has counted in a part that nobody has opened."""
+    is_reference = size <= _REFERENCE and _is_notable(obj) and not (reflect.is_container(obj) and len(obj) < 3)
+    return _Account(obj, None if is_reference else holder, size)

@@ -1,0 +1,59 @@
+"""Pickle parts of a dump again, from what the hooks returned the first time, to count their bytes."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Iterable
+from typing import Any
+
+from ipython_pickleviz.trial.job import PLACEHOLDER, Visit
+
+_ENVELOPE, _FRAME = 3, 9
+"""What each dump begins and ends with, and what all but the shortest have in addition."""
+
+
+class OverrunError(Exception):
+    """More has been written than the part can have had."""
+
+
+class Tally:
+    """A file that only counts."""
+
+    def __init__(self, limit: int) -> None:
+        self.written, self._limit = 0, limit
+
+    def write(self, data: Any) -> None:
+        self.written += len(data) if type(data) is bytes else memoryview(data).nbytes
+        if self.written > self._limit:
+            raise OverrunError
+
+
+class Meter(pickle.Pickler):
+    """An object costs its bytes once. After that it is a reference, as the ``paid`` ones are from the start."""
+
+    def __init__(self, visit: Visit, names: dict[int, tuple[str, str]], paid: Iterable[object], limit: int) -> None:
+        self.tally = Tally(limit)
+        super().__init__(self.tally, getattr(visit.job.engine, "protocol", pickle.DEFAULT_PROTOCOL))
+        self.memo = {id(obj): (number, obj) for number, obj in enumerate(paid)}
+        self._visit, self._names, self._bulk = visit, names, 0
+        self._reduces = isinstance(visit.pickler, pickle.Pickler)
+
+    def measure(self, obj: object) -> int:
+        """Its pickled bytes, and those of the arrays in it."""
+        written, bulk = self.tally.written, self._bulk
+        self.dump(obj)
+        size = self.tally.written - written - _ENVELOPE
+        return size - _FRAME * (size > _FRAME) + self._bulk - bulk
+
+    def reducer_override(self, obj: Any) -> Any:
+        visit, key = self._visit, id(obj)
+        if id(type(obj)) in visit.bare or obj is tuple:
+            return NotImplemented
+        self._bulk += visit.bulk.get(key, 0)
+        if not (value := visit.parts.get(key)):
+            return (tuple, self._names[key]) if key in self._names else PLACEHOLDER
+        if not self._reduces:  # a pickler in Python has left the list of what it went on to
+            return tuple, (), value
+        if type(value) is tuple:
+            return value
+        return tuple(iter(part) if at in (3, 4) and part is not None else part for at, part in enumerate(value))

@@ -1,0 +1,92 @@
+"""What a long list of plain Python objects would take as a NumPy array or an Arrow table."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterable
+from typing import Any
+
+from ipython_pickleviz.known.looks import look
+from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.report.model import Node, Saving
+from ipython_pickleviz.trial.job import Visit
+from ipython_pickleviz.trial.sizing.ledger import Ledger
+
+_LEAST_ROWS, _LEAST_BYTES, _LEAST_SHARE = 1000, 100_000, 0.25
+_SAMPLE = 1000
+_NUMBER, _OFFSET = 8, 4
+_VALUES = ("datetime.date", "datetime.datetime", "datetime.timedelta")
+
+
+class _NotPlainError(Exception):
+    """No column could hold it."""
+
+
+def saving_of(visit: Visit, ledger: Ledger, drawn: Iterable[tuple[Node, Any]]) -> Saving | None:
+    """For the heaviest such list, if it is much of what is not an array already."""
+    least = max(visit.sink.size * _LEAST_SHARE, _LEAST_BYTES)
+    for node, obj in sorted(drawn, key=lambda pair: -(pair[0].size or 0)):
+        if (node.size or 0) < least:
+            break
+        if type(obj) in (list, tuple, dict) and len(obj) >= _LEAST_ROWS:
+            try:
+                return _estimate(visit, ledger, node, obj)
+            except (_NotPlainError, RuntimeError):  # too deep, or changed by a thread
+                continue
+    return None
+
+
+def _estimate(visit: Visit, ledger: Ledger, node: Node, obj: Any) -> Saving | None:
+    """Heavy rows are counted. The others shrink as a sample of them does."""
+    rows = list(obj.items()) if type(obj) is dict else obj
+    values = obj.values() if type(obj) is dict else obj
+    heavy = list({id(row): row for row in values if id(row) in ledger.heavy}.values()) if ledger.heavy else []
+    drawn = random.Random(0).sample(range(len(rows)), _SAMPLE)
+    sample = [rows[at] for at in drawn if id(rows[at][1] if type(obj) is dict else rows[at]) not in ledger.heavy]
+    if not sample:
+        return None
+    packed = sum(_packed(row, visit) for row in sample)
+    if all(map(_is_numeric, sample)) and len({look(row).detail or _width(row) for row in sample}) == 1 and not heavy:
+        offsets = _OFFSET * (not reflect.is_scalar(sample[0]))
+        return Saving(node.path, len(rows), (packed // len(sample) - offsets) * len(rows), "array")
+    if not (pickled := ledger.alone(sample)):
+        return None
+    rest = max((node.size or 0) - sum(ledger.size(row) or 0 for row in heavy), 0)
+    # Rows that stand in the list many times are pickled once, and would be stored each time.
+    size = (
+        rest * packed // pickled
+        if len(set(map(id, sample))) > len(sample) * 0.99
+        else packed * len(rows) // len(sample)
+    )
+    return Saving(node.path, len(rows), size + sum(_packed(row, visit) for row in heavy), "table")
+
+
+def _width(row: Any) -> int:
+    return -1 if reflect.is_scalar(row) else len(row)
+
+
+def _is_numeric(row: Any) -> bool:
+    if type(row) in (list, tuple):
+        return all(type(value) in (int, float) for value in row)
+    return type(row) in (int, float) or look(row).nbytes is not None
+
+
+def _packed(value: Any, visit: Visit) -> int:
+    cls = type(value)
+    if cls is str:
+        return _OFFSET + len(value if value.isascii() else value.encode(errors="replace"))
+    if cls is bytes or cls is bytearray:
+        return _OFFSET + len(value)
+    if reflect.is_scalar(value):
+        return _NUMBER * (cls is int or cls is float)
+    if cls is list or reflect.is_a(value, tuple):
+        inner: Any = value if cls is list else tuple.__iter__(value)
+        return _OFFSET * (cls is list or _is_numeric(value)) + sum(_packed(item, visit) for item in inner)
+    if cls is dict or id(cls) in visit.bare:
+        fields = value if cls is dict else reflect.instance_dict(value)
+        return sum(_packed(item, visit) for item in fields.values())
+    if (nbytes := look(value).nbytes) is not None:
+        return _OFFSET + nbytes
+    if reflect.qualified(cls) in _VALUES:
+        return _NUMBER
+    raise _NotPlainError

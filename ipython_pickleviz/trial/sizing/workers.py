@@ -1,0 +1,60 @@
+"""What the objects cost each worker, from the dump and the load that were measured."""
+
+from __future__ import annotations
+
+import io
+import mmap
+import os
+import time
+
+from ipython_pickleviz.report.model import Cost
+from ipython_pickleviz.trial.job import Visit
+
+_PROBE, _PIPE = 16 << 20, 4096
+_WORTH_A_PROBE = 1 << 20
+
+
+def costs_of(visit: Visit) -> tuple[Cost, ...]:
+    dump, load = visit.usage.get("dump"), visit.usage.get("load")
+    if dump is None or visit.cut_short:
+        return ()
+    bulk, costs = sum(visit.bulk.values()), []
+    if load is not None and load.grown is not None:
+        arrays = bulk - visit.shared_bytes
+        seconds = dump.seconds + load.seconds + _sending(arrays, visit.sink.size)
+        costs.append(Cost("spawn", max(load.grown - visit.copied_bytes, 0) + arrays, seconds, visit.shared_bytes))
+    if dump.copied is not None:  # the pickler has changed each reference count, as reading every item does
+        costs.append(Cost("fork", dump.copied, visit.clock.forking, bulk))
+    return tuple(costs)
+
+
+def _sending(arrays: int, pickled: int) -> float:
+    """The seconds for what a check leaves out, at the rates of this machine.
+
+    An array is copied out as bytes. All is then copied into a buffer, and through a pipe into the worker.
+    """
+    if arrays + pickled < _WORTH_A_PROBE:
+        return 0
+    copying, piping = min(_copying() for _ in range(2)), _piping()
+    return arrays * (3 * copying + piping) + pickled * (copying + piping)
+
+
+def _copying() -> float:
+    """Seconds for a byte, into memory that has not been used yet."""
+    source = bytes(_PROBE // 16)
+    with mmap.mmap(-1, _PROBE, access=mmap.ACCESS_COPY) as fresh:
+        start = time.perf_counter()
+        for _ in range(16):
+            fresh.write(source)
+        return (time.perf_counter() - start) / _PROBE
+
+
+def _piping() -> float:
+    reader, writer = os.pipe()
+    block, rounds = bytearray(_PIPE), 512
+    with io.FileIO(reader, "r") as source, io.FileIO(writer, "w") as sink:
+        start = time.perf_counter()
+        for _ in range(rounds):
+            sink.write(block)
+            source.readinto(block)
+        return (time.perf_counter() - start) / (_PIPE * rounds)

@@ -1,0 +1,118 @@
+"""Where the bytes are, and what they cost a worker."""
+
+import os
+import pickle
+import sys
+import tracemalloc
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+
+from ipython_pickleviz import check
+from ipython_pickleviz.session.inspection import check_object
+from ipython_pickleviz.session.options import Settings
+from ipython_pickleviz.session.run import Run
+from tests.support.samples import Box
+
+
+def sizes(report):
+    return {node.path: node.size for node in report.graph.nodes if node.status != "more"}
+
+
+def real(obj):
+    return pytest.approx(len(pickle.dumps(obj)), rel=0.05)
+
+
+def costs(obj):
+    return {cost.method: cost for cost in check(obj).costs}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: [f"{n}" + "語" * 60 for n in range(20_000)],
+        lambda: [f"{n}" + "x" * (n % 2 * 400) for n in range(20_000)],
+        lambda: [{"id": n, "text": f"{n}" + "x" * (n % 5003 == 4000) * 900_000} for n in range(20_000)],
+        lambda: {f"key{n}": f"{n}" + "x" * (n == 12_345) * 2_000_000 for n in range(20_000)},
+    ],
+    ids=["not ASCII", "alternating", "a few huge rows", "one heavy key"],
+)
+def test_every_attribute_is_within_five_percent(make):
+    data = Box(rows=make(), names=[f"name {n}" for n in range(30_000)], scale=[n / 7 for n in range(9000)])
+    report = check(data)
+    assert {name: sizes(report)[f"data.{name}"] for name in vars(data)} == {
+        name: real(value) for name, value in vars(data).items()
+    }
+    assert sum(share.percent or 0 for share in report.shares) == 100
+
+
+def test_a_heavy_entry_is_named_however_far_down_it_lies():
+    data = Box(rows=[{"text": f"row {n}"} for n in range(50_000)], index={f"key{n}": n for n in range(20_000)})
+    data.rows[41_234]["text"], data.index["key17777"] = "x" * 300_000, bytes(100_000)
+    report = check(data)
+    shares = {share.path: share.size for share in report.shares}
+    assert shares["data.rows[41234]"] == real(data.rows[41_234])
+    assert sizes(report)["data.rows[41234]['text']"] == real(data.rows[41_234])
+    assert shares["data.index['key17777']"] == real(data.index["key17777"])
+
+
+def test_an_object_with_two_holders_counts_once_and_is_marked():
+    words = [f"word {n}" for n in range(30_000)]
+    data = Box(train=Box(words=words), test=Box(words=words), labels=list(range(40_000)))
+    report = check(data)
+    assert [(node.size, node.shared) for node in report.graph.nodes if node.length == 30_000] == [(real(words), True)]
+    assert sum(share.size for share in report.shares if share.percent is not None) == real(data)
+
+
+def test_the_table_opens_a_sole_holder_down_to_where_the_bytes_divide():
+    data = Box(inner=Box(base=Box(texts=[f"text {n}" for n in range(9000)], labels=list(range(9000)))))
+    assert [share.path for share in check(data).shares[:2]] == ["data.inner.base.texts", "data.inner.base.labels"]
+
+
+def test_arrays_are_sized_and_not_copied(monkeypatch):
+    monkeypatch.setenv("PICKLECHECK_IN_PROCESS", "1")
+    data = Box(pixels=np.ones((1000, 5000)), weights=torch.ones(1000, 2500))
+    check(Box(pixels=np.ones(3), weights=torch.ones(3)))
+    tracemalloc.start()
+    report = check(data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert [(share.path, share.percent) for share in report.shares[:2]] == [("data.pixels", 80), ("data.weights", 20)]
+    assert peak < 10_000_000
+
+
+@pytest.mark.parametrize("in_process", ["", "1"])
+def test_a_spawned_worker_costs_the_loaded_objects_and_not_their_pickle(monkeypatch, in_process):
+    monkeypatch.setenv("PICKLECHECK_IN_PROCESS", in_process)
+    rows = [{"id": n + 1000, "text": f"row {n}"} for n in range(100_000)]
+    held = sum(sys.getsizeof(part) for row in rows for part in (row, *row.values()))
+    assert held > 5 * len(pickle.dumps(rows))
+    run = Run(Settings(), dict)
+    check_object(rows, run.watcher, ("rows", True))  # as the magic does
+    assert run.report().costs[0].memory == pytest.approx(held, rel=0.3)
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/smaps_rollup"), reason="pages cannot be counted here")
+def test_a_forked_worker_copies_objects_and_not_buffers():
+    rows = [{"id": n + 1000, "text": f"row {n}"} for n in range(200_000)]
+    assert costs(rows)["fork"].memory > 20_000_000
+    assert costs(np.ones(10_000_000))["fork"].memory < 10_000_000
+
+
+def test_a_tensor_is_held_once_and_an_array_by_each_spawned_worker():
+    tensor, array = costs(torch.ones(10_000_000))["spawn"], costs(np.ones(5_000_000))["spawn"]
+    assert (tensor.shared, array.shared) == (40_000_000, 0)
+    assert tensor.memory < 10_000_000 < 39_000_000 < array.memory < 50_000_000
+
+
+def test_a_list_of_objects_is_told_what_it_would_take_in_buffers():
+    data = Box(rows=[{"id": n, "text": f"row {n}" * (n % 7)} for n in range(40_000)], boxes=[])
+    saving = check(data).to_dict()["saving"]
+    assert (saving["path"], saving["form"]) == ("data.rows", "table")
+    assert saving["size"] == pytest.approx(pa.Table.from_pylist(data.rows).nbytes, rel=0.1)
+
+    data = Box(boxes=[[n / 3, n / 5, n / 7] for n in range(40_000)])
+    saving = check(data).to_dict()["saving"]
+    assert (saving["form"], saving["size"]) == ("array", np.array(data.boxes).nbytes)
