@@ -7,10 +7,8 @@ from benchmarks.measuring import Row
 
 _ENGINE = (engine.failing, engine.healthy, engine.first_calls, engine.buffers, engine.culprits, engine.scaling)
 _CELLS = (cells.fingerprints, cells.epochs, cells.loading, cells.failures, cells.repairs)
-GROUPS = {
-    group.__name__: group
-    for group in (*_ENGINE, *_CELLS, inspector.inspecting, inspector.costs, programs.programs, peers.peers)
-}
+_INSPECTOR = (inspector.inspecting, inspector.costs)
+GROUPS = {group.__name__: group for group in (*_ENGINE, *_CELLS, *_INSPECTOR, programs.programs, peers.peers)}
 
 
 def run_group(name: str) -> list[Row]:

@@ -15,16 +15,52 @@ IMAGES = Path(__file__).parents[2] / "docs" / "images"
 CORPUS = """\
 from types import SimpleNamespace
 
-import datasets
 import numpy as np
 
 corpus = SimpleNamespace(
-    features=np.zeros((12_000, 160), "float32"),
-    speaker_vectors=np.zeros((920, 512), "float32"),
-    transcripts=[f"{n} " + "words " * 45 for n in range(12_000)],
+    rows=[{"id": n, "text": f"clip {n}" + " word" * (n % 2 * n % 40)} for n in range(500_000)],
+    speaker_vectors=np.zeros((9_200, 512), "float32"),
     vocab={f"token{n}": n for n in range(32_000)},
-)"""
-PICTURES = [("report", "Light", LOADER), ("inspector", "Dark", [LOAD, CORPUS, "%picklecheck corpus"])]
+)
+corpus.rows[123_456]["text"] *= 200_000"""
+MODEL = """\
+from collections import OrderedDict
+
+from torch import nn
+
+
+def stage(width, blocks):
+    def block():
+        first = OrderedDict(conv1=nn.Conv2d(width, width, 3), bn1=nn.BatchNorm2d(width), relu=nn.ReLU())
+        return nn.Sequential(first | OrderedDict(conv2=nn.Conv2d(width, width, 3), bn2=nn.BatchNorm2d(width)))
+
+    return nn.Sequential(*(block() for _ in range(blocks)))
+
+
+stages = {f"layer{n + 1}": stage(64 << n, blocks) for n, blocks in enumerate([3, 4, 6, 3])}
+model = nn.Sequential(OrderedDict(conv1=nn.Conv2d(3, 64, 7), **stages, fc=nn.Linear(512, 1000)))"""
+
+
+def open_a_row(notebook):
+    notebook.view.get_by_role("textbox", name="Workers").fill("8")
+    notebook.view.locator(".share").first.click()
+    notebook.view.get_by_role("spinbutton", name="Item number").fill("400000")
+    notebook.button("Open").click()
+    expect(notebook.node("[400000]")).to_be_visible()
+    notebook.view.get_by_role("tree").press("Enter")
+    expect(notebook.node("['text']")).to_be_visible()
+
+
+def find_a_layer(notebook):
+    notebook.view.get_by_role("searchbox").fill("layer1.0.conv1")
+    expect(notebook.view.get_by_role("region", name="Selected object")).to_contain_text("model.layer1[0].conv1")
+
+
+PICTURES = [
+    ("report", "Light", LOADER, None),
+    ("inspector", "Dark", [LOAD, CORPUS, "%picklecheck corpus"], open_a_row),
+    ("model", "Light", [LOAD, MODEL, "%picklecheck model"], find_a_layer),
+]
 
 
 def capture(notebook, theme):
@@ -47,8 +83,11 @@ def main():
             page = launch(playwright).new_page(viewport={"width": 1200, "height": 2200}, device_scale_factor=1.5)
             page.set_default_timeout(PATIENCE_MS)
             server.visit(page)
-            for name, theme, cells in PICTURES:
-                image = capture(Notebook(server, page, server.write(cells)).open().run(), theme)
+            for name, theme, cells, act in PICTURES:
+                notebook = Notebook(server, page, server.write(cells)).open().run()
+                if act:
+                    act(notebook)
+                image = capture(notebook, theme)
                 small = image.convert("RGB").quantize(kmeans=1, dither=Image.Dither.NONE)
                 small.save(IMAGES / f"{name}-{theme.lower()}.png", optimize=True)
         finally:

@@ -45,7 +45,6 @@ LESSONS = [
             "check": {("notebook-definition", "pad")},
             "inspect": {("notebook-definition", "pad")},
             "repaired": set(),
-            "exercise": set(),
         },
         prints={"fork": "[[[7, 2], [4, 0]], [[9, 9, 1], [3, 0, 0]]]", "repaired": "forkserver [[[7, 2]"},
     ),
@@ -110,6 +109,14 @@ LESSONS = [
         result="17 MB",
         findings={"check": {("many-objects", "corpus.records")}, "repaired": set(), "exercise": set()},
         prints={"raw": "48 MB"},
+        repairs=(),
+    ),
+    Lesson(
+        "09-shrink-a-dataset",
+        raw="",
+        result="The same items: True",
+        findings={"check": set(), "repaired": set(), "exercise": set()},
+        prints={"raw": "LATIN CAPITAL LETTER A"},
         repairs=(),
     ),
 ]

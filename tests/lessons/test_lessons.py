@@ -51,7 +51,7 @@ class Executed:
 
 ANSWERS = {
     "01-tour": lambda cell: f"%%picklecheck\n{cell}",
-    "02-start-methods": lambda cell: cell.replace("%%picklecheck", "%%picklecheck --target spawn"),
+    "02-start-methods": lambda cell: f"%%picklecheck --target spawn\n{cell}",
     "04-stateful-dataloader": lambda cell: cell.replace("range(1)", "range(2)"),
 }
 
@@ -150,3 +150,12 @@ def test_the_records_and_a_memory_map_make_up_the_bytes(execute):
     assert share(reports["check"], "corpus.records") > 0.5
     assert reports["check"].repair is None
     assert reports["exercise"].crossings[0].size == pytest.approx(7_400_000, rel=0.01)
+
+
+def test_a_table_costs_a_fraction_of_the_rows_and_a_column_of_lists_does_not(execute):
+    rows, table, frame = (execute("09").reports[name] for name in ("check", "repaired", "exercise"))
+    assert rows.costs[0].memory > 4 * rows.crossings[0].size
+    assert (rows.saving.path, rows.saving.form) == ("characters.rows", "table")
+    assert rows.costs[0].memory > 5 * table.costs[0].memory
+    assert frame.shares[0].path == "frame['words']"
+    assert frame.costs[0].memory > 3 * table.costs[0].memory

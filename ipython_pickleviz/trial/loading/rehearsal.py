@@ -80,12 +80,18 @@ def _initialize(visit: Visit, function: Callable[..., object], arguments: Any) -
 def _gauged_load(data: bytes, visit: Visit) -> list[object] | _Stop | None:
     if not visit.measures:
         return _load(data, visit)
-    loaded, usage = gauged(lambda: _load(data, visit), forked=visit.isolated)
+
+    def load() -> list[object] | _Stop | None:
+        """A worker drops its unpickler, and with it the bytes that a buffer was made from."""
+        result = _load(data, visit)
+        return result[:1] if isinstance(result, list) else result
+
+    loaded, usage = gauged(load, forked=visit.isolated)
     if not isinstance(loaded, list):
         return loaded
     if usage.grown is None and visit.job.figures != "all if it pickles":  # worth a second load only to the magic
         visit.copied_bytes = 0
-        again, grown = traced(lambda: _load(data, visit))
+        again, grown = traced(load)
         loaded.append(again)
         usage = usage._replace(grown=grown if isinstance(again, list) else None)
     visit.usage["load"] = usage

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import io
 import mmap
 import os
+import threading
 import time
 
 from ipython_pickleviz.report.model import Cost
 from ipython_pickleviz.trial.job import Visit
 
-_PROBE, _PIPE = 16 << 20, 4096
+_PROBE = 16 << 20
 _WORTH_A_PROBE = 1 << 20
 
 
@@ -50,11 +50,17 @@ def _copying() -> float:
 
 
 def _piping() -> float:
+    """Seconds for a byte. Most of them go on the two ends waking each other."""
     reader, writer = os.pipe()
-    block, rounds = bytearray(_PIPE), 512
-    with io.FileIO(reader, "r") as source, io.FileIO(writer, "w") as sink:
+    block, sent = memoryview(bytearray(_PROBE // 16)), bytes(_PROBE // 16)
+
+    def send() -> None:
+        with open(writer, "wb") as sink:
+            sink.writelines([sent] * 16)
+
+    with open(reader, "rb") as source:
         start = time.perf_counter()
-        for _ in range(rounds):
-            sink.write(block)
-            source.readinto(block)
-        return (time.perf_counter() - start) / (_PIPE * rounds)
+        threading.Thread(target=send, daemon=True).start()
+        while source.readinto(block):
+            pass
+        return (time.perf_counter() - start) / _PROBE
