@@ -12,7 +12,7 @@ demo: $(VENV)/.demo
 test: $(VENV)/.test
 	pytest -n $(JOBS) --dist loadfile
 
-test-slow: $(VENV)/.test
+test-slow: $(VENV)/.slow
 	pytest -n $(JOBS) --dist loadfile -m slow
 
 lint: $(VENV)/.test labextension/node_modules/.package-lock.json
@@ -34,7 +34,7 @@ docs: $(VENV)/.test
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.demo $(VENV)/.test $(VENV)/.benchmark: $(VENV)/.%: $(wildcard requirements/*.txt) pyproject.toml | $(VENV)/bin/python
+$(VENV)/.demo $(VENV)/.test $(VENV)/.slow $(VENV)/.benchmark: $(VENV)/.%: $(wildcard requirements/*.txt) pyproject.toml | $(VENV)/bin/python
 	$(VENV)/bin/python -m pip install --quiet -r requirements/$*.txt --editable .
 	touch $@
 

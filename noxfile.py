@@ -111,10 +111,11 @@ def windows(session: nox.Session) -> None:
 
 
 def _install_for_windows(session: nox.Session, python: Path) -> None:
-    session.run("micromamba", "create", "-qy", "-p", str(python), "--platform", "win-64", "-c", CHANNEL, "python=3.12")
+    """Not Python 3.12, whose ``os.getppid``, which a DataLoader's worker calls, needs what Wine 8 lacks."""
+    session.run("micromamba", "create", "-qy", "-p", str(python), "--platform", "win-64", "-c", CHANNEL, "python=3.13")
     shutil.rmtree(python / "lib", ignore_errors=True)  # to Wine it is the same folder as Lib
     (python / "DLLs/_wmi.pyd").unlink(missing_ok=True)  # `platform` does without it, and Wine 8 has no WMI for it
-    target = "--target", str(python / "Lib/site-packages"), "--platform", "win_amd64", "--python-version", "3.12"
+    target = "--target", str(python / "Lib/site-packages"), "--platform", "win_amd64", "--python-version", "3.13"
     pip = sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--only-binary", ":all:", *target
     ours = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
     of_torch = "filelock", "fsspec", "jinja2", "networkx", "setuptools", "sympy"

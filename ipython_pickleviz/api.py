@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from types import FrameType, TracebackType
@@ -32,25 +32,35 @@ def check(
     sample: int = 0,
     baseline: str | Path | None = None,
     compare: int | bool = 0,
+    ignore: Iterable[str] = (),
 ) -> Report:
     """Find everything in ``obj`` that would not get to ``target``. Never raises for a bad object.
 
-    ``target`` is ``spawn``, ``forkserver``, ``fork``, ``datasets``, ``pickle``, ``dill`` or ``cloudpickle``. With
-    none, a DataLoader is judged by its own settings, and any other object by ``spawn``. ``sample`` fetches so many
+    ``target`` is ``spawn``, ``forkserver``, ``fork``, ``datasets``, ``pickle``, ``dill``, ``cloudpickle``,
+    ``dask``, ``spark`` or ``ray``. ``ignore`` names rules whose findings are silenced. With no
+    target, a DataLoader is judged by its own settings, and any other object by ``spawn``. ``sample`` fetches so many
     items of a dataset or DataLoader to try their way back. ``baseline`` is a file for comparing fingerprints between
     runs. ``compare`` fetches so many items, or with ``True`` 16, in a real worker and here, and compares them.
     """
-    return _check(
-        obj, Settings(target, timeout=timeout, sample=sample, baseline=baseline, compare=compare), sys._getframe(1)
-    )
+    return _check(obj, Settings(target, False, timeout, sample, baseline, compare, _rules(ignore)), sys._getframe(1))
+
+
+def _rules(ignore: Iterable[str]) -> tuple[str, ...]:
+    return (ignore,) if isinstance(ignore, str) else tuple(map(str, ignore))
 
 
 def assert_picklable(
-    obj: object, target: str | None = None, timeout: float = 30, *, sample: int = 0, compare: int | bool = 0
+    obj: object,
+    target: str | None = None,
+    timeout: float = 30,
+    *,
+    sample: int = 0,
+    compare: int | bool = 0,
+    ignore: Iterable[str] = (),
 ) -> Report:
     """Like ``check``, but raise ``PickleCheckError``, with the whole report as text, unless the report is ``ok``."""
     __tracebackhide__ = True
-    report = _check(obj, Settings(target, timeout=timeout, sample=sample, compare=compare), sys._getframe(1))
+    report = _check(obj, Settings(target, False, timeout, sample, None, compare, _rules(ignore)), sys._getframe(1))
     if not report.ok:
         raise PickleCheckError(f"{summary(report)}\n\n{report}", report)
     return report
@@ -128,13 +138,14 @@ def watch(
     baseline: str | Path | None = None,
     quiet: bool = False,
     compare: int | bool = 0,
+    ignore: Iterable[str] = (),
 ) -> Watch:
     """What ``%%picklecheck`` does for a cell, for a ``with`` block.
 
     A call that is sure to fail raises ``PickleCheckError``, unless ``keep_going``. If anything is wrong, the report
     is printed to standard error, unless ``quiet``.
     """
-    return Watch(Settings(target, keep_going, timeout, sample, baseline, compare), quiet=quiet)
+    return Watch(Settings(target, keep_going, timeout, sample, baseline, compare, _rules(ignore)), quiet=quiet)
 
 
 def print_report(report: Report, stream: TextIO | None = None) -> None:

@@ -1,6 +1,7 @@
 """The kernel's side of the JupyterLab extension: what a click needs done to files and live objects.
 
-The extension evaluates ``handle`` in a silent request, which leaves no output and no history.
+The extension evaluates ``handle`` in a silent request, which leaves no output and no history. So does the command,
+in the kernel of a notebook that it runs.
 """
 
 from __future__ import annotations
@@ -93,6 +94,18 @@ def _explore(details: dict[str, Any]) -> dict[str, Any]:
     return Explorer.answer(details)
 
 
+def _watch(details: dict[str, Any]) -> None:
+    from ipython_pickleviz.command.in_kernel import begin
+
+    begin(details)
+
+
+def _report(details: dict[str, Any]) -> object:
+    from ipython_pickleviz.command.in_kernel import end
+
+    return end(details)
+
+
 def _screen(details: dict[str, Any]) -> None:
     History.screen = dict(details["cells"])
 
@@ -108,6 +121,8 @@ def _load(_: dict[str, Any]) -> None:
 _ACTIONS: dict[str, Callable[[dict[str, Any]], object]] = {
     "screen": _screen,
     "explore": _explore,
+    "watch": _watch,
+    "report": _report,
     "repair": _repair,
     "apply": _apply,
     "undo": _undo,

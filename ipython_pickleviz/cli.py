@@ -1,58 +1,78 @@
-"""The ``picklecheck`` command: run a script or module unchanged, and report on all that crosses."""
+"""The ``picklecheck`` command: run a program unchanged, report on all that crosses, and repair it if asked."""
 
 from __future__ import annotations
 
 import argparse
-import builtins
-import importlib.machinery
 import json
 import os
-import runpy
 import sys
-import threading
 import types
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TextIO
 
 from ipython_pickleviz import __version__
 from ipython_pickleviz.api import Report, print_report
 from ipython_pickleviz.boundaries.core.watcher import current_rank
+from ipython_pickleviz.command import rounds, script
+from ipython_pickleviz.command.outcome import Outcome, UsageError
+from ipython_pickleviz.command.patch import patch
+from ipython_pickleviz.report.errors import PickleCheckError, RepairConflictError
+from ipython_pickleviz.report.legible import legible
 from ipython_pickleviz.session.namesakes import make_way
 from ipython_pickleviz.session.options import Settings, add_options
+from ipython_pickleviz.session.ranks import RANK_OF, as_rank
 from ipython_pickleviz.session.run import Run
 
 _STDERR = 2
-_VALUED = ("--target", "--timeout", "--sample", "--baseline", "--json", "--html")
+_VALUED = ("--target", "--timeout", "--sample", "--baseline", "--ignore", "--json", "--html", "--kernel")
+_PRIVATE = (RANK_OF, rounds.ROUND)
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="picklecheck",
-        usage="picklecheck [options] (script.py | -m module) [ARGS ...]",
-        description="Run a program, and report what cannot reach its workers or be fingerprinted.",
-        epilog="Exit status: 1 on an error finding, 2 on bad usage, else the program's own.",
+        usage="picklecheck [options] (script.py | -m module) [ARGS ...]\n       picklecheck [options] notebook.ipynb",
+        description="Run a program, and report what cannot be pickled, reach its workers or be fingerprinted.",
+        epilog="Exit status: 1 on an error finding, 2 on bad usage, else the program's own. "
+        "With --fix, 0 only if the last run was clean.",
         allow_abbrev=False,
     )
     add_options(parser)
-    parser.add_argument("--json", metavar="FILE", help="write the report as JSON")
-    parser.add_argument("--html", metavar="FILE", help="write the report as a page")
-    parser.add_argument("--exit-zero", action="store_true", help="stop no call, and exit with the program's own status")
-    parser.add_argument("--version", action="version", version=__version__)
+    add = parser.add_argument
+    add(
+        "--fix",
+        action="store_true",
+        help="apply the safe fixes and run again, until none is left: three rounds at most",
+    )
+    add("--review", action="store_true", help="with --fix, also apply the fixes that are marked for review")
+    add("--diff", action="store_true", help="write the repair to standard output, as a patch for `git apply`")
+    add("--kernel", metavar="NAME", help="run a notebook in this kernel, and not in the one that it names")
+    add("--json", metavar="FILE", help="write the report as JSON")
+    add("--html", metavar="FILE", help="write the report as a page")
+    add("--exit-zero", action="store_true", help="stop no call, and exit with the program's own status")
+    add("--version", action="version", version=__version__)
+    for option in _PRIVATE:
+        add(option, help=argparse.SUPPRESS)
+    add(rounds.SAFE_ONLY, action="store_true", help=argparse.SUPPRESS)
     return parser
 
 
 def _split(argv: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Our options, and the program with its own."""
+    """Our options, and the program with its own. A notebook has none."""
     at = 0
     while at < len(argv) and argv[at].startswith("-") and argv[at] != "--":
         if argv[at].startswith("-m"):
             return list(argv[:at]), ["-m", *filter(None, [argv[at][2:]]), *argv[at + 1 :]]
         counted = argv[at] == "--compare" and "".join(argv[at + 1 : at + 2]).lstrip("-").isdecimal()
-        at += 2 if argv[at] in _VALUED or counted else 1
-    return list(argv[:at]), list(argv[at + (argv[at : at + 1] == ["--"]) :])
+        at += 2 if argv[at] in (*_VALUED, *_PRIVATE) or counted else 1
+    own, program = list(argv[:at]), list(argv[at + (argv[at : at + 1] == ["--"]) :])
+    return (own + program[1:], program[:1]) if _is_notebook(program) else (own, program)
+
+
+def _is_notebook(program: list[str]) -> bool:
+    return bool(program) and program[0].lower().endswith(".ipynb")
 
 
 def _for_rank(name: str | None) -> Path | None:
@@ -64,39 +84,127 @@ def _for_rank(name: str | None) -> Path | None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = _parser()
-    own, program = _split(sys.argv[1:] if argv is None else argv)
+    parser, argv = _parser(), sys.argv[1:] if argv is None else argv
+    own, program = _split(argv)
     arguments = parser.parse_args(own)
-    outputs = json_file, html_file = _for_rank(arguments.json), _for_rank(arguments.html)
-    arguments.baseline = _for_rank(arguments.baseline)
+    for name in ("json", "html", "baseline"):
+        setattr(arguments, name, _for_rank(getattr(arguments, name)))
     arguments.keep_going |= arguments.exit_zero
-    main_module = types.ModuleType("__main__")
     try:
-        _prepare(program, [path for path in outputs if path is not None])
-        run = Run(Settings.parsed(arguments), lambda: vars(main_module), _print)
+        if arguments.rank_of:
+            return _as_rank(program, arguments.rank_of)
+        _check_usage(arguments, program)
+        in_process = not _is_notebook(program) and (arguments.round or not (arguments.fix or arguments.diff))
+        path = sys.path[0]
+        folder = Path(program[0]).parent if _is_notebook(program) else script.prepare(program)
+        sys.path[0] = path  # the program's modules may be named like those that we have yet to import
+        settings = Settings.parsed(arguments, folder, Path.cwd())
+        if not in_process:
+            return _from_outside(arguments, argv, program, settings)
+        module = types.ModuleType("__main__")
+        show = (lambda _: None) if arguments.round else _print
+        run = Run(settings, lambda: vars(module), show, past_loaders=bool(arguments.round))
     except ValueError as error:
-        parser.error(str(error))
-    pid = os.getpid()
-    run.start()
+        parser.exit(2, legible(f"picklecheck: error: {error}\n", sys.stderr))
+    return _in_process(arguments, program, run, module)
+
+
+def _check_usage(arguments: argparse.Namespace, program: list[str]) -> None:
+    mistakes = {
+        "--review goes with --fix or --diff": arguments.review and not (arguments.fix or arguments.diff),
+        "--fix cannot be combined with --exit-zero": arguments.fix and arguments.exit_zero,
+        "--fix would run once for each rank; start it without torchrun": arguments.fix
+        and current_rank(None) is not None
+        and not arguments.round,
+        "--kernel is for a notebook": arguments.kernel and not _is_notebook(program),
+    }
+    if mistake := next((text for text, holds in mistakes.items() if holds), None):
+        raise UsageError(mistake)
+    outputs = [path for path in (arguments.json, arguments.html) if path is not None]
+    for path in outputs:
+        objections = {
+            "its folder does not exist": not path.parent.is_dir(),
+            "it is a folder": path.is_dir(),
+            "it would replace Python source": path.suffix in (".py", ".ipynb"),
+            "it is named for both reports": outputs.count(path) > 1,
+        }
+        if reason := next((text for text, holds in objections.items() if holds), None):
+            raise UsageError(f"cannot write a report to {str(path)!r}: {reason}")
+
+
+def _execute(program: list[str], module: types.ModuleType) -> BaseException | None:
+    script.prepare(program)
     make_way(sys.path[0])
-    raised = _execute(program, main_module)
-    if os.getpid() != pid:  # the program has forked, and this is the child's end
-        return _status(raised)
-    stop = run.finish(raised)
-    status = _status(raised) if stop is None else 1
-    run.present()
-    report = run.report()
+    return script.execute(program, module)
+
+
+def _as_rank(program: list[str], folder: str) -> int:
     try:
-        if json_file is not None:
-            json_file.write_text(json.dumps(report.to_dict(), indent=1) + "\n", encoding="utf-8")
-        if html_file is not None:
-            html_file.write_text(report.to_html(), encoding="utf-8", errors="replace")
+        with as_rank(int(os.environ.get("LOCAL_RANK", 0)), folder, Run):
+            if (raised := _execute(program, types.ModuleType("__main__"))) is not None:
+                raise raised
+    except PickleCheckError:  # the first rank reports it
+        return 1
+    except BaseException as error:
+        return script.status_of(error)
+    return 0
+
+
+def _in_process(arguments: argparse.Namespace, program: list[str], run: Run, module: types.ModuleType) -> int:
+    pid, run.safe_only = os.getpid(), arguments.safe_only
+    run.start()
+    raised = _execute(program, module)
+    if os.getpid() != pid:  # the program has forked, and this is the child's end
+        return script.status_of(raised)
+    stop = run.finish(raised)
+    outcome = Outcome.of(run, raised, script.status_of(raised) if stop is None else 1)
+    if arguments.round:
+        Path(arguments.round).write_text(json.dumps(outcome.written()), encoding="utf-8")
+        return outcome.status
+    run.present()
+    return _saved(arguments, run.report(), outcome.exit_status(exit_zero=arguments.exit_zero))
+
+
+def _from_outside(arguments: argparse.Namespace, argv: Sequence[str], words: list[str], settings: Settings) -> int:
+    """A notebook, and any program that is repaired, runs in another process."""
+    stdout = sys.stderr if arguments.diff else sys.stdout
+    program: rounds.Program = rounds.Script(argv, _STDERR if arguments.diff else None)
+    if _is_notebook(words):
+        from ipython_pickleviz.command.notebook import Notebook
+
+        program = Notebook(Path(words[0]), settings, arguments.kernel, stdout)
+    try:
+        if arguments.fix:
+            fixer = rounds.Fixer(program, safe_only=not arguments.review)
+            outcome, changes = fixer.run(), fixer.changes
+        else:
+            with program(safe_only=False) as attempt:
+                outcome, repair = attempt.outcome, attempt.outcome.data.repair
+                changes = attempt.changes(repair) if repair and arguments.diff else {}
+    except (rounds.RunError, RepairConflictError) as error:
+        rounds.say(f"{error}.")
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    _print(report := Report(outcome.data))
+    if arguments.diff:
+        sys.stdout.buffer.write(patch(changes))
+        sys.stdout.flush()
+    status = outcome.exit_status(exit_zero=arguments.exit_zero)
+    return _saved(arguments, report, status or int(arguments.fix and not outcome.is_clean))
+
+
+def _saved(arguments: argparse.Namespace, report: Report, status: int) -> int:
+    try:
+        if arguments.json is not None:
+            arguments.json.write_text(json.dumps(report.to_dict(), indent=1) + "\n", encoding="utf-8")
+        if arguments.html is not None:
+            arguments.html.write_text(report.to_html(), encoding="utf-8", errors="replace")
     except OSError as error:
         with _stderr() as stream:
             print(f"picklecheck: cannot write the report: {error}", file=stream)
-        status = status or 2
-    failed = any(finding.severity == "error" for finding in report.findings)
-    return 1 if failed and not arguments.exit_zero else status
+        return status or 2
+    return status
 
 
 def _stderr() -> TextIO:
@@ -110,75 +218,3 @@ def _stderr() -> TextIO:
 def _print(report: Report) -> None:
     with suppress(OSError), _stderr() as stream:  # the program may have closed the descriptor
         print_report(report, stream)
-
-
-def _prepare(program: list[str], outputs: list[Path]) -> None:
-    """Set ``sys.path`` as Python would for this program. Raises ``ValueError`` for bad usage."""
-    if not program or program == ["-m"]:
-        raise ValueError("name a script, or a module with -m")
-    if program[0] == "-m":
-        sys.path[0] = os.getcwd()
-        if not program[1] or program[1].startswith(".") or find_spec(program[1].partition(".")[0]) is None:
-            raise ValueError(f"no module named {program[1]!r}")
-    elif os.path.isfile(os.path.join(program[0], "__main__.py")):
-        program[0] = os.path.join(program[0], "__main__.py")
-        sys.path[0] = os.path.dirname(os.path.realpath(program[0]))
-    elif not os.path.isfile(program[0]):
-        raise ValueError(f"cannot open the script {program[0]!r}")
-    elif program[0].endswith(".ipynb"):
-        raise ValueError("for a notebook, use `%load_ext ipython_pickleviz` and `%picklecheck on` inside it")
-    else:
-        sys.path[0] = os.path.dirname(os.path.realpath(program[0]))
-    for path in outputs:
-        objections = {
-            "its folder does not exist": not path.parent.is_dir(),
-            "it is a folder": path.is_dir(),
-            "it would replace Python source": path.suffix == ".py",
-            "it is named for both reports": outputs.count(path) > 1,
-        }
-        if reason := next((text for text, holds in objections.items() if holds), None):
-            raise ValueError(f"cannot write a report to {str(path)!r}: {reason}")
-
-
-def _execute(program: list[str], module: types.ModuleType) -> BaseException | None:
-    """Run the program as ``__main__``, which it stays: workers, pickles and exit handlers all look there."""
-    sys.modules["__main__"] = sys.modules["__mp_main__"] = module
-    vars(module).update(__builtins__=builtins, __cached__=None)
-    if sys.version_info < (3, 14):
-        module.__annotations__ = {}
-    try:
-        if program[0] == "-m":
-            sys.argv[:] = ["-m", *program[2:]]
-            runpy._run_module_as_main(program[1])  # type: ignore[attr-defined]
-        else:
-            sys.argv[:] = program
-            module.__file__ = os.path.abspath(program[0])
-            module.__loader__ = importlib.machinery.SourceFileLoader("__main__", module.__file__)
-            exec(compile(Path(program[0]).read_bytes(), module.__file__, "exec", dont_inherit=True), vars(module))
-        for thread in threading.enumerate():  # Python would wait for these, and their crossings count too
-            if not thread.daemon and thread is not threading.current_thread() and _is_users(thread):
-                thread.join()
-    except BaseException as error:
-        return error
-    return None
-
-
-def _is_users(thread: threading.Thread) -> bool:
-    """An executor's threads end only once the interpreter has begun to shut down."""
-    owners = type(thread).__module__, getattr(getattr(thread, "_target", None), "__module__", "")
-    return "__main__" in owners
-
-
-def _status(error: BaseException | None) -> int:
-    """Do what Python does with a program's last exception."""
-    if error is None:
-        return 0
-    if isinstance(error, SystemExit):
-        if error.code is None or isinstance(error.code, int):
-            return error.code or 0
-        with suppress(Exception):
-            print(error.code, file=sys.stderr)
-        return 1
-    traceback = error.__traceback__ and error.__traceback__.tb_next
-    sys.excepthook(type(error), error.with_traceback(traceback), traceback)
-    return 130 if isinstance(error, KeyboardInterrupt) else 1

@@ -33,7 +33,7 @@ class Extension:
 
     def __init__(self, shell: Any) -> None:
         self.shell = shell
-        self.history = History(shell)
+        self.history = History.of(shell)
         self._always: tuple[Settings, str | None] | None = None
         self._watching: tuple[object, Run, str | None] | None = None
         self._explained: Settings | None = None
@@ -191,7 +191,7 @@ class Extension:
             return
         run = self._run(settings)
         with run.watcher.contained("the error"):
-            explain(error, run.watcher, bare_dumps=True)
+            explain(error, run.watcher)
         if not run.watcher.trials and not run.watcher.notes:
             print(
                 f"The last error ({type(error).__name__}) did not come from pickling or from a worker. "
@@ -229,7 +229,7 @@ class Extension:
             return
         (_, run, name), self._watching = self._watching, None
         with _harmless():
-            run.finish(None if result is None else result.error_in_exec, bare_dumps=True)
+            run.finish(None if result is None else result.error_in_exec)
             if self._always is None:
                 self._explained, self._verdict = None, run
                 if result is not None and result.success and (error := getattr(sys, "last_value", None)):

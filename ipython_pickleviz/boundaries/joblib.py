@@ -1,28 +1,30 @@
-"""joblib's default backend, loky, which sends tasks with cloudpickle."""
+"""joblib's backends: loky, which sends tasks with cloudpickle, and ``multiprocessing``, which uses pickle."""
 
 from __future__ import annotations
 
+import multiprocessing
 import pickle
 import sys
 from collections.abc import Callable
 from functools import partial
-from types import FunctionType, MethodType, ModuleType
+from types import ModuleType
 from typing import Any
 
+from ipython_pickleviz.boundaries.adapters.starting import start_method
 from ipython_pickleviz.boundaries.core import jobs, probes
 from ipython_pickleviz.boundaries.core.arguments import call_arguments
 from ipython_pickleviz.boundaries.core.carriers import Carrier, unwrapped
 from ipython_pickleviz.boundaries.core.libraries import Library
 from ipython_pickleviz.boundaries.core.memory import outline
-from ipython_pickleviz.boundaries.core.naming import user_stack
+from ipython_pickleviz.boundaries.core.naming import Scope, locals_of, user_stack
 from ipython_pickleviz.boundaries.core.patching import Patches
 from ipython_pickleviz.boundaries.core.tasks import Task, name_of
 from ipython_pickleviz.boundaries.core.tracebacks import Frames, on_line, where
 from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher, active
-from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.objects import origins, reflect
 from ipython_pickleviz.proof.view import Question, View
 from ipython_pickleviz.report.facts import Behaviour, Site
-from ipython_pickleviz.trial.arguments import Worker
+from ipython_pickleviz.trial.arguments import Argument, Worker
 from ipython_pickleviz.trial.picklers.depth import stack_depth
 from ipython_pickleviz.trial.picklers.native import NativeEngine
 
@@ -30,12 +32,37 @@ _LOKY = "joblib.externals.loky"
 _DOES = Behaviour(runs_function=True, wrapper="delayed", pickles_in_thread=True)
 
 
-def plans(tasks: list[tuple[Any, Any, Any]], watcher: Watcher, workers: int = 0) -> list[Plan]:
+def _arguments(tasks: list[tuple[Any, Any, Any]], scope: Scope) -> list[Argument]:
     """Each task is a function, its arguments and its keywords."""
+    others = [scope.argument("tasks", tasks)] if len(tasks) > 1 else []
+    return [*call_arguments(scope, "function", *tasks[0]), *others]
+
+
+def _roots(batch: Any) -> dict[str, object]:
+    return dict(zip(("function", "args", "kwargs"), batch.items[0], strict=True))
+
+
+def _pool_plans(tasks: list[tuple[Any, Any, Any]], watcher: Watcher, pool: Any = None) -> list[Plan]:
+    scope, method = watcher.scope(), watcher.start_method(start_method(pool and pool._ctx))
+    site = Site(_DOES, "joblib.Parallel", "send", method, workers=pool._processes if pool else 0, stack=scope.stack)
+    return [(site, jobs.queue_job(site.label, _arguments(tasks, scope), scope, Worker(fresh=method != "fork")))]
+
+
+def _on_pool_submit(original: Callable[..., Any], backend: Any, batch: Any, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    if (watcher := active()) is not None and user_stack():
+        with watcher.contained("`joblib.Parallel`"):
+            pool = backend._pool
+            context = multiprocessing.get_context(watcher.start_method(start_method(pool._ctx)))
+            watcher.meet("joblib.Parallel", partial(probes.task, context, _roots(batch)))
+            like = "joblib's pool", outline(batch.items[0])
+            watcher.cross(lambda: _pool_plans(batch.items, watcher, pool), (id(pool), like), [pool], like=like)
+    return original(backend, batch, *args, **kwargs)
+
+
+def plans(tasks: list[tuple[Any, Any, Any]], watcher: Watcher, workers: int = 0) -> list[Plan]:
     scope = watcher.scope()
-    arguments = call_arguments(scope, "function", *tasks[0])
-    if len(tasks) > 1:
-        arguments.append(scope.argument("tasks", tasks))
+    arguments = _arguments(tasks, scope)
     pickler = sys.modules[f"{_LOKY}.backend.reduction"].get_loky_pickler()
     engine = NativeEngine(pickler, pickle.HIGHEST_PROTOCOL, stack_depth())
     site = Site(_DOES, "joblib.Parallel", "send", "loky", "cloudpickle", workers, stack=scope.stack)
@@ -56,8 +83,7 @@ def _on_submit(original: Callable[..., Any], backend: Any, batch: Any, *args: An
     if (watcher := active()) is not None:
         with watcher.contained("`joblib.Parallel`"):
             if user_stack():
-                roots = dict(zip(("function", "args", "kwargs"), batch.items[0], strict=True))
-                watcher.meet("joblib.Parallel", partial(_probe, roots))
+                watcher.meet("joblib.Parallel", partial(_probe, _roots(batch)))
                 like = "joblib.Parallel", outline(batch.items[0])
                 workers = backend._workers._max_workers
                 watcher.cross(lambda: plans(batch.items, watcher, workers), (id(backend), like), [backend], like=like)
@@ -80,13 +106,17 @@ def _probe(roots: dict[str, object], question: Question) -> View:
 
 
 def _in_traceback(frames: Frames, watcher: Watcher) -> list[Plan]:
-    """loky pickles in a thread of its own, so the task is taken from what the calling line names."""
-    if not any(where(frame)[0].startswith("joblib.") for frame, _ in frames):
+    """It pickles in a thread of its own, so the task is taken from what the calling line names."""
+    calls = [locals_of(frame).get("self") for frame, _ in frames if where(frame) == ("joblib.parallel", "__call__")]
+    named = list(on_line(frames)) if calls else []
+    own = [
+        it for it in named if callable(it) and not origins.definition_of(it).module.startswith(("joblib.", "builtins"))
+    ]
+    if not own:
         return []
-    functions = [value for value in on_line(frames) if type(value) in (FunctionType, MethodType)]
-    own = [value for value in functions if not reflect.text(value.__module__).startswith("joblib.")]
-    others = tuple(value for value in on_line(frames) if reflect.is_container(value))
-    return plans([(own[0], others, {})], watcher) if own else []
+    tasks = [(own[0], tuple(filter(reflect.is_container, named)), dict[str, object]())]
+    backend = reflect.class_qualname(type(reflect.instance_dict(calls[0]).get("_backend")))
+    return _pool_plans(tasks, watcher) if backend == "MultiprocessingBackend" else plans(tasks, watcher)
 
 
 def _owns(worker: object) -> bool:
@@ -97,8 +127,10 @@ def _owns(worker: object) -> bool:
 def _install(module: ModuleType, patches: Patches) -> None:
     if "joblib.parallel" not in sys.modules:  # a module of the user's own
         return
-    backend = sys.modules["joblib._parallel_backends"].LokyBackend
-    patches.wrap(backend, "submit" if "submit" in vars(backend) else "apply_async", _on_submit)
+    backends = sys.modules["joblib._parallel_backends"]
+    name = "submit" if "submit" in vars(backends.LokyBackend) else "apply_async"
+    patches.wrap(backends.LokyBackend, name, _on_submit)
+    patches.wrap(backends.MultiprocessingBackend, name, _on_pool_submit)
     queue = sys.modules[f"{_LOKY}.process_executor"]._SafeQueue
     patches.wrap(queue, "_on_queue_feeder_error", _on_unsendable)
 

@@ -12,11 +12,13 @@ from ipython_pickleviz.diagnosis.highlights import Picture
 from ipython_pickleviz.diagnosis.places import Places
 from ipython_pickleviz.diagnosis.proposals import propose
 from ipython_pickleviz.repair.workspace import Workspace
-from ipython_pickleviz.report.facts import Problem, Site, Trial
+from ipython_pickleviz.report.cells import cell_name
+from ipython_pickleviz.report.facts import FILE, Problem, Site, Trial
 from ipython_pickleviz.report.model import Crossing, ReportData, Unchecked, Verdict
 
 MAX_FINDINGS = 50
 MAX_CROSSINGS = 50
+_OFFER = "; add `--target spawn` to see what to mend before you raise `num_workers`"
 _STAGES = ("dump", "hash", "load", "return", "fork", "unstable", "cost")
 
 
@@ -32,7 +34,7 @@ class _Entry:
 
 
 def assemble(
-    trials: Sequence[Trial], notes: Sequence[Unchecked], workspace: Workspace
+    trials: Sequence[Trial], notes: Sequence[Unchecked], workspace: Workspace, *, safe_only: bool = False
 ) -> tuple[ReportData, dict[int, int]]:
     """The report, and the identity of the live object behind each node."""
     found = [problems_of(trial) for trial in trials]
@@ -42,7 +44,7 @@ def assemble(
         unchecked.append(Unchecked("", f"{len(entries) - MAX_FINDINGS:,} more findings are not listed"))
     entries = entries[:MAX_FINDINGS]
     problems = [entry.problem for entry in entries]
-    fixes, repair, faults = propose(problems, workspace)
+    fixes, repair, faults = propose(problems, workspace, safe_only=safe_only)
     unchecked[:0] = dict.fromkeys(faults)
 
     places = Places(workspace)
@@ -73,7 +75,8 @@ def assemble(
         unchecked=tuple(sorted(unchecked, key=lambda item: not item.limit)[:MAX_FINDINGS]),
         graph=picture.graph(),
         repair=repair,
-        crossings=tuple(_crossing(trials[trial], found[trial], roots[trial]) for trial in listed),
+        crossings=tuple(_crossing(trials[trial], found[trial], roots[trial], workspace) for trial in listed),
+        silenced=len({pair for trial in trials for pair in trial.silenced}),
         costs=next((trial.outcome.costs for trial in trials if trial.outcome.costs), ()),
         saving=next((trial.outcome.saving for trial in trials if trial.outcome.saving), None),
     )
@@ -83,7 +86,7 @@ def assemble(
 def verdict_of(trial: Trial, problems: Sequence[Problem]) -> Verdict:
     if trial.fails:
         return "fails"
-    if any(item.limit for item in trial.outcome.unchecked):
+    if trial.silenced or any(item.limit for item in trial.outcome.unchecked):
         return "unchecked"
     return "warns" if any(not problem.elsewhere for problem in problems) else "ok"
 
@@ -108,27 +111,34 @@ def _merged(found: Sequence[Sequence[Problem]]) -> list[_Entry]:
     return sorted(entries.values(), key=badness)
 
 
-def _crossing(trial: Trial, problems: Sequence[Problem], root: int | None) -> Crossing:
+def _crossing(trial: Trial, problems: Sequence[Problem], root: int | None, workspace: Workspace) -> Crossing:
     site = trial.site
-    summary = _summary(site) + (f", on rank {site.rank}" if site.rank is not None else "")
+    summary = _summary(site, in_notebook=bool(workspace.cells)) + (
+        f", on rank {site.rank}" if site.rank is not None else ""
+    )
+    cells = [workspace.compiled[place.file].cell for place in site.stack if place.file in workspace.compiled]
+    if cells and (name := cell_name(cells[-1], None, "")):  # a report under its cell need not name that
+        summary = f"in {name}, {summary}"
     verdict = verdict_of(trial, problems)
     return Crossing(
         site.label, site.action, site.target, verdict, summary, site.workers, trial.outcome.size, trial.times, root
     )
 
 
-def _summary(site: Site) -> str:
+def _summary(site: Site, *, in_notebook: bool) -> str:
     workers = "a worker" if site.workers <= 1 else f"{site.workers} workers"
-    if site.action == "send" and site.pickler == site.target:
-        return f"pickled by {site.pickler}"
+    if site.action == "send" and site.target in (site.pickler, FILE):
+        return f"pickled by {site.pickler}" + " for a file" * (site.target == FILE)
     summary = {
         "none": "no workers, so nothing is pickled",
         "hash": "hashed for a fingerprint",
         "copy": "deep-copied",
         "inherit": f"inherited by {workers} through fork",
         "return": f"sent back by {workers}",
-        "send": f"sent to {workers} started by {site.target}",
+        "send": f"sent to {site.does.destination or f'{workers} started by {site.target}'}",
     }[site.action]
     if site.does.supposed and site.action in ("send", "inherit"):
         return f"as if {summary}"
+    if site.does.fetches_items and not site.workers:
+        return f"no workers; as if {summary}" if site.action != "none" else summary + _OFFER * in_notebook
     return summary + (", not iterated" if site.does.fetches_items and not site.started and site.workers else "")

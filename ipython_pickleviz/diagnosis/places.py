@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from ipython_pickleviz.repair.workspace import Workspace
+from ipython_pickleviz.report.cells import cell_name
 from ipython_pickleviz.report.facts import Definition
 
 _PACKAGES = re.compile(r"^.*[/\\](?:(?:site|dist)-packages|python3\.\d+t?|Lib)[/\\]")
@@ -26,8 +27,7 @@ class Places:
 
     def _describe(self, file: str, line: int) -> str:
         if (compiled := self._workspace.compiled.get(file)) is not None:
-            count = self._counts.get(compiled.cell)
-            return f"{'a cell' if count is None else f'In [{count}]'}, line {line}"
+            return f"{cell_name(compiled.cell, self._counts.get(compiled.cell), 'a cell')}, line {line}"
         path = Path(file)
         if _PACKAGES.match(file):
             name = _PACKAGES.sub("", file) if line else ""  # a library's file alone says no more than the type does

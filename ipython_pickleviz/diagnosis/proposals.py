@@ -17,7 +17,7 @@ _MAX_PROBLEMS = 40
 
 
 def propose(
-    problems: Sequence[Problem], workspace: Workspace
+    problems: Sequence[Problem], workspace: Workspace, *, safe_only: bool
 ) -> tuple[list[tuple[Fix, ...]], Repair | None, list[Unchecked]]:
     """Return the fixes of each problem, best first, the repair that composes the best of them, and our faults."""
     faults = []
@@ -25,7 +25,7 @@ def propose(
         try:
             fixers = [(*RULES[problem.rule].fixes, fixed_fingerprint) for problem in problems[:_MAX_PROBLEMS]]
             offers = Offers(problems, [*fixers, *[()] * len(problems[_MAX_PROBLEMS:])], workspace)
-            return offers.fixes, offers.repair(), offers.faults
+            return offers.fixes, offers.repair(safe_only=safe_only), offers.faults
         except Exception as error:  # it costs the fixes, and never the findings
             faults.append(fault("", error))
     return [() for _ in problems], None, faults

@@ -7,10 +7,12 @@ from dataclasses import replace
 
 from ipython_pickleviz.report.model import Graph, Node, Share
 
-_ROWS, _ENTRIES = 8, 5
-"""How many small attributes are named, and how many heavy entries of one."""
+_ROWS = 8
+"""How many small attributes are named."""
+_LEAST_ENTRY = 1000
 _NEARLY_ALL, _HEAVY, _SLIGHT = 0.9, 0.01, 0.001
-_LONG = 50
+_LONG, _MANY = 12, 50
+"""More entries than the first, or more hidden members than the second, stay under their holder's row."""
 
 
 def shares_of(graph: Graph, root: int) -> tuple[Share, ...]:
@@ -25,10 +27,12 @@ class _Table:
         self._long: set[int] = set()
         for edge in graph.edges:
             node = graph.nodes[edge.target]
-            if node.status == "more" and (node.length or 0) > _LONG and not graph.nodes[edge.source].ordered:
+            if node.status == "more" and (node.length or 0) > _MANY and not graph.nodes[edge.source].ordered:
                 self._long.add(edge.source)
             elif not edge.shared and node.status != "more" and node.size:
                 self._children[edge.source].append(node)
+                if edge.label.startswith("[") and len(self._children[edge.source]) > _LONG:
+                    self._long.add(edge.source)
 
     def rows(self) -> list[Share]:
         parts = list(self._children[self._whole.id])
@@ -54,17 +58,22 @@ class _Table:
 
     def _divided(self, node: Node, size: int) -> list[Share]:
         rows, left = [], size
-        for entry in sorted(self._outliers(node), key=lambda entry: -(entry.size or 0))[:_ENTRIES]:
-            if (entry.size or 0) <= left:
+        for entry in sorted(map(self._core, self._outliers(node)), key=lambda entry: -(entry.size or 0)):
+            if _LEAST_ENTRY <= (entry.size or 0) <= left:
                 rows.append(Share(entry.path, entry.size or 0, 0, entry.id, nested=True, shared=entry.shared))
                 left -= entry.size or 0
         own = Share(node.path, size, None if rows else 0, node.id, shared=node.shared)
         return [own, *rows] + [Share(node.path, left, 0, node.id, rest=True, nested=True)] * bool(rows and left)
 
+    def _core(self, node: Node) -> Node:
+        """The part that is nearly all of an entry."""
+        inner = (child for child in self._children[node.id] if (child.size or 0) >= _NEARLY_ALL * (node.size or 0))
+        return node if (child := next(filter(self._is_heavy, inner), None)) is None else self._core(child)
+
     def _outliers(self, node: Node) -> list[Node]:
         """The heavy entries of long containers."""
         heavy = list(filter(self._is_heavy, self._children[node.id]))
-        if node.id in self._long or (node.length or 0) > _LONG:
+        if node.id in self._long or (node.length or 0) > _ROWS:
             return heavy
         return [entry for child in heavy for entry in self._outliers(child)]
 

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
+from ipython_pickleviz.report.cells import cell_name
 from ipython_pickleviz.report.model import (
     Crossing,
     Finding,
@@ -79,7 +80,7 @@ def verdict(data: ReportData) -> Verdict:
     here = [finding for finding in data.findings if not finding.elsewhere]
     if any(finding.severity == "error" for finding in here):
         return "fails"
-    if not data.ok or not (data.crossings or here):
+    if not data.ok or not (here or (data.crossings and not data.silenced)):
         return "unchecked"
     return "warns" if here else "ok"
 
@@ -101,6 +102,10 @@ def crossing_text(crossing: Crossing) -> str:
 
 def headline(data: ReportData) -> str:
     """The answer, in a few words."""
+    return _answer(data) + f" ({say('silenced', count=data.silenced)})" * bool(data.silenced)
+
+
+def _answer(data: ReportData) -> str:
     here = [finding for finding in data.findings if not finding.elsewhere]
     errors = sum(finding.severity == "error" for finding in here)
     warnings = counted(len(here) - errors, "warning")
@@ -112,6 +117,8 @@ def headline(data: ReportData) -> str:
         return say("unfinishedAndWarns" if here else "unfinished", warnings=warnings)
     if here:
         return say("warns", warnings=warnings)
+    if data.silenced:
+        return say("onlySilenced")
     if not data.crossings:
         return say("nothingSent")
     if all(crossing.action in ("inherit", "none") for crossing in data.crossings):
@@ -251,6 +258,6 @@ def rerun_text(steps: Sequence[RerunStep]) -> str:
     """Which cells to run after editing by hand; empty if there are none."""
     names = []
     for step in steps:
-        name = "an earlier cell" if step.execution_count is None else f"In [{step.execution_count}]"
+        name = cell_name(step.id, step.execution_count, "an earlier cell")
         names.append(f"{name} ({step.caution.rstrip('.')})" if step.caution else name)
     return f"After making the edits by hand, run again: {', then '.join(names)}." if names else ""

@@ -28,6 +28,7 @@ from ipython_pickleviz.repair.syntax.modules import relative
 from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import bound_name, locals_of, reads_global
 from ipython_pickleviz.repair.wording import listed, snake
+from ipython_pickleviz.report.cells import cell_name
 from ipython_pickleviz.report.model import CellEdit, FileEdit, Hunk, Patch, Repair
 
 _UNOBSERVED = "The edit was worked out from the source, and has not been run."
@@ -139,8 +140,8 @@ def _check(before: Program, after: Program, pairs: Sequence[tuple[Document, Docu
 
 
 def _reset_note(program: Program, cells: Sequence[str], variables: Sequence[str]) -> str:
-    counts = [cell.execution_count for cell in program.workspace.cells if cell.id in cells]
-    names = ", ".join("an earlier cell" if count is None else f"In [{count}]" for count in counts)
+    earlier = [cell for cell in program.workspace.cells if cell.id in cells]
+    names = ", ".join(cell_name(cell.id, cell.execution_count, "an earlier cell") for cell in earlier)
     return f"It needs another run of {names}" + (f", which resets {listed(variables)}." if variables else ".")
 
 
@@ -226,7 +227,7 @@ class _Parts:
 
     def _add_cell(self, key: str, before: str, after: str) -> None:
         count = next(cell.execution_count for cell in self.program.workspace.cells if cell.id == key)
-        name = "cell" if count is None else f"In [{count}]"
+        name = cell_name(key, count, "cell")
         self.cells.append(CellEdit(key, before, after))
         self.diffs.append(diffs.unified(name, before, after, context=2))
         self.snippets.append(f"# {name}\n{after}".rstrip() if self.snippets else after.rstrip())

@@ -10,7 +10,7 @@ import importlib.util
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypedDict
 
@@ -42,10 +42,9 @@ def sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def apply_files(edits: Sequence[FileEdit], root: Path) -> Receipt:
-    """Write every edit, or raise `RepairConflictError` and write none."""
-    changes: dict[Path, tuple[bytes | None, bytes | None]] = {}
-    written: list[Written] = []
+def planned(edits: Sequence[FileEdit], root: Path) -> dict[Path, tuple[bytes | None, bytes]]:
+    """Return the bytes of each file before and after the edits, or raise `RepairConflictError`."""
+    changes: dict[Path, tuple[bytes | None, bytes]] = {}
     for edit in edits:
         path = _target(root, edit.path)
         before = _read(path)
@@ -57,12 +56,27 @@ def apply_files(edits: Sequence[FileEdit], root: Path) -> Receipt:
             raise RepairConflictError(f"{edit.path} already exists; run the check again to get another name")
         if edit.base is not None and (before is None or sha256(before) != edit.base):
             raise RepairConflictError(f"{edit.path} has changed since the check; run the check again")
-        after = _patched(edit, before or b"")
-        changes[path] = before, after
-        saved = None if before is None else base64.b64encode(before).decode()
-        written.append({"path": edit.path, "before": saved, "after": sha256(after)})
+        changes[path] = before, _patched(edit, before or b"")
+    return changes
+
+
+def apply_files(edits: Sequence[FileEdit], root: Path) -> Receipt:
+    """Write every edit, or raise `RepairConflictError` and write none."""
+    changes, names = planned(edits, root), {_target(root, edit.path): edit.path for edit in edits}
     _commit(changes)
+    written: list[Written] = []
+    for path, (before, after) in changes.items():
+        saved = None if before is None else base64.b64encode(before).decode()
+        written.append({"path": names[path], "before": saved, "after": sha256(after)})
     return {"root": str(root), "files": written}
+
+
+def replace_files(changes: Mapping[Path, tuple[bytes | None, bytes | None]]) -> None:
+    """Write files of any kind, all or none, if each still holds its earlier bytes."""
+    for path, (before, _) in changes.items():
+        if _read(path) != before:
+            raise RepairConflictError(f"{path.name} has changed since the check; run the check again")
+    _commit(changes)
 
 
 def undo_files(receipt: Receipt) -> None:
@@ -146,7 +160,7 @@ def _patched(edit: FileEdit, data: bytes) -> bytes:
         raise RepairConflictError(f"{edit.path} is in {encoding}, which cannot hold the new text") from error
 
 
-def _commit(changes: dict[Path, tuple[bytes | None, bytes | None]]) -> None:
+def _commit(changes: Mapping[Path, tuple[bytes | None, bytes | None]]) -> None:
     begun: list[Path] = []
     try:
         for path, (_, after) in changes.items():

@@ -18,7 +18,7 @@ from ipython_pickleviz.repair.syntax.document import document_of, parent
 from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import function_of
 from ipython_pickleviz.repair.workspace import Workspace
-from ipython_pickleviz.report.facts import Problem
+from ipython_pickleviz.report.facts import FILE, Problem, Thing
 from ipython_pickleviz.report.model import Fix, Repair, Unchecked
 
 T = TypeVar("T")
@@ -49,11 +49,12 @@ class Offers:
             self.fixes.append(tuple(fixes))
         self._path = ""
 
-    def repair(self) -> Repair | None:
+    def repair(self, *, safe_only: bool = False) -> Repair | None:
         """Compose the best fix of each problem that fits with those of the more serious ones."""
         problems = self._problems
         order = sorted(range(len(problems)), key=lambda i: _rank(problems[i]))
-        usable = [(i, own) for i in order if (own := [item for item in self._choices[i] if self._fits(i, item)])]
+        choices = [[item for item in own if not safe_only or self._is_safe(item)] for own in self._choices]
+        usable = [(i, own) for i in order if (own := [item for item in choices[i] if self._fits(i, item)])]
         taken = {index: own[0] for index, own in usable}
         result = self._together(list(taken.values())) if taken else None
         if result is None:
@@ -70,6 +71,9 @@ class Offers:
             notes += ("It also repairs what would fail only under another start method.",)
         diff = result.repair.diff + result.helper
         return replace(result.repair, covers=tuple(sorted(taken)), notes=notes, diff=diff)
+
+    def _is_safe(self, change: Change) -> bool:
+        return self._compose([change]).repair.safety == "safe"
 
     def _fits(self, index: int, change: Change) -> bool:
         """What resets variables or changes data is not done in passing, beside something more serious."""
@@ -154,6 +158,8 @@ def _change(fixer: Fixer, request: Request) -> Change | None:
         shared = [wish for wish in change.exports if not wish.document.endswith(".py")]
         change.shares += [Share(request.crossing_statement(), (wish.name,)) for wish in shared]
         change.exports = [wish for wish in change.exports if wish not in shared]
+    if request.site.target == FILE and not any(_is_scripts(thing) for thing in request.chain[: request.index]):
+        change.exports = [replace(wish, leaves_script=True) for wish in change.exports]
     making = [edit for edit in change.edits if edit not in change.carried and _bears_on_objects(edit)]
     change.remakes |= bool(change.rerun) or any(request.is_kept(edit.node) for edit in making)
     file, traits = request.expression(len(request.chain) - 1), request.chain[-1].traits
@@ -164,6 +170,11 @@ def _change(fixer: Fixer, request: Request) -> Change | None:
         call = replace(call, expression="")  # only the edited cell makes the new loader
     change.calls.append(call)
     return change
+
+
+def _is_scripts(thing: Thing) -> bool:
+    """A file that names such a holder loads only in its script, whatever a fix does."""
+    return thing.definition.origin == "script"
 
 
 def _bears_on_objects(edit: Op) -> bool:

@@ -9,6 +9,8 @@ from typing import Literal
 from ipython_pickleviz.report.model import Cost, Graph, Saving, Severity, Stage, Unchecked
 
 START_METHODS = ("spawn", "forkserver", "fork")
+FILE = "file"
+"""The target of a dump that is saved, and so must load in another process."""
 _FATAL_STAGES = ("dump", "load", "return", "hash")
 
 Origin = Literal["notebook", "script", "user", "installed", "stdlib"]
@@ -46,6 +48,7 @@ Cause = Literal[
     "stale-module-state",  # changed in this process, but a worker imports the original
     "unset-global",  # a worker's code reads a global that importing its module or script does not bind
     "no-main-guard",  # a worker runs the script again, and so would start workers itself
+    "driver-only",  # travels by a name in a module of the user's, which other machines may lack
     "differs",  # a real worker gave other items than this process; `error` says where
     "large-payload",
     "many-objects",
@@ -161,6 +164,8 @@ class Outcome:
     """The verdict holds while these stay as they are."""
     costs: tuple[Cost, ...] = ()
     saving: Saving | None = None
+    types: frozenset[str] = frozenset()
+    """Of the objects that the pickler went through, but for builtin scalars and containers."""
 
 
 @dataclass(frozen=True)
@@ -186,6 +191,8 @@ class Behaviour:
     """True if its result is kept under a fingerprint of the objects."""
     fingerprint_option: str = ""
     """The keyword by which that fingerprint can be given instead."""
+    destination: str = ""
+    """Where the objects go, in words, unless that is to workers of a start method."""
     copy_remark: str = ""
     """Why it makes a deep copy, in a sentence."""
 
@@ -199,7 +206,7 @@ class Site:
     """The call, such as ``DataLoader``, ``Dataset.map`` or ``Pool.map``."""
     action: Literal["send", "hash", "copy", "inherit", "return", "none"]
     target: str
-    """The start method, or the pickler's name where no process starts."""
+    """The start method or the cluster; where no process starts, the pickler's name or ``FILE``."""
     pickler: str = "pickle"
     """``pickle`` (classes and functions by name), ``dill``, ``cloudpickle`` or ``deepcopy``."""
     workers: int = 0
@@ -232,6 +239,8 @@ class Trial:
     site: Site
     outcome: Outcome
     times: int = 1
+    silenced: tuple[tuple[str, str], ...] = ()
+    """The rule and the path of each finding whose culprits have been taken out."""
 
     def is_error(self, culprit: Culprit) -> bool:
         """Whether the culprit is sure to fail the call, or to change its data, as it is configured."""

@@ -331,3 +331,5 @@ class ReportData:
     shares: tuple[Share, ...] = ()
     costs: tuple[Cost, ...] = ()
     saving: Saving | None = None
+    silenced: int = 0
+    """How many findings are left out because the user has silenced them."""

@@ -12,6 +12,7 @@ _MODULES = (
     "unset_global",
     "notebook_definition",
     "not_importable",
+    "driver_only",
     "missing_global",
     "wrong_context",
     "compiled_model",

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import ast
 import asyncio
+import importlib
 import inspect
-import os
+import multiprocessing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from ipython_pickleviz.boundaries import hooks
+from ipython_pickleviz.boundaries.core.probes import task
 from ipython_pickleviz.boundaries.core.watcher import Options, Plan, Watcher, watchers
 from ipython_pickleviz.boundaries.torch import dataloader, probes
 from ipython_pickleviz.objects import reflect
@@ -23,12 +25,14 @@ from ipython_pickleviz.repair.live.patching import evaluate
 from ipython_pickleviz.repair.syntax.document import Document
 from ipython_pickleviz.repair.wording import listed
 from ipython_pickleviz.report.errors import RepairConflictError
-from ipython_pickleviz.report.facts import START_METHODS
+from ipython_pickleviz.report.facts import FILE, START_METHODS, Trial
 from ipython_pickleviz.report.model import Comparison, Live
 from ipython_pickleviz.trial.guards import guard
+from ipython_pickleviz.trial.runners.run import forks
 
 SECONDS = 120
 MAX_CALLS = 3
+_PICKLERS = ("dill", "cloudpickle", "pickle")
 _Look = Callable[[Question, Answer], View]
 
 
@@ -47,7 +51,7 @@ class Comparer:
         live = self.live
         if live.caveat or not live.comparisons:
             return Proof("unknown", live.caveat or "the call cannot be found again")
-        if not os.path.isdir("/proc/self/fd") or os.environ.get("PICKLECHECK_IN_PROCESS"):
+        if not forks():
             return Proof("unknown", "that takes a throwaway copy of the kernel, which can only be made on Linux")
         if live.resets and (proof := self._judge(self._variables)).outcome == "different":
             return proof
@@ -114,12 +118,25 @@ class Comparer:
                 if dataloader.is_loader(obj):
                     return probes.loader(call.target, obj, question)
                 return probes.obj(call.target, call.expression, obj, question)
+        if call.target in (FILE, *_PICKLERS):
+            return self._round_trip(call, question)
         replay = _Replay(Options(call.target if call.target in START_METHODS else None), self)
         replay.wanted, replay.answer = call, lambda probe: answer(probe(question))
         hooks.open_watcher(replay)
         seed()
         self._run(self.after if question.repaired else self.before, call.cell)
         raise NoAnswerError("the cell did not make the call again")
+
+    def _round_trip(self, call: Comparison, question: Question) -> View:
+        """The cell is not run for this, since it may write the file."""
+        try:
+            obj = eval(call.expression, self.shell.user_global_ns, self.shell.user_ns)
+        except (NameError, SyntaxError):
+            raise NoAnswerError("only its cell can make the object again") from None
+        pickler = importlib.import_module(
+            next(it for it in _PICKLERS if it in (call.target, call.label.split(".")[0], "pickle"))
+        )
+        return task(multiprocessing.get_context("fork"), {call.expression: obj}, question, pickler=pickler)
 
     def _run(self, sources: Mapping[str, str], key: str) -> None:
         if key not in sources:
@@ -140,7 +157,15 @@ class Comparer:
 
     def waiting(self, phase: object) -> None: ...
 
+    def sifted(self, trial: Trial) -> Trial:
+        return trial
+
     def recorded(self) -> None: ...
+
+    def followed(self, command: list[str]) -> list[str]:
+        return command
+
+    def last_words(self) -> None: ...
 
     def follower(self, function: Callable[..., object]) -> Callable[..., object]:
         return function

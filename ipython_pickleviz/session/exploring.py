@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -54,8 +54,9 @@ class Explorer:
 
     _open: ClassVar[dict[str, Explorer]] = {}
 
-    def __init__(self, data: ReportData, identities: Mapping[int, int]) -> None:
-        self._data, self._identities = data, identities
+    def __init__(self, data: ReportData, identities: Mapping[int, int], types: Collection[str]) -> None:
+        """``types`` are those that the check has met. An object of any other has not been judged."""
+        self._data, self._identities, self._types = data, identities, types
 
     def publish(self) -> str:
         """A token by which the extension can ask for it."""
@@ -121,6 +122,8 @@ class Explorer:
         for position, link in links.items():
             if position in known:
                 _compare(link.target, known[position])
+                if type(link.target) is Column and not known[position].node.path.endswith(link.suffix):
+                    raise _changed(here.seen)
         if any(position not in links for position in list(known)[:_MAX_PAGE]):
             raise _changed(here.seen)
         return [self._child(here, at, links[at], contents.count) for at in positions if at in links]
@@ -130,7 +133,8 @@ class Explorer:
         size = _size(obj)
         opens = not reflect.is_scalar(obj) and not is_code(type(obj)) and Contents(obj).count > 0
         node = replace(node_of(0, obj, path, exact), size=size, estimated=True, truncated=opens)
-        if not reflect.is_scalar(obj) and self._is_doubtful(here.seen.node):
+        is_new = node.type not in self._types and not reflect.is_container(obj) and type(obj) is not Column
+        if not reflect.is_scalar(obj) and (is_new or self._is_doubtful(here.seen.node)):
             node = replace(node, status="unchecked", inside=True)
         seen = here.seen.children.setdefault(position, _Seen(node, id(obj)))
         route = (*here.route, position)

@@ -100,7 +100,8 @@ def _row(target: str, trial: Trial) -> Destination:
     problems = [problem for problem in problems_of(trial) if not problem.elsewhere]
     verdict = verdict_of(trial, problems)
     if verdict == "unchecked":
-        return Destination(target, verdict, next(item.reason for item in trial.outcome.unchecked if item.limit))
+        reasons = (item.reason for item in trial.outcome.unchecked if item.limit)
+        return Destination(target, verdict, next(reasons, "a finding is silenced"))
     if not problems:
         fine = {"fork": "nothing is pickled", "datasets": "it can be hashed"}
         return Destination(target, verdict, fine.get(target, "it can be sent and loaded"))

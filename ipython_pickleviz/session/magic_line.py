@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from IPython.core.error import UsageError
 
+from ipython_pickleviz.notebook.shell import home, running_shell
 from ipython_pickleviz.session.options import Settings, add_options
 
 NAME = "picklecheck"
@@ -60,6 +61,6 @@ def parse_options(line: str) -> tuple[Settings, str | None] | None:
         name = arguments.output
         if name is not None and (not name.isidentifier() or keyword.iskeyword(name)):
             raise ValueError(f"-o needs the name of a variable, not {name!r}")
-        return Settings.parsed(arguments), name
+        return Settings.parsed(arguments, home(running_shell())), name
     except ValueError as error:
         raise UsageError(str(error)) from None

@@ -6,11 +6,18 @@ import argparse
 import difflib
 import math
 import os
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from importlib.util import find_spec
 from pathlib import Path
 
-TARGETS = ("spawn", "forkserver", "fork", "datasets", "pickle", "dill", "cloudpickle")
+from ipython_pickleviz.session import project
+
+TARGETS = ("spawn", "forkserver", "fork", "datasets", "pickle", "dill", "cloudpickle", "dask", "spark", "ray")
+_PACKAGES = {
+    "dask": "distributed",
+    "spark": "pyspark",
+    **{name: name for name in ("datasets", "dill", "cloudpickle", "ray")},
+}
 COMPARED, MAX_COMPARED = 16, 10_000
 
 
@@ -24,14 +31,20 @@ class Settings:
     sample: int = 0
     baseline: str | Path | None = None
     compare: int | bool = 0
+    ignore: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.target is not None and self.target not in TARGETS and self.target not in (known := _all_targets()):
             close = difflib.get_close_matches(str(self.target), known, n=1)
             hint = f" Did you mean {close[0]!r}?" if close else ""
             raise ValueError(f"unknown target {self.target!r}; choose from {', '.join(known)}.{hint}")
-        if self.target in ("datasets", "dill", "cloudpickle") and find_spec(self.target) is None:
-            raise ValueError(f"the target {self.target!r} needs that package: pip install {self.target}")
+        if (package := _PACKAGES.get(self.target or "")) and find_spec(package) is None:
+            raise ValueError(f"the target {self.target!r} needs that package: pip install {package}")
+        if self.ignore:
+            from ipython_pickleviz.diagnosis.silencing import objection
+
+            if text := next(filter(None, map(objection, self.ignore)), ""):
+                raise ValueError(text)
         timeout: object = self.timeout
         if isinstance(timeout, bool) or not isinstance(timeout, (int, float)) or not 0 < timeout < math.inf:
             raise ValueError(f"the timeout must be a positive number of seconds, not {timeout!r}")
@@ -50,8 +63,19 @@ class Settings:
         return COMPARED if self.compare is True else int(self.compare)
 
     @classmethod
-    def parsed(cls, arguments: argparse.Namespace) -> Settings:
-        return cls(**{field.name: getattr(arguments, field.name) for field in fields(cls)})
+    def parsed(cls, arguments: argparse.Namespace, *folders: Path) -> Settings:
+        """With the defaults of the project that lies around one of the folders."""
+        given = {field.name: getattr(arguments, field.name) for field in fields(cls)}
+        given["ignore"] = tuple(rule.strip() for rules in given["ignore"] for rule in rules.split(","))
+        return cls(**given).within(*folders)
+
+    def within(self, *folders: Path) -> Settings:
+        file, table = project.settings(*folders)
+        try:
+            defaults = Settings(table.get("target"), ignore=tuple(table.get("ignore", ())))
+        except ValueError as error:
+            raise ValueError(f"{file}: {error}") from None
+        return replace(self, target=self.target or defaults.target, ignore=(*self.ignore, *defaults.ignore))
 
 
 def _all_targets() -> list[str]:
@@ -81,4 +105,5 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help=f"fetch N items (default {COMPARED}) in a real worker and in this process, and compare them",
     )
+    add("--ignore", action="append", default=[], metavar="RULE", help="silence the findings of a rule; may be repeated")
     add("--baseline", metavar="FILE", help="compare datasets fingerprints with the run that last wrote FILE")

@@ -47,6 +47,11 @@ class Report:
         return list(self._data.unchecked)
 
     @property
+    def silenced(self) -> int:
+        """How many findings are left out because they were silenced."""
+        return self._data.silenced
+
+    @property
     def crossings(self) -> list[Crossing]:
         return list(self._data.crossings)
 

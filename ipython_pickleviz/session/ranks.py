@@ -1,4 +1,4 @@
-"""Follow the ranks that ``torch.multiprocessing.spawn`` starts, and bring their trials back to the parent."""
+"""Follow the ranks that ``torch.multiprocessing.spawn`` or Lightning starts, and bring their trials back."""
 
 from __future__ import annotations
 
@@ -8,14 +8,17 @@ import pickle
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ipython_pickleviz.boundaries.core.watcher import Watcher
 from ipython_pickleviz.session.options import Settings
+
+RANK_OF = "--rank-of"
+"""The command's option by which a rank learns where to report."""
 
 
 class Ranks:
@@ -24,10 +27,19 @@ class Ranks:
     def __init__(self) -> None:
         self._folder = ""
 
+    def _open(self, settings: Settings) -> str:
+        self._folder = self._folder or tempfile.mkdtemp(prefix="picklecheck-ranks-")
+        Path(self._folder, "settings").write_bytes(pickle.dumps(dataclasses.replace(settings, baseline=None)))
+        return self._folder
+
     def follower(self, function: Callable[..., object], settings: Settings, run: type[Any]) -> Callable[..., object]:
         """``run`` is the class that watches the rank."""
-        self._folder = self._folder or tempfile.mkdtemp(prefix="picklecheck-ranks-")
-        return _Follower(function, dataclasses.replace(settings, baseline=None), self._folder, run)
+        return _Follower(function, self._open(settings), run)
+
+    def followed(self, command: list[str], settings: Settings) -> list[str]:
+        if RANK_OF in command:  # one of the launchers has imported the other's function, hook and all
+            return command
+        return [command[0], "-m", "ipython_pickleviz", RANK_OF, self._open(settings), *command[1:]]
 
     def collect(self, watcher: Watcher) -> None:
         if not self._folder:
@@ -42,33 +54,44 @@ class Ranks:
         self._folder = ""
 
 
+@contextmanager
+def as_rank(rank: int, folder: str, run_class: type[Any]) -> Iterator[None]:
+    """The rank's side. It never waits for another rank, so it cannot make one hang."""
+    file = Path(folder, f"{rank:05}-{os.getpid()}.trials")
+    try:
+        settings = pickle.loads(Path(folder, "settings").read_bytes())
+    except FileNotFoundError:  # the check has ended
+        settings = None
+    if settings is None:
+        yield
+        return
+
+    class RankRun(run_class):  # type: ignore[misc]
+        def recorded(self) -> None:  # at once, since the rank is killed as soon as another fails
+            with suppress(OSError):
+                file.with_suffix(".new").write_bytes(pickle.dumps((self.watcher.trials, self.watcher.notes)))
+                file.with_suffix(".new").replace(file)
+
+    run = RankRun(settings, lambda: vars(sys.modules["__main__"]))
+    run.watcher.rank = rank
+    run.start()
+    error = None
+    try:
+        yield
+    except BaseException as raised:
+        error = raised
+        raise
+    finally:
+        run.finish(error)
+        run.recorded()
+
+
 @dataclass(frozen=True)
 class _Follower:
-    """The rank's side. It never waits for another rank, so it cannot make one hang."""
-
     function: Callable[..., object]
-    settings: Settings
     folder: str
     run: type[Any]
 
     def __call__(self, rank: int, *args: object) -> object:
-        file = Path(self.folder, f"{rank:05}-{os.getpid()}.trials")
-
-        class RankRun(self.run):  # type: ignore[name-defined,misc]
-            def recorded(self) -> None:  # at once, since the rank is killed as soon as another fails
-                with suppress(OSError):
-                    file.with_suffix(".new").write_bytes(pickle.dumps((self.watcher.trials, self.watcher.notes)))
-                    file.with_suffix(".new").replace(file)
-
-        run = RankRun(self.settings, lambda: vars(sys.modules["__main__"]))
-        run.watcher.rank = rank
-        run.start()
-        error = None
-        try:
+        with as_rank(rank, self.folder, self.run):
             return self.function(rank, *args)
-        except BaseException as raised:
-            error = raised
-            raise
-        finally:
-            run.finish(error)
-            run.recorded()

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
+import threading
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from ipython_pickleviz import plugins
 from ipython_pickleviz.boundaries import hooks, postmortem
 from ipython_pickleviz.boundaries.core.libraries import libraries
 from ipython_pickleviz.boundaries.core.watcher import Options, Watcher
 from ipython_pickleviz.diagnosis.assemble import assemble
+from ipython_pickleviz.diagnosis.places import Places
 from ipython_pickleviz.diagnosis.shares import shares_of
+from ipython_pickleviz.diagnosis.silencing import sift
 from ipython_pickleviz.known.types import known_types
 from ipython_pickleviz.notebook.history import History
 from ipython_pickleviz.notebook.shell import running_shell
@@ -21,6 +24,7 @@ from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.render.progress import Progress
 from ipython_pickleviz.repair.workspace import Workspace
 from ipython_pickleviz.report.errors import PickleCheckError
+from ipython_pickleviz.report.facts import Trial
 from ipython_pickleviz.report.model import Cost, Destination, ReportData, Unchecked
 from ipython_pickleviz.session.applying import with_proof
 from ipython_pickleviz.session.baseline import read_baseline, write_baseline
@@ -50,8 +54,16 @@ def _plugin_faults() -> list[Unchecked]:
     return [Unchecked(name, f"this plugin could not be loaded ({why})") for name, why in plugins.faults.items()]
 
 
+def _workspace() -> Workspace:
+    shell = running_shell()
+    return Workspace.for_script() if shell is None else History.of(shell).workspace()
+
+
 class Run:
     """``show`` is given a report that cannot wait for the end. With ``at_once`` none that fails can."""
+
+    outer: ClassVar[Any] = None
+    """The run of the command around a whole notebook. Magics in its cells take its settings, and report to it."""
 
     def __init__(
         self,
@@ -60,38 +72,54 @@ class Run:
         show: Callable[[Report], None] = lambda _: None,
         *,
         at_once: bool = False,
+        past_loaders: bool = False,
     ) -> None:
+        if self.outer is not None:
+            target, ignore = self.outer.settings.target, self.outer.settings.ignore
+            settings = dataclasses.replace(
+                settings, target=settings.target or target, ignore=(*settings.ignore, *ignore)
+            )
         self.settings, self.variables, self._show, self._at_once = settings, variables, show, at_once
         self._baseline = None if settings.baseline is None else Path(settings.baseline).absolute()
         digests = None if self._baseline is None else read_baseline(self._baseline)
         options = Options(
-            settings.target, settings.keep_going, settings.timeout, settings.sample, digests, settings.items_to_compare
+            settings.target,
+            settings.keep_going,
+            settings.timeout,
+            settings.sample,
+            digests,
+            settings.items_to_compare,
+            past_loaders,
         )
         self.watcher = Watcher(options, self)
         self.inspection = False
+        self.safe_only = False
+        """Whether the repair is composed of safe fixes alone."""
+        self.explained = False
+        """True if the last error is one that the findings account for."""
+        self.has_mistakes = False
+        """True if a comment names no rule."""
+        self._ending = threading.RLock()
         known_types(), libraries()  # gathered here, and not in each forked child
         self.destinations: tuple[Destination, ...] = ()
         self.costs: tuple[Cost, ...] = ()
         self._ranks = Ranks()
         self._progress, self._since = Progress(), 0.0
         self._built: tuple[object, ReportData, Report] | None = None
+        self._root = Path()
         self._shown: object = None
 
     def start(self) -> None:
         hooks.open_watcher(self.watcher)
 
-    def finish(self, error: BaseException | None = None, *, bare_dumps: bool = False) -> PickleCheckError | None:
+    def finish(self, error: BaseException | None = None) -> PickleCheckError | None:
         """Remove the hooks and check what is left. Returns the error that should take the place of the given one."""
         watcher = self.watcher
         hooks.close_watcher(watcher)
         try:
-            self._ranks.collect(watcher)
-            explained = isinstance(error, Exception) and self._explains(error, bare_dumps=bare_dumps)
-            if isinstance(error, Exception) and not explained and postmortem.is_ours_to_explain(error):
-                kind = reflect.class_qualname(type(error))
-                watcher.note(
-                    "", f"it ended with {kind}, from pickling or a worker, and the check found no cause", limit=True
-                )
+            with self._ending:
+                self._ranks.collect(watcher)
+            replaced = error is not None and self.account_for(error)
             if not isinstance(error, KeyboardInterrupt):
                 watcher.run_deferred()
             if self.settings.compare and watcher.trials and not (watcher.compared or self.troubled()):
@@ -102,25 +130,42 @@ class Run:
         finally:
             watcher.deferred.clear()
             stop, watcher.stop = watcher.stop, None
-        if not explained or (self.settings.keep_going and stop is None):
+        for trial in watcher.trials if self.outer not in (None, self) and not self.inspection else ():
+            self.outer.watcher.record(trial)
+        if not replaced or (self.settings.keep_going and stop is None):
             return None
         report = self.report()
         return PickleCheckError(summary(report), report)
 
-    def _explains(self, error: Exception, *, bare_dumps: bool) -> bool:
-        """Whether the error is our own stop, however wrapped, or a failure to cross that a trial accounts for."""
-        watcher = self.watcher
-        links = list(postmortem.chain(error))
+    def account_for(self, error: BaseException | None) -> bool:
+        """Find what an error came from. True for a call that we stop, so that our own error can stand for it."""
+        self.explained = False
+        if not isinstance(error, Exception):
+            return False
+        watcher, links = self.watcher, list(postmortem.chain(error))
         if watcher.stop is not None and any(link is watcher.stop for link in links):
+            self.explained = True
             return True
         if any(isinstance(link, PickleCheckError) for link in links):  # another check's
+            self.explained = True
             return False
-        if not postmortem.looks_like_pickling(error, *([str(watcher.stop)] if watcher.stop else [])):
-            return False
-        if any(trial.fails and trial.site.started for trial in watcher.trials):
+        likely = postmortem.looks_like_pickling(error, *([str(watcher.stop)] if watcher.stop else []))
+        stopped = any(trial.fails and trial.site.started for trial in watcher.trials)
+        self.explained = likely and stopped
+        if self.explained and not watcher.options.past_loaders:
             return True
+        numbers, notes = [], len(watcher.notes)
         with watcher.contained("the error"):
-            return watcher.failed(postmortem.explain(error, watcher, bare_dumps=bare_dumps))
+            numbers = postmortem.explain(error, watcher, libraries_too=likely)
+        self.explained |= watcher.failed(numbers)
+        if self.explained:
+            return not any(watcher.trials[number].site.does.supposed for number in numbers)
+        said = any(item.limit for item in watcher.notes[notes:]) or any(trial.silenced for trial in watcher.trials)
+        if not said and postmortem.is_ours_to_explain(error):
+            kind = reflect.class_qualname(type(error))
+            watcher.note(
+                "", f"it ended with {kind}, from pickling or a worker, and the check found no cause", limit=True
+            )
         return False
 
     def _save_digests(self) -> None:
@@ -142,17 +187,24 @@ class Run:
             self.destinations,
         )
         if self._built is None or self._built[0] != state:
-            shell = running_shell()
-            workspace = Workspace.for_script() if shell is None else History.of(shell).workspace()
+            workspace = _workspace()
+            self._root = workspace.root
             notes = [*watcher.notes, *_plugin_faults()]
-            data, identities = _detached(lambda: assemble(watcher.trials, notes, workspace))
+            data, identities = _detached(lambda: assemble(watcher.trials, notes, workspace, safe_only=self.safe_only))
             data = self._inspected(data) if self.inspection else data
             if self._built is not None:
                 data = dataclasses.replace(data, verified=self._built[1].verified, compared=self._built[1].compared)
             data = dataclasses.replace(data, compared=" ".join(watcher.compared) or data.compared)
             data = with_proof(data, [trial.site.label for trial in watcher.trials])
-            self._built = state, data, Report(data, workspace.root, Explorer(data, identities))
+            types = frozenset[str]().union(*(trial.outcome.types for trial in watcher.trials))
+            self._built = state, data, Report(data, workspace.root, Explorer(data, identities, types))
         return self._built[2]
+
+    def data(self) -> tuple[ReportData, Path]:
+        """The same as plain data, and the folder from which its paths lead."""
+        self.report()
+        assert self._built is not None
+        return self._built[1], self._root
 
     def _inspected(self, data: ReportData) -> ReportData:
         sent = [crossing for crossing in data.crossings if crossing.action != "return"]
@@ -163,11 +215,12 @@ class Run:
 
     def present(self) -> None:
         """Show the report, unless one with the same findings has been shown."""
-        report = self.report()
-        gist = [(finding.rule, finding.stage, finding.path) for finding in report.findings]
-        if gist != self._shown:
-            self._shown = gist
-            self._show(report)
+        with self._ending:
+            report = self.report()
+            gist = [(finding.rule, finding.stage, finding.path) for finding in report.findings]
+            if gist != self._shown:
+                self._shown = gist
+                self._show(report)
 
     def troubled(self) -> bool:
         """Whether anything is wrong here, as opposed to under another start method. Cheap if nothing is."""
@@ -189,8 +242,23 @@ class Run:
         if (seconds := time.monotonic() - self._since) >= 1:
             self._progress.update(seconds, _DOING.get(phase, "loading it as a worker would"))
 
+    def sifted(self, trial: Trial) -> Trial:
+        trial, mistakes = sift(trial, self.settings.ignore)
+        for place, text in mistakes.items():
+            self.has_mistakes = True
+            self.watcher.note(Places(_workspace()).of_text(f"{place.file}:{place.line}"), text, limit=True)
+        return trial
+
     def recorded(self) -> None:
         pass
+
+    def followed(self, command: list[str]) -> list[str]:
+        return self._ranks.followed(command, self.settings)
+
+    def last_words(self) -> None:
+        with self._ending:
+            self._ranks.collect(self.watcher)
+            self.present()
 
     def follower(self, function: Callable[..., object]) -> Callable[..., object]:
         return self._ranks.follower(function, self.settings, Run)

@@ -30,3 +30,5 @@ class Worker:
     """Whether a fresh one runs the top of the script again."""
     initializer: tuple[Any, Any] | None = None
     """The function that it has called before it loads anything, with its arguments."""
+    shipped: frozenset[str] | None = None
+    """For a worker on another machine, the user's modules that have been sent there."""

@@ -89,6 +89,7 @@ def _attempt(visit: Visit, scratch: str) -> tuple[Outcome, list[object]]:
         visit.watched,
         costs_of(visit),
         saving_of(visit, ledger, drawn) if thorough else None,
+        frozenset(map(reflect.qualified, visit.classes().values())),
     )
     return outcome, leftovers
 

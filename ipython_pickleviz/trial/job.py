@@ -177,10 +177,13 @@ class Visit:
             if id(obj) not in self.parts:
                 self.parts[id(obj)] = object.__reduce_ex__(obj, 2)
 
+    def classes(self) -> dict[int, type]:
+        """Of the visited objects, by identity."""
+        return dict(zip(map(id, map(type, self.objects)), map(type, self.objects), strict=True))
+
     def instances(self, *names: str) -> Iterator[Any]:
         """The visited objects of the classes with these qualified names."""
-        classes = dict(zip(map(id, map(type, self.objects)), map(type, self.objects), strict=True))
-        wanted = {key for key, cls in classes.items() if not set(names).isdisjoint(reflect.lineage(cls))}
+        wanted = {key for key, cls in self.classes().items() if not set(names).isdisjoint(reflect.lineage(cls))}
         return (obj for obj in self.objects if id(type(obj)) in wanted) if wanted else iter(())
 
     def fail(self, obj: object, cause: Cause, error: str = "", *, stage: Stage | None = None, **details: Any) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 import time
 import tracemalloc
 from collections.abc import Callable
@@ -25,6 +26,8 @@ class Usage(NamedTuple):
 
 def gauged(work: Callable[[], T], *, forked: bool) -> tuple[T, Usage]:
     """Pages tell something only in a forked child, which has no other thread."""
+    if forked:
+        _release()
     before = _pages() if forked else None
     start, system = time.perf_counter(), os.times().system
     result = work()
@@ -50,9 +53,15 @@ def traced(work: Callable[[], T]) -> tuple[T, int]:
             tracemalloc.stop()
 
 
-def _pages() -> dict[str, int] | None:
-    with suppress(AttributeError):  # glibc keeps freed memory, whose next use would not show
+def _release() -> None:
+    """glibc and Arrow keep freed memory, whose next use would not show, or would pass for a copied page."""
+    with suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
+    with suppress(AttributeError, KeyError):
+        sys.modules["pyarrow"].default_memory_pool().release_unused()
+
+
+def _pages() -> dict[str, int] | None:
     try:
         lines = _PAGES.read_text(encoding="ascii").splitlines()[1:]
     except OSError:  # a sandbox such as gVisor

@@ -59,6 +59,22 @@ def test_it_says_when_the_object_has_changed(kernel, ask, change):
     assert "has changed since the check" in ask(route=ROWS, positions=[2000])["error"]
 
 
+def test_what_the_check_has_not_met_is_not_drawn_as_healthy(kernel, ask):
+    kernel.ok("%picklecheck --target pickle corpus\ncorpus.rows[2000].lock = threading.Lock()")
+    answer = kernel.ask("explore", token=kernel.value("list(Explorer._open)[-1]"), query="rows[2000].lock")["result"]
+    assert [entry["node"]["status"] for entry in answer["found"]] == ["ok", "ok", "unchecked"]
+
+
+def test_a_path_that_the_report_prints_is_found(kernel):
+    kernel.ok("""
+from torch.utils.data import ConcatDataset
+from ipython_pickleviz.session.exploring import Explorer
+both = ConcatDataset([[1], list(range(3000))])
+%picklecheck both""")
+    token, path = kernel.value("list(Explorer._open)[-1]"), "both.datasets[1][2999]"
+    assert paths(kernel.ask("explore", token=token, query=path)["result"])[-1] == path
+
+
 def test_a_report_of_another_kernel_is_told_so(kernel):
     assert "does not know the report" in kernel.ask("explore", token="0", query="a")["result"]["error"]
 

@@ -53,9 +53,22 @@ def test_a_heavy_entry_is_named_however_far_down_it_lies():
     data.rows[41_234]["text"], data.index["key17777"] = "x" * 300_000, bytes(100_000)
     report = check(data)
     shares = {share.path: share.size for share in report.shares}
-    assert shares["data.rows[41234]"] == real(data.rows[41_234])
+    assert shares["data.rows[41234]['text']"] == real(data.rows[41_234])
     assert sizes(report)["data.rows[41234]['text']"] == real(data.rows[41_234])
     assert shares["data.index['key17777']"] == real(data.index["key17777"])
+
+
+def test_every_heavy_entry_stands_under_its_attribute():
+    data = Box(rows=[bytes([n]) * 50_000 for n in range(15)], few=list(range(40)), name="a")
+    shares = check(data).shares
+    assert [share.path for share in shares if not share.nested][:2] == ["data.rows", "data.few"]
+    assert {share.path for share in shares if share.nested and not share.rest} == {f"data.rows[{n}]" for n in range(15)}
+
+
+def test_views_of_one_tensor_are_shared_and_a_culprit_is_not():
+    table = torch.ones(10_000, 10)
+    data = Box(inputs=table[:, :-1], labels=table[:, -1], own=torch.ones(9000), scale=lambda n: n)
+    assert {node.path for node in check(data).graph.nodes if node.shared} == {"data.inputs", "data.labels"}
 
 
 def test_an_object_with_two_holders_counts_once_and_is_marked():
@@ -91,7 +104,7 @@ def test_a_spawned_worker_costs_the_loaded_objects_and_not_their_pickle(monkeypa
     assert held > 5 * len(pickle.dumps(rows))
     run = Run(Settings(), dict)
     check_object(rows, run.watcher, ("rows", True))  # as the magic does
-    assert run.report().costs[0].memory == pytest.approx(held, rel=0.3)
+    assert 0.8 < run.report().costs[0].memory / held < 1.5  # a heap keeps some of what the load has freed
 
 
 @pytest.mark.skipif(not os.path.exists("/proc/self/smaps_rollup"), reason="pages cannot be counted here")

@@ -19,7 +19,13 @@ from ipython_pickleviz.trial.arguments import Argument
 _OWN = (
     "torch.dataloader",
     "datasets.calls",
+    "datasets.builders",
     "joblib",
+    "lightning",
+    "clusters.dask",
+    "clusters.spark",
+    "clusters.ray",
+    "multiprocessing.dill_pools",
     "multiprocessing.processes",
     "multiprocessing.pools",
 )

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import sys
+import traceback
 import types
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, takewhile
 
 from ipython_pickleviz.objects import origins, reflect
 from ipython_pickleviz.objects.links import leading, links
@@ -33,6 +34,12 @@ def user_frames() -> Iterator[types.FrameType]:
         if is_users(frame):
             yield frame
         frame = frame.f_back
+
+
+def library_frames() -> list[types.FrameType]:
+    """Those below the user's innermost call, from that call inwards."""
+    running = (frame for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return list(takewhile(lambda frame: not is_users(frame), running))[::-1]
 
 
 def user_stack() -> tuple[Place, ...]:

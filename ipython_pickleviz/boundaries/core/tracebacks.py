@@ -5,12 +5,15 @@ from __future__ import annotations
 import ast
 import linecache
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from types import FrameType
+from functools import lru_cache
+from types import FrameType, MethodType
 from typing import Any
 
-from ipython_pickleviz.boundaries.core.naming import is_users, variables_of
+from ipython_pickleviz.boundaries.core.expressions import UNKNOWN, Reader
+from ipython_pickleviz.boundaries.core.naming import is_users
 from ipython_pickleviz.objects import reflect
 
 Frames = list[tuple[FrameType, int]]
@@ -20,36 +23,32 @@ def where(frame: FrameType) -> tuple[str, str]:
     return str(frame.f_globals.get("__name__")), frame.f_code.co_name
 
 
-def calls_in(frames: Frames) -> Iterator[tuple[FrameType, ast.Call]]:
-    """The calls around the line on which each of the user's frames stopped, from the innermost frame outwards."""
-    for frame, line in reversed(frames):
-        if is_users(frame):
-            with suppress(SyntaxError, ValueError):
-                nodes = ast.walk(ast.parse("".join(linecache.getlines(frame.f_code.co_filename))))
-                calls = (node for node in nodes if isinstance(node, ast.Call))
-                yield from ((frame, call) for call in calls if call.lineno <= line <= (call.end_lineno or 0))
+def calls_at(frame: FrameType, line: int) -> list[ast.Call]:
+    """The calls around the line on which a frame stopped."""
+    source = "".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals))
+    return [call for call in _calls(source) if call.lineno <= line <= (call.end_lineno or 0)]
+
+
+@lru_cache(16)
+def _calls(source: str) -> list[ast.Call]:
+    with suppress(SyntaxError, ValueError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Call)]
+    return []
 
 
 def on_line(frames: Frames) -> Iterator[Any]:
-    return iter({id(value): value for frame, call in calls_in(frames) for value in named_by(call, frame)}.values())
+    """The objects that the user's lines name, from the innermost frame outwards."""
+    calls = ((Reader(frame), call) for frame, line in frames[::-1] if is_users(frame) for call in calls_at(frame, line))
+    return iter({id(value): value for reader, call in calls for value in _named_by(call, reader)}.values())
 
 
-def named_by(node: ast.AST, frame: FrameType) -> Iterator[object]:
-    """The objects that an expression names, found without evaluating it."""
-    missing = object()
-
-    def resolve(part: ast.AST) -> object:
-        if isinstance(part, ast.Name):
-            return variables.get(part.id, missing)
-        if isinstance(part, ast.Attribute):
-            return reflect.instance_dict(resolve(part.value)).get(part.attr, missing)
-        return missing
-
-    variables = variables_of(frame)
+def _named_by(node: ast.AST, reader: Reader) -> Iterator[object]:
     pending = [node]
     while pending:
         part = pending.pop(0)
-        if (value := resolve(part)) is missing:
+        value = reader.value(part)
+        if value is UNKNOWN or (type(value) is MethodType and part is getattr(node, "func", None)):
             pending += ast.iter_child_nodes(part)
-        elif not reflect.is_a(value, type(sys), type):
+        elif not reflect.is_a(value, type(sys), type) and not reflect.is_scalar(value):
             yield value

@@ -43,6 +43,8 @@ class Options:
     """Digests of an earlier run to compare fingerprints with; ``None`` to take no digests."""
     compare: int = 0
     """How many items to fetch in a real worker and in a copy of this process."""
+    past_loaders: bool = False
+    """Let a loader go on although it fails under the target, so that one run meets them all."""
 
 
 class Listener(Protocol):
@@ -54,11 +56,20 @@ class Listener(Protocol):
     def waiting(self, phase: str | None) -> None:
         """A trial is under way, or with ``None`` has ended."""
 
+    def sifted(self, trial: Trial) -> Trial:
+        """The trial, less what the user has silenced."""
+
     def recorded(self) -> None:
         """There is a new trial."""
 
     def follower(self, function: Callable[..., object]) -> Callable[..., object]:
         """A picklable stand-in for a rank's function, which watches the rank and reports back."""
+
+    def followed(self, command: list[str]) -> list[str]:
+        """The same for the command that starts a rank."""
+
+    def last_words(self) -> None:
+        """Show the report now, since this process is about to be killed."""
 
     def failing(self) -> PickleCheckError:
         """Show the report so far, and make the error that stops the call."""
@@ -136,7 +147,7 @@ class Watcher:
         """Give a trial a culprit that was found in another way."""
         trial = self.trials[number]
         outcome = dataclasses.replace(trial.outcome, culprits=(*trial.outcome.culprits, culprit))
-        self.trials[number] = dataclasses.replace(trial, outcome=outcome)
+        self.trials[number] = self.listener.sifted(dataclasses.replace(trial, outcome=outcome))
         self.listener.recorded()
 
     def record(self, trial: Trial) -> int:
@@ -152,7 +163,7 @@ class Watcher:
                 (key, trial.outcome.unchecked, trial.outcome.provided, trial.outcome.watched), len(self.trials)
             )
             if number == len(self.trials):
-                self.trials.append(dataclasses.replace(trial, site=site))
+                self.trials.append(self.listener.sifted(dataclasses.replace(trial, site=site)))
                 self.listener.recorded()
             else:
                 self._count(number)
@@ -180,7 +191,7 @@ class Watcher:
             numbers = self.recall(like)
             if numbers is not None:
                 self.note("", "calls that were like an earlier one were not checked again")
-        if numbers is None or (self.stopped(numbers) and not self.options.keep_going):
+        if numbers is None or (self.stopped(numbers) and not self._goes_on(numbers)):
             numbers = self.run(plans())
             if self.failed(numbers):
                 numbers += self.run(if_failing())
@@ -208,11 +219,15 @@ class Watcher:
     def enforce(self, numbers: Sequence[int], *, regardless: bool = False) -> None:
         """``regardless`` is for a call that could only hang."""
         __tracebackhide__ = True
-        if self.stopped(numbers) and (regardless or not self.options.keep_going):
+        if self.stopped(numbers) and (regardless or not self._goes_on(numbers)):
             self.stop = self.listener.failing()
             raise self.stop
-        if self.stopped(numbers):
+        if self.stopped(numbers) and self.options.keep_going:
             self.listener.failing()  # the real call may hang, so the report cannot wait for the end
+
+    def _goes_on(self, numbers: Sequence[int]) -> bool:
+        loaders = all(self.trials[number].site.does.fetches_items for number in numbers)
+        return self.options.keep_going or (self.options.past_loaders and loaders)
 
     def run_deferred(self) -> None:
         while self.deferred:

@@ -19,8 +19,9 @@ from ipython_pickleviz.boundaries.adapters.starting import start_method
 from ipython_pickleviz.boundaries.core import jobs
 from ipython_pickleviz.boundaries.core.libraries import Library
 from ipython_pickleviz.boundaries.core.memory import outline
-from ipython_pickleviz.boundaries.core.naming import Scope, locals_of, user_stack
+from ipython_pickleviz.boundaries.core.naming import Scope, library_frames, locals_of, user_stack
 from ipython_pickleviz.boundaries.core.patching import Hook, Patches
+from ipython_pickleviz.boundaries.core.tracebacks import where
 from ipython_pickleviz.boundaries.core.watcher import Options, Plan, Watcher, active
 from ipython_pickleviz.boundaries.datasets import probes
 from ipython_pickleviz.boundaries.datasets.stability import Stability
@@ -232,6 +233,17 @@ def _at_frame(frame: FrameType, _: BaseException, watcher: Watcher) -> list[Plan
     return [*_entering(call), *(_sending(call, watcher.scope(), workers) if workers else [])]
 
 
+def is_under_way() -> bool:
+    return getattr(_calls, "current", None) is not None
+
+
+def _owns(pool: object) -> bool:
+    """Whether ``datasets`` itself is the one that uses this pool."""
+    if not any(name.endswith(".pool.Pool") for name in reflect.lineage(type(pool))):
+        return False
+    return any(where(frame)[0].startswith("datasets.") for frame in library_frames())
+
+
 def _install(module: ModuleType, patches: Patches) -> None:
     if "datasets.arrow_dataset" not in sys.modules:  # a module of the user's own
         return
@@ -249,4 +261,5 @@ LIBRARY = Library(
     hooks={"datasets": _install, "multiprocess.pool": _install_pool},
     targets={"datasets": hash_plan},
     at_frame=_at_frame,
+    owns=_owns,
 )

@@ -32,6 +32,7 @@ from ipython_pickleviz.trial.loading import script
 
 _MAPS = ("map", "map_async", "starmap", "starmap_async")
 _LAZY_MAPS = ("imap", "imap_unordered")
+_Judge = Callable[[str, Any, dict[str, Any], Watcher], None]
 _MAIN_NAMES = "list(vars(__import__('sys').modules['__main__']))"
 _PATIENCE = 2
 _SIZED = (list, tuple, range, set, dict, str)
@@ -44,7 +45,7 @@ def _main_now() -> frozenset[str]:
     return frozenset(reflect.instance_dict(sys.modules["__main__"]))
 
 
-def _uses_processes(pool: object) -> bool:
+def uses_processes(pool: object) -> bool:
     return not any(name.endswith(".ThreadPool") for name in reflect.lineage(type(pool))) and not is_owned(pool)
 
 
@@ -127,7 +128,7 @@ def _given(function: Callable[..., Any], *args: Any, **kwargs: Any) -> dict[str,
 
 def _on_pool(original: Callable[..., None], pool: Any, *args: Any, **kwargs: Any) -> None:
     __tracebackhide__ = True
-    if (watcher := active()) is not None and _uses_processes(pool):
+    if (watcher := active()) is not None and uses_processes(pool):
         pool._pool, pool._state = [], "INIT"  # or its `__del__` complains of being half built
         with watcher.contained("a pool"):
             given = _given(original, pool, *args, **kwargs)
@@ -139,7 +140,7 @@ def _on_pool(original: Callable[..., None], pool: Any, *args: Any, **kwargs: Any
 
 def _on_queues(original: Callable[..., None], pool: Any) -> None:
     original(pool)
-    if (watcher := active()) is not None and _uses_processes(pool):
+    if (watcher := active()) is not None and uses_processes(pool):
         with watcher.contained("what a pool's workers send back"):
             pool._quick_get = results.pool_receiver(pool)
 
@@ -149,11 +150,17 @@ def _carried(pool: Any, label: str, context: Any, function: Any, own: Any, *, ch
     return Carrier(function, task)
 
 
-def _on_tasks(name: str) -> Hook:
+def wrap_tasks(cls: type, patches: Patches, judge: _Judge) -> None:
+    """``judge`` is given each call that sends tasks, with its arguments by name. It may replace those."""
+    for name in (*_MAPS, *_LAZY_MAPS, "apply_async"):
+        patches.wrap(cls, name, _on_tasks(name, judge))
+
+
+def _on_tasks(name: str, judge: _Judge) -> Hook:
     def hook(original: Callable[..., Any], pool: Any, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         watcher = active()
-        given = _given(original, pool, *args, **kwargs) if watcher is not None and _uses_processes(pool) else {}
+        given = _given(original, pool, *args, **kwargs) if watcher is not None and uses_processes(pool) else {}
         if watcher is None or not given or pool._state != "RUN":
             return original(pool, *args, **kwargs)
         if name in _MAPS and not hasattr(given["iterable"], "__len__"):
@@ -161,12 +168,20 @@ def _on_tasks(name: str) -> Hook:
         if (name in _MAPS or type(given.get("iterable")) in _SIZED) and not len(given["iterable"]):
             return original(**given)  # nothing is sent
         with watcher.contained(f"`Pool.{name}`"):
-            _judge_tasks(f"Pool.{name}", pool, given, watcher)
-            chunked = name in _MAPS or given.get("chunksize", 1) != 1
-            given["func"] = _carried(pool, f"Pool.{name}", pool._ctx, given["func"], given["func"], chunked=chunked)
+            judge(f"Pool.{name}", pool, given, watcher)
         return original(**given)
 
     return hook
+
+
+def task_arguments(given: dict[str, Any], watcher: Watcher, scope: Scope) -> list[Argument]:
+    tasks = given.get("iterable")
+    arguments = call_arguments(scope, "func", given["func"], given.get("args", ()), given.get("kwds"))
+    if type(tasks) in (list, tuple):
+        arguments.append(scope.argument("iterable", tasks))
+    elif tasks is not None and type(tasks) is not range:
+        watcher.note(scope.expression(tasks, "iterable")[0], "a check does not iterate it, so its items are not seen")
+    return arguments
 
 
 def _judge_tasks(label: str, pool: Any, given: dict[str, Any], watcher: Watcher) -> None:
@@ -176,14 +191,7 @@ def _judge_tasks(label: str, pool: Any, given: dict[str, Any], watcher: Watcher)
 
     def plans() -> list[Plan]:
         scope = watcher.scope()
-        arguments = call_arguments(scope, "func", given["func"], given.get("args", ()), given.get("kwds"))
-        if listed:
-            arguments.append(scope.argument("iterable", tasks))
-        elif tasks is not None and type(tasks) is not range:
-            watcher.note(
-                scope.expression(tasks, "iterable")[0], "a check does not iterate it, so its items are not seen"
-            )
-        return [task_plan(label, pool, arguments, scope, watcher)]
+        return [task_plan(label, pool, task_arguments(given, watcher, scope), scope, watcher)]
 
     values = given["func"], given.get("args"), given.get("kwds")
     _meet(
@@ -194,6 +202,8 @@ def _judge_tasks(label: str, pool: Any, given: dict[str, Any], watcher: Watcher)
     )
     key = None if listed else (id(pool), label, outline(values))
     watcher.cross(plans, key, [pool], like=_like(label, pool, values[0], (*values[1:], tasks if listed else None)))
+    chunked = label.removeprefix("Pool.") in _MAPS or given.get("chunksize", 1) != 1
+    given["func"] = _carried(pool, label, pool._ctx, given["func"], given["func"], chunked=chunked)
 
 
 def _on_map(original: Callable[..., Any], executor: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -263,13 +273,13 @@ def _in_traceback(frames: Frames, watcher: Watcher) -> list[Plan]:
         locals_of(frame).get("obj") for frame, _ in frames if where(frame) == ("multiprocessing.reduction", "dumps")
     ]
     functions = [scope.argument("fn", value) for value in named if type(value) in (FunctionType, MethodType)]
-    arguments = (_task_in(sent[0], scope) if sent else []) or functions
+    arguments = (task_in(sent[0], scope) if sent else []) or functions
     if pool is None or not arguments:
         return []
     return [task_plan(reflect.class_qualname(type(pool)), pool, arguments, scope, watcher)]
 
 
-def _task_in(message: Any, scope: Scope) -> list[Argument]:
+def task_in(message: Any, scope: Scope) -> list[Argument]:
     if type(message) is tuple and len(message) == 5:
         _, _, function, args, kwargs = message
         if getattr(function, "__name__", "") in ("mapstar", "starmapstar"):
@@ -282,8 +292,7 @@ def _task_in(message: Any, scope: Scope) -> list[Argument]:
 def _install_pool(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module.Pool, "__init__", _on_pool)
     patches.wrap(module.Pool, "_setup_queues", _on_queues)
-    for name in (*_MAPS, *_LAZY_MAPS, "apply_async"):
-        patches.wrap(module.Pool, name, _on_tasks(name))
+    wrap_tasks(module.Pool, patches, _judge_tasks)
 
 
 def _install_executor(module: ModuleType, patches: Patches) -> None:

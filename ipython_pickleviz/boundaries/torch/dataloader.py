@@ -91,7 +91,7 @@ def plans(
     site, arguments = describe(loader, scope, owner)
     site = dataclasses.replace(site, started=started)
     target = options.target
-    if not site.workers and not (asked and target):
+    if not site.workers and target is None:
         return [(site, None)]
     if target is not None and target not in START_METHODS:
         return [targets.plan(site, arguments, scope, options)]
@@ -100,7 +100,7 @@ def plans(
     job = jobs.start_job(site.label, arguments, scope, method, as_if=method != site.target, rehearse=rehearse)
     site = dataclasses.replace(site, action="inherit" if method == "fork" else "send", target=method)
     sampled = [traffic.sample_plan(loader, site, arguments[0], scope, options.sample)] if options.sample else []
-    return [(site, job), *(() if started else sampled)]
+    return [(site, job), *(() if started and site.workers else sampled)]
 
 
 def _on_build(original: Callable[..., None], loader: Any, *args: Any, **kwargs: Any) -> None:
@@ -170,12 +170,14 @@ def _judge(loader: Any, watcher: Watcher) -> None:
     values = [getattr(loader, name) for name in SENT]
     workers, method = loader.num_workers, start_method(loader.multiprocessing_context)
     watcher.meet(_label(loader), partial(probes.loader, watcher.start_method(method), loader))
-    key = id(loader), workers, method, *map(id, values), outline(values) if workers else None
+    key = id(loader), workers, method, *map(id, values), outline(values) if workers or watcher.options.target else None
     is_new = watcher.recall(key) is None
     like = _label(loader), bool(workers), method, user_stack()[:1], key[-1]
     numbers = watcher.cross(
         lambda: plans(loader, watcher.scope(), watcher.options, started=True), key, [loader], like=like
     )
+    if is_new and not workers and watcher.options.target in START_METHODS and not watcher.options.sample:
+        watcher.note(watcher.trials[numbers[0]].site.owner, RETURN_UNCHECKED)
     if is_new and watcher.options.compare:
         watcher.memory.note(key, [loader], numbers)
         comparing.loader(loader, numbers, watcher, describe(loader, watcher.scope())[1][0])

@@ -44,6 +44,8 @@ class Export:
     name: str
     supersede: bool = False
     """True if earlier definitions of the name give way to the last."""
+    leaves_script: bool = False
+    """True if other programs must find it, so that the top of a script will not do."""
 
 
 @dataclass(frozen=True)

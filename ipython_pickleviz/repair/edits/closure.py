@@ -44,6 +44,8 @@ class Closure:
     main: Document
     repeated: set[str]
     """Variables whose statements move too, so that each worker computes them again."""
+    leaves: bool
+    """True if it moves into a module. Otherwise it stays in its script, whose top a worker runs too."""
     wanted: list[str] = field(default_factory=list)
     moved: list[ast.stmt] = field(default_factory=list)
     imports: list[ast.alias] = field(default_factory=list)
@@ -81,7 +83,7 @@ class Closure:
             return True
         program, at = self.program, self.main.tree
         bindings = program.bindings(name, at)
-        if self.main.kind == "script" and not any(map(is_guarded, bindings)):
+        if not self.leaves and not any(map(is_guarded, bindings)):
             self._seen.add(name)
             if bindings and isinstance(bindings[-1], Definition):
                 self._scan(bindings[-1])
@@ -119,7 +121,9 @@ class Closure:
             self.imports += [node for node in stars if isinstance(node, ast.alias) and node not in self.imports]
             return bool(stars)
         elif self.main.kind == "script":
-            self.imports += [node for node in stars if isinstance(node, ast.alias) and is_guarded(node)]
+            self.imports += [
+                node for node in stars if isinstance(node, ast.alias) and (self.leaves or is_guarded(node))
+            ]
         return True
 
     def _import(self, bindings: list[ast.AST]) -> None:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ast
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from ipython_pickleviz.repair.edits.change import Change, Export
 from ipython_pickleviz.repair.edits.closure import Closure
@@ -60,12 +61,25 @@ def export(program: Program, wishes: Sequence[Export], module: str) -> Exported:
     for wish in wishes:
         groups.setdefault(program.namespace(_document(program, wish.document))[0].key, []).append(wish)
     for group in groups.values():
-        closure = _settle(result, group)
-        if closure.main.kind == "script":
-            _lift(result, closure)
-        elif closure.moved:
-            _move(result, closure, module, {wish.name for wish in group if wish.supersede})
+        in_script = _document(program, group[0].document).kind == "script"
+        if not in_script:
+            _leave(result, group, module)
+            continue
+        if any(wish.leaves_script for wish in group):
+            with suppress(CannotFixError):
+                _leave(attempt := replace(result, notes=[*result.notes], names=[*result.names]), group, module)
+                result = attempt
+                continue
+            names = listed([wish.name for wish in group])
+            result.notes.append(f"A program that loads the file needs {names} in its `__main__`, as this script has.")
+        _lift(result, _settle(result, group, leaves=False))
     return result
+
+
+def _leave(result: Exported, wishes: Sequence[Export], module: str) -> None:
+    closure = _settle(result, wishes, leaves=True)
+    if closure.moved:
+        _move(result, closure, module, {wish.name for wish in wishes if wish.supersede})
 
 
 def _document(program: Program, key: str) -> Document:
@@ -75,14 +89,14 @@ def _document(program: Program, key: str) -> Document:
     return document
 
 
-def _settle(result: Exported, wishes: Sequence[Export]) -> Closure:
+def _settle(result: Exported, wishes: Sequence[Export], *, leaves: bool) -> Closure:
     """Let workers compute each run-time value, or in a script pass it as an argument, until nothing is lacking."""
     names = [wish.name for wish in wishes]
     repeated: set[str] = set()
     passed: dict[str, list[str]] = {}
     for _ in range(_MAX_ROUNDS):
         program = result.program
-        closure = Closure(program, _document(program, wishes[0].document), repeated)
+        closure = Closure(program, _document(program, wishes[0].document), repeated, leaves)
         closure.add(names)
         if not closure.lacking:
             result.notes += [
@@ -114,7 +128,7 @@ def _is_handle(closure: Closure, name: str) -> bool:
     bindings = closure.program.bindings(name, closure.main.tree)
     if not bindings or not effects.opens(closure.program, value_of(bindings[-1])):
         return False
-    trial = Closure(closure.program, closure.main, {name})
+    trial = Closure(closure.program, closure.main, {name}, closure.leaves)
     try:
         trial.add([name])
         _check_order(closure.program, [*closure.moved, *trial.moved], trial.moved)
@@ -150,9 +164,9 @@ def _lift(result: Exported, closure: Closure) -> None:
 def _move(result: Exported, closure: Closure, module: str, superseding: set[str]) -> None:
     program = closure.program
     moved = sorted(closure.moved, key=program.order)
-    result.notes.append(
-        f"From now on, edit it in {module}.py. Workers see only what that file does, not later changes."
-    )
+    in_cell = closure.main.kind == "cell"
+    later = "Workers see only what that file does, not later changes." if in_cell else "A saved file names it there."
+    result.notes.append(f"From now on, edit it in {module}.py. {later}")
     if closure.left_behind:
         result.notes.append(
             f"Workers do not run the notebook's {listed(list(closure.left_behind))}; "
@@ -175,7 +189,7 @@ def _move(result: Exported, closure: Closure, module: str, superseding: set[str]
         names = sorted({name for statement in (first, *rest) for name in _bound(program, statement)})
         lines = [_from_import(module, names)] if names else []
         result.names += names
-        if first is gone[0]:
+        if first is gone[0] and in_cell:
             path = notebook_folder(program, change, first)
             result.opening = ["_objects.extend_path(get_ipython().starting_dir)"] * bool(path)
             reload = f"{change.name(program, 'importlib', first)}.reload({module})"
@@ -195,7 +209,8 @@ def _move(result: Exported, closure: Closure, module: str, superseding: set[str]
     copied = sorted(set(closure.copied) - set(moved), key=program.order)
     body = _joined(_sorted_imports(imports), copied + moved)
     gap = "\n" * (3 if body.startswith(("def ", "async def ", "class ", "@")) else 2)
-    result.module = f'"""Code from a notebook, kept in a module so that worker processes can import it."""{gap}{body}\n'
+    source, readers = ("a notebook", "worker processes") if in_cell else ("a script", "other programs")
+    result.module = f'"""Code from {source}, kept in a module so that {readers} can import it."""{gap}{body}\n'
     result.program = program.edited(rewrite(change.edits))
 
 

@@ -16,6 +16,9 @@ from ipython_pickleviz.trial.loading.script import guarded_names, main_script, p
 
 def predict(visit: Visit, worker: Worker, *, look_up: bool) -> None:
     """Add a load failure for each name that the worker lacks. ``look_up`` allows a fresh interpreter."""
+    if worker.shipped is not None:
+        _predict_elsewhere(visit, worker.shipped)
+        return
     main = main_names(worker) | module_state.initialized(worker)
     for obj, module, name in visit.named:
         if module in origins.MAIN_NAMES and name.partition(".")[0] not in main:
@@ -25,6 +28,17 @@ def predict(visit: Visit, worker: Worker, *, look_up: bool) -> None:
         _predict_imports(visit, worker, look_up=look_up)
     elif visit.job.stage == "dump" and not visit.job.asked:
         module_state.State(visit, worker).judge_by_source()
+
+
+def _predict_elsewhere(visit: Visit, shipped: frozenset[str]) -> None:
+    """Installed packages are taken to be on the other machines too."""
+    seen = {*shipped, *origins.MAIN_NAMES}
+    for obj, module, _ in visit.named:
+        if (package := module.partition(".")[0]) not in seen:
+            seen.add(package)
+            if origins.module_origin(module) == "user" or not _can_be_found(package):
+                error = f"ModuleNotFoundError: No module named {package!r}"
+                visit.fail(obj, "driver-only", error, stage="load", certain=False)
 
 
 def main_names(worker: Worker) -> set[str]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from itertools import chain, islice, repeat
 from typing import Any
 
-from ipython_pickleviz.known.looks import looker
+from ipython_pickleviz.known.looks import look, looker
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.trial.locating.contents import Contents
 
@@ -47,8 +47,9 @@ class Finder:
         """``path`` is the root's own, with which the query may begin."""
         own = steps_of(path)
         top: _Place = root, None, 0
-        if own and self._steps[: len(own)] == own and self._follow(top, self._steps[len(own) :], start):
-            return
+        for tail in (own[at:] for at in range(len(own))):
+            if self._steps[: len(tail)] == tail and self._follow(top, self._steps[len(tail) :], start):
+                return
         pending, seen, passed = deque([top]), {id(root)}, []
         while pending and len(self.hits) < MAX_HITS:
             if len(seen) > 10_000 and self._is_path and self.hits and len(pending) > 10_000:
@@ -84,9 +85,12 @@ class Finder:
 
     def _follow(self, place: _Place, steps: list[str], start: Route) -> bool:
         for step in steps:
-            if (opener := self._kind(type(place[0]))[1]) is None or (child := _named(opener(place[0]), step)) is None:
+            if (opener := self._kind(type(place[0]))[1]) is None:
                 return False
-            place = child[1], place, child[0]
+            if child := _named(opener(place[0]), step):
+                place = child[1], place, child[0]
+            elif f".{step}" != (look(place[0]).entries or ((), ""))[1]:  # a path may name the list that is not drawn
+                return False
         route = []
         while place[1] is not None:
             route.append(place[2])

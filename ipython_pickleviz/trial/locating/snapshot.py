@@ -105,7 +105,7 @@ class Snapshot:
             return self._placed[place]
         number = self._placed[place] = len(self.nodes)
         self.identities.setdefault(id(obj), number)  # a scalar has a node in each place; those on the ways come first
-        shared = self._ledger.is_elsewhere(obj, self.objects[parent])
+        shared = self._ledger.is_elsewhere(obj, self.objects[parent]) or _is_a_view(obj, size)
         if (room := self.nodes[parent].size) is not None and size is not None and size > room:
             size = None if shared else room
         facts = {"estimated": self._ledger.is_estimated(obj), "shared": shared, "defined_at": _defined_at(obj)}
@@ -260,6 +260,12 @@ class Snapshot:
             )
 
         return [column_size(target) if type(target) is Column else next(real) for target in targets]
+
+
+def _is_a_view(obj: Any, size: int | None) -> bool:
+    """Whether a tensor brings more than its own elements along, or has had them paid for by another."""
+    own = look(obj).nbytes if "torch.Tensor" in reflect.lineage(type(obj)) else None
+    return own is not None and size is not None and not own / 2 <= size <= own * 1.005 + 1000
 
 
 def _place(edge: Edge) -> tuple[bool, int]:

@@ -58,6 +58,7 @@ class Ledger:
     def __init__(self, visit: Visit, *, thorough: bool) -> None:
         self._visit = visit
         self._names = {id(obj): (module, name) for obj, module, name in visit.named}
+        self._failed = {id(failure.obj) for failure in visit.failures}
         self._accounts: dict[int, _Account] = {}
         self._settled: dict[int, object] = {}
         self._pending: deque[tuple[_Account, list[Any] | None]] = deque()
@@ -85,7 +86,9 @@ class Ledger:
     def is_elsewhere(self, obj: object, holder: object) -> bool:
         """Whether it counts under another holder."""
         account, above = self._accounts.get(id(obj)), self._accounts.get(id(holder))
-        return account is not None and above is not None and above not in account.lineage()
+        if account is None or above is None or (account.holder is None and id(obj) in self._failed):
+            return False  # what stands in for a culprit is as small as a reference
+        return above not in account.lineage()
 
     def sizes(self, holder: object, room: int | None, objects: Sequence[object]) -> list[int | None]:
         """Of some objects that the holder's ``room`` bytes include. Those that no pass has met are measured now."""

@@ -149,6 +149,7 @@ export interface Report {
   compared?: string;
   abridged?: string;
   shares?: Share[];
+  silenced?: number;
   costs?: Cost[];
   saving?: { path: string; rows: number; size: number; form: "array" | "table" } | null;
 }

@@ -54,7 +54,7 @@ export function secondsText(seconds: number): string {
 export function verdict(report: Report): Verdict {
   const here = report.findings.filter((finding) => !finding.elsewhere);
   if (here.some((finding) => finding.severity === "error")) return "fails";
-  if (!report.ok || report.crossings.length + here.length === 0) return "unchecked";
+  if (!report.ok || (!here.length && (!report.crossings.length || report.silenced))) return "unchecked";
   return here.length ? "warns" : "ok";
 }
 
@@ -63,6 +63,10 @@ export function isQuiet(report: Report): boolean {
 }
 
 export function headline(report: Report): string {
+  return answer(report) + (report.silenced ? ` (${say("silenced", { count: report.silenced })})` : "");
+}
+
+function answer(report: Report): string {
   const here = report.findings.filter((finding) => !finding.elsewhere);
   const errors = here.filter((finding) => finding.severity === "error").length;
   const warnings = counted(here.length - errors, "warning");
@@ -74,6 +78,7 @@ export function headline(report: Report): string {
   if (errors) return say(here.length > errors ? `${kind}AndWarns` : kind, values);
   if (!report.ok) return say(here.length ? "unfinishedAndWarns" : "unfinished", values);
   if (here.length) return say("warns", values);
+  if (report.silenced) return say("onlySilenced");
   if (!report.crossings.length) return say("nothingSent");
   return say(report.crossings.every(({ action }) => ["inherit", "none"].includes(action)) ? "worksHere" : "fine");
 }

@@ -1,0 +1,1 @@
+"""Dask, Spark and Ray, whose workers may be on other machines."""

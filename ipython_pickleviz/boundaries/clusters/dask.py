@@ -1,0 +1,123 @@
+"""Dask's distributed client: ``submit``, ``map``, and the graphs of delayed calls and collections."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import pickle
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from types import FrameType, ModuleType
+from typing import Any
+
+from ipython_pickleviz.boundaries.clusters.cluster import Cluster
+from ipython_pickleviz.boundaries.core.arguments import call_arguments
+from ipython_pickleviz.boundaries.core.libraries import Library
+from ipython_pickleviz.boundaries.core.naming import locals_of
+from ipython_pickleviz.boundaries.core.patching import Hook, Patches
+from ipython_pickleviz.boundaries.core.tracebacks import where
+from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher, active
+from ipython_pickleviz.trial.job import Visit
+from ipython_pickleviz.trial.picklers.native import NativeEngine
+
+_SERIALIZER = "distributed.protocol.pickle"
+_uploaded: set[str] = set()
+_calls = threading.local()
+
+
+class _Engine:
+    """Dask turns to cloudpickle where its own pickler fails, or has named something of ``__main__``."""
+
+    def __init__(self) -> None:
+        module = importlib.import_module(_SERIALIZER)
+        self._own = NativeEngine(getattr(module, "_DaskPickler", pickle.Pickler), module.HIGHEST_PROTOCOL)
+        self._by_value = NativeEngine(module.cloudpickle.CloudPickler, module.HIGHEST_PROTOCOL)
+        self._registered = module.cloudpickle.list_registry_pickle_by_value()
+
+    def dump(self, payload: object, visit: Visit) -> None:
+        self._own.dump(payload, visit)
+        if visit.failures or any(module in ("__main__", *self._registered) for _, module, _ in visit.named):
+            visit.reset()
+            self._by_value.dump(payload, visit)
+
+    def unpickler(self, file: Any) -> Any:
+        return pickle.Unpickler(file)
+
+
+_DASK = Cluster(
+    "dask",
+    "Dask's workers",
+    _SERIALIZER,
+    _Engine,
+    ("dask", "distributed", "toolz", "tlz"),
+    ("distributed.client.Future", "distributed.actor.Actor"),
+    lambda: _uploaded,
+)
+
+
+@contextmanager
+def _judged() -> Iterator[None]:
+    before, _calls.judged = getattr(_calls, "judged", False), True
+    try:
+        yield
+    finally:
+        _calls.judged = before
+
+
+def _task(name: str, function: object, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    listed = [each for each in args if name == "submit" or type(each) in (list, tuple)]
+    return {"function": function, "args": listed, "kwargs": kwargs}
+
+
+def _on_call(name: str) -> Hook:
+    def hook(original: Callable[..., Any], client: Any, /, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        if (watcher := active()) is None or not args or getattr(_calls, "judged", False):
+            return original(client, *args, **kwargs)
+        with watcher.contained(f"`Client.{name}`"):
+            options = original.__kwdefaults__ or {}
+            task = _task(name, args[0], args[1:], {key: it for key, it in kwargs.items() if key not in options})
+            _DASK.cross(f"Client.{name}", task, lambda scope: call_arguments(scope, "func", *task.values()), watcher)
+        with _judged():
+            return original(client, *args, **kwargs)
+
+    return hook
+
+
+def _on_graph(original: Callable[..., Any], client: Any, /, *args: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    if (watcher := active()) is not None and not getattr(_calls, "judged", False):
+        with watcher.contained("a Dask graph"):
+            _DASK.cross_wrapped("Client.compute", next(iter(args), kwargs.get("expr", kwargs.get("dsk"))), watcher)
+    return original(client, *args, **kwargs)
+
+
+def _on_upload(original: Callable[..., Any], client: Any, filename: Any, *args: Any, **kwargs: Any) -> Any:
+    result = original(client, filename, *args, **kwargs)
+    _uploaded.add(os.path.basename(filename).partition(".")[0])
+    return result
+
+
+def _at_frame(frame: FrameType, _: BaseException, watcher: Watcher) -> list[Plan]:
+    module, name = where(frame)
+    given: dict[str, Any] = locals_of(frame) if module == "distributed.client" else {}
+    if name in ("submit", "map") and "func" in given:
+        task = _task(name, given["func"], given.get("args", given.get("iterables")), given["kwargs"])
+        return _DASK.plans(f"Client.{name}", lambda scope: call_arguments(scope, "func", *task.values()), watcher)
+    if (module, name) == (_SERIALIZER, "dumps"):  # `compute` takes the client's frames out of a traceback
+        graph = locals_of(frame)["x"]
+        return _DASK.plans("Client.compute", partial(_DASK.wrapped, graph, _DASK.users_parts(graph)), watcher)
+    return []
+
+
+def _install(module: ModuleType, patches: Patches) -> None:
+    if hasattr(module, "Future"):  # else it is a module of the user's own
+        for name in ("submit", "map"):
+            patches.wrap(module.Client, name, _on_call(name))
+        patches.wrap(module.Client, "_graph_to_futures", _on_graph)
+        patches.wrap(module.Client, "upload_file", _on_upload)
+
+
+LIBRARY = Library(hooks={"distributed.client": _install}, targets={"dask": _DASK.as_target}, at_frame=_at_frame)

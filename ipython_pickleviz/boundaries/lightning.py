@@ -1,0 +1,50 @@
+"""Lightning's default ``ddp`` strategy, which runs the program again as a subprocess for each further rank."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from ipython_pickleviz.boundaries.core.libraries import Library
+from ipython_pickleviz.boundaries.core.patching import Patches
+from ipython_pickleviz.boundaries.core.watcher import active
+
+_PACKAGES = ("lightning.fabric", "lightning.pytorch", "lightning_fabric", "pytorch_lightning")
+
+
+def _on_command(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """With Hydra, a folder comes with the command."""
+    result = original(*args, **kwargs)
+    if (watcher := active()) is not None:
+        with watcher.contained("Lightning's ranks"):
+            if isinstance(result, tuple):
+                return watcher.listener.followed(list(result[0])), *result[1:]
+            return watcher.listener.followed(list(result))
+    return result
+
+
+def _on_observer(original: Callable[..., None], observer: Any, *args: Any, **kwargs: Any) -> None:
+    """Once a rank has failed, this thread kills the first one, whose report must be out by then."""
+    original(observer, *args, **kwargs)
+    if (watcher := active()) is None:
+        return
+    kill = observer._terminate_all
+
+    def report_and_kill() -> None:
+        try:
+            watcher.listener.last_words()
+        finally:
+            kill()
+
+    observer._terminate_all = report_and_kill
+
+
+def _install(module: ModuleType, patches: Patches) -> None:
+    for name in ("_basic_subprocess_cmd", "_hydra_subprocess_cmd"):
+        patches.wrap(module, name, _on_command)
+    if hasattr(module, "_ChildProcessObserver"):
+        patches.wrap(module._ChildProcessObserver, "__init__", _on_observer)
+
+
+LIBRARY = Library(hooks={f"{package}.strategies.launchers.subprocess_script": _install for package in _PACKAGES})

@@ -1,0 +1,108 @@
+"""The pools of ``multiprocess``, on which pathos is built. They send with dill."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from ipython_pickleviz.boundaries.adapters.starting import start_method
+from ipython_pickleviz.boundaries.core import jobs, probes
+from ipython_pickleviz.boundaries.core.arguments import call_arguments
+from ipython_pickleviz.boundaries.core.libraries import Library
+from ipython_pickleviz.boundaries.core.memory import kinds, outline
+from ipython_pickleviz.boundaries.core.naming import Scope, locals_of
+from ipython_pickleviz.boundaries.core.patching import Patches
+from ipython_pickleviz.boundaries.core.tracebacks import Frames, where
+from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher, active
+from ipython_pickleviz.boundaries.multiprocessing.pools import task_arguments, task_in, uses_processes, wrap_tasks
+from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.report.facts import Behaviour, Site
+from ipython_pickleviz.trial.arguments import Argument, Worker
+
+_DOES = Behaviour(runs_function=True, pool_starts="when built", pickles_in_thread=True)
+_PATHOS = ("map", "imap", "uimap", "amap", "pipe", "apipe")
+_in_pathos: weakref.WeakSet[Any] = weakref.WeakSet()
+"""The pools to which pathos is handing a call that has been judged in its own terms."""
+
+
+def _plan(label: str, pool: Any, arguments: list[Argument], scope: Scope, watcher: Watcher) -> list[Plan]:
+    method = watcher.start_method(start_method(pool and pool._ctx, sys.modules["multiprocess"]))
+    site = Site(_DOES, label, "send", method, "dill", pool._processes if pool else 0, stack=scope.stack)
+    pickler = sys.modules["multiprocess.reduction"].ForkingPickler
+    return [(site, jobs.dill_job(label, arguments, scope, pickler, Worker(fresh=method != "fork")))]
+
+
+def _cross(label: str, pool: Any, values: dict[str, Any], arguments: Callable[[Scope], list[Argument]]) -> None:
+    __tracebackhide__ = True
+    if (watcher := active()) is None:
+        return
+    package = sys.modules["multiprocess"]
+    context = package.get_context(watcher.start_method(start_method(pool._ctx, package)))
+    watcher.meet(label, partial(probes.task, context, values, pickler=package.reduction.ForkingPickler))
+    like = label, id(pool), outline([values["func"]]), kinds(list(values.values()))
+    watcher.cross(lambda: _plan(label, pool, arguments(scope := watcher.scope()), scope, watcher), like=like)
+
+
+def _judge(label: str, pool: Any, given: dict[str, Any], watcher: Watcher) -> None:
+    __tracebackhide__ = True
+    if pool not in _in_pathos:
+        values = {name: given.get(name) for name in ("func", "args", "kwds")}
+        values["iterable"] = given["iterable"] if type(given.get("iterable")) in (list, tuple) else None
+        _cross(f"multiprocess.{label}", pool, values, partial(task_arguments, given, watcher))
+
+
+def _on_pathos(name: str) -> Callable[..., Any]:
+    def hook(original: Callable[..., Any], outer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """pathos wraps the function in a lambda, and zips its arguments."""
+        __tracebackhide__ = True
+        if (watcher := active()) is None or not args:
+            return original(outer, *args, **kwargs)
+        pool, maps = None, "map" in name
+        with watcher.contained(f"`ProcessPool.{name}`"):
+            pool = outer._serve()
+            sent = [each for each in args[1:] if not maps or type(each) in (list, tuple)]
+            keywords = {} if maps else kwargs
+            values = {"func": args[0], "args": sent, "kwds": keywords}
+            if not maps or all(sent):
+                _cross(f"ProcessPool.{name}", pool, values, lambda it: call_arguments(it, "f", args[0], sent, keywords))
+            _in_pathos.add(pool)
+        try:
+            return original(outer, *args, **kwargs)
+        finally:
+            _in_pathos.difference_update(filter(None, [pool]))
+
+    return hook
+
+
+def _in_traceback(frames: Frames, watcher: Watcher) -> list[Plan]:
+    if not any(where(frame)[0] == "multiprocess.pool" for frame, _ in frames):
+        return []
+    scope = watcher.scope()
+    selves = (locals_of(frame).get("self") for frame, _ in frames)
+    pool = next((it for it in selves if "multiprocess.pool.Pool" in reflect.lineage(type(it))), None)
+    if pool is not None and not uses_processes(pool):
+        return []
+    sent = [locals_of(frame).get("obj") for frame, _ in frames if where(frame) == ("multiprocess.reduction", "dumps")]
+    if not sent or not (arguments := task_in(sent[0], scope)):
+        return []
+    if getattr(function := arguments[0].value, "__module__", "") == "pathos.helpers.mp_helper":
+        arguments[0] = scope.argument("f", function.__closure__[0].cell_contents)  # type: ignore[attr-defined]
+    return _plan("multiprocess.Pool", pool, arguments, scope, watcher)
+
+
+def _install_pathos(module: ModuleType, patches: Patches) -> None:
+    for name in _PATHOS:
+        patches.wrap(module.ProcessPool, name, _on_pathos(name))
+
+
+LIBRARY = Library(
+    hooks={
+        "multiprocess.pool": lambda module, patches: wrap_tasks(module.Pool, patches, _judge),
+        "pathos.multiprocessing": _install_pathos,
+    },
+    in_traceback=_in_traceback,
+)

@@ -1,0 +1,157 @@
+"""Run a notebook in a kernel of its own, with every cell watched."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import json
+import logging
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from jupyter_client.kernelspec import KernelSpecManager, NoSuchKernel
+from nbclient import NotebookClient
+from nbclient.exceptions import CellExecutionError, DeadKernelError
+from nbformat import NotebookNode
+
+from ipython_pickleviz.command.ipynb import CodeCell, NotebookFile
+from ipython_pickleviz.command.outcome import Outcome, UsageError
+from ipython_pickleviz.command.rounds import Attempt, Made, RunError
+from ipython_pickleviz.repair.files import replace_files, undo_files
+from ipython_pickleviz.report.codec import to_json
+from ipython_pickleviz.report.errors import RepairConflictError
+from ipython_pickleviz.report.legible import legible
+from ipython_pickleviz.report.model import Repair
+from ipython_pickleviz.session.options import Settings
+
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+_node: Any = NotebookNode
+_SILENT = logging.Logger("nbclient", logging.CRITICAL)
+
+
+class _Client(NotebookClient):
+    """Passes on what the cells print."""
+
+    stdout: Any = None
+
+    def process_message(self, message: Any, *args: Any) -> Any:
+        content = message["content"]
+        if message["msg_type"] == "stream":
+            stream = self.stdout if content["name"] == "stdout" else sys.stderr
+            print(legible(content["text"], stream), end="", file=stream, flush=True)
+        return super().process_message(message, *args) if message["msg_type"] == "status" else None
+
+    def run(self, cell: CodeCell) -> None:
+        assert self.kc is not None
+        self.nb.cells = [_node(cell_type="code", source=cell.source, metadata=_node(tags=cell.tags), outputs=[])]
+        self.kc.session.metadata = {"cellId": cell.key}
+        try:
+            self.execute_cell(self.nb.cells[0], 0)
+        finally:
+            self.kc.session.metadata = {}
+
+    def ask(self, action: str, **details: object) -> Any:
+        """Call the bridge, as the extension does."""
+        assert self.kc is not None
+        request = json.dumps({"action": action, **details}, default=str)
+        wanted = {"value": f"__import__('ipython_pickleviz.bridge').bridge.handle({request!r})"}
+        reply: Any = self.wait_for_reply(self.kc.execute("", silent=True, user_expressions=wanted))
+        value = reply["content"]["user_expressions"]["value"]
+        if value["status"] != "ok":
+            raise UsageError(f"the kernel {self.kernel_name!r} needs ipython-pickleviz too ({value['evalue']})")
+        answer = json.loads(base64.b64decode(value["data"]["text/plain"][1:-1]))
+        if "error" in answer:
+            raise RepairConflictError(answer["error"].rstrip("."))
+        return answer["result"]
+
+
+@dataclasses.dataclass
+class Notebook:
+    path: Path
+    settings: Settings
+    kernel: str | None
+    stdout: Any
+
+    @contextmanager
+    def __call__(self, *, safe_only: bool) -> Iterator[Attempt]:
+        """The kernel lives on meanwhile, so that Apply can compare the data in it."""
+        file = NotebookFile(self.path)
+        document = _node(cells=[], metadata=_node(), nbformat=4, nbformat_minor=4)
+        client = _Client(document, kernel_name=_installed(self.kernel or file.kernel), timeout=None, log=_SILENT)
+        client.stdout, client.shutdown_kernel = self.stdout, "immediate"
+        options = {"cwd": str(self.path.absolute().parent), "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        client.reset_execution_trackers()
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(client.setup_kernel(**options))
+            except (OSError, RuntimeError) as error:
+                raise UsageError(f"the kernel {client.kernel_name!r} does not start: {error}") from None
+            outcome = self._run(client, file, safe_only=safe_only)
+            yield Attempt(outcome, partial(_apply, client, file), partial(_cells_edited, file))
+
+    def _run(self, client: _Client, file: NotebookFile, *, safe_only: bool) -> Outcome:
+        try:
+            client.ask("watch", settings=dataclasses.asdict(self.settings), safe_only=safe_only)
+            failure = next(filter(None, (_failure(client, cell) for cell in file.cells)), "")
+            outcome = Outcome.read(client.ask("report", status=int(bool(failure))))
+        except RepairConflictError as error:
+            raise UsageError(f"in the kernel: {error}") from None
+        if failure not in ("", "PickleCheckError"):
+            print(legible(failure, sys.stderr), file=sys.stderr)
+        return dataclasses.replace(outcome, lines=tuple(re.findall(r"^-+> +\d+ +(.+)", failure, re.MULTILINE)))
+
+
+def _installed(name: str) -> str:
+    kernels = KernelSpecManager()
+    try:
+        language = kernels.get_kernel_spec(name).language
+    except NoSuchKernel:
+        others = ", ".join(sorted(kernels.find_kernel_specs()))
+        hint = f"choose one with --kernel: {others}" if others else "pip install ipykernel"
+        raise UsageError(f"the kernel {name!r} is not installed; {hint}") from None
+    if language.lower() != "python":
+        raise UsageError(f"the kernel {name!r} runs {language}, and not Python")
+    return name
+
+
+def _failure(client: _Client, cell: CodeCell) -> str:
+    try:
+        client.run(cell)
+    except CellExecutionError as error:
+        traceback = _COLOURS.sub("", error.traceback).rpartition("\n------------------\n")[2].strip()
+        return (
+            f"{cell.key.capitalize()} has failed:\n{traceback}\n" if error.ename != "PickleCheckError" else error.ename
+        )
+    except DeadKernelError:
+        raise RunError(f"the kernel died in {cell.key}") from None
+    return ""
+
+
+def _cells_edited(file: NotebookFile, repair: Repair) -> dict[Path, tuple[bytes | None, bytes]]:
+    sources = {cell.key: cell.source for cell in file.cells}
+    if any(sources.get(edit.id) != edit.before for edit in repair.cells):
+        raise RepairConflictError("it edits code that is no cell of the file, such as one that a magic has run")
+    edited = file.edited({edit.id: edit.after for edit in repair.cells})
+    return {file.path.absolute(): (file.data, edited)} if repair.cells else {}
+
+
+def _apply(client: _Client, file: NotebookFile, repair: Repair) -> Made:
+    changes = _cells_edited(file, repair)
+    result = client.ask("repair", edits=to_json(repair))
+    try:
+        replace_files(changes)
+    except RepairConflictError:
+        undo_files(result["receipt"])
+        raise
+
+    def undo() -> None:
+        replace_files({path: (after, before) for path, (before, after) in changes.items()})
+        undo_files(result["receipt"])
+
+    return Made(undo, "Verified. " * result["verified"] + result["compared"])

@@ -1,0 +1,174 @@
+"""``--fix``: run, repair and run again. ``--diff``: the same edits as a patch."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from ipython_pickleviz.command.outcome import Outcome
+from ipython_pickleviz.render.words import counted, printable
+from ipython_pickleviz.repair.files import planned
+from ipython_pickleviz.report.errors import RepairConflictError
+from ipython_pickleviz.report.facts import FILE
+from ipython_pickleviz.report.legible import legible
+from ipython_pickleviz.report.model import Repair
+from ipython_pickleviz.session.applying import apply
+
+ROUNDS = 3
+_DIRECT = (FILE, "pickle", "dill", "cloudpickle", "deepcopy")
+ROUND, SAFE_ONLY = "--round", "--safe-only"
+"""The command's options by which one run writes its outcome to a file."""
+Changes = dict[Path, tuple[bytes | None, bytes]]
+
+
+class RunError(Exception):
+    """The program has ended in a way that leaves no report."""
+
+
+class Made(NamedTuple):
+    undo: Callable[[], None]
+    compared: str = ""
+
+
+class Attempt(NamedTuple):
+    """A run that has ended."""
+
+    outcome: Outcome
+    apply: Callable[[Repair], Made]
+    cells: Callable[[Repair], Changes] = lambda _: {}
+
+    def changes(self, repair: Repair) -> Changes:
+        """The bytes of each file before and after. Nothing is written."""
+        return planned(repair.files, self.outcome.folder) | self.cells(repair)
+
+
+class Program(Protocol):
+    def __call__(self, *, safe_only: bool) -> AbstractContextManager[Attempt]: ...
+
+
+@dataclass
+class Script:
+    """Runs in a new process each time."""
+
+    arguments: Sequence[str]
+    stdout: Any
+
+    @contextmanager
+    def __call__(self, *, safe_only: bool) -> Iterator[Attempt]:
+        with tempfile.TemporaryDirectory() as folder:
+            file = Path(folder, "outcome.json")
+            own = [ROUND, str(file), *[SAFE_ONLY] * safe_only]
+            command = [sys.executable, "-m", "ipython_pickleviz", *own, *self.arguments]
+            status = subprocess.run(command, stdout=self.stdout, check=False).returncode
+            if not file.exists():
+                raise RunError(f"the program has ended with status {status}, before a report could be made")
+            outcome = Outcome.read(json.loads(file.read_bytes()))
+        if outcome.status == 130:
+            raise KeyboardInterrupt
+        yield Attempt(outcome, lambda repair: Made(apply(repair, outcome.folder).undo))
+
+
+def say(text: str) -> None:
+    print(legible(printable(f"picklecheck: {text}", keep="\n"), sys.stderr), file=sys.stderr, flush=True)
+
+
+@dataclass
+class Fixer:
+    program: Program
+    safe_only: bool
+    changes: Changes = field(default_factory=dict)
+    """Of the rounds that were kept."""
+
+    def run(self) -> Outcome:
+        """Returns the last run on the files as they are left."""
+        last: tuple[Outcome, Repair, Made, Changes] | None = None
+        for number in range(1, ROUNDS + 2):
+            with ExitStack() as stack:
+                try:
+                    attempt = stack.enter_context(self.program(safe_only=self.safe_only))
+                    harm = last and _harm(last[0], last[1], attempt.outcome)
+                except RunError as error:
+                    if last is None:
+                        raise
+                    harm = str(error)
+                if last and harm:
+                    last[2].undo()
+                    say(f"round {number - 1} was taken back: {harm}.")
+                    return last[0]
+                for path, (before, after) in last[3].items() if last else ():
+                    self.changes[path] = self.changes.get(path, (before,))[0], after
+                last = self._repair(attempt, number)
+                if last is None:
+                    return attempt.outcome
+        raise AssertionError
+
+    def _repair(self, attempt: Attempt, number: int) -> tuple[Outcome, Repair, Made, Changes] | None:
+        outcome, repair = attempt.outcome, attempt.outcome.data.repair
+        if repair is None or not (repair.files or repair.cells):
+            fixable = [it for it in outcome.data.findings if any(fix.files or fix.cells for fix in it.fixes)]
+            if fixable and self.safe_only:
+                say(f"{counted(len(fixable), 'finding')} can be fixed only with --review.")
+            return None
+        if number > ROUNDS:
+            say(f"more can be fixed, but --fix stops after {ROUNDS} rounds. Run it again.")
+            return None
+        try:
+            changes, made = attempt.changes(repair), attempt.apply(repair)
+        except RepairConflictError as error:
+            say(f"round {number} changed nothing: {error}.")
+            return None
+        fixed = "".join(
+            f"\n  fixes {outcome.data.findings[at].rule}: {outcome.data.findings[at].path}" for at in repair.covers
+        )
+        notes = "".join(f"\n  {note}" for note in filter(None, (*repair.notes, made.compared)))
+        say(f"round {number} ({repair.safety}) edits {', '.join(map(near, changes))}{fixed}{notes}")
+        return outcome, repair, made, changes
+
+
+def near(path: Path) -> str:
+    try:
+        return Path(os.path.relpath(path.resolve())).as_posix()
+    except ValueError:  # it is on another drive
+        return path.as_posix()
+
+
+def _harm(before: Outcome, repair: Repair, after: Outcome) -> str:
+    """How a run is worse than the one before the repair. Further findings are not, since it may have got further."""
+    if after.status and not after.explained:
+        if not before.status:
+            return f"the program ran before, and then ended with status {after.status}"
+        new = {line[1:].strip() for line in repair.diff.splitlines() if line.startswith("+")}
+        if not new.isdisjoint(set(after.lines) - set(before.lines)):
+            return "the program then failed in the edited code"
+        if _calls(after) < _calls(before):
+            return "the program then failed before it got as far"
+    left = {(finding.rule, finding.path, finding.stage) for finding in after.data.findings}
+    covered = [before.data.findings[at] for at in repair.covers]
+    if all((finding.rule, finding.path, finding.stage) in left for finding in covered) and not _are_others(
+        before, after
+    ):
+        return "its findings were all still there"
+    if after.failed and not before.failed:
+        return "the program had warnings before, and then an error"
+    return ""
+
+
+def _calls(outcome: Outcome) -> set[str]:
+    """Without direct dumps, which are seen only when they fail."""
+    return {crossing.label for crossing in outcome.data.crossings if crossing.target not in _DIRECT}
+
+
+def _are_others(before: Outcome, after: Outcome) -> bool:
+    """Whether the findings of one name stand for other objects now, as when a second loader has the same variable."""
+    places = [
+        {(it.defined_at.rpartition(":")[0], it.name, it.count) for it in run.data.findings} for run in (before, after)
+    ]
+    return places[0] != places[1] or len(after.data.crossings) > len(before.data.crossings)

@@ -1,0 +1,31 @@
+"""A module that the workers of a cluster may lack."""
+
+from __future__ import annotations
+
+from ipython_pickleviz.report.facts import Problem
+from ipython_pickleviz.rules.rule import Rule, last_if, name_of
+
+
+def _message(problem: Problem) -> str:
+    module = (problem.culprit.definition or problem.blamed.definition).module
+    return (
+        f"{name_of(problem)} travels as a name in `{module}`, which is no installed package. "
+        "A worker on another machine cannot import it, unless that has the same file."
+    )
+
+
+RULE = Rule(
+    id="driver-only",
+    title="Only the driver may have this module",
+    explanation=(
+        "Dask, Spark and Ray send the code of a notebook or script by value, and that of any other module by name. "
+        "On one machine that works. On a cluster, each worker needs the module too."
+    ),
+    symptoms=("ModuleNotFoundError: No module named", "Error during deserialization of the task graph"),
+    advice=(
+        "Install it on the workers, or ship it: `client.upload_file` in Dask, `addPyFile` in Spark, "
+        '`runtime_env={"py_modules": [...]}` in Ray.'
+    ),
+    recognise=lambda culprit: last_if(culprit, culprit.cause == "driver-only"),
+    message=_message,
+)
