@@ -129,6 +129,7 @@ class Fixer:
             f"\n  fixes {outcome.data.findings[at].rule}: {outcome.data.findings[at].path}" for at in repair.covers
         )
         notes = "".join(f"\n  {note}" for note in filter(None, (*repair.notes, made.compared)))
+        print(file=sys.stderr)  # a progress bar may have left its line open
         say(f"round {number} ({repair.safety}) edits {', '.join(map(near, changes))}{fixed}{notes}")
         return outcome, repair, made, changes
 

@@ -100,7 +100,9 @@ def _merged(found: Sequence[Sequence[Problem]]) -> list[_Entry]:
             where: Hashable = thing.definition, thing.path, None if thing.exact else site.stack[:1]
             if "read_while_loading" in (traits := problem.culprit.traits):  # one variable, however it is reached
                 where = traits["module"], traits["global"]
-            key = problem.rule, problem.culprit.stage, problem.severity, problem.elsewhere, thing.type, where
+            key: Hashable = problem.rule, problem.culprit.stage, problem.severity, problem.elsewhere, thing.type, where
+            if problem.culprit.cause == "no-main-guard":  # one guard, before the first such call, mends them all
+                key = problem.rule, problem.severity, problem.elsewhere
             entry = entries.setdefault(key, _Entry(problem, trial))
             entry.met.setdefault(trial, problem)
             entry.ranks |= {site.rank} if site.rank is not None else set()

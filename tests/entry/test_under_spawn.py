@@ -221,6 +221,30 @@ def test_a_missing_guard_is_found_without_running_the_script_again_and_is_added(
     assert repaired_under_spawn(report, tmp_path, monkeypatch) == "[2] [-6]\n"
 
 
+TRAINING_LOOP = """
+import multiprocessing
+def validate():
+    multiprocessing.get_context("fork").Process(target=abs, args=(1,)).start()
+total = 0
+for epoch in range(2):
+    for step in range(2):
+        total += 1
+        total *= 2
+        total += step
+        total += epoch
+    multiprocessing.get_context("fork").Pool(1).close()
+    validate()
+print(total)
+"""
+
+
+def test_a_long_loop_goes_under_the_guard_whole_and_its_calls_are_one_finding(checked, tmp_path, monkeypatch):
+    plain, _ = checked(TRAINING_LOOP)
+    _, report = checked(TRAINING_LOOP, "--target", "spawn", "--keep-going")
+    assert [finding.rule for finding in report.findings] == ["main-guard"]
+    assert repaired_under_spawn(report, tmp_path, monkeypatch) == plain.stdout == "38\n"
+
+
 def test_under_fork_a_missing_guard_is_one_line(checked):
     done, report = checked(UNGUARDED)
     assert (done.returncode, done.stdout, report.ok) == (0, "[2] [-6]\n", True)

@@ -16,6 +16,8 @@ class Excerpt:
     def __init__(self, document: Document, edits: Sequence[ops.Op]) -> None:
         self._document = document
         self._wanted = {node for edit in edits for node in (edit.node, *ancestors(edit.node))}
+        # What is hidden could not be indented with the statement around it.
+        self._wanted |= {node for edit in edits if isinstance(edit, ops.Guard) for node in ast.walk(edit.node)}
         body = document.tree.body
         if any(isinstance(edit, ops.Import) for edit in edits):
             self._wanted |= {*body[:1], *(item for item in body if isinstance(item, (ast.Import, ast.ImportFrom)))}
