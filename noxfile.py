@@ -22,6 +22,7 @@ TOOLS = (
     "joblib",
     "h5py",
     "omegaconf",
+    "pathos",
     "openai",
     "beautifulsoup4",
 )

@@ -187,6 +187,9 @@ def _from_outside(arguments: argparse.Namespace, argv: Sequence[str], words: lis
     except KeyboardInterrupt:
         return 130
     _print(report := Report(outcome.data))
+    if arguments.fix:
+        edited = ", ".join(map(rounds.near, changes)) or "no file"
+        rounds.say(f"edited {edited}. The last run was {'clean' if outcome.is_clean else 'not clean'}.")
     if arguments.diff:
         sys.stdout.buffer.write(patch(changes))
         sys.stdout.flush()

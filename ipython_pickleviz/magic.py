@@ -175,7 +175,8 @@ class Extension:
         self._conclude(run, name)
 
     def _explain(self, settings: Settings, name: str | None) -> None:
-        from ipython_pickleviz.boundaries.postmortem import explain
+        from ipython_pickleviz.boundaries.dumps import ASK
+        from ipython_pickleviz.boundaries.postmortem import explain, is_ours_to_explain
 
         error = getattr(sys, "last_value", None)
         verdict, self._verdict, self._explained = self._verdict, None, settings
@@ -192,6 +193,9 @@ class Extension:
         run = self._run(settings)
         with run.watcher.contained("the error"):
             explain(error, run.watcher)
+        if not run.watcher.trials and not run.watcher.notes and is_ours_to_explain(error):
+            print(f"What the last error ({type(error).__name__}) was about cannot be found {ASK}.")
+            return
         if not run.watcher.trials and not run.watcher.notes:
             print(
                 f"The last error ({type(error).__name__}) did not come from pickling or from a worker. "

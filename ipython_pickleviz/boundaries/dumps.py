@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import pickle
 import sys
+from functools import partial
 from multiprocessing.reduction import ForkingPickler
 from types import FrameType
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from ipython_pickleviz.boundaries.core.naming import Scope, is_users, locals_of
 from ipython_pickleviz.boundaries.core.tracebacks import Frames, calls_at, where
 from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher
 from ipython_pickleviz.objects import reflect
-from ipython_pickleviz.report.facts import FILE, Behaviour, Site
+from ipython_pickleviz.report.facts import FILE, Behaviour, Outcome, Site
 from ipython_pickleviz.trial.arguments import Argument
 from ipython_pickleviz.trial.job import Engine
 from ipython_pickleviz.trial.picklers.copying import CopyEngine
@@ -32,8 +33,7 @@ _IN_PYTHON = {
     "cloudpickle.cloudpickle_fast": _CLOUDPICKLE,
 }
 """By module and function: the call as users write it, and the parameter that holds the object."""
-_UNSEEN = "the object that `{label}` was given cannot be found without running your code again; "
-_ASK = "name it with `%picklecheck --target pickle EXPRESSION`, or give it a variable"
+ASK = "without running your code again; name it with `%picklecheck --target pickle EXPRESSION`, or give it a variable"
 
 
 class _Dump(NamedTuple):
@@ -45,19 +45,32 @@ class _Dump(NamedTuple):
     """False if the arguments are only parts of what was pickled."""
 
 
-def explain(frames: Frames, watcher: Watcher) -> list[int]:
+def explain(error: BaseException, frames: Frames, watcher: Watcher) -> list[int]:
     """Run the trial of the outermost such call. Nobody was about to load the objects, so that is not rehearsed."""
     scope = watcher.scope()
     for number, (frame, line) in enumerate(frames):
-        dumps = _in_python(frame, frames[number:], scope) or _in_c(frame, line, scope)
+        below = frames[number + 1 :]
+        dumps = _in_python(frame, below, scope) or ([] if _goes_inside(frame, below) else _in_c(frame, line, scope))
         if not dumps:
             continue
-        numbers = watcher.run([_plan(dump, scope) for dump in dumps if dump.arguments])
-        for dump in dumps if not watcher.failed(numbers) else ():
+        numbers = watcher.run([_plan(dump, scope) for dump in dumps if dump.arguments], partial(_fits, error))
+        for dump in () if numbers else dumps:
             if not dump.whole:
-                watcher.note("", _UNSEEN.format(label=dump.label) + _ASK, limit=True)
+                watcher.note("", f"the object that `{dump.label}` was given cannot be found {ASK}", limit=True)
         return numbers
     return []
+
+
+def _fits(error: BaseException, outcome: Outcome) -> bool:
+    """Otherwise the error has another cause, such as the file, or the variable has been given another object since."""
+    kinds = [type(link).__name__ for link in (error, error.__cause__ or error.__context__) if link is not None]
+    fitting = (it.cause != "raised" or any(kind in it.error for kind in kinds) for it in outcome.culprits)
+    return any(fitting) or any(item.limit for item in outcome.unchecked)
+
+
+def _goes_inside(frame: FrameType, below: Frames) -> bool:
+    """Whether the next frame is a comprehension or a lambda of this very code, whose variables count."""
+    return bool(below) and below[0][0].f_code in frame.f_code.co_consts and below[0][0].f_code.co_name.startswith("<")
 
 
 def _plan(dump: _Dump, scope: Scope) -> Plan:
@@ -93,6 +106,9 @@ def _in_python(frame: FrameType, below: Frames, scope: Scope) -> list[_Dump]:
         engine = PureEngine(sys.modules[name].Pickler, options=settings)
     elif name == "cloudpickle":
         engine = NativeEngine(sys.modules[name].CloudPickler, pickle.HIGHEST_PROTOCOL)
+    elif name == "joblib":  # its pickler is the one written in Python, to whose table dill adds its own types
+        table = {"dispatch": sys.modules["joblib.numpy_pickle"].NumpyPickler.dispatch}
+        name, engine = "pickle", PureEngine(type("Pickler", (pickle._Pickler,), table))
     else:
         name, engine = "pickle", _native(pickle.Pickler, protocol)
     return [_Dump(label, name, engine, [scope.argument("obj", given[parameter])])]

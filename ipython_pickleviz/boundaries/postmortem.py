@@ -66,7 +66,7 @@ def explain(error: BaseException, watcher: Watcher, *, libraries_too: bool = Tru
         try:
             numbers = _of_a_library(link, frames, watcher) if libraries_too else []
             if not numbers and not isinstance(link, (OSError, MemoryError)):
-                numbers = dumps.explain(frames, watcher)
+                numbers = dumps.explain(link, frames, watcher)
             if numbers:
                 return numbers
         finally:

@@ -9,12 +9,20 @@ from typing import Any
 import pytest
 
 from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.report.facts import Trial
 from ipython_pickleviz.session.options import Settings
 from ipython_pickleviz.session.public import Report
 from ipython_pickleviz.session.run import Run
 
 _Wrapper = Generator[None, Any, None]
-_REPORT = pytest.StashKey[Report]()
+_REPORT = pytest.StashKey[tuple[Report, bool]]()
+
+
+def _fails_only_there(trial: Trial) -> bool:
+    """A pool pickles its tasks under fork too, so a test that passes has expected that error."""
+    here_too = trial.site.does.pickles_in_thread
+    failing = (it for it in trial.outcome.culprits if trial.is_error(it) and (it.stage == "load" or not here_too))
+    return any(failing) or any(item.limit for item in trial.outcome.unchecked)
 
 
 class Watching:
@@ -40,20 +48,22 @@ class Watching:
         run = Run(self._settings, lambda: {**module, **(getattr(item, "funcargs", None) or {})})
         run.start()
         outcome = yield
-        run.finish(outcome.excinfo and outcome.excinfo[1])
+        of_unittest = [each.value for each in getattr(item, "_excinfo", None) or ()]
+        run.finish(outcome.excinfo[1] if outcome.excinfo else next(iter(of_unittest), None))
         if run.troubled():
-            item.stash[_REPORT] = run.report()
+            item.stash[_REPORT] = run.report(), any(map(_fails_only_there, run.watcher.trials))
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> _Wrapper:
         result = (yield).get_result()
-        if (report := item.stash.get(_REPORT, None)) is None:
+        if _REPORT not in item.stash:
             return
+        report, only_there = item.stash[_REPORT]
         del item.stash[_REPORT]
         text = report.to_text()
         if result.failed and hasattr(result.longrepr, "addsection"):
             result.longrepr.addsection("picklecheck", text)
-        elif result.passed and self._settings.target and not report.ok and not hasattr(result, "wasxfail"):
+        elif result.passed and self._settings.target and only_there and not hasattr(result, "wasxfail"):
             result.outcome = "failed"
             result.longrepr = f"It passes here, but not under {self._settings.target}.\n\n{text}"
         else:

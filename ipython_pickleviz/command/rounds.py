@@ -8,8 +8,8 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -19,7 +19,7 @@ from ipython_pickleviz.repair.files import planned
 from ipython_pickleviz.report.errors import RepairConflictError
 from ipython_pickleviz.report.facts import FILE
 from ipython_pickleviz.report.legible import legible
-from ipython_pickleviz.report.model import Repair
+from ipython_pickleviz.report.model import Repair, Unchecked
 from ipython_pickleviz.session.applying import apply
 
 ROUNDS = 3
@@ -30,7 +30,7 @@ Changes = dict[Path, tuple[bytes | None, bytes]]
 
 
 class RunError(Exception):
-    """The program has ended in a way that leaves no report."""
+    """The program has ended in a way that leaves no report, or worse than before a repair."""
 
 
 class Made(NamedTuple):
@@ -80,6 +80,13 @@ def say(text: str) -> None:
     print(legible(printable(f"picklecheck: {text}", keep="\n"), sys.stderr), file=sys.stderr, flush=True)
 
 
+class _Round(NamedTuple):
+    before: Outcome
+    repair: Repair
+    made: Made
+    changes: Changes
+
+
 @dataclass
 class Fixer:
     program: Program
@@ -87,30 +94,30 @@ class Fixer:
     changes: Changes = field(default_factory=dict)
     """Of the rounds that were kept."""
 
-    def run(self) -> Outcome:
+    def run(self, last: _Round | None = None, number: int = 1) -> Outcome:
         """Returns the last run on the files as they are left."""
-        last: tuple[Outcome, Repair, Made, Changes] | None = None
-        for number in range(1, ROUNDS + 2):
-            with ExitStack() as stack:
-                try:
-                    attempt = stack.enter_context(self.program(safe_only=self.safe_only))
-                    harm = last and _harm(last[0], last[1], attempt.outcome)
-                except RunError as error:
-                    if last is None:
-                        raise
-                    harm = str(error)
-                if last and harm:
-                    last[2].undo()
-                    say(f"round {number - 1} was taken back: {harm}.")
-                    return last[0]
-                for path, (before, after) in last[3].items() if last else ():
+        try:
+            with self.program(safe_only=self.safe_only) as attempt:
+                if last and (harm := _harm(last.before, last.repair, attempt.outcome)):
+                    raise RunError(harm)
+                for path, (before, after) in last.changes.items() if last else ():
                     self.changes[path] = self.changes.get(path, (before,))[0], after
-                last = self._repair(attempt, number)
-                if last is None:
-                    return attempt.outcome
-        raise AssertionError
+                following = self._repair(attempt, number)
+        except RunError as error:
+            if last is None:
+                raise
+            last.made.undo()
+            say(f"round {number - 1} was taken back: {error}.")
+            return last.before
+        if following is not None:
+            return self.run(following, number + 1)
+        outcome, data = attempt.outcome, attempt.outcome.data
+        if last is None or data.crossings or not _calls(last.before):
+            return outcome
+        unreached = Unchecked("", "the last run did not reach the calls that were repaired", limit=True)
+        return replace(outcome, data=replace(data, ok=False, unchecked=(*data.unchecked, unreached)))
 
-    def _repair(self, attempt: Attempt, number: int) -> tuple[Outcome, Repair, Made, Changes] | None:
+    def _repair(self, attempt: Attempt, number: int) -> _Round | None:
         outcome, repair = attempt.outcome, attempt.outcome.data.repair
         if repair is None or not (repair.files or repair.cells):
             fixable = [it for it in outcome.data.findings if any(fix.files or fix.cells for fix in it.fixes)]
@@ -131,7 +138,7 @@ class Fixer:
         notes = "".join(f"\n  {note}" for note in filter(None, (*repair.notes, made.compared)))
         print(file=sys.stderr)  # a progress bar may have left its line open
         say(f"round {number} ({repair.safety}) edits {', '.join(map(near, changes))}{fixed}{notes}")
-        return outcome, repair, made, changes
+        return _Round(outcome, repair, made, changes)
 
 
 def near(path: Path) -> str:
@@ -152,10 +159,8 @@ def _harm(before: Outcome, repair: Repair, after: Outcome) -> str:
         if _calls(after) < _calls(before):
             return "the program then failed before it got as far"
     left = {(finding.rule, finding.path, finding.stage) for finding in after.data.findings}
-    covered = [before.data.findings[at] for at in repair.covers]
-    if all((finding.rule, finding.path, finding.stage) in left for finding in covered) and not _are_others(
-        before, after
-    ):
+    covered = {(it.rule, it.path, it.stage) for at, it in enumerate(before.data.findings) if at in repair.covers}
+    if covered <= left and not _are_others(before, after):
         return "its findings were all still there"
     if after.failed and not before.failed:
         return "the program had warnings before, and then an error"

@@ -88,6 +88,9 @@ def _files(problem: Problem) -> set[str]:
 def _is_at(file: str, comment: _Comment, problem: Problem, culprit: Culprit, at: int) -> bool:
     if any(place.file == file and place.line in comment.lines for place in _places(problem, culprit)):
         return True
+    for call in problem.site.stack[:1]:  # `process.start()` is what `process = Process(...)` leads to
+        if call.file == file and comment.names & set(re.findall(r"(\w+)\.", linecache.getline(file, call.line))):
+            return True
     definition = culprit.definition and culprit.definition.qualname.rpartition(".")[2]
     if comment.names & {definition, culprit.traits.get("global"), *culprit.chain[at].variables}:
         return True

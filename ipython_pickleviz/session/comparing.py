@@ -7,14 +7,14 @@ import asyncio
 import importlib
 import inspect
 import multiprocessing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from ipython_pickleviz.boundaries import hooks
 from ipython_pickleviz.boundaries.core.probes import task
-from ipython_pickleviz.boundaries.core.watcher import Options, Plan, Watcher, watchers
+from ipython_pickleviz.boundaries.core.watcher import Options, Watcher, watchers
 from ipython_pickleviz.boundaries.torch import dataloader, probes
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof.throwaway import Answer, NoAnswerError, in_copy
@@ -188,7 +188,7 @@ class _Replay(Watcher):
             self.answer(probe)
         super().meet(label, probe)
 
-    def run(self, plans: Sequence[Plan]) -> list[int]:
+    def run(self, *_: object) -> list[int]:
         return []
 
     def cross(self, *_: object, **__: object) -> list[int]:

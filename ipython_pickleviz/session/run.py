@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from ipython_pickleviz import plugins
-from ipython_pickleviz.boundaries import hooks, postmortem
+from ipython_pickleviz.boundaries import hooks
 from ipython_pickleviz.boundaries.core.libraries import libraries
 from ipython_pickleviz.boundaries.core.watcher import Options, Watcher
 from ipython_pickleviz.diagnosis.assemble import assemble
@@ -20,12 +20,12 @@ from ipython_pickleviz.diagnosis.silencing import sift
 from ipython_pickleviz.known.types import known_types
 from ipython_pickleviz.notebook.history import History
 from ipython_pickleviz.notebook.shell import running_shell
-from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.render.progress import Progress
 from ipython_pickleviz.repair.workspace import Workspace
 from ipython_pickleviz.report.errors import PickleCheckError
 from ipython_pickleviz.report.facts import Trial
 from ipython_pickleviz.report.model import Cost, Destination, ReportData, Unchecked
+from ipython_pickleviz.session import accounting
 from ipython_pickleviz.session.applying import with_proof
 from ipython_pickleviz.session.baseline import read_baseline, write_baseline
 from ipython_pickleviz.session.exploring import Explorer
@@ -138,35 +138,9 @@ class Run:
         return PickleCheckError(summary(report), report)
 
     def account_for(self, error: BaseException | None) -> bool:
-        """Find what an error came from. True for a call that we stop, so that our own error can stand for it."""
-        self.explained = False
-        if not isinstance(error, Exception):
-            return False
-        watcher, links = self.watcher, list(postmortem.chain(error))
-        if watcher.stop is not None and any(link is watcher.stop for link in links):
-            self.explained = True
-            return True
-        if any(isinstance(link, PickleCheckError) for link in links):  # another check's
-            self.explained = True
-            return False
-        likely = postmortem.looks_like_pickling(error, *([str(watcher.stop)] if watcher.stop else []))
-        stopped = any(trial.fails and trial.site.started for trial in watcher.trials)
-        self.explained = likely and stopped
-        if self.explained and not watcher.options.past_loaders:
-            return True
-        numbers, notes = [], len(watcher.notes)
-        with watcher.contained("the error"):
-            numbers = postmortem.explain(error, watcher, libraries_too=likely)
-        self.explained |= watcher.failed(numbers)
-        if self.explained:
-            return not any(watcher.trials[number].site.does.supposed for number in numbers)
-        said = any(item.limit for item in watcher.notes[notes:]) or any(trial.silenced for trial in watcher.trials)
-        if not said and postmortem.is_ours_to_explain(error):
-            kind = reflect.class_qualname(type(error))
-            watcher.note(
-                "", f"it ended with {kind}, from pickling or a worker, and the check found no cause", limit=True
-            )
-        return False
+        """Find what an error came from. True if our own error can stand for it."""
+        self.explained, replaced = accounting.account_for(error, self.watcher)
+        return replaced
 
     def _save_digests(self) -> None:
         digests = {key: value for trial in self.watcher.trials for key, value in trial.outcome.digests.items()}

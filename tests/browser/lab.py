@@ -124,8 +124,6 @@ class Notebook:
     def __init__(self, server, page, path):
         self.server, self.page, self.path = server, page, path
         self.folder = (server.root / path).parent
-        self.panel = page.locator(".jp-NotebookPanel:not([aria-hidden=true])")
-        self.bar = self.panel.locator(".pickleviz-bar")
 
     def command(self, name, **args):
         self.page.evaluate("async ([name, args]) => { await jupyterapp.commands.execute(name, args) }", [name, args])
@@ -137,6 +135,8 @@ class Notebook:
 
     def ready(self, kernel=True):
         self.page.wait_for_function(f"path => {PANEL}?.context?.path === path && {PANEL}.isRevealed", arg=self.path)
+        self.panel = self.page.locator(f"[id='{self.page.evaluate(f'{PANEL}.id')}'].jp-NotebookPanel")
+        self.bar = self.panel.locator(".pickleviz-bar")
         if kernel:
             self.page.wait_for_function(f"{PANEL}.sessionContext.session?.kernel?.status === 'idle'")
         return self

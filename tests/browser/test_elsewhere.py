@@ -57,12 +57,12 @@ def test_without_the_extension_the_widget_explores_and_what_is_saved_needs_no_ke
     # Any other front end gets the widget as an ordinary view.
     notebook.edit(0, f"import os; del os.environ['JPY_SESSION_NAME']\n{LOAD}")
     explore(notebook.run())
+    expect(spare_page.locator(".pickleviz-static")).to_have_count(0)
     notebook.button("Apply all").click()
     notebook.button("Copy In [3]").click()
     notebook.edit(2, spare_page.evaluate("navigator.clipboard.readText()"))
     assert notebook.run(2).printed(2) == "[1, 4, 9]\n"
-    expect(notebook.view).to_contain_text("Verified")
-    expect(spare_page.locator(".pickleviz-static")).to_have_count(0)
+    expect(notebook.panel.locator(".jp-CodeCell").last).to_contain_text("Verified: Send")
     server.stop_kernel(notebook.path)
 
 

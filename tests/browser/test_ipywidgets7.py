@@ -52,10 +52,10 @@ def test_the_widget_explores_and_applies(address, spare_page, tmp_path):
     apply_in_widget(view, tmp_path)
 
     view.get_by_role("button", name="Apply all").click()
-    expect(view.get_by_role("status")).to_contain_text("Repair applied")
+    expect(view.get_by_role("region", name="Repair").get_by_role("status")).to_contain_text("Repair applied")
     page.screenshot(path=tmp_path / "applied.png")
     view.get_by_role("button", name="Copy In [3]").click()
     page.evaluate("async () => Jupyter.notebook.get_cell(2).set_text(await navigator.clipboard.readText())")
     page.evaluate("Jupyter.notebook.execute_cells([2])")
     expect(page.locator(".output_stdout")).to_have_text("[1, 4, 9]")
-    expect(view).to_contain_text("Verified")
+    expect(page.locator(".code_cell").last).to_contain_text("Verified: Send")

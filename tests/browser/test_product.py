@@ -155,10 +155,10 @@ def test_the_cell_toolbar_and_the_palette_check_a_cell(notebook):
     assert opened.sources == [LOAD, "%%picklecheck\ntotal = 1 + 1", "%%picklecheck -o report\n# next\ntotal + 1"]
 
 
-def test_a_million_rows_stay_small_and_can_be_followed_deeper(notebook):
+def test_a_million_rows_stay_small_and_can_be_followed_deeper_once_they_have_changed(notebook):
     data = "data = {'rows': [{'id': n} for n in range(1_000_000)], 'name': 'train'}"
-    opened = notebook(LOAD, data, "%picklecheck data").run()
-    expect(opened.view.get_by_role("row")).to_have_count(4)
+    opened = notebook(LOAD, data, "%picklecheck data\ndata['rows'].pop();").run()
+    expect(opened.view.get_by_role("region", name="Destinations").get_by_role("row")).to_have_count(4)
     expect(opened.view.get_by_role("region", name="Size")).to_contain_text("data['rows']")
     opened.save()
     assert (opened.server.root / opened.path).stat().st_size < MAX_BYTES
@@ -166,15 +166,12 @@ def test_a_million_rows_stay_small_and_can_be_followed_deeper(notebook):
     opened.node("['rows'] list").click()
     opened.page.keyboard.press("ArrowRight")
     more = opened.node(re.compile(r"^999,\d+ more"))
-    expect(more).to_be_attached()
-    while more.locator(".knob").count():
-        before = more.get_attribute("aria-label")
+    while not opened.view.locator(".remark.refusal").count():
         more.dispatch_event("click")
-        expect(more).not_to_have_attribute("aria-label", before)
-    more.dispatch_event("click")
+    expect(opened.view.locator(".remark")).to_contain_text("has changed since the check")
     opened.button("Run in a new cell").click()
     expect(opened.panel.locator(".jp-CodeCell").last.locator(".pickleviz-view")).to_be_attached()
-    assert opened.sources[3] == "%picklecheck data['rows']"
+    assert re.fullmatch(r"%picklecheck data\['rows'\]\[\d+:\]", opened.sources[3])
 
 
 def test_markup_in_keys_and_class_names_stays_text(notebook):

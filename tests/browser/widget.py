@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 def apply_in_widget(view, folder):
     """Press Apply all on the report of `POOL`, and then Undo."""
     view.get_by_role("button", name="Apply all").click()
-    said = view.get_by_role("status")
+    said = view.get_by_role("region", name="Repair").get_by_role("status")
     expect(said).to_contain_text("Repair applied to the kernel and share_with_workers.py. Verified.")
     expect(said).to_contain_text("The notebook's text is not changed yet. Paste the new code over In [3]")
     expect(said).to_contain_text('share_with_workers("square")')

@@ -95,3 +95,8 @@ def test_diff_writes_only_a_patch_that_git_takes_and_equals_the_fix(command, tmp
 def test_options_that_make_no_sense_together(command, options):
     done = command("print('ran')", *options, "script.py")
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+
+
+def test_a_last_run_that_does_not_reach_the_call_is_not_clean(command):
+    done = command(pool("if os.path.exists('done'): sys.exit()\n    open('done', 'w')"), "--fix", "script.py")
+    assert (done.returncode, "did not reach the calls" in done.stderr) == (1, True)

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 TESTS = """
-import multiprocessing, pickle, sys, threading, types
+import multiprocessing, pickle, sys, threading, types, unittest
 import pytest
 
 @pytest.fixture
@@ -19,7 +19,12 @@ def test_fails(job):
 
 def test_expects_the_real_error(job):
     with pytest.raises(TypeError), multiprocessing.get_context("fork").Pool(1) as pool:
-        pool.apply(id, (job,))  # picklecheck: ignore[concurrency]
+        pool.apply(id, (job,))
+
+class Case(unittest.TestCase):
+    def test_fails_too(self):
+        self.state = {"lock": threading.Lock()}
+        pickle.dumps(self.state)
 
 def test_works_under_fork():
     process = multiprocessing.get_context("fork").Process(target=lambda: None)
@@ -48,7 +53,7 @@ def test_it_is_installed(pytestconfig):
 
 def test_without_the_flag_it_does_nothing(run):
     output = run().stdout
-    assert "1 failed, 3 passed" in output
+    assert "2 failed, 3 passed" in output
     assert "job.lock" not in output
     assert (
         "['ipython_pickleviz.pytest_plugin', 'ipython_pickleviz.report', 'ipython_pickleviz.report.errors']" in output
@@ -57,13 +62,14 @@ def test_without_the_flag_it_does_nothing(run):
 
 def test_a_failure_gets_its_findings_and_no_outcome_changes(run):
     output = run("--picklecheck").stdout
-    assert "1 failed, 3 passed" in output
-    assert "job.lock" in output.partition("- picklecheck -")[2]
+    assert "2 failed, 3 passed" in output
+    _, first, second = output.split("- picklecheck -")
+    assert ("job.lock" in first, "self.state['lock']" in second) == (True, True)
 
 
 def test_a_target_fails_what_passes_only_here(run):
     output = run("--picklecheck-target", "spawn").stdout
-    assert "2 failed, 2 passed" in output
+    assert "3 failed, 2 passed" in output
     assert "It passes here, but not under spawn" in output
 
 

@@ -112,3 +112,23 @@ def test_a_loader_without_workers_is_judged_under_a_target_and_a_notebook_offers
     run = kernel.ok("%%picklecheck\nfrom torch.utils.data import DataLoader\nlist(DataLoader([job], collate_fn=len))")
     [line] = run.displays[0]["text/plain"].splitlines()
     assert "add `--target spawn`" in line
+
+
+def test_a_comment_where_a_process_is_made(command):
+    made = "process = multiprocessing.Process(target=id, args=([job],))  # picklecheck: ignore[lambda]"
+    source = f"import multiprocessing\njob = lambda: 1\nif __name__ == '__main__':\n    {made}\n    process.start()"
+    assert "1 silenced" in command(source, "--target", "spawn", "script.py").stderr
+
+
+def test_without_workers_the_compared_items_try_their_way_back():
+    with pytest.raises(PickleCheckError) as stopped, watch("spawn", compare=1, quiet=True):
+        list(DataLoader(Keys(), batch_size=None, collate_fn=tuple))
+    assert gist(stopped.value.report, "rule", "stage") == {("dict-view", "return")}
+
+
+class Keys(Box):
+    def __len__(self):
+        return 1
+
+    def __getitem__(self, index):
+        return [vars(self).keys()]

@@ -85,6 +85,6 @@ def test_a_notebooks_loader_is_repaired_with_the_values_that_it_has(tmp_path):
         kernel.ok("loader.dataset.values *= 10")
         assert kernel.run(loop, cell_id="loop").error.startswith("PickleCheckError")
         assert kernel.value("list(report.repair.apply())") == ["loop"]
-        assert kernel.value("[report.repair.verified, 'not' in report.repair.compared]") == [False, True]
+        assert kernel.value("[report.repair.verified, 'Not compared' in report.repair.compared]") == [False, True]
         kernel.ok(kernel.value("{cell.id: cell.after for cell in report.repair.cells}")["loop"], cell_id="loop")
         assert kernel.value("got") == [0, 10, 20, 30]

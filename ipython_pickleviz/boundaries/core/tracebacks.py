@@ -13,7 +13,7 @@ from types import FrameType, MethodType
 from typing import Any
 
 from ipython_pickleviz.boundaries.core.expressions import UNKNOWN, Reader
-from ipython_pickleviz.boundaries.core.naming import is_users
+from ipython_pickleviz.boundaries.core.naming import is_users, locals_of
 from ipython_pickleviz.objects import reflect
 
 Frames = list[tuple[FrameType, int]]
@@ -26,6 +26,8 @@ def where(frame: FrameType) -> tuple[str, str]:
 def calls_at(frame: FrameType, line: int) -> list[ast.Call]:
     """The calls around the line on which a frame stopped."""
     source = "".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals))
+    if frame.f_code.co_filename.startswith("<timed ") and frame.f_back is not None:  # `%time` keeps its code to itself
+        source = reflect.text(locals_of(frame.f_back).get("expr"))
     return [call for call in _calls(source) if call.lineno <= line <= (call.end_lineno or 0)]
 
 

@@ -111,15 +111,16 @@ class Watcher:
         """Count a call. If a repair is being compared, ``probe`` says what a worker gets from it."""
         self.calls[label] += 1
 
-    def run(self, plans: Sequence[Plan]) -> list[int]:
-        """Run the trials and keep them. Returns their numbers."""
+    def run(self, plans: Sequence[Plan], keeps: Callable[[Outcome], bool] = bool) -> list[int]:
+        """Run the trials and keep them, or some. Returns their numbers."""
         numbers = []
         for site, job in plans:
             outcome = Outcome()
             if job is not None:
                 with self.working():
                     outcome = self._judge(site, job)
-            numbers.append(self.record(Trial(site, outcome)))
+            if keeps(outcome):
+                numbers.append(self.record(Trial(site, outcome)))
         return numbers
 
     @contextmanager

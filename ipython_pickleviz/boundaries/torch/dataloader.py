@@ -26,6 +26,7 @@ from ipython_pickleviz.boundaries.torch.waiting import SENT, Waiting
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.report.facts import START_METHODS, Behaviour, Place, Site
 from ipython_pickleviz.trial.arguments import Argument
+from ipython_pickleviz.trial.runners.run import forks
 
 _MAX_DEFERRED = 32
 _STACKED = "functions with out=... arguments don't support automatic differentiation"
@@ -99,8 +100,14 @@ def plans(
     rehearse = started or asked or target is not None
     job = jobs.start_job(site.label, arguments, scope, method, as_if=method != site.target, rehearse=rehearse)
     site = dataclasses.replace(site, action="inherit" if method == "fork" else "send", target=method)
-    sampled = [traffic.sample_plan(loader, site, arguments[0], scope, options.sample)] if options.sample else []
+    count = _sampled(site.workers, options)
+    sampled = [traffic.sample_plan(loader, site, arguments[0], scope, count)] if count else []
     return [(site, job), *(() if started and site.workers else sampled)]
+
+
+def _sampled(workers: int, options: Options) -> int:
+    """With no workers to watch, the items that are compared try their way back too."""
+    return options.sample or (options.compare if not workers and forks() else 0)
 
 
 def _on_build(original: Callable[..., None], loader: Any, *args: Any, **kwargs: Any) -> None:
@@ -176,7 +183,7 @@ def _judge(loader: Any, watcher: Watcher) -> None:
     numbers = watcher.cross(
         lambda: plans(loader, watcher.scope(), watcher.options, started=True), key, [loader], like=like
     )
-    if is_new and not workers and watcher.options.target in START_METHODS and not watcher.options.sample:
+    if is_new and not workers and watcher.options.target in START_METHODS and not _sampled(0, watcher.options):
         watcher.note(watcher.trials[numbers[0]].site.owner, RETURN_UNCHECKED)
     if is_new and watcher.options.compare:
         watcher.memory.note(key, [loader], numbers)

@@ -19,6 +19,7 @@ from ipython_pickleviz.repair.inference import effects
 from ipython_pickleviz.repair.syntax.document import (
     Document,
     document_of,
+    find,
     is_guarded,
     outermost,
     parent,
@@ -31,6 +32,7 @@ from ipython_pickleviz.repair.syntax.scopes import (
     Definition,
     bound_name,
     function_of,
+    global_names,
     home,
     import_text,
     locals_of,
@@ -149,6 +151,39 @@ def _check_order(program: Program, moved: Sequence[ast.stmt], risky: Sequence[as
                 raise CannotFixError("what it needs can be made only after other cells have written their files")
 
 
+def _check_changes(program: Program, gone: Sequence[ast.stmt], main: Document) -> None:
+    """A module has made all its changes to a variable by the time that it is imported."""
+    staying = [item for document in program.namespace(main) for item in _flat(document.tree.body) if item not in gone]
+    for name in {name for statement in gone for name in _names(statement)}:
+        changes = [*map(statement_of, program.bindings(name, main.tree)), *effects.mutations(program, name, main.tree)]
+        outer = [item for item in changes if function_of(item) is None]
+        if len({ast.dump(item) for item in outer}) < 2 or (last := max(outer, key=program.order)) not in gone:
+            continue
+        readers = [item for item in gone if isinstance(item, Definition) and item not in outer and _reads(item, name)]
+        since = min(map(program.order, readers), default=program.order(last))
+        imported = min(program.order(item) for item in gone if parent(item) is parent(last))
+        for item in (item for item in staying if program.order(item) < program.order(last)):
+            runs_them = program.order(item) > since and not isinstance(item, Definition) and find(item, ast.Call)
+            if runs_them or (program.order(item) > imported and (item in outer or _reads(item, name))):
+                raise CannotFixError(
+                    f"`{name}` changes after it has been used, and a module would hold only its last value"
+                )
+
+
+def _flat(statements: Sequence[ast.stmt]) -> list[ast.stmt]:
+    """With those under a main guard in its place."""
+    bodies = (getattr(item, "body", []) for item in statements)
+    return [
+        inner
+        for item, body in zip(statements, bodies, strict=True)
+        for inner in (body if body and is_guarded(body[0]) else [item])
+    ]
+
+
+def _reads(statement: ast.stmt, name: str) -> bool:
+    return any(use.id == name for use in global_names(statement))
+
+
 def _lift(result: Exported, closure: Closure) -> None:
     program = closure.program
     statements = sorted(filter(is_guarded, {*closure.moved, *closure.copied}), key=program.order)
@@ -181,6 +216,7 @@ def _move(result: Exported, closure: Closure, module: str, superseding: set[str]
                 if earlier not in gone and (same or (name in superseding and isinstance(earlier, Definition))):
                     gone.append(earlier)
     gone.sort(key=program.order)
+    _check_changes(program, gone, closure.main)
     change = Change("")
     places: dict[ast.AST | None, list[ast.stmt]] = {}
     for statement in gone:

@@ -134,7 +134,9 @@ def materialise(request: Request) -> Change | None:
     kind = _sequence(request)
     change = Change(f"Turn the generator into a {kind}")
     change.edits += [Wrap(maker, "iter(list(", "))") if stepped else Wrap(maker, f"{kind}(", ")") for maker in makers]
-    change.notes.append("All its items are computed at once and kept in memory.")
+    change.notes.append(
+        "All its items are computed at once and kept in memory" + ("." if stepped else ", and can be read again.")
+    )
     return request.converted(change, f"_objects.listed($, {'iter' if stepped else kind})", index)
 
 

@@ -6,6 +6,7 @@ import ast
 
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import Append, Decorate, Insert, Replace
+from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.fixes.hoisting import Hoister
 from ipython_pickleviz.repair.inference.effects import is_static
 from ipython_pickleviz.repair.request import Request
@@ -35,6 +36,9 @@ from ipython_pickleviz.repair.syntax.scopes import (
     results,
 )
 from ipython_pickleviz.repair.wording import snake
+from ipython_pickleviz.report.facts import FILE
+
+_EMPTY = ("[]", "{}", "set()", "list()", "dict()")
 
 
 def name_lambda(request: Request) -> Change | None:
@@ -114,8 +118,21 @@ def lift_definition(request: Request) -> Change | None:
     if source is None:
         return None
     change = Change(f"Define `{source.name}` at the top level")
+    if isinstance(source, ast.ClassDef) and _has_state(source):
+        if request.site.target == FILE:
+            raise CannotFixError(f"`{source.name}` has attributes that change, and a file holds only a class's name")
+        change.notes.append(f"All calls of its function now share one `{source.name}`, with its class attributes.")
     Hoister(request, change).definition(source)
     return change
+
+
+def _has_state(cls: ast.ClassDef) -> bool:
+    """Whether its function assigns to an attribute of it, or one starts as an empty container."""
+    stores = (node for node in find(function_of(cls) or cls, ast.Attribute) if isinstance(node.ctx, ast.Store))
+    values = [
+        ast.unparse(item.value) for item in cls.body if isinstance(item, (ast.Assign, ast.AnnAssign)) and item.value
+    ]
+    return any(ast.unparse(node.value) == cls.name for node in stores) or any(it in _EMPTY for it in values)
 
 
 def wrap_decorated(request: Request) -> Change | None:

@@ -44,7 +44,7 @@ class NativeEngine:
 
     pickler: type[Any] = pickle.Pickler
     protocol: int = pickle.DEFAULT_PROTOCOL
-    """The protocol that this pickler uses by default."""
+    """The protocol that the real call uses."""
     stack: int = 0
     """How many frames are in use when the real pickler starts, if it is known."""
 
@@ -115,7 +115,9 @@ class _Observer:
         self.pickler.reducer_override = self._override()
 
     def _pickler(self, sink: Sink) -> Any:
-        return _with_attributes(self.engine.pickler)(sink)
+        cls = self.engine.pickler
+        told = [self.engine.protocol] if cls.__init__ is pickle.Pickler.__init__ else []  # any other sets its own
+        return _with_attributes(cls)(sink, *told)
 
     def _override(self) -> Reducer:
         bare, slotted, protocol, reduce = self.bare, self.slotted, self.engine.protocol, self.reduce

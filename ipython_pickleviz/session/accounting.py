@@ -1,0 +1,39 @@
+"""Whether the error with which a cell or a program has ended is one that the findings explain."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ipython_pickleviz.boundaries import postmortem
+from ipython_pickleviz.boundaries.core.watcher import Watcher
+from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.report.errors import PickleCheckError
+
+
+class Account(NamedTuple):
+    explained: bool = False
+    replaced: bool = False
+    """True for the kind of call that we stop. A direct dump is never stopped, and keeps its own error."""
+
+
+def account_for(error: BaseException | None, watcher: Watcher) -> Account:
+    """Runs the trial of the call in its traceback, unless one has failed already."""
+    if not isinstance(error, Exception):
+        return Account()
+    links = list(postmortem.chain(error))
+    if any(isinstance(link, PickleCheckError) for link in links):  # ours, however wrapped, or another check's
+        return Account(True, any(link is watcher.stop for link in links))
+    likely = postmortem.looks_like_pickling(error, *([str(watcher.stop)] if watcher.stop else []))
+    foreseen = likely and any(trial.fails and trial.site.started for trial in watcher.trials)
+    if foreseen and not watcher.options.past_loaders:
+        return Account(True, True)
+    numbers, notes = [], len(watcher.notes)
+    with watcher.contained("the error"):
+        numbers = postmortem.explain(error, watcher, libraries_too=likely)
+    if foreseen or watcher.failed(numbers):
+        return Account(True, not any(watcher.trials[number].site.does.supposed for number in numbers))
+    said = any(item.limit for item in watcher.notes[notes:]) or any(trial.silenced for trial in watcher.trials)
+    if not said and postmortem.is_ours_to_explain(error):
+        kind = reflect.class_qualname(type(error))
+        watcher.note("", f"it ended with {kind}, from pickling or a worker, and the check found no cause", limit=True)
+    return Account()
