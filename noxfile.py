@@ -48,7 +48,7 @@ def _run(session: nox.Session, *more: str) -> None:
 def current(session: nox.Session, ipython: int) -> None:
     """The newest libraries that this Python can have."""
     session.conda_install("pytorch=*=cpu*", channel=CHANNEL)
-    libraries = "datasets", "torchdata", "tokenizers"
+    libraries = "datasets", "torchdata", "tokenizers<1"
     # On IPython 8, ipykernel 7.3 now and then stops answering, with or without this package.
     kernel = "ipykernel<7" if ipython == 8 else "ipykernel"
     session.install("--editable", ".[picture]", f"ipython=={ipython}.*", kernel, *libraries, *TOOLS)
@@ -78,7 +78,7 @@ def colab(session: nox.Session) -> None:
     session.install("--editable", ".")
     if changed := before - frozen():
         session.error(f"the install replaced {', '.join(sorted(changed))}")
-    session.install(*pins, "notebook==6.5.7", "playwright", "torchdata", "tokenizers", *TOOLS)
+    session.install(*pins, "notebook==6.5.7", "playwright", "torchdata", "tokenizers<1", *TOOLS)
     _run(session, "tests/browser/test_ipywidgets7.py")
 
 

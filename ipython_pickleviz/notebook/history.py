@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -136,20 +137,21 @@ class History:
         for count, (source, python) in enumerate(zip(raw, parsed, strict=False)):
             if source.strip():
                 by_text[python.strip()] = self._add(None, source, count).id
-        for name in self._file_names():
+        for name in list(self._file_names()):
             text = _cached_text(name).strip()
             inside = (cell.id for cell in reversed(self._cells.values()) if text and text in cell.source)
             self._owners[name] = by_text.get(text) or next(inside, "")
 
-    def _file_names(self) -> list[str]:
-        return list(getattr(self._shell.compile, "_filename_map", ()))
+    def _file_names(self) -> Collection[str]:
+        """Of all that the shell has compiled. IPython 7 keeps them in ``linecache``."""
+        names: Collection[str] = getattr(self._shell.compile, "_filename_map", getattr(linecache, "_ipython_cache", ()))
+        return names
 
     def _claim_files(self, *, hidden: bool = False) -> None:
         """Give the file names that are new to the cell that ran last, or to none."""
-        known = getattr(self._shell.compile, "_filename_map", {})
-        if len(known) != len(self._owners) and self._cells:
+        if len(self._file_names()) != len(self._owners) and self._cells:
             latest = "" if hidden else next(reversed(self._cells))
-            for name in self._file_names():
+            for name in list(self._file_names()):
                 self._owners.setdefault(name, latest)
 
     def _add(self, cell_id: str | None, source: str, count: int | None) -> Cell:

@@ -43,7 +43,7 @@ def test_the_widget_explores_and_applies(address, spare_page, tmp_path):
     assert version("ipywidgets").startswith("7.")
     page = spare_page
     page.goto(address)
-    page.wait_for_function("window.Jupyter?.notebook?.kernel?.comm_manager.targets['jupyter.widget']")
+    page.wait_for_function("!!window.Jupyter?.notebook?.kernel?.comm_manager.targets['jupyter.widget']")
     page.wait_for_function("Jupyter.notebook.kernel.is_connected() && Jupyter.notebook.kernel.info_reply.status")
     page.evaluate("Jupyter.notebook.execute_all_cells()")
     view = page.locator(".pickleviz-view").last

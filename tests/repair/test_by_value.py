@@ -1,7 +1,9 @@
 """Functions that travel as code, to `datasets` and joblib. Each notebook holds several ways of writing one kind."""
 
+import inspect
 from importlib.metadata import version
 
+import datasets
 import pytest
 
 from tests.repair.harness import opened, prove, repair_each, start
@@ -34,7 +36,7 @@ def test_a_scripted_model_is_made_inside_the_generator(tmp_path):
     assert first.repair.rerun == ("c0", "c1", "c2")  # by hand, `net` must be the plain model again
     assert "fingerprint" not in first.repair.diff
     skipping = [fix.safety for fix in first.findings[0].fixes if "stale" in fix.note]
-    assert skipping == ([] if OLD_DATASETS else ["review"])
+    assert skipping == ["review"] * ("fingerprint" in inspect.signature(datasets.Dataset.from_generator).parameters)
 
 
 @pytest.mark.slow
