@@ -2,6 +2,7 @@
 
 import re
 
+import IPython
 import pytest
 
 FAILS = "spawn.Process(target=print, args=(job,)).start()"
@@ -138,5 +139,6 @@ def test_a_model_that_loads_only_where_its_class_exists_is_stopped_before_joblib
     )
     run = kernel.run("%%picklecheck\njoblib.Parallel(2)([joblib.delayed(repr)(Row(n=1))])")
     assert run.error.startswith("PickleCheckError")
-    assert {finding["stage"] for finding in run.report["findings"]} == {"load"}
+    stage = "load" if IPython.version_info >= (8,) else "dump"  # there the class drags the shell's `quit` along
+    assert {finding["stage"] for finding in run.report["findings"]} == {stage}
     assert kernel.value("type(__import__('sys').last_value.__context__).__name__") != "BrokenProcessPool"

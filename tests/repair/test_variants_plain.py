@@ -94,6 +94,7 @@ FIXES = {
         "into a module",
         Variant(
             """
+            import pathlib
             open("n.txt", "w").write("7")
             class Box:
                 @property
@@ -101,7 +102,7 @@ FIXES = {
                     return self._size
                 @size.setter
                 def size(self, path):
-                    self._size = open(path).read()
+                    self._size = pathlib.Path(path).read_text()
             box = Box()
             box.size = "n.txt"
             # %%
