@@ -44,7 +44,7 @@ def test_a_fresh_install(sources, tmp_path, kind):
     report = json.loads((tmp_path / "out.json").read_text())
     assert ([finding["path"] for finding in report["findings"]], bool(report["repair"])) == (["job['rows']"], True)
     page = (tmp_path / "out.html").read_text()
-    assert ("image/svg+xml" in page, "&#9492;&#9472;" in page) == (kind == "wheel", kind != "wheel")
+    assert ("image/svg+xml" in page, "&#9492;&#9472;" in page) == (kind == "wheel", True)
     assert "A lambda" in run("ipython", "--ext", "ipython_pickleviz", "-c", "%picklecheck [lambda: 0]").stdout
     extension = programs.parent / "share/jupyter/labextensions/ipython-pickleviz"
     assert list(extension.glob("static/remoteEntry*.js"))
