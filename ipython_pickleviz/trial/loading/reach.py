@@ -46,7 +46,8 @@ _LOOKS_UP = frozenset({"eval", "exec", "globals", "__main__", "modules"})
 def annotate(visit: Visit) -> None:
     """Add the traits to each class or function that fails."""
     known: dict[int, Traits] = {}
-    for failure in visit.failures:
+    # A library's object may hold so many failing functions that they would leave no turn for the user's own.
+    for failure in sorted(visit.failures, key=lambda failure: failure.cause != "main-name"):
         obj = failure.obj
         is_code = reflect.is_a(obj, type, types.FunctionType) or failure.cause == "main-name"
         if is_code and failure.is_direct and failure.stage in ("dump", "load", "return"):
