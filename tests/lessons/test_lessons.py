@@ -87,7 +87,13 @@ def test_it_has_no_outputs_and_teaches_in_order(lesson):
     assert ("Apply all" in text) == bool(lesson.repairs)
 
 
-@each_lesson
+@pytest.mark.parametrize(
+    "lesson",
+    [
+        pytest.param(it, id=it.name, marks=() if it.name[:2] in ("01", "02", "09") else pytest.mark.slow)
+        for it in LESSONS
+    ],
+)
 def test_it_fails_finds_and_repairs_as_it_says(execute, lesson):
     run = execute(lesson.name)
     for name, cell in run.cells.items():
@@ -127,17 +133,20 @@ def test_fork_warns_of_spawn_and_a_sampler_never_crosses(execute):
     assert gist(reports["answer"]) == {("lambda", "by_length.collate_fn")}
 
 
+@pytest.mark.slow
 def test_a_compiled_forward_is_hashed_but_not_sent(execute):
     crossings = execute("03").reports["check"].crossings
     assert {crossing.action: crossing.verdict for crossing in crossings} == {"hash": "ok", "send": "fails"}
 
 
+@pytest.mark.slow
 def test_the_second_epoch_drags_in_the_first_iterator(execute):
     run = execute("04")
     assert run.printed("answer") == "0 ['a be', 'sea deep']\n"
     assert only(run.reports["answer"]).path.endswith(".loader._iterator")
 
 
+@pytest.mark.slow
 def test_a_tokenizer_fails_on_the_way_back_or_outweighs_its_item(execute):
     reports = execute("06").reports
     assert only(reports["check"]).stage == "return"
@@ -145,6 +154,7 @@ def test_a_tokenizer_fails_on_the_way_back_or_outweighs_its_item(execute):
     assert share(reports["exercise"], "heavy['tokenizer']") > 0.99
 
 
+@pytest.mark.slow
 def test_the_records_and_a_memory_map_make_up_the_bytes(execute):
     reports = execute("08").reports
     assert share(reports["check"], "corpus.records") > 0.5

@@ -4,6 +4,8 @@ import pytest
 
 from tests.repair.harness import Variant, afresh_in, declined, prove_variant, variants
 
+pytestmark = pytest.mark.slow
+
 LINES = """
             import bz2, csv, gzip
             from torch.utils.data import DataLoader, IterableDataset

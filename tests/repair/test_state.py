@@ -6,6 +6,8 @@ import pytest
 
 from tests.repair.harness import declined, prove
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_file_is_reopened_past_its_header(tmp_path):
     text = """

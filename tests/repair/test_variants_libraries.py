@@ -4,6 +4,8 @@ import pytest
 
 from tests.repair.harness import Variant, prove_variant, variants
 
+pytestmark = pytest.mark.slow
+
 FORKED = """
             import torch
             from torch.utils.data import DataLoader, IterableDataset
