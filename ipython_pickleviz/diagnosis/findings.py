@@ -23,7 +23,7 @@ def finding_of(problem: Problem, fixes: tuple[Fix, ...], places: Places) -> Find
     paths = dict.fromkeys(other.chain[at].path for other, at in problem.others if other.chain[at].path != thing.path)
     advice = rule.special_advice(problem) or rule.advice
     if not fixes:
-        fixes = (Fix("What to do", "advice", note=advice),)
+        fixes = (Fix("What to do", "advice", note=advice, id="general-advice"),)
     return Finding(
         rule=rule.id,
         stage=culprit.stage,

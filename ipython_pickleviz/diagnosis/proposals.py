@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from ipython_pickleviz.repair.errors import fault
 from ipython_pickleviz.repair.fixes.stability import fixed_fingerprint
 from ipython_pickleviz.repair.offers import Offers
+from ipython_pickleviz.repair.request import NO_EDIT
 from ipython_pickleviz.repair.workspace import Workspace
 from ipython_pickleviz.report.facts import Problem
 from ipython_pickleviz.report.model import Fix, Repair, Unchecked
@@ -14,6 +15,12 @@ from ipython_pickleviz.rules.registry import RULES
 from ipython_pickleviz.rules.rule import is_users
 
 _MAX_PROBLEMS = 40
+
+
+def fix_ids() -> list[str]:
+    """Return the id of every fix that edits something."""
+    fixers = [fixed_fingerprint, *(fixer for rule in RULES.values() for fixer in rule.fixes)]
+    return sorted({fixer.id for fixer in fixers} - {NO_EDIT})
 
 
 def propose(

@@ -13,7 +13,7 @@ from ipython_pickleviz.repair.edits.change import Change, Share
 from ipython_pickleviz.repair.edits.ops import Append, Import, Insert, Op
 from ipython_pickleviz.repair.edits.rewrite import clash
 from ipython_pickleviz.repair.errors import CannotFixError, fault
-from ipython_pickleviz.repair.request import Fixer, Request
+from ipython_pickleviz.repair.request import NO_EDIT, Fixer, Request
 from ipython_pickleviz.repair.syntax.document import document_of, parent
 from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import function_of
@@ -70,7 +70,9 @@ class Offers:
         if len({problems[index].elsewhere for index in taken}) > 1:
             notes += ("It also repairs what would fail only under another start method.",)
         diff = result.repair.diff + result.helper
-        return replace(result.repair, covers=tuple(sorted(taken)), notes=notes, diff=diff)
+        covers = tuple(sorted(taken))
+        fix_ids = tuple(taken[index].id for index in covers)
+        return replace(result.repair, covers=covers, fix_ids=fix_ids, notes=notes, diff=diff)
 
     def _is_safe(self, change: Change) -> bool:
         return self._compose([change]).repair.safety == "safe"
@@ -107,7 +109,8 @@ class Offers:
             found.sort(key=lambda pair: (pair[0].on_request_only, pair[0].remakes))
         changes, fixes = [change for change, _ in found], [fix for _, fix in found]
         if all(change.on_request_only for change in changes) and (reason := next(filter(None, self._reasons), "")):
-            fixes.insert(0, Fix("No edit would be right here", "advice", note=f"{reason[0].upper()}{reason[1:]}."))
+            note = f"{reason[0].upper()}{reason[1:]}."
+            fixes.insert(0, Fix("No edit would be right here", "advice", note=note, id=NO_EDIT))
         return changes, fixes
 
     def _requests(self, problem: Problem) -> Iterator[Request]:
@@ -154,6 +157,7 @@ def _change(fixer: Fixer, request: Request) -> Change | None:
     change = fixer(request)
     if change is None:
         return None
+    change.id = fixer.id
     if not change.moves and request.can_share and not request.pool_is_running:
         shared = [wish for wish in change.exports if not wish.document.endswith(".py")]
         change.shares += [Share(request.crossing_statement(), (wish.name,)) for wish in shared]
@@ -188,6 +192,7 @@ def _bears_on_objects(edit: Op) -> bool:
 def _fix(change: Change, composed: Composed) -> Fix:
     repair = composed.repair
     return Fix(
+        id=change.id,
         title=change.title,
         safety=repair.safety,
         cells=repair.cells,

@@ -76,6 +76,11 @@ class RepairPlan:
         return self._repair.covers
 
     @property
+    def fix_ids(self) -> tuple[str, ...]:
+        """For each of `covers`, the id of the fix that was taken."""
+        return self._repair.fix_ids
+
+    @property
     def diff(self) -> str:
         """All edits, as a unified diff."""
         return self._repair.diff

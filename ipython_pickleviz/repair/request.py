@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 
 from ipython_pickleviz.repair.edits.change import Change
@@ -196,5 +196,22 @@ class Request:
         return tracer.main.tree.body[-1]
 
 
-Fixer = Callable[[Request], Change | None]
-"""Returns ``None`` where it does not apply, and raises `CannotFixError` where it applies but would be wrong."""
+NO_EDIT = "no-edit"
+"""The id of the advice that says why no edit would be right."""
+
+
+@dataclass(frozen=True)
+class Fixer:
+    """One way to arrive at a fix. Fixers that make the same edit under different conditions share an id."""
+
+    id: str
+    propose: Callable[[Request], Change | None]
+    """Returns ``None`` where it does not apply, and raises `CannotFixError` where it applies but would be wrong."""
+
+    def __call__(self, request: Request) -> Change | None:
+        return self.propose(request)
+
+
+def fixer(fix_id: str) -> Callable[[Callable[[Request], Change | None]], Fixer]:
+    """Declare a function as a fixer. Reports hold the id, so it must not change once it is released."""
+    return partial(Fixer, fix_id)

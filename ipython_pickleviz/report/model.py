@@ -126,6 +126,8 @@ class Fix:
     reload: tuple[str, ...] = ()
     """Modules to reload, in order, between writing the files and running the cells."""
     live: Live | None = None
+    id: str = ""
+    """The kind of fix. Unlike the title, it stays the same from release to release."""
 
 
 @dataclass(frozen=True)
@@ -143,6 +145,8 @@ class Repair:
     covers: tuple[int, ...] = ()
     """Indices of the findings that it repairs."""
     live: Live | None = None
+    fix_ids: tuple[str, ...] = ()
+    """For each of ``covers``, the id of the fix that was taken."""
 
 
 @dataclass(frozen=True)

@@ -86,6 +86,8 @@ class Change:
     calls: list[Comparison] = field(default_factory=list)
     on_request_only: bool = False
     """True for an alternative that is never part of the composed repair."""
+    id: str = ""
+    """That of its fixer. It is filled in for the fixer."""
 
     def carry(self, *live: str) -> Change:
         """Say that no object has to be made again for the edits so far, given these expressions."""

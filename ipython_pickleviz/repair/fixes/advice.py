@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.errors import CannotFixError
-from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.request import NO_EDIT, Request, fixer
 
 
 def is_pointer(request: Request) -> bool:
@@ -12,6 +12,7 @@ def is_pointer(request: Request) -> bool:
     return "containing pointers" in request.culprit.error and not request.blamed.is_a("_ctypes.CFuncPtr")
 
 
+@fixer(NO_EDIT)
 def explain_pointer(_: Request) -> Change | None:
     raise CannotFixError(
         "it points into this process's memory, and nothing says how much lies there; "

@@ -8,12 +8,13 @@ from ipython_pickleviz.repair.edits import ops
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.parameters import give_values, take_values
 from ipython_pickleviz.repair.errors import CannotFixError
-from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax import classes, scopes
 from ipython_pickleviz.repair.syntax.document import document_of, find, inside, is_guarded, parent, segment
 from ipython_pickleviz.repair.syntax.scopes import Function, function_of, global_names
 
 
+@fixer("pass-globals")
 def pass_globals(request: Request) -> Change | None:
     """Turn the globals into parameters, whose defaults travel with the function."""
     functions = (request.tracer.function(index) for index in range(len(request.chain)))

@@ -11,7 +11,7 @@ from ipython_pickleviz.repair.edits.scratch import copy_of, text_of
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.inference import effects
 from ipython_pickleviz.repair.inference.recipe import Recipe
-from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax.document import (
     document_of,
     expression,
@@ -33,6 +33,7 @@ class Making:
     inputs: list[ast.Name] = field(default_factory=list)
 
 
+@fixer("compile-whole-model")
 def compile_whole_model(request: Request) -> Change | None:
     """Turn ``model.forward = torch.compile(model.forward)`` into ``model = torch.compile(model)``."""
     if request.by_name or request.index < 1 or request.blamed.step.key != "forward":

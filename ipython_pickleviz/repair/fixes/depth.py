@@ -8,11 +8,12 @@ from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import Insert
 from ipython_pickleviz.repair.fixes.library import setting_place
 from ipython_pickleviz.repair.fixes.loading import library_string
-from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.request import Request, fixer
 
 _LIMIT = 20_000
 
 
+@fixer("raise-recursion-limit")
 def raise_limit(request: Request) -> Change | None:
     """Raise the recursion limit, which the C pickler obeys before Python 3.12."""
     if (

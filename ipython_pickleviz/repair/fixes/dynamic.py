@@ -7,7 +7,7 @@ import ast
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import Insert, Replace
 from ipython_pickleviz.repair.inference import effects
-from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax.document import (
     document_of,
     enclosing,
@@ -30,6 +30,7 @@ from ipython_pickleviz.repair.syntax.scopes import (
 )
 
 
+@fixer("name-after-variable")
 def name_after_variable(request: Request) -> Change | None:
     """Let the class go by the name of the variable that holds it."""
     program, main = request.program, request.tracer.main
@@ -87,6 +88,7 @@ def local_maker(request: Request) -> ast.Call | None:
     return calls[0] if len(calls) == 1 else None
 
 
+@fixer("make-class-at-top")
 def make_at_top(request: Request) -> Change | None:
     """Make the class once, at the top level, if nothing local goes into it."""
     program, call = request.program, local_maker(request)
@@ -109,6 +111,7 @@ def make_at_top(request: Request) -> Change | None:
     return change
 
 
+@fixer("call-factory-at-top")
 def name_at_call(request: Request) -> Change | None:
     """Call the user's class factory once, at the top level, and let the class go by the name that it is given there."""
     program, short = request.program, request.definition.qualname.rpartition(".")[2]
@@ -118,6 +121,7 @@ def name_at_call(request: Request) -> Change | None:
     return _pinned(request, calls[0], short, "class") if len(calls) == 1 and short.isidentifier() else None
 
 
+@fixer("name-wrapper")
 def name_wrapper(request: Request) -> Change | None:
     """Give a name of its own to a library's wrapper that has taken the name of the function inside it."""
     call = next((node for node in request.tracer.trail(request.index) if isinstance(node, ast.Call)), None)
@@ -168,6 +172,7 @@ def _returns_class(request: Request, call: ast.Call, name: str) -> bool:
     return False
 
 
+@fixer("plain-config")
 def plain_config(request: Request) -> Change | None:
     """Turn an OmegaConf config into one of plain values."""
     index = next((i for i, thing in enumerate(request.chain) if thing.type.startswith("omegaconf.")), None)

@@ -38,6 +38,6 @@ def when(condition: Callable[[Request], object], *fixers: Fixer) -> tuple[Fixer,
     """Return fixers that decline unless the condition holds."""
 
     def guarded(fixer: Fixer) -> Fixer:
-        return lambda request: fixer(request) if condition(request) else None
+        return Fixer(fixer.id, lambda request: fixer(request) if condition(request) else None)
 
     return tuple(map(guarded, fixers))

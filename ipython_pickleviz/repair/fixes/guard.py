@@ -8,11 +8,12 @@ from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import Guard
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.inference import effects
-from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax.document import end
 from ipython_pickleviz.repair.syntax.scopes import Definition, function_of, global_names, locals_of
 
 
+@fixer("add-main-guard")
 def add_guard(request: Request) -> Change | None:
     """Guard all from the first statement that starts workers. Later definitions and constants stay outside."""
     program, script = request.program, request.tracer.main

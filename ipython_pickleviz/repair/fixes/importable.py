@@ -10,12 +10,13 @@ from ipython_pickleviz.repair.edits.scratch import copy_of, text_of
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.fixes.share import check_pool
 from ipython_pickleviz.repair.inference.effects import mutations
-from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax.document import document_of, inside, segment, top_statement
 from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import Definition, function_of, global_names, home, import_text
 
 
+@fixer("move-definition")
 def move_to_module(request: Request) -> Change | None:
     """Move what a cell defines into a module, or what a script defines under its guard above the guard."""
     wanted, main = request.definition, request.tracer.main
@@ -33,6 +34,7 @@ def move_to_module(request: Request) -> Change | None:
     return change
 
 
+@fixer("move-definition")
 def move_class(request: Request) -> Change | None:
     """Where a notebook's class does not survive being sent by value, let it travel by name."""
     own = (thing.definition for thing in request.chain[::-1] if thing.kind in ("instance", "class"))
@@ -44,6 +46,7 @@ def move_class(request: Request) -> Change | None:
     return change
 
 
+@fixer("remake-from-current-class")
 def renew(request: Request) -> Change | None:
     """Make the objects again from the newest of two definitions with one name."""
     wanted, program, main = request.definition, request.program, request.tracer.main
@@ -66,6 +69,7 @@ def renew(request: Request) -> Change | None:
     return change if change.rerun or change.exports else None
 
 
+@fixer("remake-after-reload")
 def remake_after_reload(request: Request) -> Change | None:
     """Where the source reloads a module after it has made objects of its classes, make them again there."""
     program, module = request.program, request.definition.module
@@ -100,6 +104,7 @@ def _imported_from(program: Program, module: str, root: ast.AST) -> list[ast.AST
     return [node for node in bindings if node and program.imported(node).rpartition(".")[0] == module]
 
 
+@fixer("rename-definition")
 def own_name(request: Request) -> Change | None:
     """Rename a definition whose name a decorator or an assignment has given to something else."""
     program, traits = request.program, request.culprit.traits

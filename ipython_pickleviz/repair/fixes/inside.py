@@ -11,7 +11,7 @@ from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.fixes.compiled import Making, keep_weights, undecorated
 from ipython_pickleviz.repair.inference import effects
 from ipython_pickleviz.repair.inference.recipe import Recipe, recipe_for
-from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax import scopes
 from ipython_pickleviz.repair.syntax.document import (
     document_of,
@@ -46,6 +46,7 @@ _MARKS_OF_A_RUN = ("timestamp", "random-id", "process-id")
 _NOT_HASHED = "The fingerprint covers how it is made, not the data behind it: clear the cache when that changes."
 
 
+@fixer("make-inside-function")
 def move_inside(request: Request) -> Change | None:
     """For a global or a captured variable of a function that travels as code."""
     steps = [index for index in range(1, request.index + 1) if request.chain[index].step.kind in ("global", "closure")]
@@ -104,6 +105,7 @@ def _import_inside(request: Request, function: Function, binding: ast.alias, nam
     return change.carry()
 
 
+@fixer("make-argument-inside")
 def move_argument_inside(request: Request) -> Change | None:
     """For a value in ``gen_kwargs`` or ``fn_kwargs``."""
     tracer, program = request.tracer, request.program

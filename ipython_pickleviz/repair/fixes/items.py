@@ -5,9 +5,10 @@ from __future__ import annotations
 from ipython_pickleviz.known.types import known
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import Wrap
-from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.request import Request, fixer
 
 
+@fixer("return-plain-data")
 def plain_item(request: Request) -> Change | None:
     """Convert the object at the place where it is put into the item."""
     plain = known([request.blamed.type]).plain if request.culprit.stage == "return" else None

@@ -8,7 +8,7 @@ from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import AddArgument, Insert, Replace, Wrap
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.inference import effects
-from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax import scopes
 from ipython_pickleviz.repair.syntax.document import (
     document_of,
@@ -46,6 +46,7 @@ def _is_consumed(node: ast.expr) -> bool:
     return callee(parent(node)) in ("list", "tuple", "set", "dict", "sum", "any", "all", "max", "min", "join", "sorted")
 
 
+@fixer("pass-generator-function")
 def pass_function(request: Request) -> Change | None:
     """Give ``from_generator`` the generator's function, and not the generator."""
     call, trail, program = request.tracer.call, request.tracer.trail(0), request.program
@@ -107,6 +108,7 @@ def _wrapped_by_iterator(request: Request) -> int:
     return index
 
 
+@fixer("list-iterator")
 def materialise(request: Request) -> Change | None:
     """Turn a finite iterator into a list where it is made."""
     tracer, index = request.tracer, _wrapped_by_iterator(request)
@@ -155,6 +157,7 @@ def _sequence(request: Request) -> str:
     return "tuple" if request.culprit.argument == "gen_kwargs" and request.index == 1 else "list"
 
 
+@fixer("list-iterator")
 def keep_position(request: Request) -> Change | None:
     """The same for a generator from which the source has taken items, and which must not start again."""
     taken = request.blamed.traits.get("started") and _is_stepped(request, set(request.blamed.variables))
@@ -165,6 +168,7 @@ def _is_stepped(request: Request, names: set[str]) -> bool:
     return any(last_word(node) in names and _needs_iterator(node) for node in request.program.nodes(ast.expr))
 
 
+@fixer("collect-results")
 def collect_results(request: Request) -> Change | None:
     """Give a pool, in place of a generator function, one that returns a list."""
     producer, given = request.tracer.producer if request.culprit.stage == "return" else None, request.tracer.task
@@ -188,6 +192,7 @@ def _needs_iterator(node: ast.expr) -> bool:
     return returned or callee(above) in ("next", "islice")
 
 
+@fixer("list-dict-view")
 def list_view(request: Request) -> Change | None:
     """Turn a dict view into a list where it is made."""
     word = request.blamed.type.rpartition("_")[2]
@@ -210,6 +215,7 @@ def list_view(request: Request) -> Change | None:
     return request.converted(change, f"_objects.replace($, {kind}($))")
 
 
+@fixer("fresh-copy")
 def fresh_copy(request: Request) -> Change | None:
     """Give the workers an object that has not been iterated or looked into yet."""
     program = request.program

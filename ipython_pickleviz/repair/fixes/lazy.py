@@ -9,7 +9,7 @@ from ipython_pickleviz.repair.edits.change import Change, Restore
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.fixes.holders import Holder, holders
 from ipython_pickleviz.repair.inference import effects
-from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax import classes
 from ipython_pickleviz.repair.syntax.document import ancestors, enclosing, find, parent, segment
 from ipython_pickleviz.repair.syntax.scopes import Function, callee, function_of, last_word, value_of
@@ -106,6 +106,7 @@ def _tests_before(node: ast.AST) -> list[ast.AST]:
     return found
 
 
+@fixer("leave-attribute-out")
 def leave_behind(request: Request) -> Change | None:
     """Send ``None`` for an attribute that the source shows no worker to use."""
     for holder in holders(request):

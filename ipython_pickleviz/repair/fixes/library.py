@@ -12,7 +12,7 @@ from ipython_pickleviz.repair.fixes.holders import is_settled
 from ipython_pickleviz.repair.fixes.standins import fill, gains, stand_in
 from ipython_pickleviz.repair.inference import effects
 from ipython_pickleviz.repair.inference.recipe import recipe_for, recipe_for_value
-from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax.document import (
     document_of,
     find,
@@ -42,6 +42,7 @@ def setting_place(request: Request) -> ast.stmt:
     return top_statement(producer)
 
 
+@fixer("register-reducer")
 def register_reducer(request: Request) -> Change | None:
     """Tell pickle, through ``copyreg``, how all objects of the culprit's type travel."""
     known = stand_in(request, request.index)
@@ -111,6 +112,7 @@ def _check_repeatable(request: Request, index: int, call: ast.Call) -> None:
         raise CannotFixError("making the model again in a worker would lose its weights")
 
 
+@fixer("picklable-subclass")
 def subclass(request: Request) -> Change | None:
     """Use a subclass that travels as the arguments of its constructor."""
     program = request.program
@@ -168,6 +170,7 @@ def _plain_state(thing: Thing, subject: str) -> str:
     return f", {gained[0].replace('$', subject)}" if gained and gained[1].startswith("vars(") else ""
 
 
+@fixer("remake-global")
 def remake(request: Request) -> Change | None:
     """Put the statements that make a global into a function, and let it travel as a call of that."""
     program = request.program

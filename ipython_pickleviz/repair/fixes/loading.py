@@ -11,7 +11,7 @@ from ipython_pickleviz.repair.edits.ops import AddArgument, Append, Insert, Repl
 from ipython_pickleviz.repair.fixes.holders import constructor_argument, give
 from ipython_pickleviz.repair.fixes.library import setting_place
 from ipython_pickleviz.repair.inference.flow import argument_for, call_sites
-from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax import classes, scopes
 from ipython_pickleviz.repair.syntax.document import enclosing, find, parent, segment
 from ipython_pickleviz.repair.syntax.program import unused
@@ -22,6 +22,7 @@ _VALUES = ("tuple", "str", "bytes", "int", "float", "frozenset")
 _HOOKS = ("__reduce__", "__reduce_ex__", "__getnewargs__", "__getnewargs_ex__", "__setstate__", "__getstate__")
 
 
+@fixer("guard-getattr")
 def guard_getattr(request: Request) -> Change | None:
     """Keep ``__getattr__`` from answering for an object that has no attributes yet."""
     lineage = request.tracer.lineage(request.index)
@@ -53,6 +54,7 @@ def guard_getattr(request: Request) -> Change | None:
     ).carry()
 
 
+@fixer("send-dict-items")
 def send_items(request: Request) -> Change | None:
     """A library's dict whose ``__getattr__`` answers for pickle's hooks is not asked for them, if it has no state."""
     thing = request.blamed
@@ -68,6 +70,7 @@ def send_items(request: Request) -> Change | None:
     return change
 
 
+@fixer("send-plain-string")
 def plain_string(request: Request) -> Change | None:
     """A library's string, such as that of bs4, may hold on to the whole document that it came from."""
     index = library_string(request)
@@ -114,6 +117,7 @@ def _reduction(thing: Thing, subject: str) -> str | None:
     return f"object.__new__, (type({subject}),), {state}" if builtin == "object" and simple else None
 
 
+@fixer("bypass-constructor")
 def bypass_constructor(request: Request) -> Change | None:
     """Rebuild an object whose constructor takes other arguments than pickle would give it."""
     thing, error = request.blamed, request.culprit.error
@@ -138,6 +142,7 @@ def bypass_constructor(request: Request) -> Change | None:
     return change if change.edits else None
 
 
+@fixer("restore-attributes-first")
 def attributes_first(request: Request) -> Change | None:
     """Pickle fills a container before it restores its attributes, which the subclass's own methods may need."""
     lineage, bases = request.tracer.lineage(request.index), request.blamed.bases
@@ -156,6 +161,7 @@ def attributes_first(request: Request) -> Change | None:
     return Change(f"Restore the attributes of `{owner.name}` before its items", edits=[Append(owner, text)])
 
 
+@fixer("bypass-setattr")
 def bypass_setattr(request: Request) -> Change | None:
     """Pickle restores slots through ``__setattr__``, which a read-only class refuses."""
     lineage = request.tracer.lineage(request.index)
@@ -172,6 +178,7 @@ def bypass_setattr(request: Request) -> Change | None:
     return Change(f"Restore the slots of `{owner.name}` without its `__setattr__`", edits=[Append(owner, text)])
 
 
+@fixer("restore-hash-first")
 def hashable_first(request: Request) -> Change | None:
     """In a cycle, an object becomes a key or a member before it has the attributes that its ``__hash__`` reads."""
     lacking = re.search(r"AttributeError: '(\w+)' object has no attribute '(\w+)'", request.culprit.error)
@@ -195,6 +202,7 @@ def hashable_first(request: Request) -> Change | None:
     return None
 
 
+@fixer("complete-reduce")
 def complete_reduce(request: Request) -> Change | None:
     """Add to the class's own ``__reduce__`` the arguments that its constructor has gained."""
     lineage = request.tracer.lineage(request.index)
@@ -217,6 +225,7 @@ def complete_reduce(request: Request) -> Change | None:
     return Change(f"Let `{lineage[0].name}.__reduce__` pass {listed(missing)}", edits=[edit]).carry()
 
 
+@fixer("complete-state")
 def complete_state(request: Request) -> Change | None:
     """Add to the class's own state the arguments that ``__setstate__`` fails to pass to a method."""
     program, lineage = request.program, request.tracer.lineage(request.index)

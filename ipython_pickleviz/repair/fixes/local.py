@@ -9,7 +9,7 @@ from ipython_pickleviz.repair.edits.ops import Append, Decorate, Insert, Replace
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.fixes.hoisting import Hoister
 from ipython_pickleviz.repair.inference.effects import is_static
-from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax import classes
 from ipython_pickleviz.repair.syntax.document import (
     document_of,
@@ -41,6 +41,7 @@ from ipython_pickleviz.report.facts import FILE
 _EMPTY = ("[]", "{}", "set()", "list()", "dict()")
 
 
+@fixer("name-lambda")
 def name_lambda(request: Request) -> Change | None:
     """Turn a lambda into a named function."""
     found = request.program.lambdas(request.definition)
@@ -58,6 +59,7 @@ def name_lambda(request: Request) -> Change | None:
     return change if found else None
 
 
+@fixer("name-lambda")
 def name_task(request: Request) -> Change | None:
     """A forked worker finds a function by its name, so a lambda that the checked cell gives a pool needs no helper."""
     found = request.program.lambdas(request.definition)
@@ -65,6 +67,7 @@ def name_task(request: Request) -> Change | None:
     return name_lambda(request) if request.is_task and not request.needs_module and in_cell else None
 
 
+@fixer("dict-with-missing")
 def missing_keys(request: Request) -> Change | None:
     """A ``defaultdict`` whose factory reads that very dict cannot be pickled with a function, but can as a class."""
     program, found = request.program, request.program.lambdas(request.definition)
@@ -112,6 +115,7 @@ def _local_source(request: Request) -> Definition | None:
     return node if isinstance(node, Definition) and function_of(node) else None
 
 
+@fixer("lift-definition")
 def lift_definition(request: Request) -> Change | None:
     """Move a local function or class to the top of its cell or file."""
     source = _local_source(request)
@@ -135,6 +139,7 @@ def _has_state(cls: ast.ClassDef) -> bool:
     return any(ast.unparse(node.value) == cls.name for node in stores) or any(it in _EMPTY for it in values)
 
 
+@fixer("add-functools-wraps")
 def wrap_decorated(request: Request) -> Change | None:
     """Let a decorator's wrapper take the name of the function that it replaces."""
     wrapper, program = _local_source(request), request.program
@@ -158,6 +163,7 @@ def wrap_decorated(request: Request) -> Change | None:
     return change
 
 
+@fixer("rebuild-by-factory")
 def rebuild_by_factory(request: Request) -> Change | None:
     """Let instances of a class that a function makes travel as a call of that function."""
     source, program = _local_source(request), request.program

@@ -8,13 +8,14 @@ from ipython_pickleviz.repair.edits import ops
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.scratch import copy_of, text_of
 from ipython_pickleviz.repair.fixes.captures import is_settled, reads_names
-from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax import classes, scopes
 from ipython_pickleviz.repair.syntax.document import document_of, enclosing, find, parent, segment, top_statement
 from ipython_pickleviz.repair.syntax.program import unused
 from ipython_pickleviz.repair.syntax.scopes import Function
 
 
+@fixer("detach-method")
 def detach_method(request: Request) -> Change | None:
     """Move the method's body into a function, and pass that with the attributes that it reads."""
     program, tracer = request.program, request.tracer
@@ -106,6 +107,7 @@ def _delegation(method: Function, name: str, attributes: list[str]) -> ops.Repla
     return ops.Replace(method, text_of(copy, edits + [ops.Replace(item, "") for item in others]), takes_comments=True)
 
 
+@fixer("make-method-findable")
 def findable_method(request: Request) -> Change | None:
     """A bound method is loaded as ``getattr(owner, its name)``, which fails if it goes by another name there."""
     if request.blamed.kind != "method" or not request.culprit.error.startswith("AttributeError"):

@@ -7,13 +7,14 @@ import ast
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import AddArgument, Import, Insert, Wrap
 from ipython_pickleviz.repair.errors import CannotFixError
-from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax.document import ancestors, document_of, indent, outermost
 from ipython_pickleviz.repair.syntax.program import unused
 from ipython_pickleviz.repair.syntax.scopes import Definition, callee, import_text, keyword
 from ipython_pickleviz.repair.wording import listed
 
 
+@fixer("import-at-top")
 def import_at_top(request: Request) -> Change | None:
     """For what the script imports or defines under its guard."""
     traits, program, script = request.culprit.traits, request.program, request.tracer.main
@@ -42,6 +43,7 @@ def _hook(request: Request) -> tuple[ast.Call | None, str]:
     return pools[0] if plain else None, "initializer"
 
 
+@fixer("set-in-workers")
 def set_in_workers(request: Request) -> Change | None:
     """Set the values again in a ``worker_init_fn`` or an ``initializer``."""
     (call, hook), program = _hook(request), request.program

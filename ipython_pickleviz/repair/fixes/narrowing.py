@@ -8,7 +8,7 @@ from keyword import iskeyword
 from ipython_pickleviz.repair.edits import ops
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.inference import effects
-from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax import classes
 from ipython_pickleviz.repair.syntax.document import find, parent, segment
 from ipython_pickleviz.repair.syntax.program import unused
@@ -17,6 +17,7 @@ from ipython_pickleviz.repair.wording import listed
 from ipython_pickleviz.report.facts import Thing
 
 
+@fixer("bind-only-values")
 def take_only_values(request: Request) -> Change | None:
     """Bind ``config.size`` or ``config["size"]`` as a default, so that ``config`` stays behind."""
     chain = request.chain
@@ -46,6 +47,7 @@ def take_only_values(request: Request) -> Change | None:
     return change.carry()
 
 
+@fixer("pass-only-values")
 def pass_only_values(request: Request) -> Change | None:
     """In ``fn_kwargs`` or ``gen_kwargs``, pass the entries that the function reads in place of all of them."""
     chain, call, program = request.chain, request.tracer.call, request.program

@@ -12,7 +12,7 @@ from pathlib import Path
 from ipython_pickleviz.objects.origins import module_file
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import Insert, Replace
-from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax.document import Document, segment, statement_of
 from ipython_pickleviz.repair.syntax.modules import relative
 from ipython_pickleviz.repair.syntax.scopes import callee, value_of
@@ -20,6 +20,7 @@ from ipython_pickleviz.repair.syntax.scopes import callee, value_of
 _OTHERS = "Other modules in that folder become importable too."
 
 
+@fixer("extend-sys-path")
 def extend_path(request: Request) -> Change | None:
     """Let workers find a module that was loaded by its file, or from a folder no longer on ``sys.path``."""
     module = request.definition.module
@@ -34,6 +35,7 @@ def extend_path(request: Request) -> Change | None:
     return change
 
 
+@fixer("load-by-own-name")
 def load_by_own_name(request: Request) -> Change | None:
     """Load a file under the name by which a worker would import it, where a spec gives it another or none."""
     program, place = request.program, request.definition.place

@@ -24,7 +24,7 @@ from ipython_pickleviz.repair.fixes.passed import by_callers_source, by_maker
 from ipython_pickleviz.repair.fixes.standins import fill, is_read_file, stand_in
 from ipython_pickleviz.repair.inference import effects
 from ipython_pickleviz.repair.inference.recipe import Recipe, recipe_for, set_ups
-from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax import classes
 from ipython_pickleviz.repair.syntax.document import (
     document_of,
@@ -39,6 +39,7 @@ from ipython_pickleviz.repair.syntax.program import unused
 from ipython_pickleviz.repair.syntax.scopes import Function, callee, function_of, keyword, owner_of, value_of
 
 
+@fixer("rebuild-attribute")
 def rebuild_attribute(request: Request) -> Change | None:
     """Make the attribute again in the worker, from the source that made it or from plain data."""
     if any(base.startswith(("multiprocessing.", "multiprocess.")) for base in request.blamed.bases):

@@ -7,7 +7,7 @@ import ast
 from ipython_pickleviz.repair.edits.change import Change, Share
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.inference import effects, settings
-from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax.document import enclosing, inside
 from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import Definition, function_of, locals_of, root_name
@@ -16,6 +16,7 @@ from ipython_pickleviz.repair.wording import listed
 _SHOWN = 4
 
 
+@fixer("send-by-value")
 def share_definition(request: Request) -> Change | None:
     """Where a copy in the worker is as good as the original."""
     wanted, traits = request.definition, request.culprit.traits
@@ -35,11 +36,13 @@ def share_definition(request: Request) -> Change | None:
     return share_anyway(request)
 
 
+@fixer("send-by-value")
 def share_library_code(request: Request) -> Change | None:
     """For a function inside a library's object, if the check could send it by value."""
     return None if request.culprit.traits.get("by_value") == "fails" else share_anyway(request)
 
 
+@fixer("send-by-value")
 def share_anyway(request: Request) -> Change | None:
     """Send the definition, and the variables that it uses, as they are."""
     if not request.can_share:
@@ -68,6 +71,7 @@ def share_anyway(request: Request) -> Change | None:
     return change
 
 
+@fixer("send-variable")
 def share_value(request: Request) -> Change | None:
     """Name a global that stays behind, or a module's value that has been changed."""
     traits = request.culprit.traits

@@ -8,7 +8,7 @@ from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import Replace
 from ipython_pickleviz.repair.fixes.holders import is_settled
 from ipython_pickleviz.repair.inference.effects import write_mode
-from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax.document import segment
 from ipython_pickleviz.repair.syntax.scopes import callee
 
@@ -21,6 +21,7 @@ def _makers(request: Request, words: set[str]) -> list[ast.Call]:
     return [node for node in makers if isinstance(node, ast.Call)]
 
 
+@fixer("use-workers-context")
 def use_workers_context(request: Request) -> Change | None:
     """Make the object in the context that starts the workers."""
     method = request.site.target
@@ -53,6 +54,7 @@ def _replaced(request: Request, change: Change, makers: list[ast.Call], source: 
     )
 
 
+@fixer("use-manager")
 def use_manager(request: Request) -> Change | None:
     """Give a pool's tasks a lock or queue that a manager holds, since only such a one can travel with a task."""
     in_process = any(base.startswith("multiprocessing.") for base in request.blamed.bases)
@@ -75,6 +77,7 @@ def use_manager(request: Request) -> Change | None:
     return _replaced(request, change, makers, "Manager()")
 
 
+@fixer("append-to-file")
 def append_to_file(request: Request) -> Change | None:
     """Open a file for appending, so that opening it again does not empty it."""
     makers = _makers(request, {"open"})

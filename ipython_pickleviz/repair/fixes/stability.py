@@ -7,7 +7,7 @@ import ast
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import AddArgument, Insert, Op, Replace, Wrap
 from ipython_pickleviz.repair.inference.effects import mutations
-from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax.document import enclosing, find, parent, segment
 from ipython_pickleviz.repair.syntax.scopes import callee, keyword, last_word
 
@@ -15,6 +15,7 @@ _GENERATORS = {"Random", "default_rng", "RandomState"}
 _READERS = {"sorted", "list", "tuple", "set", "frozenset", "enumerate", "len", "join"}
 
 
+@fixer("replace-frozenset")
 def thaw(request: Request) -> Change | None:
     """Use a set in place of a frozenset, where the installed ``datasets`` sorts a set before hashing it."""
     tracer = request.tracer
@@ -40,6 +41,7 @@ def thaw(request: Request) -> Change | None:
     return change.carry() if change.edits else None
 
 
+@fixer("set-as-dict-keys")
 def keep_as_keys(request: Request) -> Change | None:
     """Where ``datasets`` sorts no set, put a dict in place of one that is only searched, counted or looped over."""
     if request.culprit.traits.get("sorts_sets", True) or request.blamed.type not in ("set", "frozenset"):
@@ -80,6 +82,7 @@ def _is_set(request: Request, node: ast.expr) -> bool:
     return False
 
 
+@fixer("sort-set")
 def sort(request: Request) -> Change | None:
     """Sort the members of a set before they are given an order."""
     if request.blamed.type in ("set", "frozenset"):  # it is hashed itself, however it is read
@@ -109,6 +112,7 @@ def sort(request: Request) -> Change | None:
     return change if change.edits else None
 
 
+@fixer("seed-generator")
 def seed(request: Request) -> Change | None:
     """Give a random number generator a seed."""
     trails = (request.tracer.trail(index) for index in range(request.index, max(request.index - 3, -1), -1))
@@ -129,6 +133,7 @@ def seed(request: Request) -> Change | None:
     return change if change.edits else None
 
 
+@fixer("fixed-fingerprint")
 def fixed_fingerprint(request: Request) -> Change | None:
     """Skip hashing by naming the result."""
     call, name = request.tracer.call, request.site.does.fingerprint_option

@@ -7,13 +7,14 @@ import re
 
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import Decorate, Insert, Wrap
-from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax.document import enclosing
 from ipython_pickleviz.repair.syntax.scopes import Function, callee
 
 _NO_GRADIENT = "Gradients no longer flow back through it; they could not reach another process in any case."
 
 
+@fixer("detach-tensor")
 def detach(request: Request) -> Change | None:
     """Detach the tensor where it is put into its holder."""
     if request.index and request.chain[request.index - 1].is_a("torch.nn.modules.module.Module"):
@@ -45,6 +46,7 @@ def _is_settable(request: Request, index: int) -> bool:
     return step.kind == "attribute" or bool(in_container and step.key is not None)
 
 
+@fixer("detach-tensor")
 def detach_in_place(request: Request) -> Change | None:
     """Just before the crossing, put a detached tensor where the tensor is."""
     holder = request.expression(request.index - 1) if request.index else ""
@@ -64,6 +66,7 @@ def detach_in_place(request: Request) -> Change | None:
     return Change("Detach the tensor before the workers start", [_NO_GRADIENT], [edit])
 
 
+@fixer("no-grad")
 def without_graph(request: Request) -> Change | None:
     """Make the items under ``torch.no_grad()``."""
     producer = request.tracer.producer if request.culprit.stage == "return" else None
@@ -74,6 +77,7 @@ def without_graph(request: Request) -> Change | None:
     return change
 
 
+@fixer("share-tensors-by-file")
 def share_by_file(request: Request) -> Change | None:
     """Share tensors through named files, which need no descriptor to stay open."""
     at = request.crossing_statement()

@@ -8,13 +8,14 @@ from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import Insert, Replace, Wrap
 from ipython_pickleviz.repair.fixes.dynamic import local_maker, type_name
 from ipython_pickleviz.repair.fixes.holders import Holder
-from ipython_pickleviz.repair.request import Request
+from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax import classes
 from ipython_pickleviz.repair.syntax.document import enclosing, find, parent, segment, statement_of, top_statement
 from ipython_pickleviz.repair.syntax.scopes import callee, value_of
 from ipython_pickleviz.repair.wording import snake
 
 
+@fixer("namedtuple-by-fields")
 def make_on_demand(request: Request) -> Change | None:
     """For a class that the user's own ``namedtuple`` call makes."""
     call = local_maker(request)
@@ -37,6 +38,7 @@ def make_on_demand(request: Request) -> Change | None:
     return change
 
 
+@fixer("convert-itertuples")
 def convert_rows(request: Request) -> Change | None:
     """For the rows of ``itertuples``, whose class a library makes."""
     found = (call for root in request.tracer.related for call in find(root, ast.Call))
