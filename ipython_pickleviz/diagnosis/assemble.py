@@ -98,8 +98,8 @@ def _merged(found: Sequence[Sequence[Problem]]) -> list[_Entry]:
         for problem in problems:
             thing, site = problem.blamed, problem.site
             where: Hashable = thing.definition, thing.path, None if thing.exact else site.stack[:1]
-            if "read_while_loading" in (traits := problem.culprit.traits):  # one variable, however it is reached
-                where = traits["module"], traits["global"]
+            if (details := problem.culprit.details).module:  # one variable, however it is reached
+                where = details.module, details.variable
             key: Hashable = problem.rule, problem.culprit.stage, problem.severity, problem.elsewhere, thing.type, where
             if problem.culprit.cause == "no-main-guard":  # one guard, before the first such call, mends them all
                 key = problem.rule, problem.severity, problem.elsewhere

@@ -99,7 +99,7 @@ def _cause(blame: _Blame) -> Hashable:
         vague = culprit.definition.qualname.endswith("<lambda>") and (place is None or place.column is None)
         return *kind, culprit.definition, _slot(blame) if vague else None
     if culprit.cause in _OF_VARIABLES:
-        return *kind, culprit.traits.get("place") or thing.path, culprit.traits.get("global")
+        return *kind, culprit.details.bound_at or thing.path, culprit.details.variable
     return *kind, thing.type, _slot(blame)
 
 
@@ -109,7 +109,7 @@ def _slot(blame: _Blame) -> Hashable:
     holders = [
         at
         for at in range(blame.at)
-        if culprit.chain[at].kind != "container" and "length" not in culprit.chain[at].traits
+        if culprit.chain[at].kind != "container" and culprit.chain[at].traits.length is None
     ]
     start = holders[-1] if holders else 0
     steps = tuple("" if below.step.repeated else below.step.label for below in culprit.chain[start + 1 : blame.at + 1])

@@ -43,8 +43,7 @@ def finding_of(problem: Problem, fixes: tuple[Fix, ...], places: Places) -> Find
         deepest_type=deepest.type,
         deepest_path=deepest.path,
         variable=next(iter(thing.variables), ""),
-        defined_at=places.of_text(str(culprit.traits.get("place", "")))
-        or places.of_definition(definition or thing.definition),
+        defined_at=places.of(culprit.details.bound_at) or places.of((definition or thing.definition).place),
         elsewhere=problem.elsewhere,
     )
 
@@ -55,6 +54,6 @@ def _consequence(problem: Problem) -> str:
         return _ELSEWHERE
     if culprit.stage == "hash" and not site.fatal:
         return _UNHASHED
-    if culprit.stage == "return" and not culprit.traits.get("loading"):
+    if culprit.stage == "return" and not culprit.details.loading:
         return _HANGS if site.does.can_hang else "The worker cannot send it back."
     return site.does.copy_remark if site.action == "copy" else ""

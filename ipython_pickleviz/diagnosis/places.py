@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ipython_pickleviz.repair.workspace import Workspace
 from ipython_pickleviz.report.cells import cell_name
-from ipython_pickleviz.report.facts import Definition
+from ipython_pickleviz.report.facts import Place
 
 _PACKAGES = re.compile(r"^.*[/\\](?:(?:site|dist)-packages|python3\.\d+t?|Lib)[/\\]")
 
@@ -17,8 +17,8 @@ class Places:
         self._workspace = workspace
         self._counts = {cell.id: cell.execution_count for cell in workspace.cells}
 
-    def of_definition(self, definition: Definition) -> str:
-        return "" if definition.place is None else self._describe(definition.place.file, definition.place.line)
+    def of(self, place: Place | None) -> str:
+        return self._describe(place.file, place.line) if place and place.file else ""
 
     def of_text(self, place: str) -> str:
         """For a place written as ``file:line``."""

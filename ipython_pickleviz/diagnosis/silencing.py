@@ -74,10 +74,8 @@ def _inside(culprit: Culprit, at: int, trial: Trial) -> Iterator[Culprit]:
 
 def _places(problem: Problem, culprit: Culprit) -> list[Place]:
     """The call, and the lambda or the line that the culprit names."""
-    file, _, line = str(culprit.traits.get("place", "")).rpartition(":")
     own = culprit.definition.place if culprit.definition else None
-    named = [Place(file, int(line))] if file else []
-    return [*problem.site.stack, *problem.site.built_at, *filter(None, [own]), *named]
+    return [*problem.site.stack, *problem.site.built_at, *filter(None, [own, culprit.details.bound_at])]
 
 
 def _files(problem: Problem) -> set[str]:
@@ -92,7 +90,7 @@ def _is_at(file: str, comment: _Comment, problem: Problem, culprit: Culprit, at:
         if call.file == file and comment.names & set(re.findall(r"(\w+)\.", linecache.getline(file, call.line))):
             return True
     definition = culprit.definition and culprit.definition.qualname.rpartition(".")[2]
-    if comment.names & {definition, culprit.traits.get("global"), *culprit.chain[at].variables}:
+    if comment.names & {definition, culprit.details.variable, *culprit.chain[at].variables}:
         return True
     step = next((n for n in range(at, 0, -1) if type(culprit.chain[n].step.key) is str), 0)
     return bool(step) and culprit.chain[step].step.key in comment.names and _owns(comment, culprit.chain[step - 1])

@@ -60,7 +60,7 @@ class KnownType:
     shared: Callable[[Any, bool], bool] = lambda _obj, _isolated: False
     """Whether forked workers would share it to their harm. Its methods may be called only if that is isolated."""
     traits: Callable[[Any], dict[str, Any]] = lambda _: {}
-    """What fixes must know of one. ``set_up`` lists what a new one would lack, each by a word of the call for it."""
+    """What fixes must know of one, as values for the fields of `report.facts.Traits`."""
     contents: Callable[[Any], object] | None = None
     """Plain data by which to compare two of them."""
 

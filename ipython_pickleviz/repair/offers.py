@@ -167,8 +167,8 @@ def _change(fixer: Fixer, request: Request) -> Change | None:
     making = [edit for edit in change.edits if edit not in change.carried and _bears_on_objects(edit)]
     change.remakes |= bool(change.rerun) or any(request.is_kept(edit.node) for edit in making)
     file, traits = request.expression(len(request.chain) - 1), request.chain[-1].traits
-    if request.culprit.stage == "fork" and file and traits.get("seekable") and "r" in str(traits["mode"]):
-        change.prepare.append(f"_objects.rewind({file}, {traits['offset']})")
+    if request.culprit.stage == "fork" and file and traits.seekable and "r" in traits.mode:
+        change.prepare.append(f"_objects.rewind({file}, {traits.offset})")
     call = request.comparison
     if any(document_of(edit.node) is request.tracer.main and not function_of(edit.node) for edit in making):
         call = replace(call, expression="")  # only the edited cell makes the new loader

@@ -62,7 +62,7 @@ class Request:
     def is_wrapper(self) -> bool:
         """Whether the blamed object wraps a function, and has taken its name."""
         traits, name = self.blamed.traits, self.blamed.definition.qualname.rpartition(".")[2]
-        return traits.get("code_name", name) != name or "__wrapped__" in str(traits.get("attributes"))
+        return traits.code_name not in ("", name) or "__wrapped__" in traits.attributes
 
     @property
     def by_name(self) -> bool:
@@ -179,8 +179,7 @@ class Request:
         calls = (call for node in repeated for call in effects.calls_in(self.program, node))
         parts = [part for call in calls for part in (call.func, *call.args)]
         text = " ".join(map(ast.unparse, self.tracer.follow(parts))).lower()
-        words = self.blamed.traits.get("set_up", ())
-        if lacking := [word for word in words if word not in text] if isinstance(words, tuple) else []:
+        if lacking := [word for word in self.blamed.traits.set_up if word not in text]:
             raise CannotFixError(
                 f"it has been set up ({listed(lacking)}) in a way that one made in a worker would lack; "
                 "open it and set it up in one function"

@@ -38,13 +38,13 @@ Cause = Literal[
     "missing-global",  # a function travels by value, but this global of its stays behind
     "temporary-tensor",  # a tensor made by a hook, whose shared memory is gone when the worker starts
     "too-many-tensors",
-    "accelerator",  # a tensor on a device that the worker cannot be given, or cannot use; trait `device` names it
+    "accelerator",  # a tensor on a device that the worker cannot be given, or cannot use; `device` names it
     "too-deep",
     "crashed",  # a hook ended the interpreter
     "over-limit",  # a hook ran out of time or memory, or never stopped yielding
     "truncates",  # loading reopens the file in a mode that empties it
     "shared-handle",  # inherited by forked workers
-    "unstable",  # trait `why` says what makes it differ between runs
+    "unstable",  # `why` says what makes it differ between runs
     "stale-module-state",  # changed in this process, but a worker imports the original
     "unset-global",  # a worker's code reads a global that importing its module or script does not bind
     "no-main-guard",  # a worker runs the script again, and so would start workers itself
@@ -92,6 +92,110 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Traits:
+    """What an object is like. Each kind of object fills in its own fields."""
+
+    length: int | None = None
+    """Of a container."""
+
+    # An instance.
+    attributes: tuple[str, ...] = ()
+    plain: tuple[str, ...] = ()
+    """Its public attributes that hold plain data."""
+    iterator: bool = False
+    state_by_getattr: bool = False
+    """True if a look-up of ``__getstate__`` reaches its ``__getattr__``, as it can before Python 3.11."""
+
+    # A file or a generator.
+    started: bool = False
+    mode: str = ""
+    closed: bool = False
+    seekable: bool | None = None
+    offset: int = 0
+    generator_function: str = ""
+
+    # A function or a method.
+    freevars: tuple[str, ...] | None = None
+    globals: tuple[str, ...] | None = None
+    code_name: str = ""
+    code_module: str = ""
+    """These two are of its code, which ``functools.wraps`` leaves alone."""
+    self_uses: tuple[str, ...] | None = None
+    """The attributes of ``self`` that a method needs, with ``*`` for any."""
+
+    # A known type, whose record fills these in.
+    in_memory: bool | None = None
+    uncommitted: bool = False
+    set_up: tuple[str, ...] = ()
+    """What a new one would lack, each by a word of the call that gives it."""
+
+
+@dataclass(frozen=True)
+class Details:
+    """What was seen of a failure. Each cause fills in its own fields."""
+
+    predicted: bool = False
+    """True if it fails only under another start method."""
+    goes_on: bool = False
+    """True if the call does not raise, but runs with other data."""
+    loading: bool = False
+    """True if a worker's result fails as the parent loads it."""
+    producer: Definition | None = None
+    """The dataset whose item cannot come back from a worker."""
+
+    # A class or function that cannot be found by its name.
+    bound_to: str | None = None
+    """The type of whatever has that name now; empty if nothing has."""
+    same_name: bool = False
+    """True if that is a later definition with the same name."""
+    wrapped: bool = False
+    """True if that wraps the object."""
+    file_gone: bool = False
+
+    # What that class or function would need in a worker.
+    variables: tuple[str, ...] = ()
+    """The notebook's or script's variables that it reads, also through other definitions."""
+    globals: tuple[str, ...] = ()
+    """All the globals that it reads, other than modules."""
+    by_string: tuple[str, ...] = ()
+    """The variables that it names in a string, for ``eval`` or ``DataFrame.query``."""
+    looks_up: bool = False
+    """True if it may ask for any variable, as through ``globals()``."""
+    module_state: tuple[str, ...] = ()
+    """Each ``module.value`` of the user's that it reads, and that an import may not give as it is now."""
+    user_modules: bool = False
+    """True if it reaches the user's modules at all."""
+    libraries: tuple[str, ...] = ()
+    """The installed and standard packages that its code uses."""
+    by_value: Literal["", "fails", "dumps", "loads"] = ""
+    """How far a trip with its code was seen to work; empty if that was not tried."""
+
+    # A global that a worker lacks, or finds with another value.
+    variable: str = ""
+    module: str = ""
+    """The module that holds the variable; empty for a global that stays behind when dill sends a function."""
+    bound_at: Place | None = None
+    read_while_loading: bool = False
+    differs_between_imports: bool = False
+
+    # An unstable fingerprint.
+    why: str = ""
+    sorts_sets: bool = True
+    """False for a version of datasets whose fingerprint does not sort sets."""
+
+    # Tensors and sizes.
+    device: str = ""
+    count: int = 0
+    """How many tensors or objects are sent."""
+    limit: int = 0
+    """How many tensors there is room for."""
+    size: int = 0
+
+    where: str = ""
+    """Which item differs in a real worker."""
+
+
+@dataclass(frozen=True)
 class Thing:
     """One object on the way to a culprit."""
 
@@ -109,8 +213,7 @@ class Thing:
     """Of the object itself if it is a class, function, method or module; else of its class."""
     variables: tuple[str, ...] = ()
     """The user's global variables that hold this very object."""
-    traits: Mapping[str, str | int | bool | tuple[str, ...]] = field(default_factory=dict)
-    """Details of its kind; `trial/locating/describe.py` lists them."""
+    traits: Traits = Traits()
 
     def is_a(self, *names: str) -> bool:
         """Whether it is an instance of a class with one of these qualified names."""
@@ -135,7 +238,7 @@ class Culprit:
     """How many more like it were counted, but not located."""
     certain: bool = True
     """False if the failure depends on what the worker goes on to do."""
-    traits: Mapping[str, str | int | bool | tuple[str, ...]] = field(default_factory=dict)
+    details: Details = Details()
 
     @property
     def argument(self) -> str:
@@ -250,7 +353,7 @@ class Trial:
     def is_prediction(self, culprit: Culprit) -> bool:
         """Whether it matters only under another start method."""
         inherited = self.site.action == "inherit" and culprit.stage in ("dump", "load")
-        return inherited or bool(culprit.traits.get("predicted"))
+        return inherited or culprit.details.predicted
 
     @property
     def fails(self) -> bool:
@@ -259,7 +362,7 @@ class Trial:
     @property
     def stops(self) -> bool:
         """Whether the call would fail, as opposed to run with other data."""
-        return any(self.is_error(item) and not item.traits.get("goes_on") for item in self.outcome.culprits)
+        return any(self.is_error(item) and not item.details.goes_on for item in self.outcome.culprits)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ def _recognise(culprit: Culprit) -> int | None:
 
 
 def _message(problem: Problem) -> str:
-    device = problem.culprit.traits["device"]
+    device = problem.culprit.details.device
     what = "tensor" if problem.blamed is problem.culprit.chain[-1] else "model"
     if problem.culprit.stage == "fork":
         when = "" if problem.culprit.certain else f", unless the pool is older than the first use of `{device}`"
@@ -25,7 +25,7 @@ def _message(problem: Problem) -> str:
 
 
 def _special_advice(problem: Problem) -> str:
-    is_mended_by_spawn = problem.culprit.stage == "fork" and problem.culprit.traits["device"] == "cuda"
+    is_mended_by_spawn = problem.culprit.stage == "fork" and problem.culprit.details.device == "cuda"
     return f"{RULE.advice} If the workers must use the GPU, start them by spawn." * is_mended_by_spawn
 
 

@@ -11,9 +11,9 @@ def dragging_method(culprit: Culprit, blamed: int) -> int | None:
     """The position of a method that is the only way to the blamed object, and has no use for it."""
     chain = culprit.chain
     for at, thing in enumerate(chain[: max(blamed - 1, 0)]):
-        uses = thing.traits.get("self_uses")
+        uses = thing.traits.self_uses
         in_library = at > 0 and not is_users(thing) and not is_users(chain[at - 1]) and chain[at - 1].kind == "instance"
-        if isinstance(uses, tuple) and chain[at + 1].step.key == "__self__" and not in_library:
+        if uses is not None and chain[at + 1].step.key == "__self__" and not in_library:
             held = chain[at + 2].step
             only_way = all(any(other.identity == thing.identity for other in alias) for alias in culprit.aliases)
             if only_way and held.kind == "attribute" and "*" not in uses and held.key not in uses:

@@ -23,7 +23,7 @@ def _recognise(culprit: Culprit) -> int | None:
         return None
     for at, thing in enumerate(culprit.chain):
         wraps = thing.is_a("torch._dynamo.eval_frame.OptimizedModule")
-        wraps = wraps or str(thing.traits.get("code_module")).startswith("torch._dynamo.")
+        wraps = wraps or thing.traits.code_module.startswith("torch._dynamo.")
         below = culprit.chain[at + 1 :] if wraps else ()
         # A fault of the model inside would remain without the wrapper.
         inside = any(inner.step.key == "_orig_mod" for inner in below[:1]) or (below and is_users(below[-1]))

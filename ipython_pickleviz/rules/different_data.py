@@ -11,7 +11,7 @@ def _recognise(culprit: Culprit) -> int | None:
 
 
 def _message(problem: Problem) -> str:
-    return f"This {short_type(problem.blamed)} does not give the same items: {problem.culprit.traits['where']}."
+    return f"This {short_type(problem.blamed)} does not give the same items: {problem.culprit.details.where}."
 
 
 RULE = Rule(

@@ -10,7 +10,7 @@ from ipython_pickleviz.rules.rule import Rule, last_if, name_of, raised_in_dump
 def _recognise(culprit: Culprit) -> int | None:
     definition, thing = culprit.definition, culprit.chain[-1]
     is_class = definition is not None and thing.kind != "function" and definition.module != "builtins"
-    nameless = culprit.traits.get("bound_to") == "" and not culprit.traits.get("file_gone")
+    nameless = culprit.details.bound_to == "" and not culprit.details.file_gone
     return last_if(culprit, raised_in_dump(culprit) and is_class and nameless)
 
 

@@ -9,7 +9,7 @@ from ipython_pickleviz.rules.rule import Rule, last_if, raised_in_dump, short_ty
 
 def _getattr_hides_state(culprit: Culprit) -> bool:
     wrong = "__getstate__" in culprit.error or "'NoneType' object is not callable" in culprit.error
-    return raised_in_dump(culprit) and wrong and bool(culprit.chain[-1].traits.get("state_by_getattr"))
+    return raised_in_dump(culprit) and wrong and culprit.chain[-1].traits.state_by_getattr
 
 
 def _recognise(culprit: Culprit) -> int | None:

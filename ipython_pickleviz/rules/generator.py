@@ -12,13 +12,11 @@ _RUNNING = ("generator", "coroutine", "async_generator")
 def _recognise(culprit: Culprit) -> int | None:
     chain = culprit.chain
     at = len(chain) - 1
-    if not raised_in_dump(culprit) or not (chain[at].is_a(*_RUNNING) or chain[at].traits.get("iterator")):
+    if not raised_in_dump(culprit) or not (chain[at].is_a(*_RUNNING) or chain[at].traits.iterator):
         return None
     if culprit.definition is not None or is_users(chain[at]):
         return None
-    while (
-        at and chain[at].step.kind == "state" and chain[at - 1].traits.get("iterator") and not is_users(chain[at - 1])
-    ):
+    while at and chain[at].step.kind == "state" and chain[at - 1].traits.iterator and not is_users(chain[at - 1]):
         at -= 1  # `map`, `zip` and their kin, around a generator that has no name
     return at
 
@@ -29,7 +27,7 @@ def _message(problem: Problem) -> str:
         return f"This {short_type(thing)} is in the middle of its work, and its position cannot be saved."
     if problem.index == 0 and problem.culprit.argument == "generator":
         return "This is a generator, the result of a call. `from_generator` needs the function itself."
-    started = "that has been started" if thing.traits.get("started") else "object"
+    started = "that has been started" if thing.traits.started else "object"
     return f"This is a generator {started}: a paused function, whose state no pickler can save."
 
 

@@ -11,7 +11,7 @@ def _recognise(culprit: Culprit) -> int | None:
 
 
 def _message(problem: Problem) -> str:
-    size, workers = int(str(problem.culprit.traits["bytes"])) / 1e9, problem.site.workers
+    size, workers = problem.culprit.details.size / 1e9, problem.site.workers
     total = f", or {size * workers:.1f} GB for {workers} workers" if workers > 1 else ""
     return f"A spawned worker gets a copy of {size:.1f} GB{total}, most of it in this {short_type(problem.blamed)}."
 

@@ -11,7 +11,7 @@ def _recognise(culprit: Culprit) -> int | None:
 
 
 def _message(problem: Problem) -> str:
-    millions = int(str(problem.culprit.traits["objects"])) / 1e6
+    millions = problem.culprit.details.count / 1e6
     return (
         f"This {short_type(problem.blamed)} holds most of about {millions:.1f} million Python objects. Each worker "
         "ends up with a copy of its own, under fork too."

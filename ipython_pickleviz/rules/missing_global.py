@@ -14,7 +14,7 @@ def _recognise(culprit: Culprit) -> int | None:
 def _message(problem: Problem) -> str:
     function = problem.culprit.chain[max(problem.index - 1, 0)].definition.qualname
     return (
-        f"`{function}` uses the global `{problem.culprit.traits['global']}`, which is not sent with it. A spawned "
+        f"`{function}` uses the global `{problem.culprit.details.variable}`, which is not sent with it. A spawned "
         "worker raises `NameError` when it gets there."
     )
 

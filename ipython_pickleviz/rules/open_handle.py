@@ -45,7 +45,7 @@ def _recognise(culprit: Culprit) -> int | None:
 
 def _message(problem: Problem) -> str:
     thing = problem.blamed
-    state = "a file object, though a closed one" if thing.traits.get("closed") else "an open handle of this process"
+    state = "a file object, though a closed one" if thing.traits.closed else "an open handle of this process"
     verb = "is" if is_handle(thing) else "holds"
     return f"This {short_type(thing)} {verb} {state}, and {pickler_of(problem)} cannot carry that anywhere else."
 

@@ -48,7 +48,7 @@ _CONTAINERS = ("dict", "list", "tuple", "set", "collections.deque")
 
 def raised_in_dump(culprit: Culprit) -> bool:
     """Whether a pickler raised on it, as opposed to a load."""
-    return culprit.cause == "raised" and culprit.stage != "load" and not culprit.traits.get("loading")
+    return culprit.cause == "raised" and culprit.stage != "load" and not culprit.details.loading
 
 
 def last_if(culprit: Culprit, condition: object) -> int | None:
@@ -89,8 +89,8 @@ def name_of(problem: Problem) -> str:
 
 def variable_of(problem: Problem) -> str:
     """The global or class attribute that workers lack, in backticks."""
-    traits = problem.culprit.traits
-    return f"`{traits['module']}.{traits['global']}`".replace("`__main__.", "`")
+    details = problem.culprit.details
+    return f"`{details.module}.{details.variable}`".replace("`__main__.", "`")
 
 
 def pickler_of(problem: Problem) -> str:

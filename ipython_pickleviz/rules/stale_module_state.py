@@ -12,7 +12,7 @@ def _recognise(culprit: Culprit) -> int | None:
 
 
 def _message(problem: Problem) -> str:
-    if problem.culprit.traits.get("unsteady"):
+    if problem.culprit.details.differs_between_imports:
         return (
             f"Code that runs in the workers reads {variable_of(problem)}. Each import gives it another value, as a "
             "random draw or the order of a set does."

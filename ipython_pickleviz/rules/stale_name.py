@@ -9,24 +9,24 @@ from ipython_pickleviz.rules.rule import Rule, last_if, name_of, raised_in_dump,
 
 def _recognise(culprit: Culprit) -> int | None:
     named = culprit.definition is not None and culprit.definition.origin != "stdlib"
-    gone = culprit.traits.get("bound_to") or culprit.traits.get("file_gone") or culprit.chain[-1].kind == "function"
+    gone = culprit.details.bound_to or culprit.details.file_gone or culprit.chain[-1].kind == "function"
     by_name = "not the same object" in culprit.error or (named and gone and "PicklingError" in culprit.error)
     return last_if(culprit, raised_in_dump(culprit) and by_name)
 
 
 def _message(problem: Problem) -> str:
-    traits, name = problem.culprit.traits, name_of(problem)
+    details, name = problem.culprit.details, name_of(problem)
     if problem.culprit.definition is None:
         kind = short_type(problem.blamed)
         return f"This {kind} goes by the name of the function that it wraps, so pickle finds that function instead."
-    if traits.get("file_gone"):
+    if details.file_gone:
         file = f"`{problem.culprit.definition.module}.py`"
         return f"{name} came from {file}, which is gone. Run the cells that define it and its objects again."
-    if traits.get("wrapped"):
+    if details.wrapped:
         return f"The name {name} belongs to a wrapper around this object, so pickle cannot find the object by it."
-    if traits.get("same_name"):
+    if details.same_name:
         return f"{name} was defined again after this object was made, so the name now leads to a different definition."
-    if not traits.get("bound_to", True):
+    if details.bound_to == "":
         return f"The name {name} no longer exists in its module, so pickle cannot find this object by it."
     return f"The name {name} has been given to something else, so pickle cannot find this object by it."
 

@@ -12,10 +12,10 @@ def _recognise(culprit: Culprit) -> int | None:
 
 
 def _message(problem: Problem) -> str:
-    traits = problem.culprit.traits
+    details = problem.culprit.details
     return (
-        f"{traits['tensors']:,} separate tensors are sent here, each as a file descriptor, and there is room for "
-        f"{traits['most']:,}."
+        f"{details.count:,} separate tensors are sent here, each as a file descriptor, and there is room for "
+        f"{details.limit:,}."
     )
 
 

@@ -12,7 +12,7 @@ def _recognise(culprit: Culprit) -> int | None:
 
 
 def _message(problem: Problem) -> str:
-    in_script = problem.culprit.traits["module"] == "__main__"
+    in_script = problem.culprit.details.module == "__main__"
     where = "under the `__main__` guard, or by what that calls" if in_script else "after its module was imported"
     return (
         f"Code that runs in the workers reads {variable_of(problem)}, which is set only {where}. They do not have it."

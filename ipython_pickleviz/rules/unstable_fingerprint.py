@@ -22,7 +22,7 @@ def _recognise(culprit: Culprit) -> int | None:
 
 
 def _message(problem: Problem) -> str:
-    why = _WHY[str(problem.culprit.traits["why"])]
+    why = _WHY[problem.culprit.details.why]
     return f"This {short_type(problem.blamed)} {why}. So the fingerprint changes, and `datasets` does the work again."
 
 

@@ -220,7 +220,7 @@ class Run:
         trial, mistakes = sift(trial, self.settings.ignore)
         for place, text in mistakes.items():
             self.has_mistakes = True
-            self.watcher.note(Places(_workspace()).of_text(f"{place.file}:{place.line}"), text, limit=True)
+            self.watcher.note(Places(_workspace()).of(place), text, limit=True)
         return trial
 
     def recorded(self) -> None:

@@ -186,14 +186,15 @@ class Visit:
         wanted = {key for key, cls in self.classes().items() if not set(names).isdisjoint(reflect.lineage(cls))}
         return (obj for obj in self.objects if id(type(obj)) in wanted) if wanted else iter(())
 
-    def fail(self, obj: object, cause: Cause, error: str = "", *, stage: Stage | None = None, **details: Any) -> None:
-        """Record a culprit. The stage is the dump's own unless given."""
+    def fail(self, obj: object, cause: Cause, error: str = "", *, stage: Stage | None = None, **fields: Any) -> None:
+        """Record a culprit, with any further fields of its `Failure`. The stage is the dump's own unless given."""
         if stage is None:
             self.sink.chunks, self.complete = None, False
-            details.setdefault("offset", self.sink.size)
+            fields.setdefault("offset", self.sink.size)
+        failure = Failure(obj, stage or self.job.stage, cause, error, **fields)
         if stage == "load" and self.job.stage == "return":
-            stage, details["traits"] = "return", {**details.get("traits", {}), "loading": True}
-        self.failures.append(Failure(obj, stage or self.job.stage, cause, error, **details))
+            failure.stage, failure.details = "return", replace(failure.details, loading=True)
+        self.failures.append(failure)
 
     def skip(self, obj: object, reason: str, *, limit: bool = False) -> None:
         """Record what could not be judged."""

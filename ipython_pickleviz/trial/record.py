@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ipython_pickleviz.objects.links import Link
-from ipython_pickleviz.report.facts import Cause
+from ipython_pickleviz.report.facts import Cause, Details
 from ipython_pickleviz.report.model import Stage
 
 
@@ -19,7 +19,7 @@ class Failure:
     cause: Cause
     error: str = ""
     certain: bool = True
-    traits: dict[str, Any] = field(default_factory=dict)
+    details: Details = field(default_factory=Details)
     beyond: tuple[object, ...] = ()
     """Objects that the pickler did not visit, which lead on from ``obj`` to the culprit."""
     onward: tuple[Link, ...] = ()

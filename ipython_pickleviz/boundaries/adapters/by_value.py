@@ -11,6 +11,7 @@ from typing import Any
 
 from ipython_pickleviz.objects import bytecode, reflect
 from ipython_pickleviz.objects.links import leading, links
+from ipython_pickleviz.report.facts import Details
 from ipython_pickleviz.trial.job import Adapter, Visit
 from ipython_pickleviz.trial.loading import names
 from ipython_pickleviz.trial.locating.describe import file_traits, raw_file
@@ -23,7 +24,7 @@ class ByValue(Adapter):
             return
         for file in visit.instances("_io.TextIOWrapper", "_io.BufferedWriter", "_io.BufferedRandom", "_io.FileIO"):
             raw = raw_file(file)
-            if raw is not None and "w" in str(file_traits(file)["mode"]) and not str(raw.name).startswith("<"):
+            if raw is not None and "w" in file_traits(file).mode and not str(raw.name).startswith("<"):
                 visit.fail(file, "truncates", stage="load", certain=False)
         if worker.fresh:
             missing_globals(visit, names.main_names(worker))
@@ -46,8 +47,16 @@ def missing_globals(visit: Visit, present: set[str]) -> None:
                 reported.add(name)
                 error, certain = f"NameError: name {name!r} is not defined", id(function) in called
                 # A global that shadows a builtin is missed without an error.
-                details = {"certain": certain and not hasattr(builtins, name), "traits": {"global": name}}
-                visit.fail(function, "missing-global", error, stage="load", onward=(link,), **details)
+                certain = certain and not hasattr(builtins, name)
+                visit.fail(
+                    function,
+                    "missing-global",
+                    error,
+                    stage="load",
+                    onward=(link,),
+                    certain=certain,
+                    details=Details(variable=name),
+                )
 
 
 def _called(callee: Any) -> Iterator[types.FunctionType]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.objects.walk import Trail, walk
+from ipython_pickleviz.report.facts import Details
 from ipython_pickleviz.trial.job import Adapter, Visit
 from ipython_pickleviz.trial.loading.worker_code import WorkerCode, is_users
 
@@ -30,13 +31,13 @@ def refuse_to_share(tensor: object, visit: Visit) -> bool:
     """Record a tensor that torch cannot send to another process. It has a way for CUDA alone, and not on Windows."""
     device, torch = device_of(tensor), sys.modules["torch"]
     if device == "cuda" and sys.platform == "win32":  # with some drivers it raises, and with others gives zeros
-        error, traits = "", {"device": device, "goes_on": True}
+        error, details = "", Details(device=device, goes_on=True)
     elif device in _ACCELERATORS and not hasattr(torch.UntypedStorage, f"_share_{device}_"):
         way = "fd" if torch.multiprocessing.get_sharing_strategy() == "file_descriptor" else "filename"
-        error, traits = f"RuntimeError: _share_{way}_: only available on CPU", {"device": device}
+        error, details = f"RuntimeError: _share_{way}_: only available on CPU", Details(device=device)
     else:
         return False
-    visit.fail(tensor, "accelerator", error, traits=traits)
+    visit.fail(tensor, "accelerator", error, details=details)
     return True
 
 
@@ -59,8 +60,8 @@ class DevicesUnderFork(Adapter):
         for trail in found:
             if _is_used(trail, code):
                 certain = not self._running or any(type(obj) is types.FunctionType for obj in trail)
-                traits = {"device": device_of(trail[-1]), "goes_on": True}
-                visit.fail(trail[0], "accelerator", stage="fork", certain=certain, beyond=trail[1:], traits=traits)
+                details = Details(device=device_of(trail[-1]), goes_on=True)
+                visit.fail(trail[0], "accelerator", stage="fork", certain=certain, beyond=trail[1:], details=details)
 
 
 def _is_used(trail: Trail, code: WorkerCode) -> bool:

@@ -11,6 +11,7 @@ from ipython_pickleviz.boundaries.adapters.devices import refuse_to_share
 from ipython_pickleviz.boundaries.adapters.lending import risk
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.objects.walk import walk
+from ipython_pickleviz.report.facts import Details
 from ipython_pickleviz.trial.job import Adapter, Reducer, Visit
 
 if sys.platform != "win32":
@@ -111,8 +112,8 @@ class Tensors(Adapter):
         most = FORKSERVER_DESCRIPTORS if self._start == "forkserver" else _free_descriptors()
         if self._watched and visit.descriptors > most:
             error = "ValueError: too many fds" if self._start == "forkserver" else "OSError: Too many open files"
-            traits = {"tensors": len(self._watched), "most": most}
-            visit.fail(_holder(visit), "too-many-tensors", error, stage="dump", traits=traits)
+            details = Details(count=len(self._watched), limit=most)
+            visit.fail(_holder(visit), "too-many-tensors", error, stage="dump", details=details)
 
     def watching(self) -> bool:
         return bool(self._watched)

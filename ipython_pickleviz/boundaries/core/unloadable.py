@@ -10,7 +10,7 @@ from typing import Any
 from ipython_pickleviz.boundaries.core import jobs
 from ipython_pickleviz.boundaries.core.naming import Scope
 from ipython_pickleviz.objects.walk import walk
-from ipython_pickleviz.report.facts import Outcome
+from ipython_pickleviz.report.facts import Details, Outcome
 from ipython_pickleviz.report.model import Stage
 from ipython_pickleviz.trial.arguments import Argument
 from ipython_pickleviz.trial.job import Adapter, Visit
@@ -39,4 +39,6 @@ class _Salvaged(Adapter):
             error = self._errors.get(id(trail[-1])) or self._errors.get(id(type(trail[-1])))
             is_class_of_holder = len(trail) > 1 and type(trail[-2]) is trail[-1]
             if error and not is_class_of_holder:
-                visit.fail(trail[0], "raised", error, stage=self._stage, beyond=trail[1:], traits={"loading": True})
+                visit.fail(
+                    trail[0], "raised", error, stage=self._stage, beyond=trail[1:], details=Details(loading=True)
+                )

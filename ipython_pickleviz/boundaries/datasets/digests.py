@@ -12,6 +12,7 @@ from typing import Any
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.objects.links import leading, links
 from ipython_pickleviz.objects.walk import Trail
+from ipython_pickleviz.report.facts import Details
 from ipython_pickleviz.trial.job import Visit
 from ipython_pickleviz.trial.locating.describe import follow
 
@@ -44,7 +45,7 @@ def compare_digests(visit: Visit, hash_value: Callable[[object], str], baseline:
     for trail in changed:
         if tuple(map(id, trail)) not in above and known.isdisjoint(map(id, trail)):
             visit.fail(
-                trail[0], "unstable", stage="unstable", certain=False, beyond=trail[1:], traits={"why": "changed"}
+                trail[0], "unstable", stage="unstable", certain=False, beyond=trail[1:], details=Details(why="changed")
             )
 
 

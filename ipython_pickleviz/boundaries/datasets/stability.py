@@ -22,6 +22,7 @@ from typing import Any
 from ipython_pickleviz.boundaries.datasets import seeding
 from ipython_pickleviz.boundaries.datasets.digests import compare_digests
 from ipython_pickleviz.objects import origins, reflect
+from ipython_pickleviz.report.facts import Details
 from ipython_pickleviz.trial.job import Adapter, Visit
 
 _READ = 200
@@ -39,8 +40,8 @@ class Stability(Adapter):
         if visit.complete:
             signs = _Signs(visit)
             for obj, why in islice(signs.find(), 1000):
-                traits = {"why": why, "sorts_sets": not signs.unsorted(set)}
-                visit.fail(obj, "unstable", stage="unstable", certain=False, traits=traits)
+                details = Details(why=why, sorts_sets=not signs.unsorted(set))
+                visit.fail(obj, "unstable", stage="unstable", certain=False, details=details)
             if self._baseline is not None:
                 compare_digests(visit, self._hash_value, self._baseline)
 

@@ -14,7 +14,7 @@ from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof.throwaway import NoAnswerError, in_copy
 from ipython_pickleviz.proof.verdict import Proof, judge_items
 from ipython_pickleviz.proof.view import Question, View
-from ipython_pickleviz.report.facts import Culprit
+from ipython_pickleviz.report.facts import Culprit, Details
 from ipython_pickleviz.trial.arguments import Argument
 from ipython_pickleviz.trial.locating.describe import Describer, shown
 from ipython_pickleviz.trial.runners.run import forks
@@ -48,7 +48,7 @@ def loader(original: Any, numbers: Sequence[int], watcher: Watcher, argument: Ar
         proof = Proof("unknown", str(error))
     if proof.outcome == "different":
         chain = Describer(watcher.listener.variables()).chain(argument, [])
-        watcher.add(numbers[0], Culprit("load", "differs", chain, traits={"where": proof.text, "goes_on": True}))
+        watcher.add(numbers[0], Culprit("load", "differs", chain, details=Details(where=proof.text, goes_on=True)))
     elif proof.outcome == "same":
         hint = " Add `--target spawn` to compare with a spawned one." * (site.target == "fork")
         watcher.compared[f"`{name}`: {proof.text}.{hint}"] = None

@@ -69,9 +69,6 @@ def named(outcome: Outcome, site: Site, dataset: Argument) -> Outcome:
     """Put the user's names into a worker's paths, and say whose items these are."""
     names = {ord(messages.DATASET): dataset.path, ord(messages.LOADER): site.owner or "loader"}
     producer = origins.definition_of(type(shown(dataset)))
-    traits: dict[str, str | int] = {"producer": f"{producer.module}.{producer.qualname}"}
-    if producer.place is not None:
-        traits |= {"producer_file": producer.place.file, "producer_line": producer.place.line}
 
     def chain(things: tuple[Thing, ...]) -> tuple[Thing, ...]:
         return tuple(
@@ -81,7 +78,8 @@ def named(outcome: Outcome, site: Site, dataset: Argument) -> Outcome:
 
     def culprit(old: Culprit) -> Culprit:
         aliases = tuple(map(chain, old.aliases))
-        return dataclasses.replace(old, chain=chain(old.chain), aliases=aliases, traits={**old.traits, **traits})
+        details = dataclasses.replace(old.details, producer=producer)
+        return dataclasses.replace(old, chain=chain(old.chain), aliases=aliases, details=details)
 
     nodes = [dataclasses.replace(node, path=node.path.translate(names)) for node in outcome.graph.nodes]
     nodes[0] = dataclasses.replace(nodes[0], label=site.label)

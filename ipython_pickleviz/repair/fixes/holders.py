@@ -185,7 +185,7 @@ def remade(
         load.insert(0, f"saved = {kept}")
     restore = holder.restore(save, load, line, per_process=per_process, condition=condition)
     change.restores.append(
-        replace(restore, inherit=inherit, blank=bool(thing.traits.get("iterator")) and rule in _HANDLES and not gained)
+        replace(restore, inherit=inherit, blank=thing.traits.iterator and rule in _HANDLES and not gained)
     )
     return change
 
@@ -195,19 +195,19 @@ def has_position(holder: Holder) -> bool:
     uses = (node for owner in holder.lineage for node in classes.own_attributes(owner) if node.attr == holder.attribute)
     later = (node for node in uses if getattr(function_of(node), "name", "") not in classes.CONSTRUCTORS)
     seeks = any(getattr(parent(node), "attr", "") == "seek" for node in later)
-    return bool(holder.request.chain[holder.index + 1].traits.get("iterator")) and not seeks
+    return holder.request.chain[holder.index + 1].traits.iterator and not seeks
 
 
 def _check_repeatable(holder: Holder, recipe: Recipe) -> None:
     request, name = holder.request, holder.attribute
     thing, below = request.chain[holder.index + 1], request.chain[holder.index + 2 : holder.index + 3]
     recipe.refuse_checkpoints()
-    if thing.traits.get("in_memory"):
+    if thing.traits.in_memory:
         raise CannotFixError("the database lives in this process's memory, so a worker would open an empty one")
     request.require_set_up(recipe.nodes)
-    if request.blamed.type == "generator" and request.blamed.traits.get("started"):
+    if request.blamed.type == "generator" and request.blamed.traits.started:
         raise CannotFixError(f"items have been taken from `{name}`, and a worker that made it again would repeat them")
-    if "length" in thing.traits and below and below[0].step.kind != "item" and not holder.is_direct:
+    if thing.traits.length is not None and below and below[0].step.kind != "item" and not holder.is_direct:
         raise CannotFixError(f"making `{name}` again would lose its entries")
     for node in recipe.nodes if request.problem.rule not in ("generator", "compiled-model") else ():
         if effects.is_random(request.program, node):

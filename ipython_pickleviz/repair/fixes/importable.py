@@ -50,7 +50,7 @@ def move_class(request: Request) -> Change | None:
 def renew(request: Request) -> Change | None:
     """Make the objects again from the newest of two definitions with one name."""
     wanted, program, main = request.definition, request.program, request.tracer.main
-    if not request.culprit.traits.get("same_name") or main is None or not program.cells:
+    if not request.culprit.details.same_name or main is None or not program.cells:
         return None
     if request.is_wrapper and any(isinstance(node, ast.Call) for node in request.tracer.trail(request.index)):
         return None  # making it again would give it the same borrowed name
@@ -79,7 +79,7 @@ def remake_after_reload(request: Request) -> Change | None:
         if program.dotted(call.func) == "importlib.reload" and not function_of(call)
         if call.args and program.dotted(call.args[0]) == module
     ]
-    if not reloads or not request.culprit.traits.get("same_name"):
+    if not reloads or not request.culprit.details.same_name:
         return None
     reload = max(reloads, key=program.order)
     names = (name for thing in request.chain for name in thing.variables)
@@ -107,12 +107,12 @@ def _imported_from(program: Program, module: str, root: ast.AST) -> list[ast.AST
 @fixer("rename-definition")
 def own_name(request: Request) -> Change | None:
     """Rename a definition whose name a decorator or an assignment has given to something else."""
-    program, traits = request.program, request.culprit.traits
+    program, details = request.program, request.culprit.details
     source = program.definition(request.definition)
-    if source is None or not isinstance(home(source), ast.Module) or traits.get("same_name"):
+    if source is None or not isinstance(home(source), ast.Module) or details.same_name:
         return None
     name = source.name
-    if request.blamed.traits.get("code_name", name) != name:
+    if request.blamed.traits.code_name not in ("", name):
         return None
     new = program.fresh(f"_{name}", source, source)
     change = Change(f"Give `{name}` a name of its own")

@@ -170,17 +170,17 @@ def _making(request: Request, change: Change, binding: ast.AST, user: ast.AST | 
         keep_weights(request, change, recipe, making, binding, user)
     else:
         recipe.refuse_checkpoints()
-        if request.blamed.traits.get("uncommitted") or request.blamed.traits.get("in_memory"):
+        if request.blamed.traits.uncommitted or request.blamed.traits.in_memory:
             raise CannotFixError("a connection of its own would not see all that this one holds")
         request.require_set_up(recipe.nodes)
         seeks = user is not None and any(node.attr == "seek" for node in find(user, ast.Attribute))
-        started = request.blamed.traits.get("started") or _is_stepped(request, index, binding, recipe)
-        if started and "r" in str(request.blamed.traits.get("mode", "r")) and not seeks:
+        started = request.blamed.traits.started or _is_stepped(request, index, binding, recipe)
+        if started and "r" in (request.blamed.traits.mode or "r") and not seeks:
             raise CannotFixError(
                 f"part of `{binding.id}` has been read, and the function would start from its beginning"
             )
         private = user is not None and all(inside(use, user) for use in program.uses(binding.id, binding))
-        marks_run = private and index == request.index and request.culprit.traits.get("why") in _MARKS_OF_A_RUN
+        marks_run = private and index == request.index and request.culprit.details.why in _MARKS_OF_A_RUN
         if request.problem.rule == "unstable-fingerprint" and not marks_run:
             raise CannotFixError("")
         drawn = any(effects.is_random(program, node) for node in recipe.nodes)
@@ -209,7 +209,7 @@ def _making(request: Request, change: Change, binding: ast.AST, user: ast.AST | 
 def _is_stepped(request: Request, index: int, binding: ast.Name, recipe: Recipe) -> bool:
     """Whether earlier statements, which are not repeated, may have taken items from an iterator."""
     program, call = request.program, request.crossing_statement()
-    for use in program.uses(binding.id, binding) if request.chain[index].traits.get("iterator") else ():
+    for use in program.uses(binding.id, binding) if request.chain[index].traits.iterator else ():
         looks = isinstance(above := parent(use), ast.Attribute) and not isinstance(parent(above), ast.Call)
         earlier = not function_of(use) and program.order(binding) < program.order(use) < program.order(call)
         if earlier and not looks and not any(inside(use, node) for node in recipe.nodes):

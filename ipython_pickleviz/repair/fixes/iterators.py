@@ -33,12 +33,13 @@ _OWN_TYPE = {"map", "filter", "zip", "enumerate", "chain", "from_iterable", "sta
 
 
 def _makes_generator(request: Request, node: ast.expr) -> bool:
-    traits = next((thing.traits for thing in request.chain[request.index :] if thing.type == "generator"), {})
+    generators = (thing for thing in request.chain[request.index :] if thing.type == "generator")
+    made_by = next((thing.traits.generator_function for thing in generators), "")
     if isinstance(node, ast.GeneratorExp):
-        return traits.get("function", "<genexpr>") == "<genexpr>" and not _is_consumed(node)
+        return made_by in ("", "<genexpr>") and not _is_consumed(node)
     function = request.program.called(node) if isinstance(node, ast.Call) else None
     if function is not None:
-        return scopes.is_generator(function) and traits.get("function", function.name) == function.name
+        return scopes.is_generator(function) and made_by in ("", function.name)
     return False
 
 
@@ -59,7 +60,7 @@ def pass_function(request: Request) -> Change | None:
     if any(program.binding(use.id, use) is not program.binding(use.id, call) for use in free_names(maker)):
         raise CannotFixError("the variables that the generator was made from have changed since")
     change = Change("Pass the generator's function, not the generator")
-    if maker is not given and request.blamed.traits.get("started"):
+    if maker is not given and request.blamed.traits.started:
         raise CannotFixError("rows have been taken from the generator, and its function would give them again")
     function = program.called(maker) if isinstance(maker, ast.Call) else None
     if isinstance(maker, ast.Call) and function:
@@ -160,7 +161,7 @@ def _sequence(request: Request) -> str:
 @fixer("list-iterator")
 def keep_position(request: Request) -> Change | None:
     """The same for a generator from which the source has taken items, and which must not start again."""
-    taken = request.blamed.traits.get("started") and _is_stepped(request, set(request.blamed.variables))
+    taken = request.blamed.traits.started and _is_stepped(request, set(request.blamed.variables))
     return materialise(request) if taken else None
 
 
@@ -265,4 +266,4 @@ def _refresh(request: Request, binding: ast.Name, uses: list[ast.Name], peeks: l
 
 def may_stream(request: Request) -> bool:
     """A generator function may give more than fits in memory, so it is better started again than listed."""
-    return request.blamed.traits.get("function", "<genexpr>") != "<genexpr>" and request.culprit.stage != "return"
+    return request.blamed.traits.generator_function not in ("", "<genexpr>") and request.culprit.stage != "return"

@@ -125,8 +125,8 @@ def _is_unused(holder: Holder) -> bool:
     if _serves_others(holder):
         return False
     if above is not None and above.kind == "method":
-        uses = above.traits.get("self_uses")
-        return isinstance(uses, tuple) and "*" not in uses and name not in uses
+        uses = above.traits.self_uses
+        return uses is not None and "*" not in uses and name not in uses
     if request.site.does.supposed or _has_unknown_bases(lineage):
         return False  # nothing shows what a worker will do with it
     program = request.program

@@ -106,7 +106,7 @@ def _check_repeatable(request: Request, index: int, call: ast.Call) -> None:
     sources = request.tracer.follow([node for value in values for node in find(value, ast.expr)])
     if any(isinstance(node, (ast.Lambda, ast.GeneratorExp)) or effects.opens(program, node) for node in sources):
         raise CannotFixError(f"`{callee(call)}` is given something that may not be able to travel either")
-    if request.blamed.traits.get("started") or "length" in request.chain[index].traits:
+    if request.blamed.traits.started or request.chain[index].traits.length is not None:
         raise CannotFixError(f"making the `{callee(call)}` again would lose what it holds, or how far it has come")
     if request.chain[index].is_a("torch.nn.modules.module.Module"):
         raise CannotFixError("making the model again in a worker would lose its weights")
@@ -120,13 +120,7 @@ def subclass(request: Request) -> Change | None:
         thing = request.chain[index]
         base, short = root_name(call.func), thing.definition.qualname
         changed = any(effects.mutations(program, name, call) for name in thing.variables)
-        if (
-            callee(call) != short
-            or not thing.traits.get("attributes")
-            or changed
-            or not base
-            or owner_of(base.id, base)
-        ):
+        if callee(call) != short or not thing.traits.attributes or changed or not base or owner_of(base.id, base):
             continue
         _check_repeatable(request, index, call)
         name = program.fresh(
@@ -179,7 +173,7 @@ def remake(request: Request) -> Change | None:
         binding = request.tracer.global_binding(thing.variables[0]) if thing.variables else None
         if not isinstance(binding, ast.Name) or function_of(binding) or not inside(call, value_of(binding) or binding):
             continue
-        own = bool(thing.traits.get("attributes"))  # it can hold a hook of its own
+        own = bool(thing.traits.attributes)  # it can hold a hook of its own
         alike = [node for node in program.nodes(ast.Call) if program.dotted(node.func) == program.dotted(call.func)]
         if not own and len(alike) > 1:
             continue

@@ -43,8 +43,8 @@ def guard_getattr(request: Request) -> Change | None:
     name = scopes.parameters(hook)[1].arg
     owner = enclosing(hook, ast.ClassDef)
     own = [node.attr for node in classes.own_attributes(hook) if not classes.method(lineage, node.attr)]
-    stored = request.blamed.traits.get("attributes")
-    own = [item for item in dict.fromkeys(own) if isinstance(stored, tuple) and item in stored]
+    stored = request.blamed.traits.attributes
+    own = [item for item in dict.fromkeys(own) if item in stored]
     names = ", ".join(f'"{item}"' for item in [*own, "__getstate__", "__setstate__"])
     text = f"if {name} in ({names}):  # asked for before the object is rebuilt\n    raise AttributeError({name})"
     if owner is None or any(names.replace('"', "'") in ast.unparse(node) for node in find(hook, ast.Tuple)):
@@ -60,7 +60,7 @@ def send_items(request: Request) -> Change | None:
     thing = request.blamed
     short = thing.definition.qualname
     plain = thing.bases[-2:] == ("dict", "object") and "collections.defaultdict" not in thing.bases
-    if not plain or not thing.traits.get("state_by_getattr") or thing.traits.get("attributes"):
+    if not plain or not thing.traits.state_by_getattr or thing.traits.attributes:
         return None
     if request.culprit.stage == "load" or request.tracer.lineage(request.index) or not short.isidentifier():
         return None
@@ -98,7 +98,7 @@ def _register(request: Request, change: Change, value: str) -> None:
 
 def _reduction(thing: Thing, subject: str) -> str | None:
     """Return a reduce value that rebuilds the object without calling its class's constructor."""
-    state = f'getattr({subject}, "__dict__", None)' if not thing.traits.get("attributes") else f"vars({subject})"
+    state = f'getattr({subject}, "__dict__", None)' if not thing.traits.attributes else f"vars({subject})"
     builtin = next((base for base in thing.bases if "." not in base), "object")
     if "BaseException" in thing.bases:
         return (

@@ -54,7 +54,7 @@ def name_lambda(request: Request) -> Change | None:
         outer = enclosing(node, ast.Lambda)
         hoister.lambda_(outer if outer and not outer.args.args and _only_makes(outer, node) else node)
     traits = request.blamed.traits
-    if traits.get("freevars") == traits.get("globals") == () and len(found) == 1 and not found[0].args.defaults:
+    if traits.freevars == traits.globals == () and len(found) == 1 and not found[0].args.defaults:
         change.observed = "The lambda that was checked uses no variable from around it."
     return change if found else None
 
@@ -177,7 +177,7 @@ def rebuild_by_factory(request: Request) -> Change | None:
     hooks = any(classes.method([source], name) for name in ("__reduce__", "__getstate__", "__new__"))
     if factory is not top_statement(factory) or [last_word(item) for item in results(factory)] != [source.name]:
         return None
-    if not plain or hooks or "self" in names or "length" in request.blamed.traits:
+    if not plain or hooks or "self" in names or request.blamed.traits.length is not None:
         return None
     helper = program.fresh(f"_blank_{snake(source.name)}", (source, "blank"), source)
     given = ", ".join(

@@ -17,9 +17,9 @@ from ipython_pickleviz.repair.wording import listed
 @fixer("import-at-top")
 def import_at_top(request: Request) -> Change | None:
     """For what the script imports or defines under its guard."""
-    traits, program, script = request.culprit.traits, request.program, request.tracer.main
-    bindings = program.bindings(name := str(traits["global"]), script.tree) if script else []
-    if script is None or traits["module"] != "__main__" or len(bindings) != 1:
+    details, program, script = request.culprit.details, request.program, request.tracer.main
+    bindings = program.bindings(name := details.variable, script.tree) if script else []
+    if script is None or details.module != "__main__" or len(bindings) != 1:
         return None
     if isinstance(bindings[0], ast.alias):
         note = "Each worker imports it as it starts."
@@ -49,15 +49,13 @@ def set_in_workers(request: Request) -> Change | None:
     (call, hook), program = _hook(request), request.program
     if call is None or any(item.arg is None for item in call.keywords):
         return None
-    alike = [
-        item for item in request.siblings if "read_while_loading" in item.culprit.traits and item.site == request.site
-    ]
+    alike = [item for item in request.siblings if item.culprit.details.module and item.site == request.site]
     alike = [item for item in alike if item.blamed.kind in ("instance", "container") or item.rule != "unset-global"]
     if request.problem not in alike:
         return None
-    if hook == "worker_init_fn" and any(item.culprit.traits["read_while_loading"] for item in alike):
+    if hook == "worker_init_fn" and any(item.culprit.details.read_while_loading for item in alike):
         raise CannotFixError("`__setstate__` reads it before any `worker_init_fn` runs; put the value into the state")
-    changed = sorted({(str(item.culprit.traits["module"]), str(item.culprit.traits["global"])) for item in alike})
+    changed = sorted({(item.culprit.details.module, item.culprit.details.variable) for item in alike})
     if any(item.blamed.step.kind == "default" for item in alike):
         raise CannotFixError("a parameter's default holds it, and would keep the old object; pass it as an argument")
     change = Change("", ["Each spawned worker gets a copy, taken as it starts."])

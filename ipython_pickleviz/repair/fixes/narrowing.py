@@ -78,13 +78,9 @@ def pass_only_values(request: Request) -> Change | None:
 def _read(holder: Thing, use: ast.Name) -> tuple[ast.expr, str] | None:
     """Return the expression that reads one stored value through this use, and the value's key."""
     above = parent(use)
-    stored = holder.traits.get("attributes")
+    stored = holder.traits.attributes
     if isinstance(above, ast.Attribute) and isinstance(above.ctx, ast.Load):
-        return (
-            (above, above.attr)
-            if isinstance(stored, tuple) and above.attr in stored and above.attr[:2] != "__"
-            else None
-        )
+        return (above, above.attr) if above.attr in stored and above.attr[:2] != "__" else None
     if not isinstance(above, ast.Subscript) or not isinstance(above.ctx, ast.Load):
         return None
     key = above.slice.value if isinstance(above.slice, ast.Constant) else None

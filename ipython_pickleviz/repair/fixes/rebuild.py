@@ -46,9 +46,9 @@ def rebuild_attribute(request: Request) -> Change | None:
         return None  # a copy would no longer be the same process, lock or queue
     if request.blamed.is_a("subprocess.Popen") and leave_behind(request):
         return None  # start no program that the workers have no use for
-    if request.blamed.type.endswith("ProcessPoolExecutor") or request.blamed.traits.get("closed"):
+    if request.blamed.type.endswith("ProcessPoolExecutor") or request.blamed.traits.closed:
         return None
-    if request.blamed.traits.get("uncommitted") and not request.blamed.traits["in_memory"]:
+    if request.blamed.traits.uncommitted and not request.blamed.traits.in_memory:
         raise CannotFixError("the connection has changes that a worker's own would not see; commit them first")
     reasons: list[str] = []
     for holder in islice(holders(request), 2):
@@ -170,7 +170,7 @@ def _full_path(holder: Holder, change: Change, store: ast.Attribute, swaps: dict
         return ""
     sources = request.tracer.follow(call.args[:1])
     opaque = any(effects.opens(program, node) or callee(node) in ("BytesIO", "fileno") for node in sources)
-    if opaque or keyword(call, "uri") or keyword(call, "driver") or thing.traits.get("seekable") is False:
+    if opaque or keyword(call, "uri") or keyword(call, "driver") or thing.traits.seekable is False:
         return ""
     taken = {node.attr for owner in holder.lineage for node in find(owner, ast.Attribute)}
     name = unused(f"_{holder.attribute.lstrip('_')}_path", taken)

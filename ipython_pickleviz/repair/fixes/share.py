@@ -19,9 +19,9 @@ _SHOWN = 4
 @fixer("send-by-value")
 def share_definition(request: Request) -> Change | None:
     """Where a copy in the worker is as good as the original."""
-    wanted, traits = request.definition, request.culprit.traits
+    wanted, details = request.definition, request.culprit.details
     is_class = request.blamed.kind != "function" and not wanted.qualname.endswith("<lambda>")
-    if is_class and traits.get("by_value") == "fails":
+    if is_class and details.by_value == "fails":
         return None
     if (
         is_class
@@ -39,7 +39,7 @@ def share_definition(request: Request) -> Change | None:
 @fixer("send-by-value")
 def share_library_code(request: Request) -> Change | None:
     """For a function inside a library's object, if the check could send it by value."""
-    return None if request.culprit.traits.get("by_value") == "fails" else share_anyway(request)
+    return None if request.culprit.details.by_value == "fails" else share_anyway(request)
 
 
 @fixer("send-by-value")
@@ -47,26 +47,26 @@ def share_anyway(request: Request) -> Change | None:
     """Send the definition, and the variables that it uses, as they are."""
     if not request.can_share:
         return None
-    wanted, traits = request.definition, request.culprit.traits
+    wanted, details = request.definition, request.culprit.details
     name = "the lambda" if wanted.qualname.endswith("<lambda>") else f"`{wanted.qualname.rpartition('<locals>.')[2]}`"
     change = Change(f"Send {name} to the workers by value")
-    names = [*_named(request), *_trait(request, "by_string"), *_trait(request, "module_state")]
-    if traits.get("looks_up"):
+    names = [*_named(request), *details.by_string, *details.module_state]
+    if details.looks_up:
         names += _definitions(request)
         change.notes.append("It looks names up by string: add to the call any other variable that it may ask for.")
     check_pool(request, names)
     setup = _settings(request, change, names)
     change.shares.append(Share(request.crossing_statement(), tuple(names), setup))
-    if variables := _trait(request, "variables"):
+    if variables := details.variables:
         more = f" and {len(variables) - _SHOWN} more" * (len(variables) > _SHOWN)
         change.notes.append(f"Each worker gets a copy of {listed(variables[:_SHOWN])}{more}, taken as it starts.")
-    if traits.get("user_modules"):
+    if details.user_modules:
         change.notes.append("Workers import your modules anew, with only those changes that the call names.")
-    if (libraries := _trait(request, "libraries")) and request.needs_module:
+    if (libraries := details.libraries) and request.needs_module:
         change.notes.append(f"Workers import {listed(libraries[:_SHOWN])} anew, without settings or seeds made here.")
     if request.is_task and variables:
         change.notes.append("A pool's workers see no later change.")
-    if traits.get("by_value") == "loads" and not setup and len(names) == len(_named(request)):
+    if details.by_value == "loads" and not setup and len(names) == len(_named(request)):
         change.observed = f"The check pickled {name} by value and loaded it again; it uses no variable and no library."
     return change
 
@@ -74,19 +74,14 @@ def share_anyway(request: Request) -> Change | None:
 @fixer("send-variable")
 def share_value(request: Request) -> Change | None:
     """Name a global that stays behind, or a module's value that has been changed."""
-    traits = request.culprit.traits
-    if not request.can_share or "global" not in traits:
+    details = request.culprit.details
+    if not request.can_share or not details.variable:
         return None
-    name = f"{traits['module']}.{traits['global']}" if "module" in traits else str(traits["global"])
+    name = f"{details.module}.{details.variable}" if details.module else details.variable
     check_pool(request, [name])
     change = Change(f"Send `{name}` to the workers", [f"Each worker gets a copy of `{name}`, taken as it starts."])
     change.shares.append(Share(request.crossing_statement(), (name,)))
     return change
-
-
-def _trait(request: Request, name: str) -> tuple[str, ...]:
-    value = request.culprit.traits.get(name, ())
-    return value if isinstance(value, tuple) else ()
 
 
 def _named(request: Request) -> list[str]:
@@ -95,7 +90,7 @@ def _named(request: Request) -> list[str]:
         return []
     if request.culprit.cause == "main-name":
         return [request.definition.qualname.partition(".")[0]]
-    return list(_trait(request, "globals")) if request.needs_module else []
+    return list(request.culprit.details.globals) if request.needs_module else []
 
 
 def _definitions(request: Request) -> list[str]:
@@ -115,7 +110,7 @@ def check_pool(request: Request, names: list[str]) -> None:
         raise CannotFixError(f"`{request.site.owner}` has started its workers already; make it again in this cell")
     uses = [use for use in program.uses(request.site.owner, start) if not function_of(use)]
     last = max(map(program.bound_at, [*uses, tracer.call or start]))
-    for name in dict.fromkeys((*names, *_trait(request, "variables"), *_trait(request, "globals"))):
+    for name in dict.fromkeys((*names, *request.culprit.details.variables, *request.culprit.details.globals)):
         changes = [use for use in program.uses(name, start) if effects.changes(use) and not _is_given(use, uses)]
         for node in _as_they_run(program, [*program.bindings(name, start), *changes]):
             loop = enclosing(node, ast.For, ast.While)

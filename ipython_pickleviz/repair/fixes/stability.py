@@ -27,7 +27,7 @@ def thaw(request: Request) -> Change | None:
         if not uses or not all(isinstance(parent(use), ast.Compare) for use in uses):
             change.notes.append("A set can be changed, and cannot be a key or a member of another set.")
     if change.edits:
-        sorts = request.culprit.traits.get("sorts_sets", True)
+        sorts = request.culprit.details.sorts_sets
         return request.converted(change, "_objects.replace($, set($))") if sorts else None
     change = Change("Test against a tuple, whose order is fixed")
     functions = (tracer.function(index) for index in range(request.index, -1, -1))
@@ -44,7 +44,7 @@ def thaw(request: Request) -> Change | None:
 @fixer("set-as-dict-keys")
 def keep_as_keys(request: Request) -> Change | None:
     """Where ``datasets`` sorts no set, put a dict in place of one that is only searched, counted or looped over."""
-    if request.culprit.traits.get("sorts_sets", True) or request.blamed.type not in ("set", "frozenset"):
+    if request.culprit.details.sorts_sets or request.blamed.type not in ("set", "frozenset"):
         return None
     made = [node for node in request.tracer.trail(request.index) if _makes_set(node)]
     uses = [use for name in request.blamed.variables for node in made for use in request.program.uses(name, node)]

@@ -54,8 +54,8 @@ _APPENDED = StandIn(
 
 def is_read_file(thing: Thing) -> bool:
     """Whether it is a file that is read from some position on."""
-    opened = thing.is_a("_io._IOBase") and not thing.traits.get("closed") and thing.traits.get("seekable", True)
-    return bool(opened) and str(thing.traits.get("mode", "r")) in ("r", "rt", "rb")
+    opened = thing.is_a("_io._IOBase") and not thing.traits.closed and thing.traits.seekable is not False
+    return bool(opened) and thing.traits.mode in ("", "r", "rt", "rb")
 
 
 def gains(thing: Thing) -> tuple[str, str] | None:
@@ -64,8 +64,8 @@ def gains(thing: Thing) -> tuple[str, str] | None:
         return "<position_of>($)", "@.seek($)"
     if own := known([thing.type]).gains:
         return own
-    plain = thing.traits.get("plain") if not thing.traits.get("iterator") else None
-    if not isinstance(plain, tuple) or not plain or thing.definition.origin == "stdlib":
+    plain = thing.traits.plain if not thing.traits.iterator else None
+    if not plain or thing.definition.origin == "stdlib":
         return None
     return f"{{k: v for k, v in vars($).items() if k in {json.dumps(plain)}}}", "vars(@).update($)"
 
@@ -75,13 +75,13 @@ def stand_in(request: Request, index: int) -> StandIn | None:
     thing = request.chain[index]
     calls = [node for node in request.tracer.trail(index) if isinstance(node, ast.Call)]
     if (
-        thing.traits.get("closed")
-        or (thing.traits.get("seekable") is False and "r" in str(thing.traits["mode"]))
+        thing.traits.closed
+        or (thing.traits.seekable is False and "r" in thing.traits.mode)
         or any(map(effects.write_mode, calls))
         or any("Temporary" in callee(call) for call in calls)
     ):
         return None
-    if _is_refused(request, index) or thing.traits.get("set_up"):
+    if _is_refused(request, index) or thing.traits.set_up:
         return None
     if thing.kind == "module":
         return _module(request, index)
@@ -90,18 +90,18 @@ def stand_in(request: Request, index: int) -> StandIn | None:
         return StandIn(None, f"<sys>.{streams.pop()[4:]}", note="Each worker writes to its own stream.", faithful=True)
     if thing.type == "sqlite3.Connection":
         connects = [call for call in calls if callee(call) == "connect"]
-        in_memory = bool(thing.traits.get("in_memory", any(map(is_in_memory, connects))))
+        in_memory = any(map(is_in_memory, connects)) if thing.traits.in_memory is None else thing.traits.in_memory
         database = _database(connects, in_memory=in_memory, in_thread=request.pickled_in_thread) if connects else None
         program = request.program
         every = [call for call in program.nodes(ast.Call) if program.dotted(call.func) == "sqlite3.connect"]
         # A reducer serves all connections, and must not copy a database that is in a file.
         return replace(database, cls="<sqlite3>.Connection") if database and all(map(is_in_memory, every)) else database
-    if thing.type == "_io.TextIOWrapper" and thing.traits.get("mode") in ("r", "rt"):
+    if thing.type == "_io.TextIOWrapper" and thing.traits.mode in ("r", "rt"):
         newlines = {ast.unparse(value) for call in calls if isinstance(value := keyword(call, "newline"), ast.Constant)}
         load = f"open($[0], encoding=$[1], errors=$[2]{''.join(f', newline={text}' for text in newlines)})"
         save = "(<path_of>($), $.encoding, $.errors, <position_of>($))"
         return StandIn(save, load, "<io>.TextIOWrapper", RESUMED, "@.seek($[3])") if len(newlines) < 2 else None
-    if thing.type == "_io.TextIOWrapper" and thing.traits.get("mode") in ("a", "at"):
+    if thing.type == "_io.TextIOWrapper" and thing.traits.mode in ("a", "at"):
         return _APPENDED
     if thing.type.endswith(".OptimizedModule"):
         call = next((call for call in calls if request.program.dotted(call.func) == "torch.compile"), None)

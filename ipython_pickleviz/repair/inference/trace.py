@@ -164,9 +164,9 @@ class Tracer:
         """The function that made an item which could not come back from a worker."""
         if self.task is not None:
             return self._function_in(self.task)
-        traits = self.culprit.traits
-        name, file, line = str(traits.get("producer", "")), traits.get("producer_file"), traits.get("producer_line")
-        document, line = self.program.locate(Place(str(file), int(str(line or 0)))) if file else (None, 0)
+        dataset = self.culprit.details.producer
+        name = f"{dataset.module}.{dataset.qualname}" if dataset else ""
+        document, line = self.program.locate(dataset.place) if dataset and dataset.place else (None, 0)
         spanning = [node for node in document.nodes if _spans(node, line)] if document else []
         module, _, short = name.rpartition(".")
         origin: Origin = "notebook" if module == "__main__" and self.program.cells else "user"

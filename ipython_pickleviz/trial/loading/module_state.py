@@ -14,7 +14,7 @@ from itertools import islice
 from typing import Any
 
 from ipython_pickleviz.objects import bytecode, origins, reflect
-from ipython_pickleviz.report.facts import Cause, Watched
+from ipython_pickleviz.report.facts import Cause, Details, Place, Watched
 from ipython_pickleviz.trial.arguments import Worker
 from ipython_pickleviz.trial.job import Visit
 from ipython_pickleviz.trial.loading.digests import digest
@@ -163,26 +163,28 @@ class State:
 
     def _fail(self, key: Name, cause: Cause, error: str = "", *, raises: bool = False, unsteady: bool = False) -> None:
         read, is_clear = self._reads[key], self._is_clear and not unsteady and not self._predicted
-        traits = {**_traits(key, read), "unsteady": unsteady, "predicted": self._predicted, "goes_on": not raises}
+        details = Details(
+            predicted=self._predicted,
+            goes_on=not raises,
+            variable=read.name,
+            module=key[0],
+            bound_at=_first_binding(key[0], read.name),
+            read_while_loading=any(link.step.key == "__setstate__" for link in read.way),
+            differs_between_imports=unsteady,
+        )
         certain = is_clear and (raises or self._visit.job.asked)
-        self._visit.fail(read.start, cause, error, stage="load", certain=certain, onward=read.way, traits=traits)
+        self._visit.fail(read.start, cause, error, stage="load", certain=certain, onward=read.way, details=details)
 
 
 def _is_data(value: object) -> bool:
     return not reflect.is_a(value, type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
 
 
-def _traits(key: Name, read: Read) -> dict[str, object]:
-    loading = any(link.step.key == "__setstate__" for link in read.way)
-    file, word = origins.module_file(key[0]), read.name.rpartition(".")[2]
+def _first_binding(module: str, name: str) -> Place:
+    file, word = origins.module_file(module), name.rpartition(".")[2]
     nodes = ast.walk(tree) if (tree := parsed(file)) else ()
     lines = [node.lineno for node in nodes if isinstance(node, _BINDERS) and _binds(node, word)]
-    return {
-        "module": key[0],
-        "global": read.name,
-        "read_while_loading": loading,
-        "place": f"{file}:{min(lines, default=0)}",
-    }
+    return Place(file, min(lines, default=0))
 
 
 def _binds(node: ast.AST, name: str) -> bool:

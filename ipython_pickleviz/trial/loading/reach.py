@@ -1,16 +1,4 @@
-"""What a class or function would need in a worker, and whether it can go there by value.
-
-These become traits of its culprit:
-
-- ``variables``: the notebook's or script's variables that it reads, also through other definitions
-- ``globals``: all the globals that it reads, other than modules
-- ``by_string``: variables that it names in a string, for ``eval`` or ``DataFrame.query``; ``looks_up`` if it may ask
-  for any, as through ``globals()``
-- ``module_state``: each ``module.value`` of the user's that it reads, and that an import may not give as it is now
-- ``user_modules``: whether it reaches the user's modules at all
-- ``libraries``: the installed and standard packages that its code uses
-- ``by_value``: ``loads`` or ``dumps`` for how far a trip by value was seen to work, ``fails``, or ``""`` if not tried
-"""
+"""What a class or function would need in a worker, and whether it can go there by value."""
 
 from __future__ import annotations
 
@@ -22,6 +10,7 @@ import sys
 import types
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from multiprocessing import reduction
 from typing import Any
@@ -34,7 +23,7 @@ from ipython_pickleviz.trial.loading import rehearsal
 from ipython_pickleviz.trial.loading.digests import digest
 from ipython_pickleviz.trial.loading.literals import literals
 from ipython_pickleviz.trial.loading.worker_code import WorkerCode, is_users
-from ipython_pickleviz.trial.locating.describe import Traits, is_user_name
+from ipython_pickleviz.trial.locating.describe import is_user_name
 
 _DEFINITIONS = 40
 _OBJECTS = 5000
@@ -44,16 +33,16 @@ _LOOKS_UP = frozenset({"eval", "exec", "globals", "__main__", "modules"})
 
 
 def annotate(visit: Visit) -> None:
-    """Add the traits to each class or function that fails."""
-    known: dict[int, Traits] = {}
+    """Add to the details of each class or function that fails."""
+    known: dict[int, dict[str, Any]] = {}
     # A library's object may hold so many failing functions that they would leave no turn for the user's own.
     for failure in sorted(visit.failures, key=lambda failure: failure.cause != "main-name"):
         obj = failure.obj
         is_code = reflect.is_a(obj, type, types.FunctionType) or failure.cause == "main-name"
         if is_code and failure.is_direct and failure.stage in ("dump", "load", "return"):
             if id(obj) not in known and len(known) < _DEFINITIONS:
-                known[id(obj)] = _Reach(obj).traits(visit)
-            failure.traits = {**known.get(id(obj), {}), **failure.traits}
+                known[id(obj)] = _Reach(obj).details(visit)
+            failure.details = replace(failure.details, **known.get(id(obj), {}))
 
 
 class _Reach:
@@ -95,7 +84,7 @@ class _Reach:
                 members = reflect.instance_dict(link.target)
                 yield from (members.get(name) for _, name in bytecode.global_attributes(obj.__code__))
 
-    def traits(self, visit: Visit) -> Traits:
+    def details(self, visit: Visit) -> dict[str, Any]:
         own = [function.__code__ for function in self.functions if function.__globals__ is self.namespace]
         codes = [inner for code in own for inner in bytecode.nested_codes(code)]
         names = {name for code in codes for name in code.co_names}

@@ -17,7 +17,7 @@ from ipython_pickleviz.report.facts import Culprit, Step
 from ipython_pickleviz.report.model import MAX_MORE_PATHS, Unchecked
 from ipython_pickleviz.trial.arguments import Argument
 from ipython_pickleviz.trial.job import Visit
-from ipython_pickleviz.trial.locating.describe import Describer, follow, name_traits, shown
+from ipython_pickleviz.trial.locating.describe import Describer, follow, shown, with_name_lookup
 from ipython_pickleviz.trial.locating.paths import Namer
 from ipython_pickleviz.trial.locating.search import Route, find_routes, indices
 from ipython_pickleviz.trial.record import Failure
@@ -143,13 +143,13 @@ class _Locator:
             aliases=tuple(aliases.values()),
             repeats=repeats,
             certain=failure.certain,
-            traits=failure.traits,
+            details=failure.details,
         )
         if not failure.is_direct or not reflect.is_a(failure.obj, type, types.FunctionType):
             return culprit
         definition = origins.definition_of(failure.obj, aliases=failure.cause == "raised")
-        traits = {**name_traits(failure.obj, definition), **failure.traits}
-        return dataclasses.replace(culprit, definition=definition, traits=traits)
+        details = with_name_lookup(failure.details, failure.obj, definition)
+        return dataclasses.replace(culprit, definition=definition, details=details)
 
     def _unchecked(self) -> Iterator[Unchecked]:
         gaps = sorted(self.visit.gaps[:_MAX_GAPS], key=lambda gap: not gap.limit)

@@ -1,17 +1,4 @@
-"""Describe live objects as plain facts.
-
-Traits, by kind of object:
-
-- container: ``length``
-- instance: ``attributes`` (names), ``plain`` (the public ones that hold plain data) and ``iterator``; a file also has
-  ``mode``, ``closed``, ``seekable``, ``offset`` and ``started``; a generator ``function``, ``file``, ``line`` and
-  ``started``; a known type those of its record; ``state_by_getattr`` if a look-up of ``__getstate__`` reaches its
-  ``__getattr__``, as it can before Python 3.11
-- function: ``freevars``, ``globals``, ``code_name`` and ``code_module`` (which ``functools.wraps`` leaves alone)
-- method: those of its function, and ``self_uses``: the attributes of ``self`` that it needs, with ``*`` for any
-- a class or function that fails by name, in ``Culprit.traits``: ``bound_to``, which is the type of whatever has
-  its name now, or ``""``; ``same_name`` if that is a namesake; and ``wrapped`` if that wraps the object
-"""
+"""Describe live objects as plain facts."""
 
 from __future__ import annotations
 
@@ -22,6 +9,7 @@ import types
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import fields, replace
 from itertools import islice
 from typing import Any
 
@@ -29,10 +17,9 @@ from ipython_pickleviz.known.types import known
 from ipython_pickleviz.objects import bytecode, origins, reflect
 from ipython_pickleviz.objects.links import Link, is_name, leading, length, links
 from ipython_pickleviz.objects.resizing import late
-from ipython_pickleviz.report.facts import Definition, Kind, Step, Thing
+from ipython_pickleviz.report.facts import Definition, Details, Kind, Step, Thing, Traits
 from ipython_pickleviz.trial.arguments import Argument
 
-Traits = dict[str, str | int | bool | tuple[str, ...]]
 _MAX_NAMES = 200
 _MAX_PATH = 4000
 _MAX_STEPS, _LAST_STEPS = _MAX_PATH // 2, 20
@@ -103,49 +90,54 @@ def shown(argument: Argument) -> object:
     return argument.value if argument.shown is None else argument.shown
 
 
-def name_traits(obj: object, definition: Definition) -> Traits:
-    """What now has the name under which a class or function would be pickled."""
+def with_name_lookup(details: Details, obj: object, definition: Definition) -> Details:
+    """Add what now has the name under which a class or function would be pickled."""
     holder: Any = sys.modules.get(definition.module)
     file = definition.place.file if definition.place else ""
     if holder is None and os.path.basename(file) == f"{definition.module}.py" and not os.path.exists(file):
-        return {"bound_to": "", "file_gone": True}
+        return replace(details, bound_to="", file_gone=True)
     for name in definition.qualname.split("."):
         attributes = reflect.class_dict(holder) if reflect.is_a(holder, type) else reflect.instance_dict(holder)
         if name not in attributes:
-            return {"bound_to": ""}
+            return replace(details, bound_to="")
         holder = attributes[name]
     namesake = kind_of(holder) == kind_of(obj) and origins.definition_of(holder).qualname == definition.qualname
     wrapped = any(link.target is obj and link.step.kind != "class" for link in links(holder, leading(20)))
-    return {"bound_to": reflect.qualified(type(holder)), "same_name": namesake, "wrapped": wrapped}
+    return replace(details, bound_to=reflect.qualified(type(holder)), same_name=namesake, wrapped=wrapped)
 
 
 def _traits(obj: Any, kind: Kind) -> Traits:
     if kind == "function":
         return _function_traits(obj)
     if kind == "method" and type(obj.__func__) is types.FunctionType:
-        return {
-            **_function_traits(obj.__func__),
-            "self_uses": bytecode.own_attributes(obj.__func__, type(obj.__self__)),
-        }
-    traits: Traits = {} if (items := length(obj)) is None else {"length": items}
+        uses = bytecode.own_attributes(obj.__func__, type(obj.__self__))
+        return replace(_function_traits(obj.__func__), self_uses=uses)
+    traits = replace(file_traits(obj), length=length(obj))
     if kind == "instance":
-        names = [*reflect.instance_dict(obj), *(name for name, _ in reflect.slots(obj))]
-        forwards = reflect.is_a(obj, *weakref.ProxyTypes)  # each special method, whatever it stands for
-        traits["iterator"] = not forwards and reflect.class_attribute(type(obj), "__next__") is not None
-        traits["attributes"] = tuple(filter(is_name, names[:_MAX_NAMES]))
-        if reflect.class_attribute(type(obj), "__setstate__") is None:
-            stored = list(reflect.instance_dict(obj).items())[:_MAX_NAMES]
-            traits["plain"] = tuple(
-                name for name, value in stored if is_name(name) and name[0] != "_" and _is_plain(value)
-            )
-        traits |= known(reflect.lineage(type(obj))).traits(obj)
-        if reflect.class_attribute(type(obj), "__getstate__") is None:
-            traits["state_by_getattr"] = reflect.class_attribute(type(obj), "__getattr__") is not None
+        traits = _with_instance_traits(traits, obj)
     if type(obj) is types.GeneratorType:
-        code, frame = obj.gi_code, obj.gi_frame
+        frame = obj.gi_frame
         started = frame is None or (obj.gi_suspended if sys.version_info >= (3, 11) else frame.f_lasti >= 0)
-        traits |= {"function": code.co_name, "file": code.co_filename, "line": code.co_firstlineno, "started": started}
-    return traits | file_traits(obj)
+        traits = replace(traits, generator_function=obj.gi_code.co_name, started=started)
+    return traits
+
+
+def _with_instance_traits(traits: Traits, obj: object) -> Traits:
+    def defines(method: str) -> bool:
+        return reflect.class_attribute(type(obj), method) is not None
+
+    names = [*reflect.instance_dict(obj), *(name for name, _ in reflect.slots(obj))]
+    is_proxy = reflect.is_a(obj, *weakref.ProxyTypes)  # a proxy has every special method, whatever it stands for
+    stored = [] if defines("__setstate__") else list(reflect.instance_dict(obj).items())[:_MAX_NAMES]
+    traits = replace(
+        traits,
+        iterator=defines("__next__") and not is_proxy,
+        attributes=tuple(filter(is_name, names[:_MAX_NAMES])),
+        plain=tuple(name for name, value in stored if is_name(name) and name[0] != "_" and _is_plain(value)),
+        state_by_getattr=defines("__getattr__") and not defines("__getstate__"),
+    )
+    of_type = known(reflect.lineage(type(obj))).traits(obj)
+    return replace(traits, **{field.name: of_type[field.name] for field in fields(Traits) if field.name in of_type})
 
 
 def _is_plain(value: Any, depth: int = 2) -> bool:
@@ -157,12 +149,12 @@ def _is_plain(value: Any, depth: int = 2) -> bool:
 
 def _function_traits(function: types.FunctionType) -> Traits:
     code = function.__code__
-    return {
-        "freevars": code.co_freevars,
-        "globals": tuple(name for name in bytecode.global_names(code) if name in function.__globals__),
-        "code_name": code.co_name,
-        "code_module": reflect.text(function.__globals__.get("__name__")),
-    }
+    return Traits(
+        freevars=code.co_freevars,
+        globals=tuple(name for name in bytecode.global_names(code) if name in function.__globals__),
+        code_name=code.co_name,
+        code_module=reflect.text(function.__globals__.get("__name__")),
+    )
 
 
 def raw_file(obj: Any) -> io.FileIO | None:
@@ -177,7 +169,7 @@ def raw_file(obj: Any) -> io.FileIO | None:
 
 def file_traits(obj: Any) -> Traits:
     if reflect.class_module(type(obj)) != "_io" or (raw := raw_file(obj)) is None:
-        return {}
+        return Traits()
     mode, seekable = reflect.text(reflect.instance_dict(obj).get("mode")) or raw.mode, not raw.closed and raw.seekable()
     offset = raw.tell() if seekable else 0
-    return {"mode": mode, "closed": raw.closed, "seekable": seekable, "started": offset > 0, "offset": offset}
+    return Traits(mode=mode, closed=raw.closed, seekable=seekable, started=offset > 0, offset=offset)

@@ -110,8 +110,8 @@ def explain(
         blamed += [head for head in heads[_MAX_PROBES:] if head[1] >= blamed[-1][1]]
     if not blamed and (not visit.failures or overflows(payload)):
         blamed = heads[:1] or [(deepest, 0)]
-    for head, levels in blamed:
-        visit.fail(head, "too-deep", error, traits={"levels": levels}, offset=None)
+    for head, _ in blamed:
+        visit.fail(head, "too-deep", error, offset=None)
 
 
 def _walk(payload: object, visit: Visit, expand: Callable[[Any], Any]) -> tuple[list[tuple[object, int]], object]:

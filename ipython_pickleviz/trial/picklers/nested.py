@@ -43,7 +43,7 @@ def dig(owner: object, error: BaseException, visit: Visit, pure: Callable[..., E
     for failure in failures:
         if id(failure.obj) not in known:  # the hook may leave out an attribute that fails in another way
             certain = given is not None or failure.error == message
-            visit.fail(failure.obj, failure.cause, failure.error, certain=certain, traits=failure.traits)
+            visit.fail(failure.obj, failure.cause, failure.error, certain=certain, details=failure.details)
     for key, parts in inner.parts.items():
         visit.parts.setdefault(key, parts)
     visit.parts[id(owner)] = (payload,)

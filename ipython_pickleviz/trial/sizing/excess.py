@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.report.facts import Details
 from ipython_pickleviz.trial.job import Visit
 from ipython_pickleviz.trial.sizing.counts import Census
 from ipython_pickleviz.trial.sizing.ledger import Ledger
@@ -20,10 +21,10 @@ def find_excess(visit: Visit, ledger: Ledger) -> None:
     count = round(sum(map(census.count, visit.payload)))
     if count >= MANY_OBJECTS:
         heaviest = _heaviest(visit, census.count)
-        visit.fail(heaviest, "many-objects", stage="cost", certain=False, traits={"objects": count, "bytes": copied})
+        visit.fail(heaviest, "many-objects", stage="cost", certain=False, details=Details(count=count, size=copied))
     elif copied >= LARGE_PAYLOAD:
         heaviest = _heaviest(visit, lambda obj: ledger.size(obj) or 0)
-        visit.fail(heaviest, "large-payload", stage="cost", certain=False, traits={"bytes": copied})
+        visit.fail(heaviest, "large-payload", stage="cost", certain=False, details=Details(size=copied))
 
 
 def _heaviest(visit: Visit, weight: Callable[[object], float]) -> object:
