@@ -15,7 +15,9 @@ def _is_locked(call: ast.Call) -> str:
     modes = [*call.args[1:2], *(item.value for item in call.keywords if item.arg == "mode")]
     writes = any(getattr(mode, "value", "") in ("w", "w-", "x", "a", "r+") for mode in modes)
     opens = ast.unparse(call.func).rpartition(".")[2] == "File"
-    return 'HDF5 locks a file that is open for writing; close it, and open it with mode "r"' * (opens and writes)
+    if opens and writes:
+        return 'HDF5 locks a file that is open for writing; close it, and open it with mode "r"'
+    return ""
 
 
 def _is_open(part: Any, isolated: bool) -> bool:

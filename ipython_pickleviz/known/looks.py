@@ -61,7 +61,7 @@ def look(obj: object) -> Look:
 
 
 def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def _shape(shape: Sequence[int]) -> str:
@@ -205,7 +205,7 @@ def _dataset(dataset: Any) -> Look:
         return PLAIN
     columns: Any = table
     rows: Any = table if chosen is None else chosen
-    mapped = ", memory-mapped" * (reflect.class_qualname(type(state["_data"])) == "MemoryMappedTable")
+    mapped = ", memory-mapped" if reflect.class_qualname(type(state["_data"])) == "MemoryMappedTable" else ""
     return replace(
         _arrow(table, ".data"),
         detail=_table_detail(rows.num_rows, columns.num_columns) + mapped,

@@ -38,14 +38,13 @@ def differences(before: State, after: State, counted: Collection[Weight]) -> Dif
             continue
         for suffix, (position, weight) in old.below.items():
             if suffix in new.below:
-                counts = weight in counted
-                waiting.append(
-                    (path + suffix, position, new.below[suffix][0], excused or (path or suffix) * (not counts))
-                )
+                uncounted = "" if weight in counted else path or suffix
+                waiting.append((path + suffix, position, new.below[suffix][0], excused or uncounted))
             elif old.kind != new.kind and old.form != "object":
                 continue
             elif old.form == "code":
-                result.unknown += [excused or path + suffix] * (before.parts[position].form in ("value", "object"))
+                if before.parts[position].form in ("value", "object"):
+                    result.unknown.append(excused or path + suffix)
             elif excused or weight not in counted:
                 result.unknown.append(excused or path + suffix)
             elif not how:

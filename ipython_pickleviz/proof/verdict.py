@@ -53,9 +53,12 @@ def judge(before: View, again: View, after: View) -> Proof:
             if unknown
             else f"there are no {_plural(after.noun)}",
         )
-    same = [*["state"] * bool(state), *[f"first {_counted(after.count, after.noun)}"] * bool(after.count)]
+    same = ["state"] if state else []
+    if after.count:
+        same.append(f"first {_counted(after.count, after.noun)}")
     text = f"{after.worker} had the same {' and '.join(same)} as the notebook before the repair"
-    text += ", though no task was run in it" * (after.items is None)
+    if after.items is None:
+        text += ", though no task was run in it"
     return Proof("same", text + (f" ({_listed(unknown)} could not be compared)" if unknown else ""))
 
 
@@ -78,7 +81,7 @@ def judge_items(view: Callable[[bool], View]) -> Proof:
     if not result.found and here.count == there.count:
         if not here.count:
             return Proof("unknown", "there are no items", unsteady=True)
-        rest = f" ({_listed(result.unknown)} could not be compared)" * bool(result.unknown)
+        rest = f" ({_listed(result.unknown)} could not be compared)" if result.unknown else ""
         return Proof("same", f"{there.worker} gave the same first {_counted(here.count, 'item')} as this process{rest}")
     twins = [(here, view(False)), (there, view(True))]
     varying = [
@@ -131,5 +134,5 @@ def _plural(noun: str) -> str:
 
 
 def _listed(paths: Sequence[str]) -> str:
-    more = f" and {len(paths) - _SHOWN} more" * (len(paths) > _SHOWN)
+    more = f" and {len(paths) - _SHOWN} more" if len(paths) > _SHOWN else ""
     return ", ".join(f"`{path[:100]}`" for path in paths[:_SHOWN]) + more

@@ -30,9 +30,9 @@ def _shipped() -> list[str]:
     """A runtime environment that carries code may hold any module."""
     worker = getattr(sys.modules.get("ray._private.worker"), "global_worker", None)
     environment = str(worker.runtime_env) if worker is not None and worker.connected else ""
-    return [name.partition(".")[0] for name in sys.modules] * (
-        "working_dir" in environment or "py_modules" in environment
-    )
+    if "working_dir" in environment or "py_modules" in environment:
+        return [name.partition(".")[0] for name in sys.modules]
+    return []
 
 
 _RAY = Cluster(

@@ -12,13 +12,14 @@ from typing import Any
 
 from ipython_pickleviz.boundaries.adapters.starting import start_method
 from ipython_pickleviz.boundaries.core import probes
+from ipython_pickleviz.boundaries.core.dill_workers import send_plan
 from ipython_pickleviz.boundaries.core.libraries import Library
 from ipython_pickleviz.boundaries.core.memory import outline
 from ipython_pickleviz.boundaries.core.naming import Scope, library_frames, locals_of
 from ipython_pickleviz.boundaries.core.patching import Patches
 from ipython_pickleviz.boundaries.core.tracebacks import Frames, where
 from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher, active
-from ipython_pickleviz.boundaries.datasets.calls import hash_plan, is_under_way, send_plan
+from ipython_pickleviz.boundaries.datasets.calls import hash_plan, is_under_way
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof.view import Question, View
 from ipython_pickleviz.report.facts import Behaviour, Site

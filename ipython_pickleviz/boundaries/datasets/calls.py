@@ -14,9 +14,9 @@ from functools import partial
 from types import FrameType, ModuleType
 from typing import Any
 
-from ipython_pickleviz.boundaries.adapters.devices import DevicesUnderFork
 from ipython_pickleviz.boundaries.adapters.starting import start_method
 from ipython_pickleviz.boundaries.core import jobs
+from ipython_pickleviz.boundaries.core.dill_workers import send_plan
 from ipython_pickleviz.boundaries.core.libraries import Library
 from ipython_pickleviz.boundaries.core.memory import outline
 from ipython_pickleviz.boundaries.core.naming import Scope, library_frames, locals_of, user_stack
@@ -28,7 +28,7 @@ from ipython_pickleviz.boundaries.datasets.stability import Stability
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof.view import Question, View
 from ipython_pickleviz.report.facts import Behaviour, Site
-from ipython_pickleviz.trial.arguments import Argument, Worker
+from ipython_pickleviz.trial.arguments import Argument
 from ipython_pickleviz.trial.picklers.copying import CopyEngine
 from ipython_pickleviz.trial.picklers.depth import stack_depth
 from ipython_pickleviz.trial.picklers.pure import PureEngine
@@ -109,13 +109,6 @@ def hash_plan(site: Site, arguments: Sequence[Argument], scope: Scope, options: 
     stability = Stability(sys.modules["datasets.fingerprint"].Hasher.hash, options.baseline)
     job = jobs.make_job(site.label, arguments, scope, engine, stability, stage="hash")
     return dataclasses.replace(site, action="hash", target="datasets", pickler="dill", workers=0), job
-
-
-def send_plan(site: Site, arguments: Sequence[Argument], scope: Scope, method: str) -> Plan:
-    pickler = sys.modules["multiprocess.reduction"].ForkingPickler
-    forked = [DevicesUnderFork()] if method == "fork" else []
-    job = jobs.dill_job(site.label, arguments, scope, pickler, Worker(fresh=not forked), *forked)
-    return dataclasses.replace(site, action="send", target=method, pickler="dill"), job
 
 
 def _sending(call: _Call, scope: Scope, workers: int, context: Any = None) -> list[Plan]:

@@ -10,8 +10,9 @@ from types import ModuleType
 from typing import Any
 
 from ipython_pickleviz.boundaries.adapters.starting import start_method
-from ipython_pickleviz.boundaries.core import jobs, probes
+from ipython_pickleviz.boundaries.core import probes
 from ipython_pickleviz.boundaries.core.arguments import call_arguments
+from ipython_pickleviz.boundaries.core.dill_workers import send_plan
 from ipython_pickleviz.boundaries.core.libraries import Library
 from ipython_pickleviz.boundaries.core.memory import kinds, outline
 from ipython_pickleviz.boundaries.core.naming import Scope, locals_of
@@ -21,7 +22,7 @@ from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher, active
 from ipython_pickleviz.boundaries.multiprocessing.pools import task_arguments, task_in, uses_processes, wrap_tasks
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.report.facts import Behaviour, Site
-from ipython_pickleviz.trial.arguments import Argument, Worker
+from ipython_pickleviz.trial.arguments import Argument
 
 _DOES = Behaviour(runs_function=True, pool_starts="when built", pickles_in_thread=True)
 _PATHOS = ("map", "imap", "uimap", "amap", "pipe", "apipe")
@@ -31,9 +32,8 @@ _in_pathos: weakref.WeakSet[Any] = weakref.WeakSet()
 
 def _plan(label: str, pool: Any, arguments: list[Argument], scope: Scope, watcher: Watcher) -> list[Plan]:
     method = watcher.start_method(start_method(pool and pool._ctx, sys.modules["multiprocess"]))
-    site = Site(_DOES, label, "send", method, "dill", pool._processes if pool else 0, stack=scope.stack)
-    pickler = sys.modules["multiprocess.reduction"].ForkingPickler
-    return [(site, jobs.dill_job(label, arguments, scope, pickler, Worker(fresh=method != "fork")))]
+    site = Site(_DOES, label, "send", method, workers=pool._processes if pool else 0, stack=scope.stack)
+    return [send_plan(site, arguments, scope, method)]
 
 
 def _cross(label: str, pool: Any, values: dict[str, Any], arguments: Callable[[Scope], list[Argument]]) -> None:
