@@ -4,16 +4,22 @@ VENV ?= .venv
 JOBS ?= 2
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: demo test test-slow lint matrix benchmark docs
+.PHONY: demo quick test test-slow snapshots lint matrix benchmark docs
 
 demo: $(VENV)/.demo
 	jupyter lab notebooks/01-tour.ipynb $(JUPYTER_FLAGS)
+
+quick: $(VENV)/.test
+	pytest -n $(JOBS) --dist loadfile tests/trial tests/rules tests/render tests/repair/test_snapshots.py
 
 test: $(VENV)/.test
 	pytest -n $(JOBS) --dist loadfile
 
 test-slow: $(VENV)/.slow
 	pytest -n $(JOBS) --dist loadfile -m slow
+
+snapshots: $(VENV)/.test
+	pytest tests/repair/test_snapshots.py --renew-snapshots
 
 lint: $(VENV)/.test labextension/node_modules/.package-lock.json
 	ruff check .

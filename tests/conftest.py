@@ -1,14 +1,26 @@
+import compileall
 import os
 import signal
 import sys
 import textwrap
 import uuid
 from importlib import import_module, invalidate_caches
+from pathlib import Path
 
 import pytest
 
 os.environ["PICKLEVIZ_STRICT"] = "1"  # a fault of ours fails the test, instead of becoming a line of the report
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has a background job ignore Ctrl-C
+
+
+def pytest_addoption(parser):
+    parser.addoption("--renew-snapshots", action="store_true", help="rewrite tests/repair/examples/*.diff")
+
+
+def pytest_configure(config):
+    """Under `PYTHONDONTWRITEBYTECODE`, each of some thousand processes would compile the package anew."""
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(Path(__file__).parents[1] / "ipython_pickleviz", quiet=2)
 
 
 @pytest.fixture(params=["forked", "in process"])
@@ -50,3 +62,12 @@ def cell(monkeypatch):
         return main
 
     return run
+
+
+@pytest.fixture
+def datasets(tmp_path, monkeypatch):
+    """The library, with a cache of this test's own."""
+    module = pytest.importorskip("datasets")
+    monkeypatch.setattr(module.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    module.utils.logging.disable_progress_bar()
+    return module
