@@ -80,8 +80,11 @@ def compose(program: Program, changes: Sequence[Change], module: str, last: Coll
         parts.add_module(f"{module}.py", exported.module)
     for old, new in sorted(pairs, key=lambda pair: pair[0].kind == "cell"):
         parts.add(old, new)
+    if sharing.file:
+        parts.files.append(FileEdit(share.FILE, None, (Hunk(0, 0, sharing.file),)))
     reload = rerun.modules_to_reload(program, [old.key for old, _ in pairs if old.kind == "file"])
-    reload += [module] * bool(exported.module)
+    if exported.module:
+        reload.append(module)
     wanted = [*requested, *(edit.id for edit in parts.cells)]
     runs = tuple(rerun.cells_to_run(program, after, wanted, last, reload)) if program.cells else ()
     notes = [*(note for change in changes for note in change.notes), *exported.notes]
@@ -89,24 +92,21 @@ def compose(program: Program, changes: Sequence[Change], module: str, last: Coll
     if program.cells:
         versions = [(old, edited.document(old.key) or old, new) for old, new in pairs]
         again = [step.id for step in runs]
-        if (
-            requested
-            or any(change.remakes for change in changes)
-            or any(steps.changes_magics(*v[:2]) for v in versions)
-        ):
+        changes_magics = any(steps.changes_magics(old, new) for old, new, _ in versions)
+        if requested or changes_magics or any(change.remakes for change in changes):
             earlier = [key for key in again if key not in last]
             live = steps.live_part(changes, (), (), again, steps.variables_of(program, earlier))
-            notes += [_reset_note(program, earlier, live.resets)] * bool(earlier)
+            if earlier:
+                notes.append(_reset_note(program, earlier, live.resets))
         else:
             patches = [parts.patch(*version, edits) for version in sorted(versions, key=lambda v: v[0].kind == "cell")]
-            adopted = [f"_objects.adopt({', '.join(map(repr, [module, *exported.names]))})"] * bool(exported.module)
             checked = [cell.key for cell in program.cells if cell.key in last]
-            live = steps.live_part(changes, [*filter(None, patches)], [*exported.opening, *adopted], checked, None)
+            live = steps.live_part(changes, [*filter(None, patches)], exported.live, checked, None)
     safe = not notes and all(change.observed for change in changes)
     said = [change.observed for change in changes] if safe else notes or [_UNOBSERVED]
     repair = Repair(
         cells=tuple(parts.cells),
-        files=(*parts.files, *[FileEdit(share.FILE, None, (Hunk(0, 0, sharing.file),))] * bool(sharing.file)),
+        files=tuple(parts.files),
         rerun=tuple(step.id for step in runs),
         steps=runs,
         reload=tuple(reload),
@@ -153,8 +153,10 @@ def _without_idle_imports(program: Program, edits: Sequence[Op]) -> Program:
         if cell is None or edit.text in map(ast.unparse, edit.node.body):
             continue
         for statement in cell.tree.body:
-            if isinstance(statement, (ast.Import, ast.ImportFrom)) and ast.unparse(statement) == edit.text:
-                idle += [Replace(statement, "")] * (bound_name(statement.names[0]) not in cell.names)
+            if not isinstance(statement, (ast.Import, ast.ImportFrom)) or ast.unparse(statement) != edit.text:
+                continue
+            if bound_name(statement.names[0]) not in cell.names:
+                idle.append(Replace(statement, ""))
     return program.edited(rewrite(idle))
 
 
@@ -220,7 +222,7 @@ class _Parts:
         run = steps.new_statements(old, edited, edits)
         if old.kind != "cell":
             return Patch(self._path(old), module, run)
-        return Patch(old.key, module, run, edited.source * (edited.source != final.source))
+        return Patch(old.key, module, run, edited.source if edited.source != final.source else "")
 
     def _path(self, file: Document) -> str:
         return relative(file.key, os.path.realpath(self.program.workspace.root))

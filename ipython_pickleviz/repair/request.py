@@ -151,7 +151,8 @@ class Request:
         """How Apply finds the call again."""
         site, main = self.site, self.tracer.main
         target = "spawn" if self.problem.elsewhere else site.target
-        return Comparison(site.label, target, site.owner * site.exact_owner, main.key if main else "", site.turn)
+        owner = site.owner if site.exact_owner else ""
+        return Comparison(site.label, target, owner, main.key if main else "", site.turn)
 
     @property
     def pickled_in_thread(self) -> bool:

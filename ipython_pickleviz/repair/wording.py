@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import keyword
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ipython_pickleviz.repair.syntax.document import parent
 from ipython_pickleviz.repair.syntax.scopes import callee, last_word
@@ -32,6 +32,11 @@ def listed(names: Iterable[str]) -> str:
     return f"{', '.join(first)} and {last}" if first else last
 
 
+def tuple_text(items: Sequence[str]) -> str:
+    """Return the source of a tuple of these expressions."""
+    return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"
+
+
 def snake(name: str) -> str:
     """Return a name in lower case with underscores, fit to be part of an identifier."""
     spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z])", "_", name)
@@ -45,10 +50,12 @@ def lambda_name(node: ast.Lambda) -> str:
         word = above.arg or ""
     elif isinstance(above, ast.Assign):
         word = last_word(above.targets[0]).strip("_")
-        word += "_fn" * isinstance(above.targets[0], ast.Name)
+        if isinstance(above.targets[0], ast.Name):
+            word += "_fn"
     elif isinstance(above, ast.Dict) and node in above.values:
         word = snake(str(getattr(above.keys[above.values.index(node)], "value", "")))
-        word += "_fn" * (bool(word) and not word.endswith("_fn"))
+        if word and not word.endswith("_fn"):
+            word += "_fn"
     elif called := snake(callee(above)):
         word = _ROLES.get(called) or (called.removeprefix("register_") if called.endswith("hook") else f"{called}_fn")
     if word.isidentifier() and not keyword.iskeyword(word):

@@ -50,10 +50,8 @@ class Exported:
     program: Program
     module: str = ""
     notes: list[str] = field(default_factory=list)
-    names: list[str] = field(default_factory=list)
-    """The globals that have moved into the module."""
-    opening: list[str] = field(default_factory=list)
-    """Expressions after which the running kernel can import it."""
+    live: list[str] = field(default_factory=list)
+    """Expressions by which the running kernel imports the module, and takes over the globals that have moved."""
 
 
 def export(program: Program, wishes: Sequence[Export], module: str) -> Exported:
@@ -69,7 +67,7 @@ def export(program: Program, wishes: Sequence[Export], module: str) -> Exported:
             continue
         if any(wish.leaves_script for wish in group):
             with suppress(CannotFixError):
-                _leave(attempt := replace(result, notes=[*result.notes], names=[*result.names]), group, module)
+                _leave(attempt := replace(result, notes=[*result.notes], live=[*result.live]), group, module)
                 result = attempt
                 continue
             names = listed([wish.name for wish in group])
@@ -221,13 +219,15 @@ def _move(result: Exported, closure: Closure, module: str, superseding: set[str]
     places: dict[ast.AST | None, list[ast.stmt]] = {}
     for statement in gone:
         places.setdefault(parent(statement), []).append(statement)
+    moved_names: list[str] = []
     for first, *rest in places.values():
         names = sorted({name for statement in (first, *rest) for name in _bound(program, statement)})
         lines = [_from_import(module, names)] if names else []
-        result.names += names
+        moved_names += names
         if first is gone[0] and in_cell:
             path = notebook_folder(program, change, first)
-            result.opening = ["_objects.extend_path(get_ipython().starting_dir)"] * bool(path)
+            if path:
+                result.live.append("_objects.extend_path(get_ipython().starting_dir)")
             reload = f"{change.name(program, 'importlib', first)}.reload({module})"
             lines = [
                 *path,
@@ -237,17 +237,25 @@ def _move(result: Exported, closure: Closure, module: str, superseding: set[str]
             ]
         change.edits.append(Replace(first, "\n".join(lines), takes_comments=True))
         change.edits += [Replace(statement, "", takes_comments=True) for statement in rest]
+    result.live.append(f"_objects.adopt({', '.join(map(repr, [module, *moved_names]))})")
+    result.module = _module_text(closure, moved)
+    result.program = program.edited(rewrite(change.edits))
+
+
+def _module_text(closure: Closure, moved: list[ast.stmt]) -> str:
+    program = closure.program
     imports = {import_text(node) for node in closure.imports}
-    imports |= {"from IPython.display import display"} if closure.displays else set()
+    if closure.displays:
+        imports.add("from IPython.display import display")
     imports |= {
         line.strip() for cell in program.cells for line in cell.lines if line.startswith("from __future__ import")
     }
     copied = sorted(set(closure.copied) - set(moved), key=program.order)
     body = _joined(_sorted_imports(imports), copied + moved)
-    gap = "\n" * (3 if body.startswith(("def ", "async def ", "class ", "@")) else 2)
+    gap = "\n\n\n" if body.startswith(("def ", "async def ", "class ", "@")) else "\n\n"
+    in_cell = closure.main.kind == "cell"
     source, readers = ("a notebook", "worker processes") if in_cell else ("a script", "other programs")
-    result.module = f'"""Code from {source}, kept in a module so that {readers} can import it."""{gap}{body}\n'
-    result.program = program.edited(rewrite(change.edits))
+    return f'"""Code from {source}, kept in a module so that {readers} can import it."""{gap}{body}\n'
 
 
 def _names(statement: ast.stmt) -> list[str]:

@@ -83,7 +83,8 @@ def _extended(call: ast.Call, names: Sequence[str], setup: Sequence[str]) -> tup
 
 def _call(names: Sequence[str], setup: Sequence[str]) -> str:
     steps = ", ".join(dict.fromkeys(setup))
-    hook = [f"setup=lambda: ({steps})" if len(set(setup)) > 1 else f"setup=lambda: {steps}"] * bool(setup)
-    parts = [*dict.fromkeys(names), *hook]
+    parts = list(dict.fromkeys(names))
+    if setup:
+        parts.append(f"setup=lambda: ({steps})" if len(set(setup)) > 1 else f"setup=lambda: {steps}")
     line = f"{NAME}({', '.join(parts)})"
     return line if len(line) <= 100 else f"{NAME}(\n" + "".join(f"    {part},\n" for part in parts) + ")"

@@ -46,7 +46,8 @@ def _carry(request: Request, change: Change, function: Function | ast.Lambda) ->
         if bindings and (late or function.args.kwarg):
             raise CannotFixError("the lambda uses a global that gets its value later")
         signature = scopes.signature_with(function, {name: name for name in bindings})
-        change.edits += [ops.Replace(function, f"lambda {signature}: {segment(function.body)}")] * bool(bindings)
+        if bindings:
+            change.edits.append(ops.Replace(function, f"lambda {signature}: {segment(function.body)}"))
         change.carried += change.edits[-1:]
         return list(bindings)
     imports = [binding for binding in bindings.values() if isinstance(binding, ast.alias)]

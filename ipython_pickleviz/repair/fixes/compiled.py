@@ -85,7 +85,8 @@ def keep_weights(
     recipe.notes = []
     if isinstance(model, (ast.Name, ast.Attribute)) and ast.unparse(model) != name:
         keep_mode(segment(model))
-        change.notes += [f"`{segment(model)}` is put into the mode that `{name}` is in."] * switched
+        if switched:
+            change.notes.append(f"`{segment(model)}` is put into the mode that `{name}` is in.")
         return
     eager = program.fresh(f"eager_{name}", (binding, "eager"), binding)
     recipe.swaps[model] = eager
@@ -119,5 +120,6 @@ def undecorated(request: Request, change: Change, function: Function) -> Making:
     line = f"{function.name} = {segment(function.decorator_list[0])}({eager})"
     text = f"{text_of(copy, [ops.Rename(copy, eager)])}\n{line}"
     change.edits.append(ops.Replace(function, text, takes_comments=True))
-    change.carried += change.edits[-1:] * (not function_of(function))
+    if not function_of(function):
+        change.carried.append(change.edits[-1])
     return Making(function.name, [line])

@@ -46,11 +46,11 @@ def name_after_variable(request: Request) -> Change | None:
         if (
             isinstance(value, ast.Call)
             and program.resolve(value.func) is None
-            and type_name(value)
+            and type_name(value) not in ("", name)
             and callee(value) != "make_dataclass"
         ):
-            change.edits += [Replace(value.args[0], f'"{name}"')] * (type_name(value) != name)
-            change.notes += [f"Its `repr` says `{name}`."] * bool(change.edits)
+            change.edits.append(Replace(value.args[0], f'"{name}"'))
+            change.notes.append(f"Its `repr` says `{name}`.")
         if not change.edits or request.definition.module != module:
             change.edits.append(Insert(statement_of(binding), _naming(name), after=True))
         if request.needs_module:

@@ -169,27 +169,12 @@ def _making(request: Request, change: Change, binding: ast.AST, user: ast.AST | 
     if isinstance(value, ast.Call) and value.args and program.dotted(value.func) in effects.COMPILERS:
         keep_weights(request, change, recipe, making, binding, user)
     else:
-        recipe.refuse_checkpoints()
-        if request.blamed.traits.uncommitted or request.blamed.traits.in_memory:
-            raise CannotFixError("a connection of its own would not see all that this one holds")
-        request.require_set_up(recipe.nodes)
-        seeks = user is not None and any(node.attr == "seek" for node in find(user, ast.Attribute))
-        started = request.blamed.traits.started or _is_stepped(request, index, binding, recipe)
-        if started and "r" in (request.blamed.traits.mode or "r") and not seeks:
-            raise CannotFixError(
-                f"part of `{binding.id}` has been read, and the function would start from its beginning"
-            )
-        private = user is not None and all(inside(use, user) for use in program.uses(binding.id, binding))
-        marks_run = private and index == request.index and request.culprit.details.why in _MARKS_OF_A_RUN
-        if request.problem.rule == "unstable-fingerprint" and not marks_run:
-            raise CannotFixError("")
-        drawn = any(effects.is_random(program, node) for node in recipe.nodes)
-        if drawn and request.problem.rule != "generator" and not marks_run:
-            raise CannotFixError(f"`{binding.id}` is made at random, so the function would get another one")
+        _check_repeatable(request, recipe, binding, user, index)
         change.notes.append(
             _NOTES.get(request.problem.rule, f"Later changes to `{binding.id}` do not reach the function.")
         )
-        change.notes += [_NOT_HASHED] * request.site.does.caches
+        if request.site.does.caches:
+            change.notes.append(_NOT_HASHED)
     change.notes += recipe.notes
     making.inputs = [use for use in recipe.inputs(program) if not any(inside(use, node) for node in recipe.swaps)]
     for use in making.inputs:
@@ -204,6 +189,26 @@ def _making(request: Request, change: Change, binding: ast.AST, user: ast.AST | 
             raise CannotFixError(f"`{use.id}` has changed since `{binding.id}` was made from it")
     making.lines = recipe.lines()
     return making
+
+
+def _check_repeatable(request: Request, recipe: Recipe, binding: ast.Name, user: ast.AST | None, index: int) -> None:
+    """Refuse where the recipe would give the function something other than what the variable holds now."""
+    program, traits = request.program, request.blamed.traits
+    recipe.refuse_checkpoints()
+    if traits.uncommitted or traits.in_memory:
+        raise CannotFixError("a connection of its own would not see all that this one holds")
+    request.require_set_up(recipe.nodes)
+    seeks = user is not None and any(node.attr == "seek" for node in find(user, ast.Attribute))
+    started = traits.started or _is_stepped(request, index, binding, recipe)
+    if started and "r" in (traits.mode or "r") and not seeks:
+        raise CannotFixError(f"part of `{binding.id}` has been read, and the function would start from its beginning")
+    private = user is not None and all(inside(use, user) for use in program.uses(binding.id, binding))
+    marks_run = private and index == request.index and request.culprit.details.why in _MARKS_OF_A_RUN
+    if request.problem.rule == "unstable-fingerprint" and not marks_run:
+        raise CannotFixError("")
+    drawn = any(effects.is_random(program, node) for node in recipe.nodes)
+    if drawn and request.problem.rule != "generator" and not marks_run:
+        raise CannotFixError(f"`{binding.id}` is made at random, so the function would get another one")
 
 
 def _is_stepped(request: Request, index: int, binding: ast.Name, recipe: Recipe) -> bool:
@@ -226,11 +231,12 @@ def _install(
     used = {node.id for line in making.lines for node in find(ast.parse(line), ast.Name)}
     generator = once and scopes.is_generator(function) and request.site.does.takes_generator
     if isinstance(function, Function) and generator and not (used - {name}) & set(locals_of(function)):
-        lines = making.lines + [f"{name} = {making.name}"] * (name != making.name)
+        lines = making.lines if name == making.name else [*making.lines, f"{name} = {making.name}"]
         if len(making.lines) == 1 and lines[0].startswith(f"{making.name} = "):
             lines = [name + lines[0].removeprefix(making.name)]
         change.edits.append(ops.prepend(function, "\n".join(lines)))
-        change.carried += change.edits[-1:] * (not enclosed)
+        if not enclosed:
+            change.carried.append(change.edits[-1])
         return
     getter = program.fresh(f"{snake(making.name)}_for", (making.name, "getter", *making.lines), function)
     place = statement_of(function) if enclosed else top_statement(function)

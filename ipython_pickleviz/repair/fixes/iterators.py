@@ -64,14 +64,17 @@ def pass_function(request: Request) -> Change | None:
         raise CannotFixError("rows have been taken from the generator, and its function would give them again")
     function = program.called(maker) if isinstance(maker, ast.Call) else None
     if isinstance(maker, ast.Call) and function:
-        names = [item.arg for item in function.args.args][isinstance(parent(function), ast.ClassDef) :]
+        names = [item.arg for item in function.args.args]
+        if isinstance(parent(function), ast.ClassDef):
+            names = names[1:]
         pairs = [*zip(names, maker.args, strict=False), *((item.arg, item.value) for item in maker.keywords)]
         # A list in `gen_kwargs` would be split into shards.
         plain = len(pairs) == len(maker.args) + len(maker.keywords) and not function.args.posonlyargs
         if plain and all(name and isinstance(value, ast.Constant) for name, value in pairs):
             change.edits.append(Replace(given, segment(maker.func)))
             entries = ", ".join(f'"{name}": {segment(value)}' for name, value in pairs)
-            change.edits += [AddArgument(call, "gen_kwargs", f"{{{entries}}}")] * bool(pairs)
+            if pairs:
+                change.edits.append(AddArgument(call, "gen_kwargs", f"{{{entries}}}"))
         else:
             parts = ", ".join(map(segment, [maker.func, *maker.args, *maker.keywords]))
             change.edits.append(Replace(given, f"{change.name(program, 'functools:partial', given)}({parts})"))

@@ -73,7 +73,7 @@ def register_reducer(request: Request) -> Change | None:
     if len(saved) > _INLINE or saved.startswith("("):
         body = f"saved = {saved}\nreturn {loader}, (saved,)"
     else:
-        body = f"return {loader}, ({saved}{',' * bool(saved)})"
+        body = f"return {loader}, ({saved},)" if saved else f"return {loader}, ()"
     parts.append(f"def {reducer}(obj):\n{indent(body)}")
     parts.append(f"{change.name(program, 'copyreg', at)}.pickle({fill(known.cls, request, change, at)}, {reducer})")
     change.edits.append(Insert(at, "\n".join(parts)))

@@ -15,7 +15,7 @@ from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax import classes, scopes
 from ipython_pickleviz.repair.syntax.document import enclosing, find, parent, segment
 from ipython_pickleviz.repair.syntax.program import unused
-from ipython_pickleviz.repair.wording import listed
+from ipython_pickleviz.repair.wording import listed, tuple_text
 from ipython_pickleviz.report.facts import Thing
 
 _VALUES = ("tuple", "str", "bytes", "int", "float", "frozenset")
@@ -221,7 +221,7 @@ def complete_reduce(request: Request) -> Change | None:
     if not missing or any(name not in kept for name in missing):
         return None
     values = [*map(segment, parts[1].elts), *(f"self.{kept[name].attr}" for name in missing)]
-    edit = Replace(parts[1], f"({', '.join(values)}{',' * (len(values) == 1)})")
+    edit = Replace(parts[1], tuple_text(values))
     return Change(f"Let `{lineage[0].name}.__reduce__` pass {listed(missing)}", edits=[edit]).carry()
 
 

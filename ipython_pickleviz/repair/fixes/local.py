@@ -35,7 +35,7 @@ from ipython_pickleviz.repair.syntax.scopes import (
     parameters,
     results,
 )
-from ipython_pickleviz.repair.wording import snake
+from ipython_pickleviz.repair.wording import snake, tuple_text
 from ipython_pickleviz.report.facts import FILE
 
 _EMPTY = ("[]", "{}", "set()", "list()", "dict()")
@@ -183,7 +183,7 @@ def rebuild_by_factory(request: Request) -> Change | None:
     given = ", ".join(
         [*names[: len(parameters(factory))], *(f"{name}={name}" for name in names[len(parameters(factory)) :])]
     )
-    arguments = f"({', '.join(names)}{',' * (len(names) == 1)})"
+    arguments = tuple_text(names)
     change = Change(f"Make `{source.name}` again in each worker by calling `{factory.name}`")
     text = f"def {helper}({', '.join(names)}):\n    cls = {factory.name}({given})\n    return cls.__new__(cls)"
     change.edits.append(Insert(factory, text, after=True))

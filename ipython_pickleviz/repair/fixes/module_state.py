@@ -77,18 +77,14 @@ def _setter(name: str, targets: list[str], *, wraps: bool) -> str:
     """Return a class that reads the values when it is pickled. A forked worker has them already."""
     joined, bare = ", ".join(targets), ", ".join(target for target in targets if "." not in target)
     given = unused("args", set(targets))
-    call = [
-        *[f"global {bare}"] * bool(bare),
-        'if hasattr(self, "values"):',
-        f"    {joined} = self.values",
-        *["if self.then is not None:", f"    self.then(*{given})"] * wraps,
-    ]
-    values = f"({joined})" if len(targets) > 1 else joined
-    kept = '"then": self.then, ' * wraps
-    members = [
-        '"""Gives a spawned worker these variables, as they are when it starts."""',
-        *["def __init__(self, then):\n    self.then = then"] * wraps,
-        f'def __getstate__(self):\n    return {{{kept}"values": {values}}}',
-        f"def __call__(self, *{given}):\n" + indent("\n".join(call)),
-    ]
+    members = ['"""Gives a spawned worker these variables, as they are when it starts."""']
+    state = [f'"values": ({joined})' if len(targets) > 1 else f'"values": {joined}']
+    call = [f"global {bare}"] if bare else []
+    call += ['if hasattr(self, "values"):', f"    {joined} = self.values"]
+    if wraps:
+        members.append("def __init__(self, then):\n    self.then = then")
+        state.insert(0, '"then": self.then')
+        call += ["if self.then is not None:", f"    self.then(*{given})"]
+    members.append(f"def __getstate__(self):\n    return {{{', '.join(state)}}}")
+    members.append(f"def __call__(self, *{given}):\n" + indent("\n".join(call)))
     return f"class {name}:\n" + indent("\n\n".join(members))

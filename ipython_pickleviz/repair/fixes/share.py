@@ -58,7 +58,7 @@ def share_anyway(request: Request) -> Change | None:
     setup = _settings(request, change, names)
     change.shares.append(Share(request.crossing_statement(), tuple(names), setup))
     if variables := details.variables:
-        more = f" and {len(variables) - _SHOWN} more" * (len(variables) > _SHOWN)
+        more = f" and {len(variables) - _SHOWN} more" if len(variables) > _SHOWN else ""
         change.notes.append(f"Each worker gets a copy of {listed(variables[:_SHOWN])}{more}, taken as it starts.")
     if details.user_modules:
         change.notes.append("Workers import your modules anew, with only those changes that the call names.")

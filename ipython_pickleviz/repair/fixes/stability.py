@@ -10,6 +10,7 @@ from ipython_pickleviz.repair.inference.effects import mutations
 from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax.document import enclosing, find, parent, segment
 from ipython_pickleviz.repair.syntax.scopes import callee, keyword, last_word
+from ipython_pickleviz.repair.wording import tuple_text
 
 _GENERATORS = {"Random", "default_rng", "RandomState"}
 _READERS = {"sorted", "list", "tuple", "set", "frozenset", "enumerate", "len", "join"}
@@ -36,8 +37,8 @@ def thaw(request: Request) -> Change | None:
     for node in find(function, ast.Set) if function and in_code else ():
         if all(isinstance(item, ast.Constant) for item in node.elts):
             tested = isinstance(above := parent(node), ast.Compare) and isinstance(above.ops[0], (ast.In, ast.NotIn))
-            items = ", ".join(map(segment, node.elts)) + "," * (len(node.elts) == 1)
-            change.edits.append(Replace(node, f"({items})" if tested else f"set(({items}))"))
+            items = tuple_text([segment(item) for item in node.elts])
+            change.edits.append(Replace(node, items if tested else f"set({items})"))
     return change.carry() if change.edits else None
 
 
@@ -125,7 +126,8 @@ def seed(request: Request) -> Change | None:
     for call in dict.fromkeys(calls):
         given = request.tracer.follow([*call.args, *(item.value for item in call.keywords)])
         change.edits += [Replace(node, "0") for node in given if ast.unparse(node) == "None"]
-        change.edits += [Replace(call, f"{segment(call.func)}(0)")] * (not given)
+        if not given:
+            change.edits.append(Replace(call, f"{segment(call.func)}(0)"))
     seeded = any(request.program.dotted(call.func) == "random.seed" for call in request.program.nodes(ast.Call))
     if not calls and not seeded and request.blamed.type == "random.Random" and request.blamed.step.key == "__self__":
         at = request.crossing_statement()  # the generator behind `random.choice` and its like

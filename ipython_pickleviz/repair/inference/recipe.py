@@ -87,7 +87,7 @@ class Recipe:
         last = self.steps[-1]
         if result and isinstance(last, tuple) and segment(last[0]) == result:
             return [*lines[:-1], f"return {expression(last[1], every)}"]
-        return lines + [f"return {result}"] * bool(result)
+        return [*lines, f"return {result}"] if result else lines
 
 
 def recipe_for(program: Program, target: ast.expr, unpicklable: frozenset[str] = frozenset()) -> Recipe:

@@ -66,6 +66,5 @@ def _file(receipt: Receipt, patch: Patch, journal: Journal) -> Updater:
     old, new = (Document(patch.document, "file", decode(data)[0]) for data in contents)
     namespace = vars(sys.modules[patch.module])
     postponed = namespace.get("annotations") is __future__.annotations
-    return Updater(
-        old, new, namespace, namespace["__file__"], __future__.annotations.compiler_flag * postponed, journal
-    )
+    flags = __future__.annotations.compiler_flag if postponed else 0
+    return Updater(old, new, namespace, namespace["__file__"], flags, journal)

@@ -33,7 +33,8 @@ def new_statements(old: Document, new: Document, edits: Sequence[Op]) -> tuple[i
         else:
             shares = callee(getattr(statement, "value", None)) == "share_with_workers"
             is_new = dump in inserted or shares or isinstance(statement, (ast.Import, ast.ImportFrom))
-        found += [at] * (is_new and earlier[dump] < 0)
+        if is_new and earlier[dump] < 0:
+            found.append(at)
     return tuple(found)
 
 
