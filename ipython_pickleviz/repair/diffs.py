@@ -2,20 +2,35 @@
 
 from __future__ import annotations
 
+import difflib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ipython_pickleviz.repair.matching import matcher
 from ipython_pickleviz.repair.syntax.document import NEWLINE
 from ipython_pickleviz.report.model import Hunk
+
+
+def _changes(old: list[str], new: list[str]) -> Iterator[tuple[int, int, int, int]]:
+    """Yield the start and end, in the old lines and in the new, of each run that differs.
+
+    For speed, difflib passes over the frequent lines of a long text, and so may take unchanged ones for changed. They
+    must not get into a report. Comparing every line takes quadratic time, so that is done only within each such run.
+    """
+    for tag, start, end, new_start, new_end in difflib.SequenceMatcher(None, old, new).get_opcodes():
+        if tag == "equal":
+            continue
+        exact = difflib.SequenceMatcher(None, old[start:end], new[new_start:new_end], autojunk=False)
+        for inner_tag, i, j, k, m in exact.get_opcodes():
+            if inner_tag != "equal":
+                yield start + i, start + j, new_start + k, new_start + m
 
 
 def hunks(before: str, after: str) -> tuple[Hunk, ...]:
     """Return the replacements that turn one text into the other."""
     old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
-    found = [Hunk(i, j, "".join(new[k:m])) for tag, i, j, k, m in matcher(old, new).get_opcodes() if tag != "equal"]
+    found = [Hunk(i, j, "".join(new[k:m])) for i, j, k, m in _changes(old, new)]
     last = found[-1] if found else None
     if (
         last
@@ -37,16 +52,17 @@ def file_label(relative: str, absolute: str) -> str:
 def unified(name: str, before: str | None, after: str, *, context: int) -> str:
     """Return a unified diff; ``before`` is ``None`` for a new file."""
     old, new = _lines(before or ""), _lines(after)
-    lines = []
-    for steps in matcher(old, new).get_grouped_opcodes(context):
-        lines.append(f"@@ -{_span(steps[0][1], steps[-1][2])} +{_span(steps[0][3], steps[-1][4])} @@")
-        for tag, i, j, k, m in steps:
-            if tag == "equal":
-                lines += [f" {line}" for line in old[i:j]]
-            else:
-                lines += [*(f"-{line}" for line in old[i:j]), *(f"+{line}" for line in new[k:m])]
-    heading = [f"--- {'/dev/null' if before is None else name}", f"+++ {name}"] if lines else []
-    return "".join(f"{line}\n" for line in (*heading, *lines))
+    if context or before is None:
+        lines = list(
+            difflib.unified_diff(old, new, "/dev/null" if before is None else name, name, n=context, lineterm="")
+        )
+    else:  # `unified_diff` cannot be kept from showing unchanged lines of a long file
+        lines = [f"--- {name}", f"+++ {name}"] if old != new else []
+        for i, j, k, m in _changes(old, new):
+            lines.append(f"@@ -{_span(i, j)} +{_span(k, m)} @@")
+            lines += [f"-{line}" for line in old[i:j]]
+            lines += [f"+{line}" for line in new[k:m]]
+    return "".join(f"{line}\n" for line in lines)
 
 
 def _lines(text: str) -> list[str]:
@@ -56,7 +72,9 @@ def _lines(text: str) -> list[str]:
 
 def _span(start: int, stop: int) -> str:
     """Return a range of lines as a unified diff writes it."""
-    return str(stop) if stop == start + 1 else f"{start + (stop > start)},{stop - start}"
+    if stop == start:
+        return f"{start},0"
+    return str(stop) if stop == start + 1 else f"{start + 1},{stop - start}"
 
 
 def snippet(name: str, changes: Sequence[Hunk]) -> str:
