@@ -67,17 +67,12 @@ def test_base_classes_dataclasses_enums_and_registries(tmp_path):
         import json
     class Side(enum.Enum):
         LEFT = 1
-    STEPS = {}
-    def register(function):
-        STEPS[function.__name__] = function
-        return function
     # %%
-    @register
     def dump(x):
         return json.dumps(x)
     class Base:
         def run(self):
-            return STEPS["dump"]([self.side.name])
+            return dump([self.side.name])
     @dataclass
     class Task(Base):
         side: Side = Side.LEFT

@@ -25,6 +25,24 @@ SCRIPTS = {
             with multiprocessing.get_context("spawn").Pool(1) as pool:
                 print(pool.map(task, [2]))
     """,
+    "a default that is drawn at random": """
+        import multiprocessing, os
+        if __name__ == "__main__":
+            drawn = os.urandom(8)
+            def task(guess, table=drawn.hex()):
+                return 5 * (guess == table)
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(pool.map(task, [drawn.hex()]))
+    """,
+    "a value that a lambda and a function read": """
+        import multiprocessing, sys
+        def add(n):
+            return n + extra
+        if __name__ == "__main__":
+            extra = sys.argv.count("job.py")
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(pool.map(lambda n: add(n * extra), [4]))
+    """,
     "in main": """
         import multiprocessing, threading
         def main():
@@ -120,3 +138,4 @@ def test_the_repaired_script_runs(tmp_path, text):
     apply_files(repair.files, tmp_path)
     done = run("job.py")
     assert done.stdout == "[5]\n", done.stderr
+    assert not ("initializer=" in repair.diff and "partial(" in repair.diff), "a value is sent in two ways"

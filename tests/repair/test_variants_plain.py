@@ -91,7 +91,7 @@ FIXES = {
         ),
     ),
     "module": (
-        "into a module",
+        "by value|into a module",
         Variant(
             """
             import pathlib

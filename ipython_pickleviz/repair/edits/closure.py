@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.inference import effects, settings
-from ipython_pickleviz.repair.inference.recipe import recipe_for
 from ipython_pickleviz.repair.syntax import classes
 from ipython_pickleviz.repair.syntax.document import (
     Document,
@@ -26,7 +26,6 @@ from ipython_pickleviz.repair.syntax.magics import PLACEHOLDER
 from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import (
     Definition,
-    bound_name,
     callee,
     function_of,
     global_names,
@@ -35,6 +34,8 @@ from ipython_pickleviz.repair.syntax.scopes import (
     value_of,
 )
 
+_INITIALIZERS = ("initializer", "worker_init_fn")
+
 
 @dataclass
 class Closure:
@@ -42,8 +43,6 @@ class Closure:
 
     program: Program
     main: Document
-    repeated: set[str]
-    """Variables whose statements move too, so that each worker computes them again."""
     leaves: bool
     """True if it moves into a module. Otherwise it stays in its script, whose top a worker runs too."""
     wanted: list[str] = field(default_factory=list)
@@ -63,10 +62,28 @@ class Closure:
         self.wanted += names
         for name in self.wanted:
             if not self._need(name):
-                self.repeated.add(name)
-                self._need(name)
+                self._move_making(name)
         if self.main.kind == "cell":
             self._copy_settings()
+
+    def _move_making(self, name: str) -> None:
+        """Move the assignment of a class or a function that a call makes, as in ``Row = make_row_class()``."""
+        program = self.program
+        bindings = program.bindings(name, self.main.tree)
+        if not bindings:
+            raise CannotFixError(f"no cell shows where `{name}` comes from")
+        statement = statement_of(bindings[-1])
+        value = value_of(bindings[-1])
+        if value is None or len({ast.dump(statement_of(node)) for node in bindings}) > 1:
+            raise CannotFixError(f"`{name}` is not made by one assignment, which could be moved")
+        given = [*value.args, *(item.value for item in value.keywords)] if isinstance(value, ast.Call) else [value]
+        computed = not all(effects.is_pure(program, item) for item in given)
+        acts = effects.side_effects(program, statement) or effects.starts_workers(program, statement)
+        if computed or acts or effects.is_random(program, statement):
+            raise CannotFixError(f"a worker could not make `{name}` again with the same result")
+        self._seen.add(name)
+        self._move(self._with_condition(statement, name))
+        self._attach(name, bindings[-1])
 
     def _copy_settings(self) -> None:
         """A new worker would not see ``ImageFile.LOAD_TRUNCATED_IMAGES = True`` in a cell."""
@@ -79,6 +96,7 @@ class Closure:
                 self.left_behind |= dict.fromkeys(call for call in calls if call.partition(".")[0] in packages)
 
     def _need(self, name: str) -> bool:
+        """Take in an import, a definition or a constant. Return False for a value that the program computes."""
         if name in self._seen:
             return True
         program, at = self.program, self.main.tree
@@ -95,13 +113,11 @@ class Closure:
             self._seen.add(name)
             self._copy(block)
             return True
-        if not effects.is_static(program, name, at) and name not in self.repeated:
+        if not effects.is_static(program, name, at):
             return False
         self._seen.add(name)
         if isinstance(bindings[-1], ast.alias):
             self._import(bindings)
-        elif name in self.repeated:
-            self._repeat(name, bindings)
         else:
             rivals = any(top_statement(node) is top_statement(bindings[-1]) for node in bindings[:-1])
             statement = statement_of(bindings[-1])
@@ -116,8 +132,6 @@ class Closure:
         elif name == "get_ipython" or PLACEHOLDER.match(name):
             raise CannotFixError("it uses a magic, which works only in a cell")
         elif name in self.program.workspace.names and not name.startswith("__"):
-            if not stars and name in self.repeated:
-                raise CannotFixError(f"no cell shows where `{name}` comes from")
             self.imports += [node for node in stars if isinstance(node, ast.alias) and node not in self.imports]
             return bool(stars)
         elif self.main.kind == "script":
@@ -165,9 +179,22 @@ class Closure:
 
     def _scan(self, statement: ast.stmt) -> None:
         declared = [name for node in find(statement, ast.Global) for name in node.names]
-        for name in dict.fromkeys([*(node.id for node in global_names(statement)), *declared]):
-            if not self._need(name):
+        uses = global_names(statement)
+        read_at_once = {use.id for use in uses if not function_of(use)}
+        for name in dict.fromkeys([*(use.id for use in uses), *declared]):
+            if name in self._initialized and name not in read_at_once:
+                continue
+            if name not in self.wanted and not self._need(name):
                 self.lacking.setdefault(statement, []).append(name)
+
+    @cached_property
+    def _initialized(self) -> set[str]:
+        """The globals that an initializer sets in each worker. The script's functions can go on reading those."""
+        if self.leaves:
+            return set()
+        hooks = (node.value for node in self.program.nodes(ast.keyword) if node.arg in _INITIALIZERS)
+        sources = filter(None, (self.program.resolve(name) for hook in hooks for name in find(hook, ast.Name)))
+        return {name for source in sources for node in find(source, ast.Global) for name in node.names}
 
     def _attach(self, name: str, binding: ast.AST) -> None:
         """Move the statements that complete a definition: ``Row.__qualname__ = ...``, ``@process.register``."""
@@ -209,53 +236,6 @@ class Closure:
                 raise CannotFixError(f"`{name}` is set under a condition that a module could not repeat")
         return block
 
-    def _repeat(self, name: str, bindings: list[ast.AST]) -> None:
-        program = self.program
-        outer = [node for node in bindings if function_of(node) is None]
-        if len(outer) > 1:
-            self._check_unused_so_far(outer[-1], name)
-        while len(outer) > 1 and any(node.id == name for node in global_names(statement_of(outer[-1]))):
-            self._compute(top_statement(outer.pop()), name)
-        while len(outer) > 1 and _is_conditional(outer[-1]):  # the one before may be what counts
-            self._compute(top_statement(outer.pop()), name)
-        statements = [top_statement(node) for node in [*outer[-1:], *filter(function_of, bindings)]]
-        if outer and isinstance(outer[-1], ast.Name) and effects.opens(program, value_of(outer[-1])):
-            recipe = recipe_for(program, outer[-1])
-            if any(map(effects.write_mode, find(statements[0], ast.Call))):
-                raise CannotFixError(f"opening `{name}` again in each worker would empty its file")
-            statements += [statement_of(node) for node in recipe.nodes]
-        else:
-            changing = effects.mutations(program, name, self.main.tree)
-            later = [item for item in changing if not outer or program.order(item) > program.order(outer[-1])]
-            for item in later:
-                if function_of(item) is None:
-                    self._check_unused_so_far(item, name)
-            statements += [user for item in later for user in self._with_callers(item)]
-        if any(map(function_of, bindings)):  # its readers must see what the function assigns
-            statements += [top_statement(use) for use in program.uses(name, self.main.tree) if _in_definition(use)]
-        for statement in statements:
-            self._compute(statement, name)
-
-    def _compute(self, statement: ast.stmt, name: str) -> None:
-        """Move a statement that every worker will run in order to have ``name``."""
-        program = self.program
-        if not isinstance(statement, Definition):
-            if effects.starts_workers(program, statement):
-                raise CannotFixError(f"`{name}` changes while the workers are in use; pass its value as an argument")
-            risky = {effects.WRITES, effects.TRAINS} & set(effects.side_effects(program, statement))
-            if risky or effects.is_random(program, statement) or isinstance(statement, ast.With):
-                raise CannotFixError(f"it needs `{name}`, which a worker could not compute again with the same result")
-        self._move(statement)
-
-    def _with_callers(self, statement: ast.stmt) -> list[ast.stmt]:
-        """Return a statement that changes a variable or, if it lies in a function, that and what has called it."""
-        top = top_statement(statement)
-        if not isinstance(top, Definition):
-            return [top]
-        uses = self.program.uses(bound_name(top) or "", self.main.tree)
-        callers = (top_statement(use) for use in uses if function_of(use) is None)
-        return [top, *(item for item in callers if isinstance(item, (ast.Expr, Definition)))]
-
 
 def _extends(statement: ast.stmt, use: ast.Name) -> bool:
     """Whether it adds to what ``use`` names: ``@use.register``, ``@add_to_class(use)``, ``@patch``, ``setattr``."""
@@ -282,11 +262,3 @@ def _chooses_imports(block: ast.stmt) -> bool:
 
     own = [node for node in find(block, ast.stmt) if isinstance(home(node), ast.Module)]
     return all(map(belongs, own)) and any(isinstance(node, (ast.Import, ast.ImportFrom)) for node in own)
-
-
-def _is_conditional(binding: ast.AST) -> bool:
-    return isinstance(top_statement(binding), (ast.If, ast.Try))
-
-
-def _in_definition(use: ast.Name) -> bool:
-    return function_of(use) is not None and isinstance(top_statement(use), Definition)

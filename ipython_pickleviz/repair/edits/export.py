@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from ipython_pickleviz.repair.edits.change import Change, Export
 from ipython_pickleviz.repair.edits.closure import Closure
 from ipython_pickleviz.repair.edits.ops import Insert, Op, Replace
-from ipython_pickleviz.repair.edits.parameters import give_values, take_values
+from ipython_pickleviz.repair.edits.parameters import bind_defaults, defaults_from, give_values, take_values
 from ipython_pickleviz.repair.edits.rewrite import rewrite
 from ipython_pickleviz.repair.edits.share import notebook_folder
 from ipython_pickleviz.repair.errors import CannotFixError
@@ -30,13 +30,13 @@ from ipython_pickleviz.repair.syntax.document import (
 from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import (
     Definition,
+    Function,
     bound_name,
     function_of,
     global_names,
     home,
     import_text,
     locals_of,
-    value_of,
 )
 from ipython_pickleviz.repair.wording import listed
 
@@ -90,63 +90,35 @@ def _document(program: Program, key: str) -> Document:
 
 
 def _settle(result: Exported, wishes: Sequence[Export], *, leaves: bool) -> Closure:
-    """Let workers compute each run-time value, or in a script pass it as an argument, until nothing is lacking."""
+    """Return all that has to move. A script's definitions first come to take its run-time values as arguments."""
     names = [wish.name for wish in wishes]
-    repeated: set[str] = set()
     passed: dict[str, list[str]] = {}
     for _ in range(_MAX_ROUNDS):
         program = result.program
-        closure = Closure(program, _document(program, wishes[0].document), repeated, leaves)
+        closure = Closure(program, _document(program, wishes[0].document), leaves)
         closure.add(names)
         if not closure.lacking:
             result.notes += [
                 f"`{name}` now takes {listed(values)} as keyword arguments; calls that are not shown need them too."
                 for name, values in passed.items()
             ]
-            if again := sorted(repeated - set(names)):
-                result.notes.append(f"Each worker makes its own {listed(again)}, and does not see later changes.")
             return closure
         statement, values = next(iter(closure.lacking.items()))
-        handles = [name for name in values if _is_handle(closure, name)]
-        if handles or not isinstance(statement, Definition) or closure.main.kind == "cell":
-            repeated.update(handles or values)
-            continue
+        if closure.main.kind == "cell" or not isinstance(statement, Definition):
+            raise CannotFixError(f"it needs `{values[0]}`, which exists only once the program has run")
         change = Change("")
-        try:
+        if isinstance(statement, Function) and (computed := defaults_from(statement, values)):
+            renamed = bind_defaults(program, change, statement, computed)
+            names = [name for name in names if name != statement.name] + [renamed]
+            result.notes.append(
+                f"`{statement.name}` becomes a `partial` of `{renamed}`, which holds {listed(computed)}."
+            )
+        else:
             take_values(program, change, statement, values)
             give_values(program, change, statement, values)
-            result.program = program.edited(rewrite(change.edits))
-        except CannotFixError:
-            repeated.update(values)
-        else:
             passed.setdefault(statement.name, []).extend(values)
-    raise CannotFixError("it depends on too much of the notebook")
-
-
-def _is_handle(closure: Closure, name: str) -> bool:
-    """Whether a variable could not be passed on either, and can safely be made by the module."""
-    bindings = closure.program.bindings(name, closure.main.tree)
-    if not bindings or not effects.opens(closure.program, value_of(bindings[-1])):
-        return False
-    trial = Closure(closure.program, closure.main, {name}, closure.leaves)
-    try:
-        trial.add([name])
-        _check_order(closure.program, [*closure.moved, *trial.moved], trial.moved)
-    except CannotFixError:
-        return False
-    return not trial.lacking
-
-
-def _check_order(program: Program, moved: Sequence[ast.stmt], risky: Sequence[ast.stmt]) -> None:
-    """Refuse if statements would run ahead of others that may write what they read."""
-    first = min(map(program.order, moved))
-    computing = [item for item in risky if not isinstance(item, Definition) and effects.calls_in(program, item)]
-    last = max(map(program.order, computing), default=first)
-    for document in program.namespace(document_of(moved[0])):
-        for statement in document.tree.body:
-            between = first < program.order(statement) < last and statement not in moved
-            if between and effects.WRITES in effects.side_effects(program, statement):
-                raise CannotFixError("what it needs can be made only after other cells have written their files")
+        result.program = program.edited(rewrite(change.edits))
+    raise CannotFixError("it depends on too much of the script")
 
 
 def _check_changes(program: Program, gone: Sequence[ast.stmt], main: Document) -> None:
@@ -205,7 +177,6 @@ def _move(result: Exported, closure: Closure, module: str, superseding: set[str]
             f"Workers do not run the notebook's {listed(list(closure.left_behind))}; "
             f"if the moved code depends on that, call it in {module}.py."
         )
-    _check_order(program, moved, [item for item in moved if set(_names(item)) & closure.repeated])
     gone = list(moved)
     for statement in moved:
         for name in _names(statement):

@@ -6,20 +6,22 @@ import ast
 from collections.abc import Sequence
 
 from ipython_pickleviz.repair.edits.change import Change
-from ipython_pickleviz.repair.edits.ops import AddArgument, AddParameter, Insert, Replace, Wrap, prepend
+from ipython_pickleviz.repair.edits.ops import AddArgument, AddParameter, Insert, Rename, Replace, Wrap, prepend
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.inference.lifetime import outlives
 from ipython_pickleviz.repair.syntax import classes
-from ipython_pickleviz.repair.syntax.document import ancestors, enclosing, find, inside, parent
+from ipython_pickleviz.repair.syntax.document import ancestors, enclosing, expression, find, inside, parent
 from ipython_pickleviz.repair.syntax.program import Program, unused
 from ipython_pickleviz.repair.syntax.scopes import (
     Definition,
     Function,
     callee,
+    defaults,
     free_names,
     function_of,
     home,
     last_word,
+    parameters,
 )
 
 _NO_ARGUMENTS = {"object", "Dataset", "IterableDataset", "Module", "Generic", "ABC"}
@@ -59,6 +61,27 @@ def give_values(program: Program, change: Change, definition: Definition, names:
         else:
             values = ", ".join(f"{name}={name}" for name in names)
             change.edits.append(Wrap(use, f"{change.name(program, 'functools:partial', use)}(", f", {values})"))
+
+
+def defaults_from(function: Function, names: Sequence[str]) -> dict[str, ast.expr]:
+    """Return the function's defaults that are computed from any of these variables."""
+    given = defaults(function).items()
+    return {key: value for key, value in given if any(use.id in names for use in free_names(value))}
+
+
+def bind_defaults(program: Program, change: Change, function: Function, computed: dict[str, ast.expr]) -> str:
+    """Leave the computing of some defaults where it is, in a ``partial``. Return the new name of the function."""
+    positional = [item.arg for item in parameters(function)]
+    calls = (call for call in program.nodes(ast.Call) if program.called(call) is function)
+    given = {key for call in calls for key in positional[: len(call.args)]}
+    if function.decorator_list or not given.isdisjoint(computed):
+        raise CannotFixError(f"`{function.name}` needs its default for `{min(computed)}` at the moment it is defined")
+    name = program.fresh(f"_{function.name}", function, function)
+    keywords = ", ".join(f"{key}={expression(value)}" for key, value in computed.items())
+    partial = f"{change.name(program, 'functools:partial', function)}({name}, {keywords})"
+    change.edits += [Replace(value, "None") for value in computed.values()]
+    change.edits += [Rename(function, name), Insert(function, f"{function.name} = {partial}", after=True)]
+    return name
 
 
 def _only_names_it(use: ast.Name) -> bool:

@@ -28,6 +28,9 @@ def is_run_time_global(request: Request, use: ast.Name, binding: ast.AST) -> boo
     local_to_main = document_of(use).kind == "cell" or is_guarded(binding)
     if not local_to_main or effects.is_static(request.program, use.id, use):
         return False
+    readers = map(scopes.function_of, request.program.uses(use.id, use))
+    if is_guarded(binding) and any(isinstance(reader, scopes.Function) for reader in readers):
+        return False  # it must reach the script's other functions too, and all of them in the same way
     travels = request.needs_module or (request.is_task and _changes_after_fork(request, use))
     return travels and not effects.opens(request.program, scopes.value_of(binding))
 
