@@ -7,20 +7,19 @@ import gc
 import inspect
 import mmap
 import os
-import pickle
-import select
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from functools import partial
 from multiprocessing import forkserver, process
 from pathlib import Path
 from typing import Any, NoReturn
 
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.trial.guards import guard, sandbox
-from ipython_pickleviz.trial.runners import forked
+from ipython_pickleviz.trial.runners.forked import ChildDiedError, Pipe, run_in_child
 
 _SHARED_BYTES = 4 << 30
 _MAP_FIXED = 0x10
@@ -33,54 +32,33 @@ class NoAnswerError(Exception):
 
 def in_copy(work: Callable[[Answer], object], seconds: float, tick: Callable[[], None]) -> Any:
     """``work`` returns its answer or, from any depth, hands it to the function that it is given."""
+    deadline = time.monotonic() + seconds
+
+    def check_deadline(_child: int) -> None:
+        if time.monotonic() > deadline:
+            raise NoAnswerError(f"it took longer than {seconds:g} s")
+
     with tempfile.TemporaryDirectory(prefix="picklecheck-", ignore_cleanup_errors=True) as scratch:
-        reader, writer = os.pipe()
-        child = 0
         try:
-            with forked.environment({"TOKENIZERS_PARALLELISM": "false"}):
-                if not (child := forked.fork()):
-                    _be_copy(work, scratch, writer)
-            os.close(writer)
-            _wait(reader, seconds, tick)
-        finally:
-            os.close(reader)
-            if child:
-                forked.end(child)
-        try:
-            answer = pickle.loads(Path(scratch, "answer").read_bytes())
-        except FileNotFoundError:
+            be_copy = partial(_be_copy, work, scratch)
+            answer = run_in_child(be_copy, {"TOKENIZERS_PARALLELISM": "false"}, check_deadline, tick)
+        except ChildDiedError:
             raise NoAnswerError("the copy of this process crashed") from None
     if isinstance(answer, NoAnswerError):
         raise answer
     return answer
 
 
-def _wait(reader: int, seconds: float, tick: Callable[[], None]) -> None:
-    poller, deadline = select.poll(), time.monotonic() + seconds
-    poller.register(reader, select.POLLIN)
-    while not poller.poll(500):
-        if time.monotonic() > deadline:
-            raise NoAnswerError(f"it took longer than {seconds:g} s")
-        tick()
-
-
-def _be_copy(work: Callable[[Answer], object], scratch: str, writer: int) -> NoReturn:
-    def answer(value: object) -> NoReturn:
-        try:
-            Path(scratch, "answer").write_bytes(pickle.dumps(value))
-            os.write(writer, b".")
-        finally:
-            os._exit(0)
-
+def _be_copy(work: Callable[[Answer], object], scratch: str, pipe: Pipe) -> None:
     try:
-        _separate(scratch, writer)
+        _separate(scratch, pipe.descriptor)
         with guarded():
             try:
-                answer(work(answer))
+                pipe.answer(work(pipe.answer))
             except BaseException as error:
-                answer(NoAnswerError(explanation(error)))
+                pipe.answer(NoAnswerError(explanation(error)))
     except BaseException as error:
-        answer(NoAnswerError(explanation(error)))
+        pipe.answer(NoAnswerError(explanation(error)))
 
 
 def explanation(error: BaseException) -> str:

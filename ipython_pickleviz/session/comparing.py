@@ -28,7 +28,7 @@ from ipython_pickleviz.report.errors import RepairConflictError
 from ipython_pickleviz.report.facts import FILE, START_METHODS, Trial
 from ipython_pickleviz.report.model import Comparison, Live
 from ipython_pickleviz.trial.guards import guard
-from ipython_pickleviz.trial.runners.run import forks
+from ipython_pickleviz.trial.run import forks
 
 SECONDS = 120
 MAX_CALLS = 3

@@ -11,7 +11,7 @@ from ipython_pickleviz.report.facts import Outcome
 from ipython_pickleviz.report.model import Unchecked
 from ipython_pickleviz.trial.guards import guard
 from ipython_pickleviz.trial.guards.limits import Clock, TimeUp
-from ipython_pickleviz.trial.job import Job, Verdicts, Visit
+from ipython_pickleviz.trial.job import FatalHooks, Job, Visit
 from ipython_pickleviz.trial.loading import names, reach, rehearsal
 from ipython_pickleviz.trial.locating.culprits import locate
 from ipython_pickleviz.trial.locating.snapshot import Snapshot
@@ -29,7 +29,7 @@ _DOING = {"dump": "pickling", "lookup": "importing", "load": "loading", "slow lo
 
 
 def examine(
-    job: Job, clock: Clock, verdicts: Verdicts, scratch: str, *, isolated: bool
+    job: Job, clock: Clock, fatal_hooks: FatalHooks, scratch: str, *, isolated: bool
 ) -> tuple[Outcome, list[object]]:
     """Returns the facts, and the live leftovers, which a child that is about to exit need not spend time freeing."""
     if job.fetch is not None:
@@ -41,14 +41,14 @@ def examine(
         except Exception as error:
             reason = f"its items could not be sampled: {guard.refusal(error) or reflect.error_text(error)}"
             return Outcome(unchecked=(Unchecked(job.arguments[0].path, reason),)), []
-    outcome, leftovers = _attempt(Visit(job, clock, verdicts, isolated=isolated), scratch)
+    outcome, leftovers = _attempt(Visit(job, clock, fatal_hooks, isolated=isolated), scratch)
     if any(adapter.watching() for adapter in job.adapters):
         with guard.refusing(scratch):  # finalizers are users' code too
             leftovers.clear()
             gc.collect()
         if any([adapter.again() for adapter in job.adapters]):  # noqa: C419 - each one must be asked
             clock.allow(clock.seconds)
-            outcome, leftovers = _attempt(Visit(job, clock, verdicts, isolated=isolated), scratch)
+            outcome, leftovers = _attempt(Visit(job, clock, fatal_hooks, isolated=isolated), scratch)
     return outcome, leftovers
 
 

@@ -39,7 +39,7 @@ class Adapter:
     environment: Mapping[str, str] = {}
     """Variables to set while the trial forks."""
 
-    def forked(self) -> None:
+    def after_fork(self) -> None:
         """Make the library safe to use in the trial's child process."""
 
     def active(self, visit: Visit) -> AbstractContextManager[object]:
@@ -94,7 +94,7 @@ class Job:
     """Runs user code inside the trial, to make the arguments that take the place of the given ones."""
 
 
-Verdicts = Mapping[tuple[Phase, int], tuple[Cause, str]]
+FatalHooks = Mapping[tuple[Phase, int], tuple[Cause, str]]
 """What an earlier attempt learned about numbered hooks, which must not run again."""
 
 
@@ -108,9 +108,9 @@ _loading = threading.local()
 class Visit:
     """Filled by an engine. Every ``id`` in it stays valid, since the pickler's memo or ``parts`` holds the object."""
 
-    def __init__(self, job: Job, clock: Clock, verdicts: Verdicts, *, isolated: bool) -> None:
+    def __init__(self, job: Job, clock: Clock, fatal_hooks: FatalHooks, *, isolated: bool) -> None:
         self.job, self.clock, self.isolated = job, clock, isolated
-        self.verdicts = dict(verdicts)
+        self.fatal_hooks = dict(fatal_hooks)
         self.payload = tuple(argument.value for argument in job.arguments)
         self.reset()
 
@@ -204,7 +204,7 @@ class Visit:
         """Record what a hook raised. Raises again where the whole trial must end."""
         if isinstance(error, TimeUp):
             if self.clock.hook_is_slow:
-                self.fail(obj, "over-limit", overtime(self.clock), stage=stage, certain=False)
+                self.fail(obj, "over-limit", timeout_message(self.clock), stage=stage, certain=False)
                 self.clock.leave()
             raise error
         if isinstance(error, KeyboardInterrupt) and not self.isolated:
@@ -225,7 +225,7 @@ class Visit:
         """Announce a call into an object's own code. False if an earlier attempt forbids it."""
         self.hooks += 1
         guard.forget()
-        if self.verdicts and (verdict := self.verdicts.get(("dump", self.hooks))):
+        if self.fatal_hooks and (verdict := self.fatal_hooks.get(("dump", self.hooks))):
             self.condemn(obj, *verdict)
             return False
         self.clock.enter(self.hooks)
@@ -269,5 +269,5 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or "allocate memory" in text or "bad_alloc" in text
 
 
-def overtime(clock: Clock) -> str:
+def timeout_message(clock: Clock) -> str:
     return f"it had not returned at the time limit of {clock.seconds:g} s"

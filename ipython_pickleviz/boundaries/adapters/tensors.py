@@ -33,7 +33,7 @@ class Tensors(Adapter):
         self._doomed: frozenset[int] = frozenset()
         self._storages: dict[int, Any] = {}
 
-    def forked(self) -> None:
+    def after_fork(self) -> None:
         if self._torch is not None:
             self._torch.set_num_threads(1)  # OpenMP's threads are not in the child, and it would wait for them
 

@@ -19,7 +19,7 @@ from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.report.facts import Outcome, Site, Trial
 from ipython_pickleviz.trial.arguments import Argument
 from ipython_pickleviz.trial.picklers.native import NativeEngine
-from ipython_pickleviz.trial.runners.run import run_trial
+from ipython_pickleviz.trial.run import run_trial
 
 _MARK = "_picklecheck"
 last_task: weakref.WeakKeyDictionary[Any, Task] = weakref.WeakKeyDictionary()

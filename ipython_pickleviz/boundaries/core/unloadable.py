@@ -16,7 +16,7 @@ from ipython_pickleviz.trial.arguments import Argument
 from ipython_pickleviz.trial.job import Adapter, Visit
 from ipython_pickleviz.trial.loading.salvage import Salvager
 from ipython_pickleviz.trial.picklers.unpickled import NoEngine
-from ipython_pickleviz.trial.runners.run import run_trial
+from ipython_pickleviz.trial.run import run_trial
 
 
 def salvaged(data: bytes, take_apart: Callable[[Any], list[Argument]], stage: Stage) -> Outcome | None:

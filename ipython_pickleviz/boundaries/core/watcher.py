@@ -26,7 +26,7 @@ from ipython_pickleviz.report.model import Unchecked
 from ipython_pickleviz.trial.job import Figures, Job
 from ipython_pickleviz.trial.loading.module_state import is_unchanged
 from ipython_pickleviz.trial.locating.describe import shown
-from ipython_pickleviz.trial.runners.run import run_trial
+from ipython_pickleviz.trial.run import run_trial
 
 Plan = tuple[Site, Job | None]
 """A crossing, and the trial that judges it; ``None`` where nothing leaves the process."""

@@ -17,7 +17,7 @@ from ipython_pickleviz.proof.view import Question, View
 from ipython_pickleviz.report.facts import Culprit, Details
 from ipython_pickleviz.trial.arguments import Argument
 from ipython_pickleviz.trial.locating.describe import Describer, shown
-from ipython_pickleviz.trial.runners.run import forks
+from ipython_pickleviz.trial.run import forks
 
 _TIMEOUTS = 4
 """A side may take so many times the time limit, since a worker has to start."""

@@ -26,7 +26,7 @@ from ipython_pickleviz.boundaries.torch.waiting import SENT, Waiting
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.report.facts import START_METHODS, Behaviour, Place, Site
 from ipython_pickleviz.trial.arguments import Argument
-from ipython_pickleviz.trial.runners.run import forks
+from ipython_pickleviz.trial.run import forks
 
 _MAX_DEFERRED = 32
 _STACKED = "functions with out=... arguments don't support automatic differentiation"

@@ -14,7 +14,7 @@ from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.report.facts import Outcome
 from ipython_pickleviz.report.model import Stage
 from ipython_pickleviz.trial.arguments import Argument
-from ipython_pickleviz.trial.runners.run import run_trial
+from ipython_pickleviz.trial.run import run_trial
 
 DATASET, LOADER = "\ue000", "\ue001"
 """Stand in a path for the user's names, which only the parent knows."""

@@ -34,7 +34,7 @@ class Clock:
         self.seconds = seconds
         self.set_alarm: Callable[[float], None] = lambda _seconds: None
         """Arranges for ``TimeUp`` after so many seconds; 0 cancels it."""
-        self.forking = 0.0
+        self.fork_seconds = 0.0
         """The seconds that the fork of the trial's child took."""
         self._cells = memoryview(mmap.mmap(-1, 32)).cast("d")
         self._cells[_DEADLINE] = time.monotonic() + seconds
@@ -49,13 +49,14 @@ class Clock:
         return int(self._cells[_HOOK])
 
     @property
-    def hook_seconds(self) -> float:
-        return time.monotonic() - self._cells[_SINCE] if self.hook else 0.0
+    def in_user_code(self) -> bool:
+        """Whether a hook is running, or the real unpickler, whose hooks have no numbers."""
+        return bool(self.hook) or self.phase == "load"
 
     @property
     def hook_is_slow(self) -> bool:
         """Whether the running hook is to blame if time runs out."""
-        return self.hook_seconds >= self.seconds / 5
+        return bool(self.hook) and time.monotonic() - self._cells[_SINCE] >= self.seconds / 5
 
     @property
     def left(self) -> float:

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import json
 import os
-import subprocess
 import sys
-import tempfile
 from collections.abc import Hashable, Sequence
 from multiprocessing import process
 from typing import NamedTuple
 
 from ipython_pickleviz.objects import origins
 from ipython_pickleviz.trial.guards.limits import Clock
+from ipython_pickleviz.trial.runners.interpreter import run_in_interpreter
 
 Name = tuple[str, str]
 
@@ -27,8 +25,7 @@ class Answer(NamedTuple):
 
 
 cache: dict[Hashable, Answer] = {}
-"""A forked trial hands its new entries back to the parent."""
-MAX_CACHED = 2000
+_MAX_CACHED = 2000
 SCRIPT = "__main__", "__name__"
 """A name to ask for, only to learn whether the script runs."""
 _PROGRAM = os.path.join(os.path.dirname(__file__), "fresh_main.py")
@@ -38,7 +35,7 @@ class SetUp(NamedTuple):
     """What the fresh interpreter does before it answers."""
 
     script: str
-    first: tuple[str, ...]
+    modules: tuple[str, ...]
     """The modules to import, after the script."""
     ignored: frozenset[str]
     """The attributes to leave out of digests."""
@@ -57,6 +54,13 @@ def look_up(names: Sequence[Name], set_up: SetUp, clock: Clock, *, anew: bool = 
             if not answer.limit and not answer.error:  # installing a package would mend an error unseen
                 cache[state, name] = answer
     return answers
+
+
+def remember(answers: dict[Hashable, Answer]) -> None:
+    """Add to the cache what a forked trial has looked up."""
+    if len(cache) > _MAX_CACHED:
+        cache.clear()
+    cache.update(answers)
 
 
 def worker_path() -> list[str]:
@@ -82,35 +86,24 @@ def _state() -> int:
 
 
 def _ask(names: list[Name], set_up: SetUp, clock: Clock) -> list[Answer]:
-    seconds, script = 2 * clock.seconds, set_up.script
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, clock.paused(seconds + 1):
-        output = os.path.join(scratch, "answers")
-        request: dict[str, object] = {
-            "path": worker_path(),
-            "argv": sys.argv,
-            "first": set_up.first,
-            "parts": dict(set_up.parts),
-            "ignored": list(set_up.ignored),
-            "names": names,
-            "output": output,
-        }
+    script: dict[str, str] = {}
+    if set_up.script:
         spec = getattr(sys.modules["__main__"], "__spec__", None)
-        request["script"] = script and ({"init_main_from_name": spec.name} if spec else {"init_main_from_path": script})
-        try:
-            code = subprocess.run(
-                [sys.executable, "-B", _PROGRAM],
-                input=json.dumps(request).encode(),
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                timeout=seconds,
-                check=False,
-            ).returncode
-            rest = Answer(unchecked=f"the interpreter ended with status {code}")
-        except subprocess.TimeoutExpired:
-            rest = Answer(unchecked=f"it took longer than the limit of {seconds:g} s", limit=True)
-        try:
-            with open(output, encoding="utf-8") as file:
-                answers = [Answer(**json.loads(line)) for line in file]
-        except (OSError, ValueError):
-            answers = []
-    return answers + [rest] * (len(names) - len(answers))
+        script = {"init_main_from_name": spec.name} if spec else {"init_main_from_path": set_up.script}
+    request: dict[str, object] = {
+        "path": worker_path(),
+        "argv": sys.argv,
+        "script": script,
+        "modules": set_up.modules,
+        "parts": dict(set_up.parts),
+        "ignored": list(set_up.ignored),
+        "names": names,
+    }
+    seconds = 2 * clock.seconds
+    with clock.paused(seconds + 1):
+        answers, status = run_in_interpreter(_PROGRAM, request, seconds)
+    if status is None:
+        unanswered = Answer(unchecked=f"it took longer than the limit of {seconds:g} s", limit=True)
+    else:
+        unanswered = Answer(unchecked=f"the interpreter ended with status {status}")
+    return [Answer(**answer) for answer in answers] + [unanswered] * (len(names) - len(answers))

@@ -64,7 +64,7 @@ def main() -> None:
     sys.path[:], sys.argv[:] = request["path"], request["argv"]
     with open(request["output"], "w", encoding="utf-8") as output, guard.guarding_imports(scratch) as refusal:
         failed = _run_script(request["script"], refusal)
-        for module in request["first"]:
+        for module in request["modules"]:
             with suppress(BaseException):
                 importlib.import_module(module)
         for module, name in request["names"]:

@@ -37,7 +37,7 @@ def rehearse(visit: Visit, worker: Worker) -> list[object]:
     data = b"".join(visit.sink.chunks or ())
     visit.sink.chunks = None
     with _as_worker(visit, worker), visit.loading():
-        stop = None if ("load", 0) in visit.verdicts else _gauged_load(data, visit)
+        stop = None if ("load", 0) in visit.fatal_hooks else _gauged_load(data, visit)
         if isinstance(stop, _Stop) and visit.lent:  # it may only have tried to write to one
             visit.lends = False
             stop = _gauged_load(data, visit)
@@ -164,7 +164,7 @@ class _Rehearser(CarefulLoader):
 
     def attempt(self, opcode: Callable[[Any], None]) -> None:
         self.steps += 1
-        if ("slow load", self.steps) in self.visit.verdicts:
+        if ("slow load", self.steps) in self.visit.fatal_hooks:
             raise _ForbiddenError
         self.visit.clock.enter(self.steps)
         guard.forget()
@@ -181,6 +181,6 @@ class _Rehearser(CarefulLoader):
         number = len(self.memo) if step.makes else self.indices.get(id(rebuilt), -1)
         original = self.originals.get(number, self.visit.payload[0])
         if isinstance(error, _ForbiddenError):
-            self.visit.condemn(original, *self.visit.verdicts["slow load", self.steps], "load")
+            self.visit.condemn(original, *self.visit.fatal_hooks["slow load", self.steps], "load")
         elif isinstance(error, TimeUp) or not self.spoilt([rebuilt, *step.given]):
             self.visit.raised(original, error, stage="load", offset=self.file.tell())

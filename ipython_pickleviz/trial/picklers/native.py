@@ -77,7 +77,7 @@ class NativeEngine:
                     elif isinstance(error, (pickle.PicklingError, TypeError)):
                         malformed[id(type(observer.last))] = message
                     else:
-                        visit.verdicts["dump", visit.hooks] = "raised", message
+                        visit.fatal_hooks["dump", visit.hooks] = "raised", message
                     continue
             else:
                 if changes is not None:

@@ -24,7 +24,7 @@ class Changes:
         before = list(map(len, self._watched))
         value = reduce(obj)
         if self._visit.isolated and before != list(map(len, self._watched)):
-            self._visit.verdicts["dump", self._visit.hooks] = "raised", self._error
+            self._visit.fatal_hooks["dump", self._visit.hooks] = "raised", self._error
             self._blamed = True
         return value
 

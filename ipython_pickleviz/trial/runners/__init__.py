@@ -1,1 +1,1 @@
-"""Where a trial runs: in a forked child, or in this process."""
+"""The three places where users' code is tried: in this process, in a forked child, and in a new interpreter."""

@@ -1,4 +1,4 @@
-"""Run a trial in this process, where fork is missing or unsafe. Hooks can then change their objects."""
+"""Run code in this process under a time limit, where fork is missing or unsafe. It can then change its objects."""
 
 from __future__ import annotations
 
@@ -14,14 +14,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ipython_pickleviz.report.facts import Outcome
-from ipython_pickleviz.trial.examine import examine
-from ipython_pickleviz.trial.guards import guard, onethread
+from ipython_pickleviz.trial.guards import onethread
 from ipython_pickleviz.trial.guards.limits import Clock, TimeUp
-from ipython_pickleviz.trial.job import Job
 
 _one_at_a_time = threading.RLock()
-"""A trial changes settings of the process and puts them back, which two cannot do at once."""
+"""A trial changes process-wide settings and then restores them, so threads must take turns."""
 
 
 def _renew_lock() -> None:
@@ -33,28 +30,23 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_renew_lock)
 
 
-def run_in_process(job: Job, scratch: str) -> Outcome:
-    turn = _one_at_a_time
-    if not turn.acquire(timeout=min(job.timeout, threading.TIMEOUT_MAX)):
+@contextmanager
+def in_this_process(seconds: float, scratch: str) -> Iterator[Clock]:
+    """Run the block quietly, and raise ``TimeUp`` in it when the clock that is yielded runs out."""
+    lock = _one_at_a_time
+    if not lock.acquire(timeout=min(seconds, threading.TIMEOUT_MAX)):
         raise TimeUp
     try:
-        return _run(job, scratch)
+        clock = Clock(seconds)
+        with _without_side_effects(scratch), _alarm(clock), _bounded_waits(clock):
+            clock.allow(seconds)
+            yield clock
     finally:
-        turn.release()
-
-
-def _run(job: Job, scratch: str) -> Outcome:
-    clock = Clock(job.timeout)
-    with _undisturbed(scratch), _alarm(clock), _bounded_waits(clock):
-        clock.allow(job.timeout)
-        outcome, leftovers = examine(job, clock, {}, scratch, isolated=False)
-        with guard.refusing(scratch):  # the copies' finalizers are users' code too
-            leftovers.clear()
-    return outcome
+        lock.release()
 
 
 @contextmanager
-def _undisturbed(scratch: str) -> Iterator[None]:
+def _without_side_effects(scratch: str) -> Iterator[None]:
     """Keep hooks from printing, warning, leaving temporary files or advancing the global random generator."""
     before = random.getstate(), sys.dont_write_bytecode
     sys.dont_write_bytecode = True
@@ -68,7 +60,7 @@ def _undisturbed(scratch: str) -> Iterator[None]:
 
 @contextmanager
 def _bounded_waits(clock: Clock) -> Iterator[None]:
-    """End an ``Event.wait()`` or a ``Queue.get()``, which nothing interrupts on Windows or off the main thread."""
+    """Time out ``Event.wait()`` and ``Queue.get()``, which no signal interrupts on Windows or off the main thread."""
     real = threading.Condition.wait
 
     def wait(condition: threading.Condition, timeout: float | None = None) -> bool:
@@ -89,54 +81,58 @@ def _bounded_waits(clock: Clock) -> Iterator[None]:
 
 @contextmanager
 def _alarm(clock: Clock) -> Iterator[None]:
-    """Has a thread keep the time, since the process's own timer may be in use, and Windows has none."""
-    done, due = threading.Event(), [float("inf")]
+    """Keep the time in a thread, because the program may be using ``setitimer`` itself, and Windows lacks it."""
+    done, due = threading.Event(), math.inf
 
     def watch() -> None:
+        nonlocal due
         while not done.wait(0.05):
-            if time.monotonic() > due[0]:
-                due[0] = float("inf")
-                ring()
+            if time.monotonic() > due:
+                due = math.inf
+                interrupt()
 
     def set_alarm(seconds: float) -> None:
-        due[0] = time.monotonic() + seconds
+        nonlocal due
+        due = time.monotonic() + seconds
 
     clock.set_alarm = set_alarm
-    with _by_signal() if threading.current_thread() is threading.main_thread() else _by_exception() as ring:
-        watcher = threading.Thread(target=watch, name="picklecheck-timer", daemon=True)
-        watcher.start()
+    is_main = threading.current_thread() is threading.main_thread()
+    with _signal_interrupter() if is_main else _exception_interrupter() as interrupt:
+        timer = threading.Thread(target=watch, name="picklecheck-timer", daemon=True)
+        timer.start()
         try:
             yield
         finally:
             done.set()
-            watcher.join()
+            timer.join()
 
 
 @contextmanager
-def _by_signal() -> Iterator[Callable[[], None]]:
-    """Also ends a sleep. A signal that is not ours goes to its own handler."""
-    number, thread, rung = getattr(signal, "SIGALRM", signal.SIGINT), threading.get_ident(), threading.Event()
+def _signal_interrupter() -> Iterator[Callable[[], None]]:
+    """Interrupt the main thread, even in a sleep. A signal that we did not send goes to the program's own handler."""
+    number, thread = getattr(signal, "SIGALRM", signal.SIGINT), threading.get_ident()
+    sent_by_us = threading.Event()
 
     def handle(*arguments: Any) -> None:
-        if rung.is_set():
-            rung.clear()
+        if sent_by_us.is_set():
+            sent_by_us.clear()
             raise TimeUp
         if callable(before):
             before(*arguments)
 
-    def ring() -> None:
-        rung.set()
+    def interrupt() -> None:
+        sent_by_us.set()
         signal.raise_signal(number) if sys.platform == "win32" else signal.pthread_kill(thread, number)
 
     before = signal.signal(number, handle)
     try:
-        yield ring
+        yield interrupt
     finally:
         signal.signal(number, before if before is not None else signal.SIG_DFL)
 
 
 @contextmanager
-def _by_exception() -> Iterator[Callable[[], None]]:
-    """Interrupts Python code, though not a call that blocks."""
+def _exception_interrupter() -> Iterator[Callable[[], None]]:
+    """Interrupt a thread that cannot take signals. This stops Python code, but not a call that blocks."""
     thread = ctypes.c_ulong(threading.get_ident())
     yield lambda: ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(TimeUp))

@@ -24,7 +24,7 @@ def costs_of(visit: Visit) -> tuple[Cost, ...]:
         seconds = dump.seconds + load.seconds + _sending(arrays, visit.sink.size)
         costs.append(Cost("spawn", max(load.grown - visit.copied_bytes, 0) + arrays, seconds, visit.shared_bytes))
     if dump.copied is not None:  # the pickler has changed each reference count, as reading every item does
-        costs.append(Cost("fork", dump.copied, visit.clock.forking, bulk))
+        costs.append(Cost("fork", dump.copied, visit.clock.fork_seconds, bulk))
     return tuple(costs)
 
 

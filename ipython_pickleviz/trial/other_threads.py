@@ -1,4 +1,4 @@
-"""A trial may get through a container whose real dump another thread would break by resizing it."""
+"""Notice containers that another thread resizes. Pickling one can fail in the real call though it passed the trial."""
 
 from __future__ import annotations
 
@@ -14,39 +14,38 @@ from ipython_pickleviz.trial.job import Adapter, Visit
 from ipython_pickleviz.trial.locating.search import find_routes
 from ipython_pickleviz.trial.sizing.sampling import every
 
-_HOUSEKEEPING = ("ipykernel.", "IPython.", "tqdm.")
-_SEARCHED = 200_000
-_BATCH = 1000
-"""Entries that a pickler written in Python takes from a container in one step."""
+_HARMLESS_THREAD_MODULES = ("ipykernel.", "IPython.", "tqdm.")
+_MAX_SEARCHED = 200_000
+_PICKLER_BATCH_SIZE = 1000
+"""How many entries a pickler written in Python takes from a container at once, with no thread switch between."""
 
 
-def has_company() -> bool:
+def user_threads_running() -> bool:
     """Whether another thread runs that may touch the user's objects."""
     others = (thread for thread in threading.enumerate() if thread is not threading.current_thread())
-    return any(not reflect.class_module(type(thread)).startswith(_HOUSEKEEPING) for thread in others)
+    return any(not reflect.class_module(type(thread)).startswith(_HARMLESS_THREAD_MODULES) for thread in others)
 
 
-class Resized(Adapter):
-    """Lists as unchecked the changed containers in whose real dump another thread can get a turn."""
+class ResizedContainers(Adapter):
+    """Reports a resized container as unchecked if another thread can run while it is being pickled."""
 
     def __init__(self, changed: Callable[[], Sequence[object]]) -> None:
         self._changed = changed
 
     def inspect(self, visit: Visit) -> None:
-        """A container that the pickler never came to does no harm."""
         listed = {id(gap.obj) for gap in visit.gaps}
         containers = {id(obj): obj for obj in self._changed() if id(obj) not in listed}
-        for key in find_routes(visit, containers):
+        for key in find_routes(visit, containers):  # Only those that the pickler reaches can break it.
             if _is_interruptible(containers[key], visit):
                 visit.skip(containers[key], BY_A_THREAD if visit.isolated else BY_A_THREAD_OR_HOOK, limit=True)
 
 
 def _is_interruptible(container: object, visit: Visit) -> bool:
-    """The C pickler keeps the interpreter lock until it calls an object's hook. In doubt, the answer is yes."""
-    if not isinstance(visit.pickler, pickle.Pickler) and (length(container) or 0) >= _BATCH:
+    """Whether another thread can run during its dump. The C pickler holds the GIL until it calls a hook."""
+    if not isinstance(visit.pickler, pickle.Pickler) and (length(container) or 0) >= _PICKLER_BATCH_SIZE:
         return True
     pending, seen = [container], {id(container)}
-    while pending and len(seen) < _SEARCHED:
+    while pending and len(seen) < _MAX_SEARCHED:
         for obj in every(visit.view(pending.pop()), 0, 1):
             if reflect.is_scalar(obj) or id(obj) in seen or reflect.is_a(obj, type, FunctionType, BuiltinFunctionType):
                 continue
