@@ -52,7 +52,6 @@ RULE = Rule(
     message=_message,
     fixes=(
         loading.guard_getattr,
-        loading.send_items,
         methods.findable_method,
         loading.attributes_first,
         loading.hashable_first,

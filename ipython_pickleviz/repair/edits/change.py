@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ipython_pickleviz.repair.edits.ops import Import, Op
@@ -119,8 +120,14 @@ class Change:
         self.edits.append(Import(document_of(at).tree, statement))
         return spelling
 
+    def partial(self, program: Program, function: str, arguments: Sequence[str], at: ast.AST) -> str:
+        """Return the source of a function with these arguments bound to it, if there are any."""
+        if not arguments:
+            return function
+        return f"{self.name(program, 'functools:partial', at)}({function}, {', '.join(arguments)})"
+
     def export(self, name: str, at: ast.AST, *, supersede: bool = False) -> None:
-        """Let workers look up a global. One in a module they already can."""
+        """Let workers look up a global, if they have to import it. One in a module they already can."""
         if document_of(at).kind != "file":
             self.exports.append(Export(document_of(at).key, name, supersede))
 

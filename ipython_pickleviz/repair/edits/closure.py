@@ -20,6 +20,7 @@ from ipython_pickleviz.repair.syntax.document import (
     parent,
     segment,
     statement_of,
+    statements_differ,
     top_statement,
 )
 from ipython_pickleviz.repair.syntax.magics import PLACEHOLDER
@@ -74,7 +75,7 @@ class Closure:
             raise CannotFixError(f"no cell shows where `{name}` comes from")
         statement = statement_of(bindings[-1])
         value = value_of(bindings[-1])
-        if value is None or len({ast.dump(statement_of(node)) for node in bindings}) > 1:
+        if value is None or statements_differ(bindings):
             raise CannotFixError(f"`{name}` is not made by one assignment, which could be moved")
         given = [*value.args, *(item.value for item in value.keywords)] if isinstance(value, ast.Call) else [value]
         computed = not all(effects.is_pure(program, item) for item in given)
@@ -171,7 +172,7 @@ class Closure:
         """A module gets a global's last value, which is not what a default or a base class took earlier."""
         for use in global_names(definition):
             then, now = self.program.binding(use.id, use), self.program.bindings(use.id, use)[-1:]
-            replaced = isinstance(then, ast.Name) and ast.dump(statement_of(then)) != ast.dump(statement_of(now[0]))
+            replaced = isinstance(then, ast.Name) and statements_differ([then, *now])
             if replaced and function_of(use) is None and use.id != definition.name:
                 raise CannotFixError(
                     f"`{definition.name}` holds an earlier value of `{use.id}` than a module would get"

@@ -77,8 +77,7 @@ def bind_defaults(program: Program, change: Change, function: Function, computed
     if function.decorator_list or not given.isdisjoint(computed):
         raise CannotFixError(f"`{function.name}` needs its default for `{min(computed)}` at the moment it is defined")
     name = program.fresh(f"_{function.name}", function, function)
-    keywords = ", ".join(f"{key}={expression(value)}" for key, value in computed.items())
-    partial = f"{change.name(program, 'functools:partial', function)}({name}, {keywords})"
+    partial = change.partial(program, name, [f"{key}={expression(value)}" for key, value in computed.items()], function)
     change.edits += [Replace(value, "None") for value in computed.values()]
     change.edits += [Rename(function, name), Insert(function, f"{function.name} = {partial}", after=True)]
     return name
@@ -112,7 +111,7 @@ def _check_same_value(program: Program, name: str, use: ast.Name, definition: De
 def _take_in_class(program: Program, change: Change, owner: ast.ClassDef, uses: Sequence[ast.Name]) -> None:
     lineage = program.lineage(owner)
     makes_itself = any(callee(call) == "cls" or "type(self)(" in ast.unparse(call) for call in find(owner, ast.Call))
-    special = any(classes.method(lineage, name) for name in ("__new__", "__reduce__", "__setattr__"))
+    special = classes.method(lineage, "__new__", "__reduce__", "__setattr__")
     constructor = classes.method([owner], "__init__")
     as_fields = classes.decorators(owner) == {"dataclass"} and constructor is None
     if (owner.decorator_list and not as_fields) or makes_itself or special or classes.has_slots(lineage):

@@ -86,11 +86,10 @@ def is_settled(request: Request, owner: ast.ClassDef, attribute: str, at: ast.AS
     ):
         return False
     for store in own:
-        function = scopes.function_of(store)
-        if function is scopes.function_of(at):
+        if scopes.function_of(store) is scopes.function_of(at):
             if program.bound_at(store) > program.order(at):
                 return False
-        elif getattr(function, "name", "") not in classes.CONSTRUCTORS:
+        elif not classes.in_constructor(store):
             return False
     return True
 

@@ -13,17 +13,16 @@ from ipython_pickleviz.repair.syntax.document import (
     enclosing,
     expression,
     parent,
-    segment,
     statement_of,
     top_statement,
 )
 from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import (
+    Function,
     callee,
     free_names,
     function_of,
     last_word,
-    locals_of,
     owner_of,
     results,
     value_of,
@@ -53,8 +52,7 @@ def name_after_variable(request: Request) -> Change | None:
             change.notes.append(f"Its `repr` says `{name}`.")
         if not change.edits or request.definition.module != module:
             change.edits.append(Insert(statement_of(binding), _naming(name), after=True))
-        if request.needs_module:
-            change.export(name, binding)
+        change.export(name, binding)
         return change
     installed = sorted(
         (module != request.definition.module, module, name) for module, name in aliases if module != "__main__"
@@ -90,35 +88,19 @@ def local_maker(request: Request) -> ast.Call | None:
 
 @fixer("make-class-at-top")
 def make_at_top(request: Request) -> Change | None:
-    """Make the class once, at the top level, if nothing local goes into it."""
-    program, call = request.program, local_maker(request)
-    if call is None or not _is_global_only(program, call) or not type_name(call).isidentifier():
-        return None
-    top, name = top_statement(call), type_name(call)
-    if program.bindings(name, document_of(call).tree):
-        name = program.fresh(name, call, call)
-    change = Change(f"Make the class `{name}` once, at the top level")
-    text = f"{name} = " + segment(call, {call.args[0]: f'"{name}"'})
-    if callee(call) in ("make_dataclass", "type"):
-        text += f"\n{name}.__module__ = __name__"
-    statement = statement_of(call)
-    same = isinstance(statement, ast.Assign) and statement.value is call and ast.unparse(statement.targets[0]) == name
-    if not same and name in locals_of(function_of(call) or call):
-        return None
-    change.edits += [Insert(top, text), Replace(statement, "") if same else Replace(call, name)]
-    if request.needs_module:
-        change.export(name, call)
-    return change
+    """Make the class once, at the top level, if nothing local goes into the call that makes it."""
+    name = request.definition.qualname.rpartition(".")[2]
+    for call in (local_maker(request), _factory_call(request, name)):
+        if call and name.isidentifier() and (change := _made_once(request.program, call, name, "class")):
+            return change
+    return None
 
 
-@fixer("call-factory-at-top")
-def name_at_call(request: Request) -> Change | None:
-    """Call the user's class factory once, at the top level, and let the class go by the name that it is given there."""
-    program, short = request.program, request.definition.qualname.rpartition(".")[2]
-    program.module(request.definition.module)
-    calls = [call for call in program.nodes(ast.Call) if _returns_class(request, call, short)]
-    calls = [call for call in calls if short in (getattr(item, "value", "") for item in call.args)] or calls
-    return _pinned(request, calls[0], short, "class") if len(calls) == 1 and short.isidentifier() else None
+def _factory_call(request: Request, name: str) -> ast.Call | None:
+    """Return the one call of a function of the user's that makes a class of this name."""
+    calls = [call for call in request.program.nodes(ast.Call) if _returns_class(request, call, name)]
+    calls = [call for call in calls if name in (getattr(item, "value", "") for item in call.args)] or calls
+    return calls[0] if len(calls) == 1 else None
 
 
 @fixer("name-wrapper")
@@ -130,11 +112,10 @@ def name_wrapper(request: Request) -> Change | None:
     statement = statement_of(call)
     target = statement.targets[0] if isinstance(statement, ast.Assign) and statement.value is call else None
     if not isinstance(target, ast.Name) or function_of(call) or len(request.program.bindings(target.id, call)) > 1:
-        return _pinned(request, call, f"wrapped_{last_word(call.args[0]) or 'function'}", "wrapper")
+        return _made_once(request.program, call, f"wrapped_{last_word(call.args[0]) or 'function'}", "wrapper")
     change = Change(f"Let the wrapper go by its variable's name, `{target.id}`")
     change.edits.append(Insert(statement, _naming(target.id), after=True))
-    if request.needs_module:
-        change.export(target.id, call)
+    change.export(target.id, call)
     return change
 
 
@@ -142,22 +123,25 @@ def _naming(name: str) -> str:
     return f'{name}.__module__, {name}.__qualname__ = __name__, "{name}"'
 
 
-def _is_global_only(program: Program, call: ast.Call) -> bool:
-    """Whether a call could just as well run at the top level, above the statement that holds it."""
-    bindings = (program.binding(use.id, use) for use in free_names(call))
-    late = any(node and program.order(node) > program.order(top_statement(call)) for node in bindings)
-    return not late and not any(owner_of(use.id, use) for use in free_names(call))
-
-
-def _pinned(request: Request, call: ast.Call, wish: str, kind: str) -> Change | None:
+def _made_once(program: Program, call: ast.Call, wish: str, kind: str) -> Change | None:
     """Make a call's class or function once, as a global, and give it that global's name."""
-    if not _is_global_only(request.program, call):
-        return None
-    name = request.program.fresh(wish, (call, kind), call, only_here=True)
+    top, statement = top_statement(call), statement_of(call)
+    for use in free_names(call):
+        binding = program.binding(use.id, use)
+        if owner_of(use.id, use) or (binding and program.order(binding) > program.order(top)):
+            return None  # the call could not run above the statement that holds it
+    assigned = (
+        isinstance(statement, ast.Assign) and statement.value is call and ast.unparse(statement.targets[0]) == wish
+    )
+    is_local = assigned and isinstance(owner_of(wish, call), Function)
+    moves_whole = is_local and not program.bindings(wish, document_of(call).tree)
+    name = wish if moves_whole else program.fresh(wish, (call, kind), call, only_here=True)
+    lines = [f"{name} = {expression(call)}"]
+    if type_name(call) != name or callee(call) in ("make_dataclass", "type"):
+        lines.append(_naming(name))
     change = Change(f"Make the {kind} once, as `{name}`, at the top level")
-    change.edits += [Insert(top_statement(call), f"{name} = {expression(call)}\n{_naming(name)}"), Replace(call, name)]
-    if request.needs_module:
-        change.export(name, call)
+    change.edits += [Insert(top, "\n".join(lines)), Replace(statement, "") if moves_whole else Replace(call, name)]
+    change.export(name, call)
     return change
 
 

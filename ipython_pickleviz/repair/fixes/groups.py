@@ -25,12 +25,7 @@ REMADE: tuple[Fixer, ...] = (
     lazy.leave_behind,
 )
 """Every way to do without sending the culprit itself."""
-NAMED: tuple[Fixer, ...] = (
-    dynamic.name_after_variable,
-    dynamic.make_at_top,
-    dynamic.name_at_call,
-    local.rebuild_by_factory,
-)
+NAMED: tuple[Fixer, ...] = (dynamic.name_after_variable, dynamic.make_at_top, local.rebuild_by_factory)
 """Ways to give a class a name that can be looked up."""
 
 

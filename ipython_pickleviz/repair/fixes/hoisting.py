@@ -27,7 +27,15 @@ from ipython_pickleviz.repair.syntax.document import (
     top_statement,
 )
 from ipython_pickleviz.repair.syntax.program import unused
-from ipython_pickleviz.repair.syntax.scopes import Definition, Function, callee, free_names, last_word, owner_of
+from ipython_pickleviz.repair.syntax.scopes import (
+    Definition,
+    Function,
+    callee,
+    free_names,
+    last_word,
+    names_in,
+    owner_of,
+)
 from ipython_pickleviz.repair.wording import lambda_name
 
 _FACTORIES = {"0": "int", "0.0": "float", "[]": "list", "{}": "dict", "''": "str", "False": "bool", "()": "tuple"}
@@ -67,14 +75,16 @@ class Hoister:
             self.change.carried += self.change.edits[-1:]
         else:
             self.change.edits.append(ops.Insert(top_statement(node), text))
-            self.change.edits.append(ops.Replace(node, self._bound(name, [*given.values(), *keywords], node)))
+            self.change.edits.append(
+                ops.Replace(node, self.change.partial(self.program, name, [*given.values(), *keywords], node))
+            )
             subject = self.request.expression(self.request.index)
             is_blamed = self.program.lambdas(self.request.definition) == [node]
             if is_blamed and subject and not (given or keywords) and self.request.is_kept(node):
                 spelled = self.request.live_name(name, node)
                 self.change.live.append(f"_objects.replace({subject}, {spelled})")
                 self.change.carried += self.change.edits[-1:]
-        self._export(name, node)
+        self.change.export(name, node)
 
     def definition(self, node: Definition) -> bool:
         """Move a local function or class, and return whether it keeps its name."""
@@ -108,8 +118,8 @@ class Hoister:
             inner.edits += [ops.Replace(twin, swaps[original]) for original, twin in twins if original in swaps]
             inner.edits += [ops.AddParameter(moved, value, leading=True) for value in reversed(given)]
             inner.edits += [ops.Replace(scopes.defaults(moved)[key], "None") for key in keywords]
-            stand_in = self._bound(
-                name, [*given.values(), *(f"{key}={value}" for key, value in keywords.items())], node
+            stand_in = self.change.partial(
+                self.program, name, [*given.values(), *(f"{key}={value}" for key, value in keywords.items())], node
             )
         if not same_name:
             inner.edits += [ops.Replace(use, stand_in) for use in free_names(moved) if use.id == node.name]
@@ -124,7 +134,7 @@ class Hoister:
             self.change.notes.append(f"Its `__name__` becomes `{name}`.")
         self.change.edits.append(ops.Replace(node, "" if late else line, takes_comments=True))
         self.change.edits += [ops.Insert(late, line, after=True)] if late and line else []
-        self._export(name, node)
+        self.change.export(name, node)
         self._done[node] = same_name
         return same_name
 
@@ -134,20 +144,11 @@ class Hoister:
         name = self.program.fresh("NamedPartial", (document_of(node).key, "named"), node)
         text = f'class {name}({base}):\n    """Unlike a plain one, it keeps its `__name__` on the way to a worker."""'
         self.change.edits.append(ops.Insert(top_statement(node), text))
-        self._export(name, node)
+        self.change.export(name, node)
         return f'{node.name} = {name}({arguments}\n{node.name}.__name__ = "{node.name}"'
-
-    def _export(self, name: str, at: ast.AST) -> None:
-        if self.request.needs_module:
-            self.change.export(name, at)
 
     def _name(self, wish: str, node: ast.AST) -> str:
         return self.program.fresh(f"_{wish}" if document_of(node).kind == "file" else wish, node, node, only_here=True)
-
-    def _bound(self, name: str, arguments: list[str], at: ast.AST) -> str:
-        if not arguments:
-            return name
-        return f"{self.change.name(self.program, 'functools:partial', at)}({name}, {', '.join(arguments)})"
 
     def _is_free(self, node: Definition) -> bool:
         """Whether the definition can have its own name as a global."""
@@ -171,11 +172,15 @@ class Hoister:
             return "" if self.program.bindings(simple, node) else simple
         number = body.operand if isinstance(body, ast.UnaryOp) else body
         if isinstance(number, ast.Constant) and type(number.value) in (int, float, str, bool):
-            return self._bound(type(number.value).__name__, [segment(body)], node)
+            return self.change.partial(self.program, type(number.value).__name__, [segment(body)], node)
         if isinstance(body, ast.Call) and not body.keywords and self.program.dotted(body.func) and len(body.args) < 2:
             inner = [self._factory(item) for item in body.args]
             if not inner or (callee(body) == "defaultdict" and all(inner)):
-                return self._bound(segment(body.func), inner, node) if callee(body)[:4] != "rand" else ""
+                return (
+                    self.change.partial(self.program, segment(body.func), inner, node)
+                    if callee(body)[:4] != "rand"
+                    else ""
+                )
         return ""
 
     def _captured(self, node: Definition | ast.Lambda, *, settled: bool = False) -> tuple[list[str], list[str]]:
@@ -195,7 +200,7 @@ class Hoister:
                 if not isinstance(node, ast.Lambda) or not captures.is_run_time_global(self.request, use, binding):
                     continue
                 if self.request.needs_module and captures.changes_meanwhile(self.request, use, node):
-                    continue  # the module must get its last value
+                    continue  # workers must get its last value, and not the one that it has here
             elif isinstance(binding, ast.alias):
                 imports.append(segment(statement_of(binding)))
                 continue
@@ -225,7 +230,7 @@ class Hoister:
             target = self.program.resolve(source.func if isinstance(source, ast.Call) else source)
             wanted = isinstance(target, ast.ClassDef if isinstance(source, ast.Call) else Definition)
             if wanted and isinstance(target, Definition) and isinstance(scopes.home(target), ast.Module):
-                self._export(target.name, target)
+                self.change.export(target.name, target)
 
     def _narrowed(
         self, node: Function | ast.Lambda, values: Iterable[str], swaps: dict[ast.AST, str]
@@ -249,10 +254,10 @@ class Hoister:
                 self.change.notes.append(
                     f"It uses `self` for more than fixed values, so the whole `{owner.name}` travels too."
                 )
-                self._export(getattr(top_statement(owner), "name", owner.name), owner)
+                self.change.export(getattr(top_statement(owner), "name", owner.name), owner)
             return given
         del given[uses[0].id]
-        taken = {item.id for item in find(node, ast.Name)} | {item.arg for item in find(node, ast.arg)}
+        taken = names_in(node)
         for read in reads:
             swaps[read] = unused(read.attr, taken)
             given[swaps[read]] = segment(read)

@@ -57,14 +57,14 @@ class Holder:
     @property
     def owner(self) -> ast.ClassDef:
         """The class that gets the hooks: the first that has its own, or that sets the attribute."""
-        if any(classes.method(self.lineage, name) for name in ("__reduce__", "__reduce_ex__")):
+        if classes.method(self.lineage, "__reduce__", "__reduce_ex__"):
             raise CannotFixError(f"`{self.lineage[0].name}` decides for itself how it is pickled, in `__reduce__`")
         setters = (
             item for item in self.lineage if classes.stores([item], self.attribute) or set_ups(item, self.attribute)
         )
         setter = next(setters, self.lineage[0])
         for item in self.lineage[: self.lineage.index(setter)]:
-            if classes.method([item], "__getstate__") or classes.method([item], "__setstate__"):
+            if classes.method([item], "__getstate__", "__setstate__"):
                 if document_of(item) not in self.request.program.namespace(document_of(setter)):
                     raise CannotFixError(f"`{item.name}` has its own `__getstate__` or `__setstate__`, in another file")
                 return item
@@ -78,7 +78,7 @@ class Holder:
     @property
     def allows_property(self) -> bool:
         """Whether a property can take the attribute's place."""
-        special = any(classes.method(self.lineage, name) for name in (self.attribute, "__setattr__"))
+        special = classes.method(self.lineage, self.attribute, "__setattr__")
         target = classes.class_variable(self.lineage, self.attribute)
         declared = target is not None and not (inside(target, self.owner) and classes.gives_way(self.owner, target))
         shadowed = special or declared or "__" in self.attribute
@@ -193,7 +193,7 @@ def remade(
 def has_position(holder: Holder) -> bool:
     """Whether it is read in sequence, as opposed to by methods that first go to the place that they want."""
     uses = (node for owner in holder.lineage for node in classes.own_attributes(owner) if node.attr == holder.attribute)
-    later = (node for node in uses if getattr(function_of(node), "name", "") not in classes.CONSTRUCTORS)
+    later = (node for node in uses if not classes.in_constructor(node))
     seeks = any(getattr(parent(node), "attr", "") == "seek" for node in later)
     return holder.request.chain[holder.index + 1].traits.iterator and not seeks
 

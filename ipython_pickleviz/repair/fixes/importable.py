@@ -28,7 +28,12 @@ def move_to_module(request: Request) -> Change | None:
     if not request.needs_module and wanted.origin == "script":
         raise CannotFixError(f"the workers were started before `{name}` was defined; start them after it")
     check_pool(request, [])
-    where = "above the `__main__` guard" if wanted.origin == "script" else "into a module that workers can import"
+    return moved(name, at)
+
+
+def moved(name: str, at: ast.AST) -> Change:
+    """Return the change that puts a global of a cell or a script where workers can import it."""
+    where = "into a module that workers can import" if document_of(at).kind == "cell" else "above the `__main__` guard"
     change = Change(f"Move `{name}` {where}", moves=True)
     change.export(name, at)
     return change
@@ -41,9 +46,7 @@ def move_class(request: Request) -> Change | None:
     source = next(filter(None, (request.program.definition(item) for item in own if item.origin == "notebook")), None)
     if request.by_name or source is None or not isinstance(home(source), ast.Module):
         return None
-    change = Change(f"Move `{source.name}` into a module that workers can import", moves=True)
-    change.export(source.name, source)
-    return change
+    return moved(source.name, source)
 
 
 @fixer("remake-from-current-class")
@@ -130,6 +133,5 @@ def own_name(request: Request) -> Change | None:
     else:
         return None
     change.notes.append(f"Its `__name__` becomes `{new}`.")
-    if request.needs_module:
-        change.export(new, source)
+    change.export(new, source)
     return change

@@ -21,6 +21,7 @@ from ipython_pickleviz.repair.syntax.document import (
     parent,
     segment,
     statement_of,
+    statements_differ,
     top_statement,
 )
 from ipython_pickleviz.repair.syntax.scopes import (
@@ -77,7 +78,7 @@ def _binding(request: Request, use: ast.Name, function: Function | ast.Lambda) -
         return program.binding(use.id, use)
     callers = program.uses(function.name, function) if isinstance(function, Function) else []
     found = [program.binding(use.id, use if function_of(at) else at) for at in (call, *callers)]
-    if len({ast.dump(statement_of(binding)) for binding in found if binding}) > 1:
+    if statements_differ(filter(None, found)):
         raise CannotFixError(f"`{use.id}` is not the same for all that use the function; pass what makes it instead")
     return found[0]
 
@@ -178,14 +179,8 @@ def _making(request: Request, change: Change, binding: ast.AST, user: ast.AST | 
     change.notes += recipe.notes
     making.inputs = [use for use in recipe.inputs(program) if not any(inside(use, node) for node in recipe.swaps)]
     for use in making.inputs:
-        bindings = program.bindings(use.id, use)
-        then, now = program.binding(use.id, use), next(reversed(bindings), None)
-        if (
-            then
-            and now
-            and not isinstance(now, ast.alias)
-            and ast.dump(statement_of(then)) != ast.dump(statement_of(now))
-        ):
+        then, now = program.binding(use.id, use), program.bindings(use.id, use)
+        if then and not isinstance(now[-1], ast.alias) and statements_differ([then, now[-1]]):
             raise CannotFixError(f"`{use.id}` has changed since `{binding.id}` was made from it")
     making.lines = recipe.lines()
     return making

@@ -17,6 +17,7 @@ from ipython_pickleviz.repair.syntax.document import (
     find,
     indent,
     inside,
+    outermost,
     parent,
     segment,
     statement_of,
@@ -76,8 +77,8 @@ def pass_function(request: Request) -> Change | None:
             if pairs:
                 change.edits.append(AddArgument(call, "gen_kwargs", f"{{{entries}}}"))
         else:
-            parts = ", ".join(map(segment, [maker.func, *maker.args, *maker.keywords]))
-            change.edits.append(Replace(given, f"{change.name(program, 'functools:partial', given)}({parts})"))
+            values = [segment(item) for item in (*maker.args, *maker.keywords)]
+            change.edits.append(Replace(given, change.partial(program, segment(maker.func), values, given)))
         return change
     name = program.fresh("generate_rows", maker, call)
     text = f"def {name}():\n{indent(f'yield from {expression(maker)}')}"
@@ -184,9 +185,8 @@ def collect_results(request: Request) -> Change | None:
     change = Change(f"Collect what `{producer.name}` yields in the worker", ["Each result is a list."])
     text = f"def {name}(*args, **kwargs):\n    return list({segment(given)}(*args, **kwargs))"
     beside = document_of(producer) in request.program.namespace(document_of(given))  # before any pool is forked
-    change.edits += [Insert(producer if beside else top_statement(given), text, after=beside), Replace(given, name)]
-    if request.needs_module or not beside:
-        change.export(name, given)
+    change.edits += [Insert(producer if beside else outermost(given), text, after=beside), Replace(given, name)]
+    change.export(name, given)
     return change
 
 

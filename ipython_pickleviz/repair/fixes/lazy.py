@@ -61,7 +61,7 @@ def reset(holder: Holder) -> Change | None:
 
 def _initial(lineage: list[ast.ClassDef], attribute: str) -> ast.expr | None:
     stores = classes.stores(lineage, attribute)
-    first = [node for node in stores if getattr(function_of(node), "name", "") in classes.CONSTRUCTORS]
+    first = [node for node in stores if classes.in_constructor(node)]
     target = first[0] if first else classes.class_variable(lineage, attribute)
     return value_of(target) if target else None
 
@@ -74,7 +74,7 @@ def _guards(holder: Holder) -> list[ast.AST]:
         node
         for node in own
         if node.attr == name and not classes.is_blank(value_of(node)) and _is_written(node)
-        if getattr(function_of(node), "name", "") not in classes.CONSTRUCTORS
+        if not classes.in_constructor(node)
     ]
     found: list[ast.AST] = []
     for node in makes:

@@ -22,7 +22,7 @@ from ipython_pickleviz.repair.syntax.document import (
     segment,
     top_statement,
 )
-from ipython_pickleviz.repair.syntax.scopes import callee, function_of, owner_of, root_name, value_of
+from ipython_pickleviz.repair.syntax.scopes import arguments_of, callee, function_of, owner_of, root_name, value_of
 from ipython_pickleviz.repair.wording import snake
 from ipython_pickleviz.report.facts import Thing
 
@@ -66,8 +66,7 @@ def register_reducer(request: Request) -> Change | None:
         parts.append(
             f"def {loader}(saved):\n" + indent(f"obj = {value}\n{then}\nreturn obj" if then else f"return {value}")
         )
-        if request.needs_module:
-            change.export(loader, at)
+        change.export(loader, at)
     reducer = program.fresh(f"reduce_{snake(short)}", ("reducer", short), at)
     saved = fill(known.save or "", request, change, at, "obj")
     if len(saved) > _INLINE or saved.startswith("("):
@@ -102,7 +101,7 @@ def _check_repeatable(request: Request, index: int, call: ast.Call) -> None:
     program = request.program
     if request.culprit.stage == "fork" or recipe_for_value(program, call).swaps or effects.is_random(program, call):
         raise CannotFixError("")
-    values = [*call.args, *(item.value for item in call.keywords)]
+    values = arguments_of(call)
     sources = request.tracer.follow([node for value in values for node in find(value, ast.expr)])
     if any(isinstance(node, (ast.Lambda, ast.GeneratorExp)) or effects.opens(program, node) for node in sources):
         raise CannotFixError(f"`{callee(call)}` is given something that may not be able to travel either")
@@ -141,7 +140,7 @@ def subclass(request: Request) -> Change | None:
             node for node in find(document_of(call).tree, ast.Call) if ast.dump(node.func) == ast.dump(call.func)
         )
         change.edits += [Insert(top_statement(first), text), Replace(call.func, name)]
-        given = [*call.args, *(item.value for item in call.keywords)]
+        given = arguments_of(call)
         if (
             (obj := request.expression(index))
             and all(is_settled(program, item) for item in given)
@@ -152,8 +151,7 @@ def subclass(request: Request) -> Change | None:
                 f'_objects.set({obj}, "__class__", {name})',
                 f'_objects.set({obj}, "_remake", __import__("functools").partial({remake}))',
             )
-        if request.needs_module:
-            change.export(name, call)
+        change.export(name, call)
         return change
     return None
 
@@ -198,7 +196,6 @@ def remake(request: Request) -> Change | None:
         if late:
             continue
         change.edits.append(Insert(at, f"def {maker}():\n{body}\n{register}"))
-        if request.needs_module:
-            change.export(maker, at)
+        change.export(maker, at)
         return change
     return None

@@ -19,6 +19,7 @@ from ipython_pickleviz.repair.wording import listed, tuple_text
 from ipython_pickleviz.report.facts import Thing
 
 _VALUES = ("tuple", "str", "bytes", "int", "float", "frozenset")
+_WRONG_ARGUMENTS = re.compile(r"(?s)TypeError(?!: 'NoneType').*(argument|callable)")
 _HOOKS = ("__reduce__", "__reduce_ex__", "__getnewargs__", "__getnewargs_ex__", "__setstate__", "__getstate__")
 
 
@@ -33,7 +34,7 @@ def guard_getattr(request: Request) -> Change | None:
     if hook is None:
         alias = classes.class_variable(lineage, "__getattr__")
         owner = enclosing(alias, ast.ClassDef) if alias else None
-        if owner is None or any(classes.method(lineage, name) for name in _HOOKS):
+        if owner is None or classes.method(lineage, *_HOOKS):
             return None
         text = "def __getstate__(self):\n    return vars(self)\n\n"
         text += "def __setstate__(self, state):\n    vars(self).update(state)"
@@ -52,22 +53,6 @@ def guard_getattr(request: Request) -> Change | None:
     return Change(
         f"Let `{owner.name}.__getattr__` fail cleanly on an empty object", edits=[prepend(hook, text)]
     ).carry()
-
-
-@fixer("send-dict-items")
-def send_items(request: Request) -> Change | None:
-    """A library's dict whose ``__getattr__`` answers for pickle's hooks is not asked for them, if it has no state."""
-    thing = request.blamed
-    short = thing.definition.qualname
-    plain = thing.bases[-2:] == ("dict", "object") and "collections.defaultdict" not in thing.bases
-    if not plain or not thing.traits.state_by_getattr or thing.traits.attributes:
-        return None
-    if request.culprit.stage == "load" or request.tracer.lineage(request.index) or not short.isidentifier():
-        return None
-    change = Change(f"Send a `{short}` by its items, without asking its `__getattr__`")
-    change.notes.append(f"This holds for every `{short}` that this process pickles or copies.")
-    _register(request, change, "type(obj).__new__, (type(obj),), vars(obj) or None, None, iter(obj.items())")
-    return change
 
 
 @fixer("send-plain-string")
@@ -109,6 +94,8 @@ def _reduction(thing: Thing, subject: str) -> str | None:
         return f"{builtin}.__new__, (type({subject}), {plain}), {state}"
     if "collections.defaultdict" in thing.bases:
         state = f'(vars({subject}), {{"default_factory": {subject}.default_factory}})'
+    elif builtin == "dict" and thing.traits.state_by_getattr:
+        state = f"vars({subject}) or None"  # with no state, pickle does not ask it for `__setstate__`
     if builtin == "dict":
         return f"type({subject}).__new__, (type({subject}),), {state}, None, iter({subject}.items())"
     simple = all(
@@ -117,27 +104,33 @@ def _reduction(thing: Thing, subject: str) -> str | None:
     return f"object.__new__, (type({subject}),), {state}" if builtin == "object" and simple else None
 
 
+def _answers_for_hooks(request: Request) -> bool:
+    """Whether it is a library's dict whose ``__getattr__`` answers for pickle's hooks, and which has no state."""
+    thing = request.blamed
+    if thing.bases[-2:] != ("dict", "object") or thing.is_a("collections.defaultdict") or thing.traits.attributes:
+        return False
+    return (
+        thing.traits.state_by_getattr and request.culprit.stage != "load" and not request.tracer.lineage(request.index)
+    )
+
+
 @fixer("bypass-constructor")
 def bypass_constructor(request: Request) -> Change | None:
-    """Rebuild an object whose constructor takes other arguments than pickle would give it."""
-    thing, error = request.blamed, request.culprit.error
-    if not re.match(r"(?s)TypeError.*(argument|callable)", error) or error.startswith("TypeError: 'NoneType'"):
+    """Rebuild an object from its contents, where pickle's own way ends in its constructor or its ``__getattr__``."""
+    thing, lineage = request.blamed, request.tracer.lineage(request.index)
+    if not _WRONG_ARGUMENTS.match(request.culprit.error) and not _answers_for_hooks(request):
         return None
-    lineage = request.tracer.lineage(request.index)
     value = _reduction(thing, "self" if lineage else "obj")
-    if (
-        value is None
-        or any(classes.method(lineage, name) for name in _HOOKS)
-        or (lineage and classes.has_slots(lineage) and "object.__new__" in value)
-    ):
+    if value is None or classes.method(lineage, *_HOOKS) or (classes.has_slots(lineage) and "object.__new__" in value):
         return None
     short = thing.definition.qualname
-    change = Change(f"Rebuild `{short}` without calling its constructor")
+    change = Change(f"Rebuild `{short}` from its contents, without calling its constructor")
     if lineage:
-        owner = parent(classes.method(lineage, "__new__") or classes.method(lineage, "__init__") or lineage[0].body[0])
+        owner = parent(classes.method(lineage, "__new__", "__init__") or lineage[0].body[0])
         assert isinstance(owner, ast.ClassDef)
         change.edits.append(Append(owner, f"def __reduce__(self):\n    return {value}"))
     elif short.isidentifier():
+        change.notes.append(f"This holds for every `{short}` that this process pickles or copies.")
         _register(request, change, value)
     return change if change.edits else None
 
@@ -147,9 +140,9 @@ def attributes_first(request: Request) -> Change | None:
     """Pickle fills a container before it restores its attributes, which the subclass's own methods may need."""
     lineage, bases = request.tracer.lineage(request.index), request.blamed.bases
     fillers = ("__setitem__",) if "dict" in bases else ("append", "extend") if "list" in bases else ()
-    filler = next(filter(None, (classes.method(lineage, name) for name in fillers)), None)
+    filler = classes.method(lineage, *fillers)
     owner = enclosing(filler, ast.ClassDef) if filler else next(iter(lineage), None) if "set" in bases else None
-    if owner is None or "collections.defaultdict" in bases or any(classes.method(lineage, name) for name in _HOOKS):
+    if owner is None or "collections.defaultdict" in bases or classes.method(lineage, *_HOOKS):
         return None
     items, fill = "list(self)", f"super().{'update' if 'set' in bases else 'extend'}(items)"
     if "dict" in bases:
@@ -167,7 +160,7 @@ def bypass_setattr(request: Request) -> Change | None:
     lineage = request.tracer.lineage(request.index)
     hook = classes.method(lineage, "__setattr__")
     owner = enclosing(hook, ast.ClassDef) if hook else lineage[0] if classes.is_frozen(lineage) else None
-    if owner is None or not classes.has_slots(lineage) or any(classes.method(lineage, name) for name in _HOOKS):
+    if owner is None or not classes.has_slots(lineage) or classes.method(lineage, *_HOOKS):
         return None
     text = (
         "def __setstate__(self, state):\n"
@@ -190,7 +183,7 @@ def hashable_first(request: Request) -> Change | None:
             continue
         reached = classes.reached(lineage, ["__hash__"]) or set()
         keys = sorted(name for name in reached if classes.stores(lineage, name) or name in classes.fields(lineage))
-        if lacking[2] not in keys or any(classes.method(lineage, name) for name in _HOOKS):
+        if lacking[2] not in keys or classes.method(lineage, *_HOOKS):
             return None
         values = ", ".join(f'"{key}": self.{key}' for key in keys)
         text = (
@@ -241,7 +234,7 @@ def complete_state(request: Request) -> Change | None:
         return None
     change = Change(f"Let `{lineage[0].name}.__setstate__` pass {listed(names)}")
     change.notes.append("The state gains these values, so objects that were pickled earlier no longer load.")
-    taken = {node.attr for owner in lineage for node in find(owner, ast.Attribute)}
+    taken = classes.attribute_names(lineage)
     stored = {name: unused(f"_{name}", taken) for name in names}
     extra = "".join(f", self.{attribute}" for attribute in stored.values())
     change.edits += [Wrap(value, "(", f"{extra})") for value in scopes.results(saver)]

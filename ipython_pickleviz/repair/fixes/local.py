@@ -90,8 +90,7 @@ def missing_keys(request: Request) -> Change | None:
         Insert(top_statement(call), f"class {name}(dict):\n{indent(method)}"),
         Replace(call, f"{name}({rest})"),
     ]
-    if request.needs_module:
-        change.export(name, call)
+    change.export(name, call)
     owner = request.index - 1
     is_dict = owner >= 0 and request.chain[owner].is_a("collections.defaultdict")
     return (
@@ -157,7 +156,7 @@ def wrap_decorated(request: Request) -> Change | None:
     change = Change(f"Add `functools.wraps` to `{wrapper.name}`")
     wraps = change.name(program, "functools:wraps", wrapper)
     change.edits.append(Decorate(wrapper, f"{wraps}({parameters(decorator)[0].arg})"))
-    for node in decorated if request.needs_module else ():
+    for node in decorated:
         if node.name in request.blamed.variables:
             change.export(node.name, node)
     return change
@@ -174,7 +173,7 @@ def rebuild_by_factory(request: Request) -> Change | None:
     plain = not (factory.args.vararg or factory.args.kwarg) and all(
         len(locals_of(factory)[name]) == 1 for name in names
     )
-    hooks = any(classes.method([source], name) for name in ("__reduce__", "__getstate__", "__new__"))
+    hooks = classes.method([source], "__reduce__", "__getstate__", "__new__")
     if factory is not top_statement(factory) or [last_word(item) for item in results(factory)] != [source.name]:
         return None
     if not plain or hooks or "self" in names or request.blamed.traits.length is not None:
@@ -190,6 +189,5 @@ def rebuild_by_factory(request: Request) -> Change | None:
     change.edits.append(Append(source, f"def __reduce__(self):\n    return {helper}, {arguments}, self.__dict__"))
     change.remakes = request.is_kept(source)  # only a new call of the factory gives the hook its arguments
     change.notes.append(f"`{factory.name}` runs again for each object that is loaded, which gets a class of its own.")
-    if request.needs_module and document_of(source).kind != "file":
-        change.export(helper, source)
+    change.export(helper, source)
     return change

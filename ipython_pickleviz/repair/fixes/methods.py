@@ -12,7 +12,7 @@ from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax import classes, scopes
 from ipython_pickleviz.repair.syntax.document import document_of, enclosing, find, parent, segment, top_statement
 from ipython_pickleviz.repair.syntax.program import unused
-from ipython_pickleviz.repair.syntax.scopes import Function
+from ipython_pickleviz.repair.syntax.scopes import Function, names_in
 
 
 @fixer("detach-method")
@@ -48,11 +48,9 @@ def detach_method(request: Request) -> Change | None:
         spelled = name
         if document_of(place) not in program.namespace(document_of(owner)):
             spelled = change.name(program, f"{request.chain[index].definition.module}:{name}", place)
-        values = ", ".join(f"{segment(place.value)}.{attribute}" for attribute in attributes)
-        partial = f"{change.name(program, 'functools:partial', place)}({spelled}, {values})" if values else spelled
-        change.edits.append(ops.Replace(place, partial))
-    if request.needs_module:
-        change.export(name, owner)
+        values = [f"{segment(place.value)}.{attribute}" for attribute in attributes]
+        change.edits.append(ops.Replace(place, change.partial(program, spelled, values, place)))
+    change.export(name, owner)
     subject, function = request.expression(index), request.live_name(name, owner)
     if not subject:  # each crossing binds the method anew, or no variable leads to it
         return change.carry() if index == 0 else change
@@ -85,7 +83,7 @@ def _function(method: Function, name: str, attributes: list[str]) -> str:
     copy = copy_of(method)
     assert isinstance(copy, Function)
     instance = scopes.parameters(copy)[0].arg
-    taken = {node.id for node in find(copy, ast.Name)} | {node.arg for node in find(copy, ast.arg)}
+    taken = names_in(copy)
     names = {attribute: unused(attribute, taken) for attribute in attributes}
     edits: list[ops.Op] = [ops.Rename(copy, name), ops.RemoveParameter(copy, instance)]
     edits += [ops.AddParameter(copy, names[attribute], leading=True) for attribute in attributes[::-1]]
@@ -136,6 +134,6 @@ def findable_method(request: Request) -> Change | None:
             change.edits.append(ops.Replace(call.func, partial))
         elif isinstance(call.func, ast.Attribute):
             change.edits.append(ops.Replace(call, f"{partial}({segment(call.func.value)}, {segment(call.args[0])})"))
-    if request.needs_module and isinstance(method, Function) and isinstance(owner, ast.Module):
+    if isinstance(method, Function) and isinstance(owner, ast.Module):
         change.export(method.name, method)
     return change if change.edits else None

@@ -7,6 +7,7 @@ import ast
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import AddArgument, Import, Insert, Wrap
 from ipython_pickleviz.repair.errors import CannotFixError
+from ipython_pickleviz.repair.fixes.importable import moved
 from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax.document import ancestors, document_of, indent, outermost
 from ipython_pickleviz.repair.syntax.program import unused
@@ -24,11 +25,7 @@ def import_at_top(request: Request) -> Change | None:
     if isinstance(bindings[0], ast.alias):
         note = "Each worker imports it as it starts."
         return Change(f"Import `{name}` at the top", [note], [Import(script.tree, import_text(bindings[0]))])
-    if not isinstance(bindings[0], Definition):
-        return None
-    change = Change(f"Move `{name}` above the `__main__` guard", moves=True)
-    change.export(name, bindings[0])
-    return change
+    return moved(name, bindings[0]) if isinstance(bindings[0], Definition) else None
 
 
 def _hook(request: Request) -> tuple[ast.Call | None, str]:

@@ -10,9 +10,16 @@ from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.inference import effects
 from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax import classes
-from ipython_pickleviz.repair.syntax.document import find, parent, segment
+from ipython_pickleviz.repair.syntax.document import parent, segment
 from ipython_pickleviz.repair.syntax.program import unused
-from ipython_pickleviz.repair.syntax.scopes import Function, free_names, function_of, locals_of, signature_with
+from ipython_pickleviz.repair.syntax.scopes import (
+    Function,
+    free_names,
+    function_of,
+    locals_of,
+    names_in,
+    signature_with,
+)
 from ipython_pickleviz.repair.wording import listed
 from ipython_pickleviz.report.facts import Thing
 
@@ -32,7 +39,7 @@ def take_only_values(request: Request) -> Change | None:
         return None
     if chain[index + 1].step.key is None or not _is_settled(request, uses[0], function):
         return None
-    taken = {node.id for node in find(function, ast.Name)} | {node.arg for node in find(function, ast.arg)}
+    taken = names_in(function)
     swaps: dict[ast.AST, str] = {node: unused(key, taken) for node, key in reads.items()}
     given = {swaps[node]: segment(node) for node in reads}
     label = f"`{function.name}`" if isinstance(function, Function) else "the lambda"
@@ -91,7 +98,7 @@ def _is_settled(request: Request, use: ast.Name, function: Function | ast.Lambda
     """Whether the variable and its object are complete by the time the function is defined."""
     program = request.program
     if classes.is_self(use):
-        return getattr(function_of(function), "name", "") not in classes.CONSTRUCTORS
+        return not classes.in_constructor(function)
     changes = [item for item in effects.mutations(program, use.id, use) if function_of(item) is function_of(function)]
     bindings = program.bindings(use.id, use)
     return bool(bindings) and all(program.order(node) < program.order(function) for node in [*bindings, *changes])

@@ -34,7 +34,7 @@ def by_maker(holder: Holder, *, unless_plain: bool) -> Change | None:
     With ``unless_plain``, leave alone an object that one call makes and that nothing then sets up.
     """
     owner = holder.owner
-    taken = {node.attr for item in holder.lineage for node in find(item, ast.Attribute)}
+    taken = classes.attribute_names(holder.lineage)
     name = unused(f"make_{holder.attribute.lstrip('_')}", taken | {node.arg for node in find(owner, ast.arg)})
     edits, given = _accept(holder, name)
     given = [(call, value) for call, value in given if not classes.is_blank(value)]
@@ -105,19 +105,18 @@ def _recipe(holder: Holder, value: ast.expr) -> Recipe:
 
 def _maker(holder: Holder, change: Change, recipe: Recipe, value: ast.expr, wish: str) -> str:
     """Return an expression for a picklable function that follows the recipe."""
-    request, program = holder.request, holder.request.program
+    program = holder.request.program
     only = recipe.nodes[0] if len(recipe.steps) == 1 else None
     uses = [use for use in recipe.inputs(program) if _is_run_time(holder, use)]
     if only is value and isinstance(only, ast.Call) and program.dotted(only.func) and _has_plain_arguments(only):
         parts = [segment(part, recipe.swaps) for part in (only.func, *only.args, *only.keywords)]
-        return f"{change.name(program, 'functools:partial', value)}({', '.join(parts)})" if parts[1:] else parts[0]
-    values = ", ".join(dict.fromkeys(use.id for use in uses))
+        return change.partial(program, parts[0], parts[1:], value)
+    values = list(dict.fromkeys(use.id for use in uses))
     name = program.fresh(wish, (recipe.nodes[-1], "maker"), value, only_here=True)
     lines = recipe.lines(result=segment(value))
-    change.edits.append(Insert(top_statement(value), f"def {name}({values}):\n" + indent("\n".join(lines))))
-    if request.needs_module:
-        change.export(name, value)
-    return f"{change.name(program, 'functools:partial', value)}({name}, {values})" if values else name
+    change.edits.append(Insert(top_statement(value), f"def {name}({', '.join(values)}):\n" + indent("\n".join(lines))))
+    change.export(name, value)
+    return change.partial(program, name, values, value)
 
 
 def _is_run_time(holder: Holder, use: ast.Name) -> bool:

@@ -29,7 +29,6 @@ from ipython_pickleviz.repair.syntax import classes
 from ipython_pickleviz.repair.syntax.document import (
     document_of,
     expression,
-    find,
     inside,
     parent,
     segment,
@@ -131,7 +130,7 @@ def _by_type(holder: Holder, known: StandIn) -> Change:
 
 def _by_own_source(holder: Holder, stores: list[ast.Attribute]) -> Change:
     program = holder.request.program
-    in_constructor = [node for node in stores if getattr(function_of(node), "name", "") in classes.CONSTRUCTORS]
+    in_constructor = [node for node in stores if classes.in_constructor(node)]
     store = (in_constructor or stores)[0]
     function = function_of(store)
     recipe = recipe_for(program, store)
@@ -172,7 +171,7 @@ def _full_path(holder: Holder, change: Change, store: ast.Attribute, swaps: dict
     opaque = any(effects.opens(program, node) or callee(node) in ("BytesIO", "fileno") for node in sources)
     if opaque or keyword(call, "uri") or keyword(call, "driver") or thing.traits.seekable is False:
         return ""
-    taken = {node.attr for owner in holder.lineage for node in find(owner, ast.Attribute)}
+    taken = classes.attribute_names(holder.lineage)
     name = unused(f"_{holder.attribute.lstrip('_')}_path", taken)
     line = f"self.{name} = {change.name(program, 'os', store)}.path.abspath({expression(call.args[0])})"
     owner = next(item for item in holder.lineage if inside(store, item))
@@ -207,7 +206,7 @@ def _kept(holder: Holder, change: Change, use: ast.Name, recipe: Recipe) -> str:
         alone = len(classes.stores(holder.lineage, node.attr)) == 1 and parent(statement_of(node)) is function
         if isinstance(kept, ast.Name) and alone and program.binding(kept.id, kept) is binding:
             return segment(node)
-    taken = {node.attr for owner in holder.lineage for node in find(owner, ast.Attribute)}
+    taken = classes.attribute_names(holder.lineage)
     name = unused(f"_{use.id.lstrip('_')}", taken | {f"_{holder.attribute.lstrip('_')}"})
     statement = statement_of(next(node for node in recipe.nodes if inside(use, node)))
     owner = next(item for item in holder.lineage if inside(use, item))

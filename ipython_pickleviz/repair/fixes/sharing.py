@@ -10,7 +10,7 @@ from ipython_pickleviz.repair.fixes.holders import is_settled
 from ipython_pickleviz.repair.inference.effects import write_mode
 from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax.document import segment
-from ipython_pickleviz.repair.syntax.scopes import callee
+from ipython_pickleviz.repair.syntax.scopes import arguments_of, callee
 
 _MANAGED = {"Lock", "RLock", "Queue", "JoinableQueue", "Event", "Condition", "Semaphore", "BoundedSemaphore", "Barrier"}
 _SHARED = _MANAGED | {"Value", "Array", "SimpleQueue"}
@@ -44,7 +44,7 @@ def use_workers_context(request: Request) -> Change | None:
 def _replaced(request: Request, change: Change, makers: list[ast.Call], source: str) -> Change:
     """Put a new object with the same contents in place of the one that exists. What a queue holds cannot be read."""
     call = makers[0]
-    given = [*call.args, *(item.value for item in call.keywords)]
+    given = arguments_of(call)
     known = callee(call) in ("Lock", "RLock", "Event", "Value", "Array") and len(makers) == 1
     if not known or not all(is_settled(request.program, item) for item in given):
         return change

@@ -9,7 +9,7 @@ from ipython_pickleviz.repair.edits.ops import AddArgument, Insert, Op, Replace,
 from ipython_pickleviz.repair.inference.effects import mutations
 from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax.document import enclosing, find, parent, segment
-from ipython_pickleviz.repair.syntax.scopes import callee, keyword, last_word
+from ipython_pickleviz.repair.syntax.scopes import arguments_of, callee, keyword, last_word
 from ipython_pickleviz.repair.wording import tuple_text
 
 _GENERATORS = {"Random", "default_rng", "RandomState"}
@@ -124,7 +124,7 @@ def seed(request: Request) -> Change | None:
         alters=True,
     )
     for call in dict.fromkeys(calls):
-        given = request.tracer.follow([*call.args, *(item.value for item in call.keywords)])
+        given = request.tracer.follow(arguments_of(call))
         change.edits += [Replace(node, "0") for node in given if ast.unparse(node) == "None"]
         if not given:
             change.edits.append(Replace(call, f"{segment(call.func)}(0)"))

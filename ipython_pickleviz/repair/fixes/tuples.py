@@ -16,7 +16,12 @@ from ipython_pickleviz.repair.wording import snake
 
 
 @fixer("namedtuple-by-fields")
-def make_on_demand(request: Request) -> Change | None:
+def send_by_fields(request: Request) -> Change | None:
+    """Have a cached function make the class from its fields, in whichever process needs it."""
+    return _for_own_class(request) or _for_rows(request)
+
+
+def _for_own_class(request: Request) -> Change | None:
     """For a class that the user's own ``namedtuple`` call makes."""
     call = local_maker(request)
     if call is None or callee(call) != "namedtuple" or len(call.args) != 2 or call.keywords:
@@ -38,8 +43,7 @@ def make_on_demand(request: Request) -> Change | None:
     return change
 
 
-@fixer("convert-itertuples")
-def convert_rows(request: Request) -> Change | None:
+def _for_rows(request: Request) -> Change | None:
     """For the rows of ``itertuples``, whose class a library makes."""
     found = (call for root in request.tracer.related for call in find(root, ast.Call))
     calls = [call for call in dict.fromkeys(found) if callee(call) == "itertuples"]
@@ -73,6 +77,5 @@ def _helpers(request: Request, at: ast.Call, name: str, factory: str) -> tuple[C
         f"    return {maker}(fields)(*values)"
     )
     change.edits.append(Insert(top_statement(at), text))
-    if request.needs_module:
-        change.export(maker, at)
+    change.export(maker, at)
     return change, maker, loader

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 
-from ipython_pickleviz.repair.syntax.document import document_of, find, inside, parent, statement_of
+from ipython_pickleviz.repair.syntax.document import document_of, find, inside, parent, statement_of, statements_differ
 from ipython_pickleviz.repair.syntax.magics import PLACEHOLDER
 from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import (
@@ -132,7 +132,7 @@ def is_static(program: Program, name: str, at: ast.AST, seen: frozenset[str] = f
     value, statement = value_of(bindings[-1]), statement_of(bindings[-1])
     if value is None or not isinstance(statement, (ast.Assign, ast.AnnAssign)) or not is_plain_statement(statement):
         return False
-    if len({ast.dump(statement_of(binding)) for binding in bindings}) > 1:
+    if statements_differ(bindings):
         return False
     if not is_pure(program, value) or (not is_immutable(value) and mutations(program, name, at)):
         return False

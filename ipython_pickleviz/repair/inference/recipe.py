@@ -25,6 +25,7 @@ from ipython_pickleviz.repair.syntax.document import (
 from ipython_pickleviz.repair.syntax.magics import PLACEHOLDER
 from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import (
+    arguments_of,
     callee,
     free_names,
     function_of,
@@ -262,7 +263,7 @@ def _make_repeatable(recipe: Recipe, call: ast.Call, *, own: bool) -> None:
         recipe.notes.append("Workers append to the file, so their lines may interleave.")
     modes = [item for item in [*call.args[:2], keyword(call, "mode")] if isinstance(item, ast.Constant)]
     appends = next((item for item in modes if re.fullmatch("[wax][tb]?", str(item.value))), None)
-    last = [*call.args, *(item.value for item in call.keywords)][-1:]
+    last = arguments_of(call)[-1:]
     if appends and own and ast.unparse(call.func) == "open" and len(call.args) < 3 and not keyword(call, "buffering"):
         # A worker ends without flushing its files.
         size = 0 if "b" in str(appends.value) else 1

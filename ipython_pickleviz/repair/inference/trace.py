@@ -13,6 +13,7 @@ from ipython_pickleviz.repair.syntax.document import Document, enclosing, end, f
 from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import (
     Function,
+    arguments_of,
     callee,
     defaults,
     global_names,
@@ -71,7 +72,7 @@ class Tracer:
         if does.wrapper:
             named = [call for call in calls if isinstance(call.func, ast.Call) and callee(call.func) == does.wrapper]
         held = {*self.chain[0].variables, self.chain[0].definition.qualname}
-        fitting = [call for call in named if any(last_word(item) in held for item in _arguments(call))]
+        fitting = [call for call in named if any(last_word(item) in held for item in arguments_of(call))]
         return next(iter(fitting or named), None)
 
     @cached_property
@@ -178,7 +179,7 @@ class Tracer:
         if not isinstance(source, ast.ClassDef):
             return source or next((node for node in spanning if isinstance(node, ast.Lambda)), None)
         entries = ("__getitems__", "__getitem__", "__next__", "__iter__", "__call__")
-        return next(filter(None, (classes.method(self.program.lineage(source), entry) for entry in entries)), None)
+        return classes.method(self.program.lineage(source), *entries)
 
     def _constructions(self, thing: Thing) -> list[ast.expr]:
         """Return the calls of a thing's class: all if the user wrote it, else the only one."""
@@ -292,10 +293,6 @@ def _spans(node: ast.AST, line: int) -> bool:
 
 def _serves_items(owner: ast.ClassDef) -> bool:
     return any(method.name in ("__getitem__", "__iter__") for method in classes.methods(owner))
-
-
-def _arguments(call: ast.Call) -> list[ast.expr]:
-    return [*call.args, *(item.value for item in call.keywords)]
 
 
 def _targets(value: ast.expr) -> list[ast.expr]:

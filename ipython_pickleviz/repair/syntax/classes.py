@@ -6,7 +6,15 @@ import ast
 from collections.abc import Iterable, Sequence
 
 from ipython_pickleviz.repair.syntax.document import find, parent
-from ipython_pickleviz.repair.syntax.scopes import Function, callee, last_word, owner_of, parameters, value_of
+from ipython_pickleviz.repair.syntax.scopes import (
+    Function,
+    callee,
+    function_of,
+    last_word,
+    owner_of,
+    parameters,
+    value_of,
+)
 
 CONSTRUCTORS = ("__init__", "__post_init__")
 
@@ -16,9 +24,19 @@ def methods(owner: ast.ClassDef) -> list[Function]:
     return [node for node in owner.body if isinstance(node, Function)]
 
 
-def method(lineage: Iterable[ast.ClassDef], name: str) -> Function | None:
-    """Return the method that a look-up through these classes finds."""
-    return next((node for owner in lineage for node in methods(owner) if node.name == name), None)
+def method(lineage: Sequence[ast.ClassDef], *names: str) -> Function | None:
+    """Return the method that a look-up through these classes finds, for the first of the names that they have."""
+    return next((node for name in names for owner in lineage for node in methods(owner) if node.name == name), None)
+
+
+def in_constructor(node: ast.AST) -> bool:
+    """Whether it runs as part of a constructor."""
+    return getattr(function_of(node), "name", "") in CONSTRUCTORS
+
+
+def attribute_names(lineage: Iterable[ast.ClassDef]) -> set[str]:
+    """Return the name of every attribute that these classes mention."""
+    return {node.attr for owner in lineage for node in find(owner, ast.Attribute)}
 
 
 def decorators(node: Function | ast.ClassDef) -> set[str]:

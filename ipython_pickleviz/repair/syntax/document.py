@@ -132,6 +132,11 @@ def statement_of(node: ast.AST) -> ast.stmt:
     return next(item for item in (node, *ancestors(node)) if isinstance(item, ast.stmt))
 
 
+def statements_differ(nodes: Iterable[ast.AST]) -> bool:
+    """Whether the statements that hold these nodes are not all alike, as those of a cell that ran twice are."""
+    return len({ast.dump(statement_of(node)) for node in nodes}) > 1
+
+
 def outermost(node: ast.AST) -> ast.stmt:
     """Return the statement of the module that is or holds ``node``."""
     return [item for item in (node, *ancestors(node)) if isinstance(item, ast.stmt)][-1]

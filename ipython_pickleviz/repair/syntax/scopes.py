@@ -195,6 +195,16 @@ def keyword(call: ast.Call, name: str) -> ast.expr | None:
     return next((item.value for item in call.keywords if item.arg == name), None)
 
 
+def arguments_of(call: ast.Call) -> list[ast.expr]:
+    """Return the values that a call passes, by position and by keyword."""
+    return [*call.args, *(item.value for item in call.keywords)]
+
+
+def names_in(root: ast.AST) -> set[str]:
+    """Return the names of all variables and parameters in ``root``."""
+    return {node.id for node in find(root, ast.Name)} | {node.arg for node in find(root, ast.arg)}
+
+
 def parameters(function: Function | ast.Lambda) -> list[ast.arg]:
     """Return the parameters that can be given by position."""
     return [*function.args.posonlyargs, *function.args.args]
