@@ -106,7 +106,7 @@ class Watch:
             stop = self._run.finish(error)
         finally:
             self._caller = None
-        if self._run.troubled():
+        if self._run.has_trouble_here():
             self._run.present()
         if isinstance(error, PickleCheckError) and stop is not None:
             error.report = stop.report

@@ -77,7 +77,7 @@ def _undo(details: dict[str, Any]) -> str:
     receipt = without_used_files(details["receipt"], *whose)
     undo_files(receipt)
     kept = [item["path"] for item in details["receipt"]["files"] if item not in receipt["files"]]
-    remark = f"{', '.join(kept)} stays, because other code imports it." * bool(kept)
+    remark = f"{', '.join(kept)} stays, because other code imports it." if kept else ""
     try:
         if applied := _applied.pop(details.get("token", ""), None):  # a restarted kernel has nothing to take back
             applied.take_back()

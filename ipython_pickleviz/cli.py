@@ -20,7 +20,7 @@ from ipython_pickleviz.command.outcome import Outcome, UsageError
 from ipython_pickleviz.command.patch import patch
 from ipython_pickleviz.report.errors import PickleCheckError, RepairConflictError
 from ipython_pickleviz.report.legible import legible
-from ipython_pickleviz.session.namesakes import make_way
+from ipython_pickleviz.session.namesakes import prefer_modules_in
 from ipython_pickleviz.session.options import Settings, add_options
 from ipython_pickleviz.session.ranks import RANK_OF, as_rank
 from ipython_pickleviz.session.run import Run
@@ -134,7 +134,7 @@ def _check_usage(arguments: argparse.Namespace, program: list[str]) -> None:
 
 def _execute(program: list[str], module: types.ModuleType) -> BaseException | None:
     script.prepare(program)
-    make_way(sys.path[0])
+    prefer_modules_in(sys.path[0])
     return script.execute(program, module)
 
 

@@ -202,7 +202,7 @@ class Extension:
                 f"Put %%{NAME} on its cell, or name an object: %{NAME} EXPRESSION"
             )
             return
-        if not run.troubled():
+        if not run.has_trouble_here():
             reason = f"nothing that was sent explains the last error; to watch the workers, put %%{NAME} on its cell"
             run.watcher.note("", reason, limit=True)
         run.finish()
@@ -239,7 +239,7 @@ class Extension:
                 if result is not None and result.success and (error := getattr(sys, "last_value", None)):
                     vars(error)[_REPAIRED] = True
             elif run.watcher.trials or run.watcher.notes:
-                self._conclude(run, name, show=run.troubled())
+                self._conclude(run, name, show=run.has_trouble_here())
 
 
 @contextmanager

@@ -54,7 +54,7 @@ def _on_pool_submit(original: Callable[..., Any], backend: Any, batch: Any, *arg
         with watcher.contained("`joblib.Parallel`"):
             pool = backend._pool
             context = multiprocessing.get_context(watcher.start_method(start_method(pool._ctx)))
-            watcher.meet("joblib.Parallel", partial(probes.task, context, _roots(batch)))
+            watcher.count_call("joblib.Parallel", partial(probes.task, context, _roots(batch)))
             like = "joblib's pool", outline(batch.items[0])
             watcher.cross(lambda: _pool_plans(batch.items, watcher, pool), (id(pool), like), [pool], like=like)
     return original(backend, batch, *args, **kwargs)
@@ -83,7 +83,7 @@ def _on_submit(original: Callable[..., Any], backend: Any, batch: Any, *args: An
     if (watcher := active()) is not None:
         with watcher.contained("`joblib.Parallel`"):
             if user_stack():
-                watcher.meet("joblib.Parallel", partial(_probe, _roots(batch)))
+                watcher.count_call("joblib.Parallel", partial(_probe, _roots(batch)))
                 like = "joblib.Parallel", outline(batch.items[0])
                 workers = backend._workers._max_workers
                 watcher.cross(lambda: plans(batch.items, watcher, workers), (id(backend), like), [backend], like=like)

@@ -19,8 +19,8 @@ def _on_command(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     if (watcher := active()) is not None:
         with watcher.contained("Lightning's ranks"):
             if isinstance(result, tuple):
-                return watcher.listener.followed(list(result[0])), *result[1:]
-            return watcher.listener.followed(list(result))
+                return watcher.listener.command_for_rank(list(result[0])), *result[1:]
+            return watcher.listener.command_for_rank(list(result))
     return result
 
 
@@ -33,7 +33,7 @@ def _on_observer(original: Callable[..., None], observer: Any, *args: Any, **kwa
 
     def report_and_kill() -> None:
         try:
-            watcher.listener.last_words()
+            watcher.listener.show_report_now()
         finally:
             kill()
 

@@ -50,7 +50,7 @@ class Watching:
         outcome = yield
         of_unittest = [each.value for each in getattr(item, "_excinfo", None) or ()]
         run.finish(outcome.excinfo[1] if outcome.excinfo else next(iter(of_unittest), None))
-        if run.troubled():
+        if run.has_trouble_here():
             item.stash[_REPORT] = run.report(), any(map(_fails_only_there, run.watcher.trials))
 
     @pytest.hookimpl(hookwrapper=True)

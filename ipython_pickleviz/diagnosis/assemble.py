@@ -19,7 +19,7 @@ from ipython_pickleviz.report.model import Crossing, ReportData, Unchecked, Verd
 MAX_FINDINGS = 50
 MAX_CROSSINGS = 50
 _OFFER = "; add `--target spawn` to see what to mend before you raise `num_workers`"
-_STAGES = ("dump", "hash", "load", "return", "fork", "unstable", "cost")
+_STAGES = ("dump", "hash", "load", "return", "fork", "run", "unstable", "cost")
 
 
 @dataclass
@@ -130,7 +130,7 @@ def _crossing(trial: Trial, problems: Sequence[Problem], root: int | None, works
 def _summary(site: Site, *, in_notebook: bool) -> str:
     workers = "a worker" if site.workers <= 1 else f"{site.workers} workers"
     if site.action == "send" and site.target in (site.pickler, FILE):
-        return f"pickled by {site.pickler}" + " for a file" * (site.target == FILE)
+        return f"pickled by {site.pickler} for a file" if site.target == FILE else f"pickled by {site.pickler}"
     summary = {
         "none": "no workers, so nothing is pickled",
         "hash": "hashed for a fingerprint",
@@ -142,5 +142,7 @@ def _summary(site: Site, *, in_notebook: bool) -> str:
     if site.does.supposed and site.action in ("send", "inherit"):
         return f"as if {summary}"
     if site.does.fetches_items and not site.workers:
-        return f"no workers; as if {summary}" if site.action != "none" else summary + _OFFER * in_notebook
+        if site.action != "none":
+            return f"no workers; as if {summary}"
+        return summary + _OFFER if in_notebook else summary
     return summary + (", not iterated" if site.does.fetches_items and not site.started and site.workers else "")

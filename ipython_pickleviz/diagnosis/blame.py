@@ -14,9 +14,8 @@ from ipython_pickleviz.rules.rule import Rule, raised_in_dump
 
 _PICKLING = ("dump", "load")
 _OF_VARIABLES = ("missing-global", "stale-module-state", "unset-global")
-_OF_THE_CALL = ("no-main-guard", "differs")
-"""Causes that do not lie in the object at the end of the chain."""
 _ORDER = {rule: position for position, rule in enumerate(RULES)}
+_OBSERVERS = {rule.observes: rule for rule in RULES.values() if rule.observes}
 
 
 class _Blame(NamedTuple):
@@ -53,10 +52,12 @@ def count_of(problem: Problem) -> int:
 
 
 def _blame(culprit: Culprit) -> _Blame:
+    if culprit.observation is not None:
+        return _Blame(_OBSERVERS[type(culprit.observation)], culprit, len(culprit.chain) - 1)
     claims = [(rule.recognise(culprit), rule) for rule in RULES.values() if rule is not unknown.RULE]
     found = [(at, rule) for at, rule in (*_by_type(culprit), *claims) if at is not None]
     at, rule = min(found, key=lambda claim: claim[0]) if found else (unknown.RULE.recognise(culprit) or 0, unknown.RULE)
-    dragged = culprit.stage in (*_PICKLING, "hash") and culprit.cause not in (*_OF_VARIABLES, *_OF_THE_CALL)
+    dragged = culprit.stage in (*_PICKLING, "hash") and culprit.cause not in (*_OF_VARIABLES, "no-main-guard")
     if dragged and bound_method.dragging_method(culprit, at) is not None:
         rule = bound_method.RULE
     return _Blame(rule, culprit, at)
@@ -79,7 +80,7 @@ def _outermost_only(blames: list[_Blame]) -> list[_Blame]:
             wholes.setdefault((blame.family, blame.thing.identity), blame)
 
     def stands(blame: _Blame) -> bool:
-        if blame.culprit.cause in _OF_THE_CALL:
+        if blame.culprit.cause == "no-main-guard":  # The fault is in the call, not in an object.
             return True
         if any((blame.family, thing.identity) in wholes for thing in blame.culprit.chain[: blame.at]):
             return False

@@ -7,6 +7,7 @@ from ipython_pickleviz.diagnosis.places import Places
 from ipython_pickleviz.report.facts import Problem
 from ipython_pickleviz.report.model import MAX_MORE_PATHS, Finding, Fix
 from ipython_pickleviz.rules.registry import RULES
+from ipython_pickleviz.rules.rule import NOT_THE_SAME
 
 _ELSEWHERE = "It works here under fork, but would fail on macOS, on Windows, on Python 3.14 or in a spawned DDP rank."
 _UNHASHED = "The call goes on with a random fingerprint, so its result is never found in the cache again."
@@ -38,6 +39,7 @@ def finding_of(problem: Problem, fixes: tuple[Fix, ...], places: Places) -> Find
         more_paths=tuple(paths)[:MAX_MORE_PATHS],
         fixes=fixes,
         title=rule.title,
+        headline=_headline(problem),
         advice=advice,
         detail=culprit.error,
         deepest_type=deepest.type,
@@ -46,6 +48,12 @@ def finding_of(problem: Problem, fixes: tuple[Fix, ...], places: Places) -> Find
         defined_at=places.of(culprit.details.bound_at) or places.of((definition or thing.definition).place),
         elsewhere=problem.elsewhere,
     )
+
+
+def _headline(problem: Problem) -> str:
+    if problem.culprit.stage == "fork":  # Nothing is pickled there, whichever rule applies.
+        return NOT_THE_SAME
+    return RULES[problem.rule].headline
 
 
 def _consequence(problem: Problem) -> str:

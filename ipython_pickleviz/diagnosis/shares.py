@@ -46,7 +46,9 @@ class _Table:
             if size := min(node.size or 0, left):
                 rows += self._divided(node, size)
                 left -= size
-        return rows + [Share("", left, 0, rest=True)] * (left > 0)
+        if left > 0:
+            rows.append(Share("", left, 0, rest=True))
+        return rows
 
     def _is_heavy(self, node: Node) -> bool:
         return (node.size or 0) >= _HEAVY * self._total
@@ -63,7 +65,9 @@ class _Table:
                 rows.append(Share(entry.path, entry.size or 0, 0, entry.id, nested=True, shared=entry.shared))
                 left -= entry.size or 0
         own = Share(node.path, size, None if rows else 0, node.id, shared=node.shared)
-        return [own, *rows] + [Share(node.path, left, 0, node.id, rest=True, nested=True)] * bool(rows and left)
+        if rows and left:
+            rows.append(Share(node.path, left, 0, node.id, rest=True, nested=True))
+        return [own, *rows]
 
     def _core(self, node: Node) -> Node:
         """The part that is nearly all of an entry."""

@@ -34,7 +34,7 @@ class _Comment:
     """The class around it."""
 
 
-def objection(rule: str) -> str:
+def why_no_rule(rule: str) -> str:
     """Why this names no rule; empty if it does."""
     if rule in RULES:
         return ""
@@ -42,13 +42,13 @@ def objection(rule: str) -> str:
     return f"unknown rule {rule!r}. Did you mean {close!r}?"
 
 
-def sift(trial: Trial, ignored: Collection[str]) -> tuple[Trial, dict[Place, str]]:
+def remove_silenced(trial: Trial, ignored: Collection[str]) -> tuple[Trial, dict[Place, str]]:
     """The trial less its silenced culprits, and what is wrong with the comments that were read."""
     silenced, gone, nodes, mistakes = [], set[int](), list(trial.outcome.graph.nodes), dict[Place, str]()
     for problem in problems_of(trial):
         comments = [(file, comment) for file in _files(problem) for comment in _comments(_source(file))]
         for file, comment in comments:
-            wrong = map(objection, comment.rules) if comment.rules else ["write `# picklecheck: ignore[rule-id]`"]
+            wrong = map(why_no_rule, comment.rules) if comment.rules else ["write `# picklecheck: ignore[rule-id]`"]
             mistakes |= {Place(file, comment.line): text for text in wrong if text}
         marks = [(file, comment) for file, comment in comments if problem.rule in comment.rules]
         members = (problem.culprit, problem.index), *problem.others

@@ -165,7 +165,8 @@ def _shares(data: ReportData) -> str:
     rows = [("th", words.say("shares", size=words.size_text(total)), "Size", "Share")]
     for share in data.shares:
         name, size, percent = words.share_cells(share)
-        rows.append(("td", "&emsp;" * share.nested + (_text if share.rest else _code)(name), size, percent))
+        indent = "&emsp;" if share.nested else ""
+        rows.append(("td", indent + (_text(name) if share.rest else _code(name)), size, percent))
     return _table(rows)
 
 

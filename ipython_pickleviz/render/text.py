@@ -110,7 +110,7 @@ class _Writer:
             yield words.say("shares", size=words.size_text(total)) + ":"
             for share in self.data.shares:
                 name, size, percent = words.share_cells(share)
-                yield self.paint(f"{percent:>6} {size:>8}  {'  ' * share.nested}{words.clip(name, 80)}")
+                yield self.paint(f"{percent:>6} {size:>8}  {'  ' if share.nested else ''}{words.clip(name, 80)}")
 
     def destinations(self) -> Iterator[str]:
         width = max((len(place.target) for place in self.data.destinations), default=0)

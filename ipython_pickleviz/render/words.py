@@ -102,7 +102,15 @@ def crossing_text(crossing: Crossing) -> str:
 
 def headline(data: ReportData) -> str:
     """The answer, in a few words."""
-    return _answer(data) + f" ({say('silenced', count=data.silenced)})" * bool(data.silenced)
+    if data.silenced:
+        return f"{_answer(data)} ({say('silenced', count=data.silenced)})"
+    return _answer(data)
+
+
+def _headline_of(finding: Finding) -> str:
+    """A finding that an earlier release has saved has no headline of its own."""
+    earlier = _WORDS["headlinesOfEarlierReleases"]
+    return finding.headline or earlier.get(finding.rule) or earlier.get(finding.stage) or earlier["default"]
 
 
 def _answer(data: ReportData) -> str:
@@ -110,11 +118,12 @@ def _answer(data: ReportData) -> str:
     errors = sum(finding.severity == "error" for finding in here)
     warnings = counted(len(here) - errors, "warning")
     if errors:
-        pickles = all(it.severity != "error" or it.stage == "fork" or it.rule in _WORDS["headlines"] for it in here)
-        sentence = ("differs" if pickles else "fails") + "AndWarns" * (len(here) > errors)
-        return say(sentence, problems=counted(errors, "problem"), warnings=warnings)
+        sentence = "failsAndWarns" if len(here) > errors else "fails"
+        return say(sentence, headline=_headline_of(here[0]), problems=counted(errors, "problem"), warnings=warnings)
     if not data.ok:
         return say("unfinishedAndWarns" if here else "unfinished", warnings=warnings)
+    if observed := [finding for finding in here if finding.stage == "run"]:
+        return say("warnsOfWorkers", headline=_headline_of(observed[0]), warnings=warnings)
     if here:
         return say("warns", warnings=warnings)
     if data.silenced:
@@ -207,7 +216,9 @@ def node_facts(node: Node) -> str:
     # A culprit is measured with a placeholder where pickling failed, so a small size says nothing.
     if node.size and (node.inside or not node_flag(node) or node.size >= 1000):
         facts.append(size_text(node.size, estimated=node.estimated))
-    return ", ".join(facts + [say("shared")] * node.shared)
+    if node.shared:
+        facts.append(say("shared"))
+    return ", ".join(facts)
 
 
 def node_flag(node: Node) -> str:
@@ -223,7 +234,7 @@ def memory_text(memory: int, workers: int) -> str:
 
 
 def seconds_text(seconds: float) -> str:
-    return say("moment") if seconds < 0.095 else f"{seconds:.{int(seconds < 9.95)}f} s"
+    return say("moment") if seconds < 0.095 else f"{seconds:.{1 if seconds < 9.95 else 0}f} s"
 
 
 def inspected_size(data: ReportData) -> int:
@@ -234,7 +245,9 @@ def share_cells(share: Share) -> tuple[str, str, str]:
     """Its name, size and percentage."""
     name = say("restOfOne" if share.nested else "restOfAll") if share.rest else share.path
     percent = "" if share.percent is None else f"{share.percent}%"
-    return name + f" ({say('shared')})" * share.shared, size_text(share.size), percent
+    if share.shared:
+        name += f" ({say('shared')})"
+    return name, size_text(share.size), percent
 
 
 def cost_lines(data: ReportData) -> list[str]:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeVar
 
 from ipython_pickleviz.report.model import Cost, Graph, Saving, Severity, Stage, Unchecked
+from ipython_pickleviz.report.observations import Observation
 
 START_METHODS = ("spawn", "forkserver", "fork")
 FILE = "file"
 """The target of a dump that is saved, and so must load in another process."""
 _FATAL_STAGES = ("dump", "load", "return", "hash")
+Seen = TypeVar("Seen", bound=Observation)
 
 Origin = Literal["notebook", "script", "user", "installed", "stdlib"]
 """Where a definition lives: in a cell, the running script, another file of the user's, a package, or Python."""
@@ -49,7 +51,7 @@ Cause = Literal[
     "unset-global",  # a worker's code reads a global that importing its module or script does not bind
     "no-main-guard",  # a worker runs the script again, and so would start workers itself
     "driver-only",  # travels by a name in a module of the user's, which other machines may lack
-    "differs",  # a real worker gave other items than this process; `error` says where
+    "observed",  # real workers ran, and `observation` says what they did
     "large-payload",
     "many-objects",
 ]
@@ -191,9 +193,6 @@ class Details:
     """How many tensors there is room for."""
     size: int = 0
 
-    where: str = ""
-    """Which item differs in a real worker."""
-
 
 @dataclass(frozen=True)
 class Thing:
@@ -239,6 +238,7 @@ class Culprit:
     certain: bool = True
     """False if the failure depends on what the worker goes on to do."""
     details: Details = Details()
+    observation: Observation | None = None
 
     @property
     def argument(self) -> str:
@@ -347,6 +347,8 @@ class Trial:
 
     def is_error(self, culprit: Culprit) -> bool:
         """Whether the culprit is sure to fail the call, or to change its data, as it is configured."""
+        if culprit.observation is not None:
+            return culprit.observation.severity == "error"
         real = self.site.fatal and self.site.action != "inherit"
         return culprit.certain and (culprit.stage == "fork" or (real and culprit.stage in _FATAL_STAGES))
 
@@ -362,7 +364,8 @@ class Trial:
     @property
     def stops(self) -> bool:
         """Whether the call would fail, as opposed to run with other data."""
-        return any(self.is_error(item) and not item.details.goes_on for item in self.outcome.culprits)
+        foreseen = (culprit for culprit in self.outcome.culprits if culprit.observation is None)
+        return any(self.is_error(culprit) and not culprit.details.goes_on for culprit in foreseen)
 
 
 @dataclass(frozen=True)
@@ -388,3 +391,9 @@ class Problem:
     def holders(self) -> tuple[Thing, ...]:
         """The objects above the blamed one, from the argument down."""
         return self.culprit.chain[: self.index]
+
+    def observed(self, kind: type[Seen]) -> Seen:
+        """What the workers were seen to do, for a rule that knows which kind of observation that is."""
+        observation = self.culprit.observation
+        assert isinstance(observation, kind)
+        return observation

@@ -12,7 +12,7 @@ SCHEMA = 1
 MIME_TYPE = "application/vnd.pickleviz.report+json"
 MAX_MORE_PATHS = 20
 
-Stage = Literal["dump", "load", "return", "hash", "unstable", "fork", "cost"]
+Stage = Literal["dump", "load", "return", "hash", "unstable", "fork", "run", "cost"]
 Severity = Literal["error", "warning"]
 Safety = Literal["safe", "review", "advice"]
 Verdict = Literal["ok", "warns", "fails", "unchecked"]
@@ -181,6 +181,8 @@ class Finding:
     crossing: int = 0
     node: int | None = None
     ranks: tuple[int, ...] = ()
+    headline: str = ""
+    """The kind of trouble, such as "Pickling fails", with which the whole report begins."""
 
 
 @dataclass(frozen=True)

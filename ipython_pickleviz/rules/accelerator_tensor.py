@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, outermost
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, outermost
 
 
 def _recognise(culprit: Culprit) -> int | None:
@@ -26,12 +26,13 @@ def _message(problem: Problem) -> str:
 
 def _special_advice(problem: Problem) -> str:
     is_mended_by_spawn = problem.culprit.stage == "fork" and problem.culprit.details.device == "cuda"
-    return f"{RULE.advice} If the workers must use the GPU, start them by spawn." * is_mended_by_spawn
+    return f"{RULE.advice} If the workers must use the GPU, start them by spawn." if is_mended_by_spawn else ""
 
 
 RULE = Rule(
     id="accelerator-tensor",
     title="A tensor on the GPU cannot go to this worker",
+    headline=PICKLING_FAILS,
     explanation=(
         "torch hands a tensor to a worker by sharing its memory. It can do that for the CPU, and for CUDA on Linux, "
         "but not for MPS or XPU. A forked worker inherits the tensor, but not a driver that works."

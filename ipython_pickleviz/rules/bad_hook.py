@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import library, loading
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, last_if, short_type
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if, short_type
 
 
 def _recognise(culprit: Culprit) -> int | None:
@@ -19,6 +19,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="bad-hook",
     title="Its own pickling code hangs or crashes",
+    headline=PICKLING_FAILS,
     explanation=(
         "The object's own `__reduce__`, `__getstate__` or `__setstate__` did not come back: it ran past the time "
         "limit, used up the memory, kept yielding, or ended the interpreter. The check contained that; the real call "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import groups, importable, lazy, methods, share
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, is_users, short_type
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, is_users, short_type
 
 
 def dragging_method(culprit: Culprit, blamed: int) -> int | None:
@@ -38,6 +38,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="bound-method",
     title="A method drags in its owner",
+    headline=PICKLING_FAILS,
     explanation=(
         "A bound method is pickled as its object plus a name. Passing `self.collate` therefore sends all of `self`: "
         "the trainer, its loaders and their iterators, whether the method uses them or not."

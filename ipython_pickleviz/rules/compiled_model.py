@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import compiled, groups
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, is_users, pickler_of, raised_in_dump, short_type
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, is_users, pickler_of, raised_in_dump, short_type
 
 _SCRIPTED = (
     "torch.jit._script.ScriptModule",
@@ -42,6 +42,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="compiled-model",
     title="A compiled or scripted model",
+    headline=PICKLING_FAILS,
     explanation=(
         "`torch.compile`, `torch.jit.script` and `torch.jit.trace` wrap a model in machinery that belongs to this "
         "process. Current `datasets` unwraps most compiled models before it hashes them, but not TorchScript, and not "

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ipython_pickleviz.repair.fixes import groups, sharing
 from ipython_pickleviz.report.facts import Culprit, Problem, Thing
 from ipython_pickleviz.rules.rule import (
+    PICKLING_FAILS,
     Rule,
     is_users,
     library_owner,
@@ -55,12 +56,13 @@ def _message(problem: Problem) -> str:
 def _special_advice(problem: Problem) -> str:
     if "inheritance" in problem.culprit.error:
         return "Give it to the workers as they start, through `initargs`, or take it from a `multiprocessing.Manager`."
-    return "Leave it out of what the worker returns." * (problem.culprit.stage == "return")
+    return "Leave it out of what the worker returns." if problem.culprit.stage == "return" else ""
 
 
 RULE = Rule(
     id="concurrency",
     title="A lock, thread, queue or process",
+    headline=PICKLING_FAILS,
     explanation=(
         "Locks, threads and thread queues mean something only inside one process. Those of `multiprocessing` can be "
         "handed to a process as it starts, but not sent to one that is running, and a pool, a manager or a process "

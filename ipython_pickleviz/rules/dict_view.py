@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import iterators, library
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, last_if, pickler_of, raised_in_dump, short_type
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if, pickler_of, raised_in_dump, short_type
 
 
 def _recognise(culprit: Culprit) -> int | None:
@@ -19,6 +19,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="dict-view",
     title="A view of a dict",
+    headline=PICKLING_FAILS,
     explanation=(
         "`keys()`, `values()` and `items()` return live views of a dict, not lists, and a class's `__dict__` is a "
         "`mappingproxy`. pickle accepts none of them."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ipython_pickleviz.report.facts import Problem
-from ipython_pickleviz.rules.rule import Rule, last_if, name_of
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if, name_of
 
 
 def _message(problem: Problem) -> str:
@@ -17,6 +17,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="driver-only",
     title="Only the driver may have this module",
+    headline=PICKLING_FAILS,
     explanation=(
         "Dask, Spark and Ray send the code of a notebook or script by value, and that of any other module by name. "
         "On one machine that works. On a cluster, each worker needs the module too."

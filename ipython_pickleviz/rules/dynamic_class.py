@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import dynamic, groups, paths, share, tuples
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, last_if, name_of, raised_in_dump
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if, name_of, raised_in_dump
 
 
 def _recognise(culprit: Culprit) -> int | None:
@@ -26,6 +26,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="dynamic-class",
     title="A class made at run time",
+    headline=PICKLING_FAILS,
     explanation=(
         "`Enum(...)`, `namedtuple(...)`, `type(...)` and their kin make a class with whatever name they are given. "
         "pickle can send it, and its instances, only if the class's module has a variable of exactly that name."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import importable, library, loading, methods
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, last_if, raised_in_dump, short_type
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if, raised_in_dump, short_type
 
 
 def _getattr_hides_state(culprit: Culprit) -> bool:
@@ -31,6 +31,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="fails-to-rebuild",
     title="It cannot be rebuilt",
+    headline=PICKLING_FAILS,
     explanation=(
         "Loading makes an object without calling `__init__`, and then restores its state. That fails where "
         "`__getattr__` reads an attribute that is not there yet, where `__new__` or an exception's `__init__` needs "

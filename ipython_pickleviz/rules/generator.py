@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import groups, iterators, lazy, library
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, is_users, raised_in_dump, short_type
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, is_users, raised_in_dump, short_type
 
 _RUNNING = ("generator", "coroutine", "async_generator")
 
@@ -34,6 +34,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="generator",
     title="A generator or iterator",
+    headline=PICKLING_FAILS,
     explanation=(
         "A generator is a paused function with live local variables, which no pickler can save. The same goes for "
         "most iterators over files, loaders and other generators. Taking one look at a sampler or stream is often "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import groups, local, share
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, last_if, raised_in_dump
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if, raised_in_dump
 
 
 def _recognise(culprit: Culprit) -> int | None:
@@ -21,6 +21,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="lambda",
     title="A lambda cannot be pickled",
+    headline=PICKLING_FAILS,
     explanation=(
         "pickle sends a function as its module and name, never as code. Every lambda is called `<lambda>`, so no name "
         "leads back to it. It often hides in a transform, a `collate_fn` or a `defaultdict`."

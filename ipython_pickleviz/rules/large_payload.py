@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, last_if, short_type
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if, short_type
 
 
 def _recognise(culprit: Culprit) -> int | None:
@@ -19,6 +19,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="large-payload",
     title="A large copy for every worker",
+    headline=PICKLING_FAILS,
     explanation=(
         "Under spawn and forkserver, every worker gets a pickled copy of the dataset, and again in each epoch unless "
         "the workers are persistent. That includes the whole contents of a `numpy.memmap`. Tensors are shared and do "

@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import groups, share
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, is_users, library_owner, pickler_of, raised_in_dump, short_type
+from ipython_pickleviz.rules.rule import (
+    PICKLING_FAILS,
+    Rule,
+    is_users,
+    library_owner,
+    pickler_of,
+    raised_in_dump,
+    short_type,
+)
 
 _CELLS = ("<ipython-input", "<timed", "<%", "<stdin>", "<python-input")
 
@@ -33,6 +41,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="library-code",
     title="A library's own lambda or generated function",
+    headline=PICKLING_FAILS,
     explanation=(
         "Some objects of libraries, such as a pandas `Styler` or a Jinja template, hold lambdas or functions that were "
         "made at run time. You cannot give those a name, since the code is not yours."

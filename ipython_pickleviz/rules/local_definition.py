@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import groups, local, share
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, last_if, name_of, raised_in_dump
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if, name_of, raised_in_dump
 
 
 def _recognise(culprit: Culprit) -> int | None:
@@ -23,6 +23,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="local-definition",
     title="Defined inside a function",
+    headline=PICKLING_FAILS,
     explanation=(
         "A function or class that is defined inside another function exists only once that function has run, and "
         "under no name that can be imported. Closures, decorators without `functools.wraps` and classes made by a "

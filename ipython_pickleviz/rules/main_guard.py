@@ -6,7 +6,7 @@ import os
 
 from ipython_pickleviz.repair.fixes import guard
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, last_if
+from ipython_pickleviz.rules.rule import NOT_THE_SAME, Rule, last_if
 
 
 def _recognise(culprit: Culprit) -> int | None:
@@ -25,6 +25,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="main-guard",
     title="Workers are started with no main guard",
+    headline=NOT_THE_SAME,
     explanation=(
         "A worker that is started by spawn or forkserver first runs your script again, under another name than "
         "`__main__`. If the top of the script starts workers, itself or through a function, each worker tries to start "

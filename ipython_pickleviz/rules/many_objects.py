@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, last_if, short_type
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if, short_type
 
 
 def _recognise(culprit: Culprit) -> int | None:
@@ -21,6 +21,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="many-objects",
     title="Millions of small objects",
+    headline=PICKLING_FAILS,
     explanation=(
         "Reading a Python object changes its reference count. So each forked worker ends up with a copy of every page "
         "that holds such objects, and memory grows through the epoch like a leak. Under spawn they are all pickled "

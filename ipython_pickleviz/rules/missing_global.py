@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import arguments, share
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, last_if
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if
 
 
 def _recognise(culprit: Culprit) -> int | None:
@@ -22,6 +22,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="missing-global",
     title="A global stays behind",
+    headline=PICKLING_FAILS,
     explanation=(
         "`datasets` sends a notebook's function to `num_proc` workers as code, but without the globals that it uses. "
         "Forked workers have them anyway. Spawned ones, as on Windows, do not."

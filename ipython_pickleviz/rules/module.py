@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import groups
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, outermost, pickler_of, raised_in_dump
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, outermost, pickler_of, raised_in_dump
 
 
 def _recognise(culprit: Culprit) -> int | None:
@@ -19,6 +19,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="module",
     title="A module held as a value",
+    headline=PICKLING_FAILS,
     explanation=(
         "pickle does not send modules. dill sends an ordinary one by name, but fails on special ones such as "
         "`torch._dynamo.config`. A module gets into an object as a settings file, a backend, or a default such as "

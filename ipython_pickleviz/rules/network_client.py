@@ -7,6 +7,7 @@ import re
 from ipython_pickleviz.repair.fixes import groups
 from ipython_pickleviz.report.facts import Culprit, Problem, Thing
 from ipython_pickleviz.rules.rule import (
+    PICKLING_FAILS,
     Rule,
     is_users,
     library_owner,
@@ -50,6 +51,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="network-client",
     title="A network client",
+    headline=PICKLING_FAILS,
     explanation=(
         "A client for an API, a database server or cloud storage holds sockets, TLS state and locks. None of that can "
         "be pickled or hashed, and sharing a connection between processes would garble its traffic anyway."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import paths
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, last_if, name_of
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if, name_of
 
 
 def _recognise(culprit: Culprit) -> int | None:
@@ -21,6 +21,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="not-importable",
     title="A worker cannot import it",
+    headline=PICKLING_FAILS,
     explanation=(
         "A spawned worker imports every module afresh, from the files as they are now. That fails for a module that "
         "was loaded by its path or made at run time, for a name that was added to a module later, and for a file that "

@@ -6,7 +6,7 @@ import re
 
 from ipython_pickleviz.repair.fixes import importable, share
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, last_if, name_of
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if, name_of
 
 _HIDDEN = re.compile(
     r"Can't get attribute '([^']+)' on <module '__main__'|module '__main__' has no attribute '([^']+)'"
@@ -38,12 +38,13 @@ def _special_advice(problem: Problem) -> str:
     if problem.site.target == "fork" and problem.site.action == "send":
         return "Define it before the pool is made, or make the pool again."
     in_script = (problem.culprit.definition or problem.blamed.definition).origin == "script"
-    return "Move the definition above the guard, or into a module." * in_script
+    return "Move the definition above the guard, or into a module." if in_script else ""
 
 
 RULE = Rule(
     id="notebook-definition",
     title="Defined where workers cannot import it",
+    headline=PICKLING_FAILS,
     explanation=(
         "A class or function from a cell pickles without complaint, as the name `__main__.Name`. But a spawned worker "
         "has a `__main__` of its own, which is empty, so the load fails there and all that you see is a dead worker, "

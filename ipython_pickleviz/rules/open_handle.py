@@ -10,6 +10,7 @@ from ipython_pickleviz.repair.fixes import groups
 from ipython_pickleviz.report.facts import Culprit, Problem, Thing
 from ipython_pickleviz.rules.concurrency import is_concurrent
 from ipython_pickleviz.rules.rule import (
+    PICKLING_FAILS,
     Rule,
     is_users,
     library_owner,
@@ -51,12 +52,13 @@ def _message(problem: Problem) -> str:
 
 
 def _special_advice(problem: Problem) -> str:
-    return "Read it in the worker, and return the data or its path." * (problem.culprit.stage == "return")
+    return "Read it in the worker, and return the data or its path." if problem.culprit.stage == "return" else ""
 
 
 RULE = Rule(
     id="open-handle",
     title="An open file or database",
+    headline=PICKLING_FAILS,
     explanation=(
         "An open file, archive, database connection or memory map stands for something that the operating system has "
         "given to this process, and that cannot be sent to another. A dataset that opens its file lazily has one too "

@@ -7,6 +7,10 @@ from dataclasses import dataclass
 
 from ipython_pickleviz.repair.request import Fixer
 from ipython_pickleviz.report.facts import Culprit, Problem, Thing
+from ipython_pickleviz.report.observations import Observation
+
+PICKLING_FAILS = "Pickling fails"
+NOT_THE_SAME = "Not the same in a worker"
 
 
 @dataclass(frozen=True)
@@ -15,14 +19,18 @@ class Rule:
 
     id: str
     title: str
+    headline: str
+    """What a report with this finding begins with: one of the headlines above."""
     explanation: str
     """For the manual: why this kind fails."""
     symptoms: tuple[str, ...]
     """What users see without this package, and would search for."""
     advice: str
-    recognise: Callable[[Culprit], int | None]
-    """The position in the chain of the object to blame, or ``None`` if the culprit is of another kind."""
     message: Callable[[Problem], str]
+    recognise: Callable[[Culprit], int | None] = lambda _: None
+    """The position in the chain of the object to blame, or ``None`` if the culprit is of another kind."""
+    observes: type[Observation] | None = None
+    """In place of ``recognise``: the kind of observation of real workers that this rule explains."""
     fixes: tuple[Fixer, ...] = ()
     """Best first. Each is asked in turn, and may decline."""
     special_advice: Callable[[Problem], str] = lambda _: ""

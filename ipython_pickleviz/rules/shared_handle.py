@@ -5,7 +5,7 @@ from __future__ import annotations
 from ipython_pickleviz.repair.fixes import inside, rebuild
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.open_handle import is_handle
-from ipython_pickleviz.rules.rule import Rule, library_owner, outermost, short_type
+from ipython_pickleviz.rules.rule import NOT_THE_SAME, Rule, library_owner, outermost, short_type
 
 
 def _recognise(culprit: Culprit) -> int | None:
@@ -25,6 +25,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="shared-handle",
     title="Forked workers share this handle",
+    headline=NOT_THE_SAME,
     explanation=(
         "Fork pickles nothing, so an open file or connection gets into every worker. But they all share one position "
         "in the file, or one stream, with each other and with the parent. The result is garbled data or errors that "

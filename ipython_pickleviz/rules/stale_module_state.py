@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import module_state, share
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, last_if, variable_of
+from ipython_pickleviz.rules.rule import NOT_THE_SAME, Rule, last_if, variable_of
 
 
 def _recognise(culprit: Culprit) -> int | None:
@@ -26,6 +26,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="stale-module-state",
     title="Workers will not see this change",
+    headline=NOT_THE_SAME,
     explanation=(
         "A spawned worker imports your script and your modules afresh. A global, a class attribute or a registry that "
         "you have changed since, such as `config.BATCH = 64`, is back at the value in the file there, and "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import dynamic, groups, importable, local, paths, share
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, last_if, name_of, raised_in_dump, short_type
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if, name_of, raised_in_dump, short_type
 
 
 def _recognise(culprit: Culprit) -> int | None:
@@ -34,6 +34,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="stale-name",
     title="Its name now means something else",
+    headline=PICKLING_FAILS,
     explanation=(
         "pickle checks that a class's or function's name still leads to that very object. It does not once the "
         "defining cell has run again or the module was reloaded, once the name was given to something else, or where "

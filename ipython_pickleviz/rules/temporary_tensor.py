@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import tensors
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, outermost, short_type
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, outermost, short_type
 
 
 def _recognise(culprit: Culprit) -> int | None:
@@ -24,6 +24,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="temporary-tensor",
     title="A tensor made while pickling",
+    headline=PICKLING_FAILS,
     explanation=(
         "On Linux a tensor goes to a starting worker as a file descriptor for shared memory. If `__getstate__` or "
         "`__reduce__` makes the tensor and nothing else keeps it, the descriptor is closed before the worker starts."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import lazy, tensors
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, last_if
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if
 
 
 def _recognise(culprit: Culprit) -> int | None:
@@ -19,6 +19,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="tensor-graph",
     title="A tensor with autograd history",
+    headline=PICKLING_FAILS,
     explanation=(
         "A tensor that was computed from a model's parameters remembers how, for the backward pass. That graph cannot "
         "go to another process, so torch refuses the tensor, although plain pickle takes it."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import groups
 from ipython_pickleviz.report.facts import Culprit, Problem, Thing
-from ipython_pickleviz.rules.rule import Rule, outermost, raised_in_dump, short_type
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, outermost, raised_in_dump, short_type
 
 
 def _is_tokenizer(thing: Thing) -> bool:
@@ -23,6 +23,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="tokenizer",
     title="A tokenizer with Python parts",
+    headline=PICKLING_FAILS,
     explanation=(
         "A `tokenizers.Tokenizer` pickles as JSON, which has no place for a pre-tokenizer, normalizer or decoder that "
         "is written in Python. When items hold such a tokenizer, they never come back from the worker."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import depth, loading
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, last_if, short_type
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if, short_type
 
 
 def _recognise(culprit: Culprit) -> int | None:
@@ -20,6 +20,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="too-deep",
     title="Nested too deeply",
+    headline=PICKLING_FAILS,
     explanation=(
         "Picklers recurse, and each level of a linked list or tree costs several frames. A few hundred levels are "
         "enough on Python 3.10 and 3.11. Densely linked graphs get there too, since the pickler follows one edge "

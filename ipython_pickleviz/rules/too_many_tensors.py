@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import tensors
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, last_if
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if
 
 
 def _recognise(culprit: Culprit) -> int | None:
@@ -22,6 +22,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="too-many-tensors",
     title="Too many separate tensors",
+    headline=PICKLING_FAILS,
     explanation=(
         "On Linux each tensor that goes to a starting worker takes a file descriptor. A fork server accepts 245 of "
         "them for a DataLoader's worker, and any process only as many as `ulimit -n` allows."

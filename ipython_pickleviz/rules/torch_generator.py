@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import groups
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, outermost, raised_in_dump
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, outermost, raised_in_dump
 
 
 def _recognise(culprit: Culprit) -> int | None:
@@ -24,6 +24,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="torch-generator",
     title="A torch.Generator",
+    headline=PICKLING_FAILS,
     explanation=(
         "Old versions of torch cannot pickle a `torch.Generator`. New ones pickle it as a temporary tensor, whose "
         "shared memory is released before the worker starts, so on Linux it passes every pickle test and then kills "

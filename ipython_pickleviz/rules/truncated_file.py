@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import sharing
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, last_if
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if
 
 
 def _recognise(culprit: Culprit) -> int | None:
@@ -18,6 +18,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="truncated-file",
     title="Loading would empty this file",
+    headline=PICKLING_FAILS,
     explanation=(
         "dill sends an open file as its name and mode, and the worker opens it again. For mode `w` that empties the "
         "file, even if it has been closed since."

@@ -6,7 +6,7 @@ import re
 
 from ipython_pickleviz.repair.fixes import advice, groups, lazy
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, is_users, library_owner, pickler_of, short_type
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, is_users, library_owner, pickler_of, short_type
 
 _NATIVE = re.compile(r"TypeError: cannot pickle '[\w.]+' object$")
 
@@ -28,6 +28,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="unknown",
     title="It cannot be pickled",
+    headline=PICKLING_FAILS,
     explanation=(
         "The pickler failed on this object, for a reason that no rule recognises. Usually it is a type from a C "
         "extension that wraps native state, a weak reference, or a class whose own `__getstate__` or `__reduce__` "

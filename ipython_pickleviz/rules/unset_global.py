@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import module_state, share
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, last_if, variable_of
+from ipython_pickleviz.rules.rule import NOT_THE_SAME, Rule, last_if, variable_of
 
 
 def _recognise(culprit: Culprit) -> int | None:
@@ -22,6 +22,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="unset-global",
     title="Workers do not have this variable",
+    headline=NOT_THE_SAME,
     explanation=(
         "A spawned worker runs the top of your script and imports your modules, and nothing more. A global that is set "
         'under `if __name__ == "__main__":`, as parsed arguments often are, or by a function that runs later, does '

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import groups, inside, lazy, stability
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, last_if, short_type
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if, short_type
 
 _WHY = {
     "hash-order": "has its strings in the order of a set, which Python shuffles anew in every run",
@@ -29,6 +29,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="unstable-fingerprint",
     title="The cache will not be reused",
+    headline=PICKLING_FAILS,
     explanation=(
         "`datasets` finds its cache by a hash of the function and of everything that the function uses. If any of "
         "that differs between runs, the work is silently done again each time: strings in the order of a set, random "

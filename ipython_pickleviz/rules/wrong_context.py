@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import sharing
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import Rule, outermost, short_type
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, outermost, short_type
 
 
 def _recognise(culprit: Culprit) -> int | None:
@@ -22,6 +22,7 @@ def _message(problem: Problem) -> str:
 RULE = Rule(
     id="wrong-context",
     title="Made for another start method",
+    headline=PICKLING_FAILS,
     explanation=(
         "A `multiprocessing` lock, value or queue belongs to the context that made it. One from the fork context, "
         "which is the default on Linux before Python 3.14, cannot be handed to a process that is started another way. "

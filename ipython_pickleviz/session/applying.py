@@ -21,8 +21,8 @@ from ipython_pickleviz.repair.live.journal import Journal
 from ipython_pickleviz.report.errors import RepairConflictError, RepairMismatchError
 from ipython_pickleviz.report.model import Fix, Live, Repair, ReportData
 
-_untold: list[Applied] = []
-"""The last repair, until a report on its calls has said what was compared."""
+_unreported: list[Applied] = []
+"""Holds the last repair until the next report on its calls has said what was compared."""
 
 
 @dataclass
@@ -43,7 +43,7 @@ class Applied:
 
     def take_back(self) -> None:
         """Undo it in the kernel, once the files are restored."""
-        _untold.clear()
+        _unreported.clear()
         self.journal.undo()
         live = self.edits.live
         for edit in self.edits.files:
@@ -75,7 +75,7 @@ def apply(edits: Fix | Repair, root: Path) -> Applied:
     applied.compared = (
         f"{proof.text[0].upper()}{proof.text[1:]}." if applied.verified else f"Not compared: {proof.text.rstrip('.')}."
     )
-    _untold[:] = [applied]
+    _unreported[:] = [applied]
     if shell is not None:
         History.of(shell).awaited = set(applied.rerun)
     return applied
@@ -117,10 +117,10 @@ def _compare(shell: Any, live: Live, applied: Applied) -> Proof:
 
 def with_proof(data: ReportData, labels: Sequence[str]) -> ReportData:
     """Have the first report on the calls of a repair say what came of comparing them."""
-    live = _untold[0].edits.live if _untold else None
+    live = _unreported[0].edits.live if _unreported else None
     if live is None or {call.label.split(".")[0] for call in live.comparisons}.isdisjoint(
         at.split(".")[0] for at in labels
     ):
         return data
-    applied = _untold.pop()
+    applied = _unreported.pop()
     return replace(data, verified=live.titles if applied.verified else (), compared=applied.compared)

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 from ipython_pickleviz.boundaries import hooks
+from ipython_pickleviz.boundaries.core.listener import Listener
 from ipython_pickleviz.boundaries.core.probes import task
 from ipython_pickleviz.boundaries.core.watcher import Options, Watcher, watchers
 from ipython_pickleviz.boundaries.torch import dataloader, probes
@@ -25,7 +26,7 @@ from ipython_pickleviz.repair.live.patching import evaluate
 from ipython_pickleviz.repair.syntax.document import Document
 from ipython_pickleviz.repair.wording import listed
 from ipython_pickleviz.report.errors import RepairConflictError
-from ipython_pickleviz.report.facts import FILE, START_METHODS, Trial
+from ipython_pickleviz.report.facts import FILE, START_METHODS
 from ipython_pickleviz.report.model import Comparison, Live
 from ipython_pickleviz.trial.guards import guard
 from ipython_pickleviz.trial.run import forks
@@ -37,7 +38,7 @@ _Look = Callable[[Question, Answer], View]
 
 
 @dataclass
-class Comparer:
+class Comparer(Listener):
     shell: Any
     live: Live
     before: Mapping[str, str]
@@ -150,27 +151,10 @@ class Comparer:
             asyncio._set_running_loop(None)
             asyncio.run(result)
 
-    # A replay has nothing to tell its listener.
-
     def variables(self) -> Mapping[str, object]:
         return dict(self.shell.user_ns)
 
-    def waiting(self, phase: object) -> None: ...
-
-    def sifted(self, trial: Trial) -> Trial:
-        return trial
-
-    def recorded(self) -> None: ...
-
-    def followed(self, command: list[str]) -> list[str]:
-        return command
-
-    def last_words(self) -> None: ...
-
-    def follower(self, function: Callable[..., object]) -> Callable[..., object]:
-        return function
-
-    def failing(self) -> Any:
+    def error_to_stop_with(self) -> Any:
         raise NoAnswerError("an earlier call of the cell fails")
 
 
@@ -180,13 +164,13 @@ class _Replay(Watcher):
     wanted: Comparison
     answer: Callable[[Probe], object]
 
-    def meet(self, label: str, probe: Probe) -> None:
+    def count_call(self, label: str, probe: Probe) -> None:
         wanted = self.wanted
         fits = label == wanted.label and self.calls[label] == wanted.turn
         if fits or (wanted.turn < 0 and label.split(".")[0] == wanted.label.split(".")[0]):
             watchers.clear()
             self.answer(probe)
-        super().meet(label, probe)
+        super().count_call(label, probe)
 
     def run(self, *_: object) -> list[int]:
         return []

@@ -70,15 +70,16 @@ class Fixing:
                     raise RepairConflictError(f"{_name(edits, edit.id)} has changed since the check; check again")
             applied = apply(edits, self._root)
             self._stack.append(applied)
-        changed = _places(edits)
-        done = f"Repair applied to {changed}. {'Verified. ' * applied.verified}{applied.compared}"
+        compared = f"Verified. {applied.compared}" if applied.verified else applied.compared
+        done = f"Repair applied to {_places(edits)}. {compared}"
         cells = tuple((_name(edits, edit.id), edit.after) for edit in edits.cells)
         paste = (
             f"The notebook's text is not changed yet. Paste the new code over {_joined([name for name, _ in cells])}, "
             "or the repair is lost when such a cell runs again or the kernel restarts. "
         )
         runs = _joined([_name(edits, key) for key in applied.rerun])
-        return Handover(done, paste * bool(cells) + f"Then run {runs or 'the check'} again.", cells)
+        rerun = f"Then run {runs or 'the check'} again."
+        return Handover(done, paste + rerun if cells else rerun, cells)
 
     @classmethod
     def undo(cls, edits: Fix | Repair | None = None) -> Handover:
@@ -90,7 +91,7 @@ class Fixing:
         cls._stack[-1].undo()
         edits = cls._stack.pop().edits
         cells = tuple((_name(edits, edit.id), edit.before) for edit in edits.cells)
-        todo = "If you have pasted its cells, put this code back." * bool(cells)
+        todo = "If you have pasted its cells, put this code back." if cells else ""
         return Handover(f"Repair undone in {_places(edits)}.", todo, cells)
 
     def by_word(self, word: str) -> Handover:

@@ -106,5 +106,5 @@ def _row(target: str, trial: Trial) -> Destination:
         fine = {"fork": "nothing is pickled", "datasets": "it can be hashed"}
         return Destination(target, verdict, fine.get(target, "it can be sent and loaded"))
     worst = min(problems, key=lambda problem: problem.severity)
-    more = f" (and {len(problems) - 1} more)" * (len(problems) > 1)
+    more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
     return Destination(target, verdict, f"{RULES[worst.rule].title}: `{worst.blamed.path[:120]}`{more}")

@@ -11,7 +11,7 @@ _LATE = ("repair.edits.editor", "render.html", "render.text", "render.bundle")
 """Modules of ours that are imported only once a report needs them."""
 
 
-def make_way(folder: str) -> None:
+def prefer_modules_in(folder: str) -> None:
     """Forget the loaded modules that have a namesake in the folder. Ours keep the ones that they hold."""
     loaded = list(sys.modules)
     at_start = set(loaded[: loaded.index("site") + 1] if "site" in loaded else ())  # it is listed once it has run

@@ -41,9 +41,9 @@ class Settings:
         if (package := _PACKAGES.get(self.target or "")) and find_spec(package) is None:
             raise ValueError(f"the target {self.target!r} needs that package: pip install {package}")
         if self.ignore:
-            from ipython_pickleviz.diagnosis.silencing import objection
+            from ipython_pickleviz.diagnosis.silencing import why_no_rule
 
-            if text := next(filter(None, map(objection, self.ignore)), ""):
+            if text := next(filter(None, map(why_no_rule, self.ignore)), ""):
                 raise ValueError(text)
         timeout: object = self.timeout
         if isinstance(timeout, bool) or not isinstance(timeout, (int, float)) or not 0 < timeout < math.inf:

@@ -132,6 +132,7 @@ def summary(report: Report) -> str:
     errors = [finding for finding in report.findings if finding.severity == "error"]
     if not errors:
         return "; ".join(item.reason for item in report.unchecked if item.limit)
-    first, more = errors[0], f" (and {len(errors) - 1} more)" * (len(errors) > 1)
+    first = errors[0]
+    more = f" (and {len(errors) - 1} more)" if len(errors) > 1 else ""
     path = first.path if len(first.path) <= 120 else f"{first.path[:80]}…{first.path[-39:]}"
     return legible(f"{first.title}: {path}{more}")

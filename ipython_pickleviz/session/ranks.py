@@ -32,11 +32,13 @@ class Ranks:
         Path(self._folder, "settings").write_bytes(pickle.dumps(dataclasses.replace(settings, baseline=None)))
         return self._folder
 
-    def follower(self, function: Callable[..., object], settings: Settings, run: type[Any]) -> Callable[..., object]:
+    def function_for_rank(
+        self, function: Callable[..., object], settings: Settings, run: type[Any]
+    ) -> Callable[..., object]:
         """``run`` is the class that watches the rank."""
-        return _Follower(function, self._open(settings), run)
+        return _WatchedRankFunction(function, self._open(settings), run)
 
-    def followed(self, command: list[str], settings: Settings) -> list[str]:
+    def command_for_rank(self, command: list[str], settings: Settings) -> list[str]:
         if RANK_OF in command:  # one of the launchers has imported the other's function, hook and all
             return command
         return [command[0], "-m", "ipython_pickleviz", RANK_OF, self._open(settings), *command[1:]]
@@ -67,7 +69,9 @@ def as_rank(rank: int, folder: str, run_class: type[Any]) -> Iterator[None]:
         return
 
     class RankRun(run_class):  # type: ignore[misc]
-        def recorded(self) -> None:  # at once, since the rank is killed as soon as another fails
+        def on_trials_changed(
+            self,
+        ) -> None:  # A rank is killed as soon as another fails, so this cannot wait.
             with suppress(OSError):
                 file.with_suffix(".new").write_bytes(pickle.dumps((self.watcher.trials, self.watcher.notes)))
                 file.with_suffix(".new").replace(file)
@@ -83,11 +87,11 @@ def as_rank(rank: int, folder: str, run_class: type[Any]) -> Iterator[None]:
         raise
     finally:
         run.finish(error)
-        run.recorded()
+        run.on_trials_changed()
 
 
 @dataclass(frozen=True)
-class _Follower:
+class _WatchedRankFunction:
     function: Callable[..., object]
     folder: str
     run: type[Any]

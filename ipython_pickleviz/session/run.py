@@ -12,11 +12,12 @@ from typing import Any, ClassVar, TypeVar
 from ipython_pickleviz import plugins
 from ipython_pickleviz.boundaries import hooks
 from ipython_pickleviz.boundaries.core.libraries import libraries
+from ipython_pickleviz.boundaries.core.listener import Listener
 from ipython_pickleviz.boundaries.core.watcher import Options, Watcher
 from ipython_pickleviz.diagnosis.assemble import assemble
 from ipython_pickleviz.diagnosis.places import Places
 from ipython_pickleviz.diagnosis.shares import shares_of
-from ipython_pickleviz.diagnosis.silencing import sift
+from ipython_pickleviz.diagnosis.silencing import remove_silenced
 from ipython_pickleviz.known.types import known_types
 from ipython_pickleviz.notebook.history import History
 from ipython_pickleviz.notebook.shell import running_shell
@@ -42,10 +43,11 @@ _DOING = {
 }
 
 
-def _detached(work: Callable[[], T]) -> T:
-    """A traceback that a library leaves in a cycle keeps all frames above it, and so the user's objects.
+def _without_callers(work: Callable[[], T]) -> T:
+    """Run ``work`` inside a generator, whose frame does not refer to its callers once it is suspended.
 
-    That chain ends at a suspended generator.
+    A library may leave a traceback in a reference cycle. That would keep all our callers' frames alive, and with
+    them the user's objects.
     """
     return next(work() for _ in range(1))
 
@@ -59,8 +61,8 @@ def _workspace() -> Workspace:
     return Workspace.for_script() if shell is None else History.of(shell).workspace()
 
 
-class Run:
-    """``show`` is given a report that cannot wait for the end. With ``at_once`` none that fails can."""
+class Run(Listener):
+    """``show`` displays a report. With ``at_once``, a failure is shown when it is found, and not at the end."""
 
     outer: ClassVar[Any] = None
     """The run of the command around a whole notebook. Magics in its cells take its settings, and report to it."""
@@ -79,7 +81,7 @@ class Run:
             settings = dataclasses.replace(
                 settings, target=settings.target or target, ignore=(*settings.ignore, *ignore)
             )
-        self.settings, self.variables, self._show, self._at_once = settings, variables, show, at_once
+        self.settings, self._variables, self._show, self._at_once = settings, variables, show, at_once
         self._baseline = None if settings.baseline is None else Path(settings.baseline).absolute()
         digests = None if self._baseline is None else read_baseline(self._baseline)
         options = Options(
@@ -98,7 +100,7 @@ class Run:
         self.explained = False
         """True if the last error is one that the findings account for."""
         self.has_mistakes = False
-        """True if a comment names no rule."""
+        """True if a `# picklecheck: ignore[...]` comment names no known rule."""
         self._ending = threading.RLock()
         known_types(), libraries()  # gathered here, and not in each forked child
         self.destinations: tuple[Destination, ...] = ()
@@ -122,7 +124,7 @@ class Run:
             replaced = error is not None and self.account_for(error)
             if not isinstance(error, KeyboardInterrupt):
                 watcher.run_deferred()
-            if self.settings.compare and watcher.trials and not (watcher.compared or self.troubled()):
+            if self.settings.compare and watcher.trials and not (watcher.compared or self.has_trouble_here()):
                 watcher.note(
                     "", "no items were compared: that takes a DataLoader with workers, or a dataset", limit=True
                 )
@@ -164,7 +166,9 @@ class Run:
             workspace = _workspace()
             self._root = workspace.root
             notes = [*watcher.notes, *_plugin_faults()]
-            data, identities = _detached(lambda: assemble(watcher.trials, notes, workspace, safe_only=self.safe_only))
+            data, identities = _without_callers(
+                lambda: assemble(watcher.trials, notes, workspace, safe_only=self.safe_only)
+            )
             data = self._inspected(data) if self.inspection else data
             if self._built is not None:
                 data = dataclasses.replace(data, verified=self._built[1].verified, compared=self._built[1].compared)
@@ -191,12 +195,12 @@ class Run:
         """Show the report, unless one with the same findings has been shown."""
         with self._ending:
             report = self.report()
-            gist = [(finding.rule, finding.stage, finding.path) for finding in report.findings]
-            if gist != self._shown:
-                self._shown = gist
+            found = [(finding.rule, finding.stage, finding.path) for finding in report.findings]
+            if found != self._shown:
+                self._shown = found
                 self._show(report)
 
-    def troubled(self) -> bool:
+    def has_trouble_here(self) -> bool:
         """Whether anything is wrong here, as opposed to under another start method. Cheap if nothing is."""
         watcher = self.watcher
         for trial in watcher.trials:
@@ -207,7 +211,10 @@ class Run:
 
     # What the watcher asks of its listener.
 
-    def waiting(self, phase: str | None) -> None:
+    def variables(self) -> Mapping[str, object]:
+        return self._variables()
+
+    def show_progress(self, phase: str | None) -> None:
         if phase is None:
             self._since = 0.0
             self._progress.close()
@@ -216,28 +223,25 @@ class Run:
         if (seconds := time.monotonic() - self._since) >= 1:
             self._progress.update(seconds, _DOING.get(phase, "loading it as a worker would"))
 
-    def sifted(self, trial: Trial) -> Trial:
-        trial, mistakes = sift(trial, self.settings.ignore)
+    def without_silenced(self, trial: Trial) -> Trial:
+        trial, mistakes = remove_silenced(trial, self.settings.ignore)
         for place, text in mistakes.items():
             self.has_mistakes = True
             self.watcher.note(Places(_workspace()).of(place), text, limit=True)
         return trial
 
-    def recorded(self) -> None:
-        pass
+    def command_for_rank(self, command: list[str]) -> list[str]:
+        return self._ranks.command_for_rank(command, self.settings)
 
-    def followed(self, command: list[str]) -> list[str]:
-        return self._ranks.followed(command, self.settings)
-
-    def last_words(self) -> None:
+    def show_report_now(self) -> None:
         with self._ending:
             self._ranks.collect(self.watcher)
             self.present()
 
-    def follower(self, function: Callable[..., object]) -> Callable[..., object]:
-        return self._ranks.follower(function, self.settings, Run)
+    def function_for_rank(self, function: Callable[..., object]) -> Callable[..., object]:
+        return self._ranks.function_for_rank(function, self.settings, Run)
 
-    def failing(self) -> PickleCheckError:
+    def error_to_stop_with(self) -> PickleCheckError:
         if self._at_once or self.settings.keep_going:  # the real call may hang
             self.present()
         report = self.report()

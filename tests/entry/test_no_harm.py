@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ipython_pickleviz import PickleCheckError, check, watch
-from ipython_pickleviz.boundaries.core import allowance
+from ipython_pickleviz.boundaries.core import budget
 from ipython_pickleviz.boundaries.core.patching import Patches
 from tests.support import samples
 from tests.support.samples import OnDump
@@ -109,7 +109,7 @@ def test_a_load_may_need_the_initializer_and_may_fail_in_spite_of_it(command):
 
 
 def test_repeated_calls_are_let_go_but_new_kinds_and_failures_are_not(monkeypatch):
-    monkeypatch.setattr(allowance.Allowance, "is_spent", True)
+    monkeypatch.setattr(budget.TimeBudget, "is_spent", True)
     dumps = []
     monkeypatch.setenv("PICKLECHECK_IN_PROCESS", "1")
     with watch(quiet=True) as watched, FORK.Pool(1) as pool:
@@ -122,7 +122,7 @@ def test_repeated_calls_are_let_go_but_new_kinds_and_failures_are_not(monkeypatc
 
 
 def test_a_call_that_was_let_go_is_examined_when_it_fails(monkeypatch):
-    monkeypatch.setattr(allowance.Allowance, "is_spent", True)
+    monkeypatch.setattr(budget.TimeBudget, "is_spent", True)
 
     def run():
         with watch(quiet=True), FORK.Pool(1) as pool:

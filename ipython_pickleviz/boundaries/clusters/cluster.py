@@ -58,7 +58,7 @@ class Cluster:
         if not (stack := user_stack()):  # one of the library's own threads
             return
         context, pickler = multiprocessing.get_context("spawn"), sys.modules[self.serializer]
-        watcher.meet(label, functools.partial(probes.task, context, sent, pickler=pickler))
+        watcher.count_call(label, functools.partial(probes.task, context, sent, pickler=pickler))
         values = list(sent.values())
         like = label, stack[:1], outline(values[:1]), kinds(values)
         watcher.cross(lambda: self.plans(label, arguments, watcher), like)

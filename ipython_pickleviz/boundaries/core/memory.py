@@ -58,18 +58,18 @@ def _held(obj: Any) -> list[object]:
     return [link.target for link in links(obj, leading(4)) if link.step.kind != "class"]
 
 
-class Memory:
-    """Holds no object alive: an entry lapses with its anchors, since their identities may then be used again."""
+class CheckedCalls:
+    """A key holds the ``id()`` of objects, its anchors. Once one is gone its id may be reused, so the entry expires."""
 
     def __init__(self) -> None:
         self._entries: dict[Hashable, tuple[list[weakref.ref[Any]], list[int]]] = {}
 
-    def recall(self, key: Hashable) -> list[int] | None:
+    def trials_of(self, key: Hashable) -> list[int] | None:
         """The numbers of the trials that were run for this key."""
         anchors, trials = self._entries.get(key, ([], None))
         return trials if all(anchor() is not None for anchor in anchors) else None
 
-    def note(self, key: Hashable, anchors: Sequence[object], trials: list[int]) -> None:
+    def add(self, key: Hashable, anchors: Sequence[object], trials: list[int]) -> None:
         try:
             self._entries[key] = [weakref.ref(anchor) for anchor in anchors], trials
         except TypeError:

@@ -1,4 +1,4 @@
-"""A spawned worker runs the script again: whether a check may too, and whether the worker would start workers."""
+"""A spawned worker runs the script again. Find out whether it would start workers too, for lack of a main guard."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ _ERROR = (
 
 
 def of_script(site: Site, job: Job) -> tuple[str, Unguarded | None]:
-    """The script, if running it stops short of this call; and the line that starts workers, if no guard holds it."""
+    """Return the script if a trial may safely import it, and the line that starts workers if it has no guard."""
     script, worker = main_script(), job.worker
     if not script or worker is None or not worker.fresh or not worker.runs_script:
         return "", None
     if (line := unguarded(site.stack)) is None:
-        return script * has_guard(script), None
+        return (script if has_guard(script) else ""), None
     return "", line if site.started and not site.does.pool_starts else None
 
 

@@ -73,7 +73,7 @@ def _on_build(original: Callable[..., None], builder: Any, *args: Any, **kwargs:
             own = inspect.signature(original).parameters
             if options := _unusual({name: value for name, value in kwargs.items() if name not in own}):
                 label = _label(library_frames())
-                watcher.meet(label, partial(_probe, options))
+                watcher.count_call(label, partial(_probe, options))
                 watcher.cross(lambda: _hashing(label, options, watcher), like=(label, outline([*options.values()])))
     original(builder, *args, **kwargs)
 

@@ -153,7 +153,7 @@ def _judge_entry(call: _Call) -> None:
     if not call.values and call.transform is None:
         return
 
-    watcher.meet(call.label, partial(_probe, call))
+    watcher.count_call(call.label, partial(_probe, call))
 
     def plans() -> list[Plan]:
         return _entering(call)

@@ -42,7 +42,7 @@ def _cross(label: str, pool: Any, values: dict[str, Any], arguments: Callable[[S
         return
     package = sys.modules["multiprocess"]
     context = package.get_context(watcher.start_method(start_method(pool._ctx, package)))
-    watcher.meet(label, partial(probes.task, context, values, pickler=package.reduction.ForkingPickler))
+    watcher.count_call(label, partial(probes.task, context, values, pickler=package.reduction.ForkingPickler))
     like = label, id(pool), outline([values["func"]]), kinds(list(values.values()))
     watcher.cross(lambda: _plan(label, pool, arguments(scope := watcher.scope()), scope, watcher), like=like)
 

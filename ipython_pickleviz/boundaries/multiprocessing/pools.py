@@ -21,9 +21,10 @@ from ipython_pickleviz.boundaries.core.libraries import Library, is_owned
 from ipython_pickleviz.boundaries.core.memory import kinds, outline
 from ipython_pickleviz.boundaries.core.naming import Scope, locals_of, user_stack
 from ipython_pickleviz.boundaries.core.patching import Hook, Patches
+from ipython_pickleviz.boundaries.core.runner import unwatched
 from ipython_pickleviz.boundaries.core.tasks import Task, name_of
 from ipython_pickleviz.boundaries.core.tracebacks import Frames, on_line, where
-from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher, active, unwatched
+from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher, active
 from ipython_pickleviz.boundaries.multiprocessing.processes import starting_plan
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.report.facts import Behaviour, Site
@@ -101,7 +102,9 @@ def _judge_start(
 
     method = watcher.start_method(start_method(context))
     if function is not None:
-        watcher.meet(label, functools.partial(probes.process, method, {"initializer": function, "initargs": args}))
+        watcher.count_call(
+            label, functools.partial(probes.process, method, {"initializer": function, "initargs": args})
+        )
     sharing = method != "fork" and bool(shared.arguments())
     needed = function is not None or sharing or script.unguarded(user_stack()) is not None
     numbers = watcher.cross(plans, like=(label, method, outline([function]), kinds(args))) if needed else []
@@ -110,10 +113,10 @@ def _judge_start(
     return frozenset(name for number in numbers for name in watcher.trials[number].outcome.provided)
 
 
-def _meet(label: str, pool: Any, roots: dict[str, object], watcher: Watcher) -> None:
+def _count_call(label: str, pool: Any, roots: dict[str, object], watcher: Watcher) -> None:
     method = watcher.start_method(start_method(pool._mp_context if hasattr(pool, "_mp_context") else pool._ctx))
     initializer = pool._initializer, pool._initargs
-    watcher.meet(
+    watcher.count_call(
         label, functools.partial(probes.task, multiprocessing.get_context(method), roots, initializer=initializer)
     )
 
@@ -194,7 +197,7 @@ def _judge_tasks(label: str, pool: Any, given: dict[str, Any], watcher: Watcher)
         return [task_plan(label, pool, task_arguments(given, watcher, scope), scope, watcher)]
 
     values = given["func"], given.get("args"), given.get("kwds")
-    _meet(
+    _count_call(
         label,
         pool,
         {"func": values[0], "args": values[1], "kwds": values[2], "iterable": tasks if listed else None},
@@ -250,7 +253,7 @@ def _judge_submission(executor: Any, function: Any, args: Any, kwargs: Any, watc
         return [task_plan(label, executor, arguments, scope, watcher)]
 
     listed = _mapped.get(executor, ())
-    _meet(label, executor, {"fn": function, "args": listed or args, "kwargs": kwargs}, watcher)
+    _count_call(label, executor, {"fn": function, "args": listed or args, "kwargs": kwargs}, watcher)
     if executor not in _mapped:
         like = _like(label, executor, function, (args, kwargs))
         watcher.cross(plans, (id(executor), like), [executor], like=like)

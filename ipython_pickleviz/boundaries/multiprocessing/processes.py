@@ -79,10 +79,10 @@ def _judge(process: Any, watcher: Watcher) -> None:
     if not reflect.class_module(type(process)).startswith("multiprocessing."):
         own = {name: value for name, value in vars(process).items() if not name.startswith("_")}
         roots |= {"type(process)": type(process), "vars(process)": own}
-    watcher.meet(_RANKS if _is_rank(process) else "Process", partial(probes.process, method, roots))
+    watcher.count_call(_RANKS if _is_rank(process) else "Process", partial(probes.process, method, roots))
     watcher.cross(lambda: plans(process, watcher), key)
     if _is_rank(process):
-        process._args = (watcher.listener.follower(process._args[0]), *process._args[1:])
+        process._args = (watcher.listener.function_for_rank(process._args[0]), *process._args[1:])
 
 
 def _install(module: ModuleType, patches: Patches) -> None:

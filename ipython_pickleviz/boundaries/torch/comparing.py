@@ -8,13 +8,14 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ipython_pickleviz.boundaries.core.observing import with_observation
 from ipython_pickleviz.boundaries.core.watcher import Watcher, watchers
 from ipython_pickleviz.boundaries.torch import probes
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof.throwaway import NoAnswerError, in_copy
 from ipython_pickleviz.proof.verdict import Proof, judge_items
 from ipython_pickleviz.proof.view import Question, View
-from ipython_pickleviz.report.facts import Culprit, Details
+from ipython_pickleviz.report.observations import DifferentItems
 from ipython_pickleviz.trial.arguments import Argument
 from ipython_pickleviz.trial.locating.describe import Describer, shown
 from ipython_pickleviz.trial.run import forks
@@ -42,15 +43,16 @@ def loader(original: Any, numbers: Sequence[int], watcher: Watcher, argument: Ar
     if site.action == "none":
         return
     try:
-        with watcher.working():
+        with watcher.runner.working():
             proof = _compare(lambda question: probes.loader(site.target, original, question), watcher)
     except NoAnswerError as error:
         proof = Proof("unknown", str(error))
     if proof.outcome == "different":
         chain = Describer(watcher.listener.variables()).chain(argument, [])
-        watcher.add(numbers[0], Culprit("load", "differs", chain, details=Details(where=proof.text, goes_on=True)))
+        seen = DifferentItems(proof.text, severity="error")
+        watcher.log.update(numbers[0], lambda trial: with_observation(trial, seen, chain))
     elif proof.outcome == "same":
-        hint = " Add `--target spawn` to compare with a spawned one." * (site.target == "fork")
+        hint = " Add `--target spawn` to compare with a spawned one." if site.target == "fork" else ""
         watcher.compared[f"`{name}`: {proof.text}.{hint}"] = None
     else:
         watcher.compared[f"The items of `{name}` could not be compared: {proof.text}."] = None
@@ -70,7 +72,9 @@ def _compare(look: Callable[[Question], View], watcher: Watcher) -> Proof:
             os.environ["PYTHONHASHSEED"] = hash_seed
             return look(Question(in_worker, items=watcher.options.compare))
 
-        seen: View = in_copy(work, _TIMEOUTS * watcher.options.timeout, lambda: watcher.listener.waiting("compare"))
+        seen: View = in_copy(
+            work, _TIMEOUTS * watcher.options.timeout, lambda: watcher.listener.show_progress("compare")
+        )
         return seen
 
     return judge_items(view)

@@ -21,8 +21,8 @@ from ipython_pickleviz.boundaries.core.patching import Patches
 from ipython_pickleviz.boundaries.core.tracebacks import where
 from ipython_pickleviz.boundaries.core.watcher import Options, Plan, Watcher, active
 from ipython_pickleviz.boundaries.torch import comparing, probes, traffic
-from ipython_pickleviz.boundaries.torch.queues import Mishap
-from ipython_pickleviz.boundaries.torch.waiting import SENT, Waiting
+from ipython_pickleviz.boundaries.torch.queues import LostMessage
+from ipython_pickleviz.boundaries.torch.unstarted import SENT, UnstartedLoader
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.report.facts import START_METHODS, Behaviour, Place, Site
 from ipython_pickleviz.trial.arguments import Argument
@@ -33,7 +33,7 @@ _STACKED = "functions with out=... arguments don't support automatic differentia
 """How a worker fails to put tensors with a graph into shared memory, before it gets to pickle them."""
 RETURN_UNCHECKED = "what the workers send back is checked only while they run, or with `--sample`"
 
-_built_at: dict[int, tuple[Waiting, tuple[Place, ...]]] = {}
+_built_at: dict[int, tuple[UnstartedLoader, tuple[Place, ...]]] = {}
 _starting = threading.local()
 
 
@@ -75,7 +75,7 @@ def _label(loader: object) -> str:
     return reflect.class_qualname(type(loader)).rpartition(".")[2]
 
 
-def remains(iterator: Any) -> Any:
+def loader_from_iterator(iterator: Any) -> Any:
     """What an iterator remembers of a loader that is gone, in the shape of one."""
     workers = getattr(iterator, "_workers", ())
     method = getattr(workers[0], "_start_method", None) if workers else None
@@ -122,12 +122,12 @@ def _on_build(original: Callable[..., None], loader: Any, *args: Any, **kwargs: 
             if earlier in watcher.deferred and (entry := _built_at.get(earlier)) and entry[0].is_wrapped_by(loader):
                 places = entry[1]
                 del watcher.deferred[earlier]
-        _built_at[key] = (waiting := Waiting(loader)), places
+        _built_at[key] = (unstarted := UnstartedLoader(loader)), places
         weakref.finalize(loader, _built_at.pop, key, None).atexit = False
         # It is judged when it starts its workers or else at the end, since its objects may change until then.
         if key in watcher.deferred:  # one that is gone had the same identity
             watcher.deferred[object()] = watcher.deferred.pop(key)
-        watcher.deferred[key] = partial(_never_iterated, waiting, watcher)
+        watcher.deferred[key] = partial(_never_iterated, unstarted, watcher)
         if len(watcher.deferred) > _MAX_DEFERRED:
             del watcher.deferred[next(iter(watcher.deferred))]
             reason = f"of the loaders that were not iterated, only the last {_MAX_DEFERRED} were checked"
@@ -142,8 +142,8 @@ def _is_built_by_library() -> bool:
     return frame is not None and not is_users(frame)
 
 
-def _never_iterated(waiting: Waiting, watcher: Watcher) -> list[Plan]:
-    if (loader := waiting.loader()) is None:
+def _never_iterated(unstarted: UnstartedLoader, watcher: Watcher) -> list[Plan]:
+    if (loader := unstarted.loader()) is None:
         watcher.note("", "a loader that was never iterated was gone by the end, and was not checked")
         return []
     found = plans(loader, watcher.scope(), watcher.options, started=False)
@@ -176,7 +176,7 @@ def _judge(loader: Any, watcher: Watcher) -> None:
     watcher.deferred.pop(id(loader), None)
     values = [getattr(loader, name) for name in SENT]
     workers, method = loader.num_workers, start_method(loader.multiprocessing_context)
-    watcher.meet(_label(loader), partial(probes.loader, watcher.start_method(method), loader))
+    watcher.count_call(_label(loader), partial(probes.loader, watcher.start_method(method), loader))
     key = id(loader), workers, method, *map(id, values), outline(values) if workers or watcher.options.target else None
     is_new = watcher.recall(key) is None
     like = _label(loader), bool(workers), method, user_stack()[:1], key[-1]
@@ -186,7 +186,7 @@ def _judge(loader: Any, watcher: Watcher) -> None:
     if is_new and not workers and watcher.options.target in START_METHODS and not _sampled(0, watcher.options):
         watcher.note(watcher.trials[numbers[0]].site.owner, RETURN_UNCHECKED)
     if is_new and watcher.options.compare:
-        watcher.memory.note(key, [loader], numbers)
+        watcher.checked.add(key, [loader], numbers)
         comparing.loader(loader, numbers, watcher, describe(loader, watcher.scope())[1][0])
 
 
@@ -228,17 +228,17 @@ def _on_fetch(original: Callable[..., Any], iterator: Any, *args: Any, **kwargs:
     try:
         return original(iterator, *args, **kwargs)
     finally:
-        if (mishap := traffic.take_mishap(iterator)) is not None and (watcher := active()) is not None:
-            _stop(iterator, mishap, watcher)
+        if (lost := traffic.take_lost_message(iterator)) is not None and (watcher := active()) is not None:
+            _stop(iterator, lost, watcher)
 
 
-def _stop(iterator: Any, mishap: Mishap, watcher: Watcher) -> None:
+def _stop(iterator: Any, lost: LostMessage, watcher: Watcher) -> None:
     __tracebackhide__ = True
     with watcher.contained("what DataLoader workers send back"):
         loader = traffic.loader_of(iterator)
-        site, arguments = describe(remains(iterator) if loader is None else loader, watcher.scope())
-        numbers = [watcher.record(traffic.trial_of(mishap, site, arguments[0]))]
-        hangs = not iterator._timeout and not mishap.fatal
+        site, arguments = describe(loader_from_iterator(iterator) if loader is None else loader, watcher.scope())
+        numbers = [watcher.record(traffic.trial_of(lost, site, arguments[0]))]
+        hangs = not iterator._timeout and not lost.fatal
         if watcher.failed(numbers) and (hangs or not watcher.options.keep_going):
             iterator._shutdown_workers()
             if getattr(loader, "_iterator", None) is iterator:
@@ -265,7 +265,7 @@ def _loader_of(iterator: Any, scope: Scope) -> Any:
     candidates = (value for within in (*scope.inner, scope.variables) for value in list(within.values()))
     loaders: list[Any] = list(filter(is_loader, candidates))
     same = [loader for loader in loaders if loader._index_sampler is iterator._index_sampler]
-    return same[0] if same else remains(iterator)
+    return same[0] if same else loader_from_iterator(iterator)
 
 
 def _install_torch(module: ModuleType, patches: Patches) -> None:

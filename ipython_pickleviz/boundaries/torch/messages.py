@@ -86,7 +86,9 @@ def items(data: Any, index: Any, number: object, layout: Layout) -> list[Argumen
     if not layout.batched:
         return [Argument("dataset", data, f"{DATASET}[{_literal(index)}]", _literal(index) != "…")]
     index = list(index)
-    shown = ", ".join(map(_literal, index[:_SHOWN_INDICES])) + ", …" * (len(index) > _SHOWN_INDICES)
+    shown = ", ".join(map(_literal, index[:_SHOWN_INDICES]))
+    if len(index) > _SHOWN_INDICES:
+        shown += ", …"
     path = f"{LOADER}.collate_fn([{DATASET}[i] for i in [{shown}]])"
     if type(data) is list and len(data) == len(index) <= 1024 and not layout.columns:
         return [

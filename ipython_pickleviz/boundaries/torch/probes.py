@@ -178,7 +178,5 @@ def _joined(noun: str, states: list[State], numbers: Iterator[object]) -> State:
         for part in state.parts:
             part.below = {suffix: (at + shift, weight) for suffix, (at, weight) in part.below.items()}
         whole.parts += state.parts
-        whole.parts[0].below |= {
-            f"{noun}{' ' * bool(noun)}{number}{rest}": at for rest, at in state.parts[0].below.items()
-        }
+        whole.parts[0].below |= {f"{noun} {number}{rest}".lstrip(): at for rest, at in state.parts[0].below.items()}
     return whole

@@ -23,12 +23,12 @@ if TYPE_CHECKING:
     from ipython_pickleviz.report.facts import Outcome
 
 _Queue: Any = multiprocessing.queues.Queue
-_LAST_WORDS = 10
+_SECONDS_TO_BE_STOPPED = 10
 """Seconds that a worker which cannot read its indices waits for the parent to stop it, before it dies as usual."""
 
 
 @dataclass(frozen=True)
-class Mishap:
+class LostMessage:
     """A message that did not get through, and the trial of it."""
 
     outcome: Outcome
@@ -53,7 +53,7 @@ class WatchedQueue(_Queue):  # type: ignore[misc]
 
     def _equip(self, results: WatchedQueue | None, layout: Layout, parent: int) -> None:
         self.results, self.layout, self.parent = results, layout, parent
-        self.mishaps: deque[Mishap] = deque()
+        self.lost: deque[LostMessage] = deque()
         self.indices: deque[Any] = deque(maxlen=64)
         reference = weakref.ref(self)  # the feeder thread must not keep the queue alive
 
@@ -87,27 +87,27 @@ class WatchedQueue(_Queue):  # type: ignore[misc]
             self._recv_bytes = receive
         if self.results is not None:
             self.results.indices.append(message)
-        elif type(message) is Mishap:
+        elif type(message) is LostMessage:
             return self._hear(message, block, timeout)
         return message
 
-    def _hear(self, mishap: Mishap, block: bool, timeout: float | None) -> Any:
+    def _hear(self, lost: LostMessage, block: bool, timeout: float | None) -> Any:
         from ipython_pickleviz.boundaries.core.watcher import active
 
         if active() is None:  # the workers have outlived the check, so do as a plain queue does
-            print(mishap.traceback, end="", file=sys.stderr)
+            print(lost.traceback, end="", file=sys.stderr)
             return self.get(block, timeout)
-        self.mishaps.append(mishap)
+        self.lost.append(lost)
         raise queue.Empty
 
-    def report(self, mishap: Mishap) -> None:
-        """Get a mishap to the parent's side of the result queue."""
+    def report(self, lost: LostMessage) -> None:
+        """Get the news of a lost message to the parent's side of the result queue."""
         if self.results is not None:
-            self.results.report(mishap)
+            self.results.report(lost)
         elif os.getpid() == self.parent:
-            self.mishaps.append(mishap)
+            self.lost.append(lost)
         elif self._sem.acquire(False):
-            data = ForkingPickler.dumps(mishap)  # written here, since the feeder thread may be the caller
+            data = ForkingPickler.dumps(lost)  # written here, since the feeder thread may be the caller
             if self._wlock is None:
                 self._send_bytes(data)
             else:
@@ -121,8 +121,8 @@ class WatchedQueue(_Queue):  # type: ignore[misc]
         outcome = examine_unloadable(data, self)
         if outcome is None:
             return False
-        self.report(Mishap(outcome, outbound=self.results is not None, fatal=True))
-        deadline = time.monotonic() + _LAST_WORDS
+        self.report(LostMessage(outcome, outbound=self.results is not None, fatal=True))
+        deadline = time.monotonic() + _SECONDS_TO_BE_STOPPED
         while self.results is not None and (left := deadline - time.monotonic()) > 0:
             try:
                 if super().get(timeout=left) is None:
@@ -140,8 +140,8 @@ def _unsendable(watched: WatchedQueue | None, error: Exception, message: object)
     if watched is None or outcome is None:
         _Queue._on_queue_feeder_error(error, message)
         return
-    mishap = Mishap(outcome, outbound=watched.results is not None, fatal=False, traceback=text)
+    lost = LostMessage(outcome, outbound=watched.results is not None, fatal=False, traceback=text)
     if watched.results is not None:
-        watched.results.put(mishap)  # this is the parent, whose main thread is waiting on that queue
+        watched.results.put(lost)  # this is the parent, whose main thread is waiting on that queue
     else:
-        watched.report(mishap)
+        watched.report(lost)

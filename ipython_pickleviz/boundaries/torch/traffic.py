@@ -13,7 +13,7 @@ from ipython_pickleviz.boundaries.core.naming import Scope
 from ipython_pickleviz.boundaries.core.watcher import Plan
 from ipython_pickleviz.boundaries.torch import messages
 from ipython_pickleviz.boundaries.torch.layout import Layout
-from ipython_pickleviz.boundaries.torch.queues import Mishap, WatchedQueue
+from ipython_pickleviz.boundaries.torch.queues import LostMessage, WatchedQueue
 from ipython_pickleviz.objects import origins, reflect
 from ipython_pickleviz.report.facts import Culprit, Outcome, Site, Thing, Trial
 from ipython_pickleviz.trial.arguments import Argument, Worker
@@ -47,12 +47,12 @@ def is_watched(iterator: Any) -> bool:
     return type(getattr(iterator, "_worker_result_queue", None)) is WatchedQueue
 
 
-def take_mishap(iterator: Any) -> Mishap | None:
-    return iterator._worker_result_queue.mishaps.popleft() if _has_mishap(iterator) else None
+def take_lost_message(iterator: Any) -> LostMessage | None:
+    return iterator._worker_result_queue.lost.popleft() if _has_lost_message(iterator) else None
 
 
-def _has_mishap(iterator: Any) -> bool:
-    return is_watched(iterator) and bool(iterator._worker_result_queue.mishaps)
+def _has_lost_message(iterator: Any) -> bool:
+    return is_watched(iterator) and bool(iterator._worker_result_queue.lost)
 
 
 def loader_of(iterator: Any) -> Any:
@@ -60,9 +60,9 @@ def loader_of(iterator: Any) -> Any:
     return _loaders[iterator._worker_result_queue]() if is_watched(iterator) else None
 
 
-def trial_of(mishap: Mishap, site: Site, dataset: Argument) -> Trial:
-    site = dataclasses.replace(site, action="send" if mishap.outbound else "return")
-    return Trial(site, named(mishap.outcome, site, dataset))
+def trial_of(lost: LostMessage, site: Site, dataset: Argument) -> Trial:
+    site = dataclasses.replace(site, action="send" if lost.outbound else "return")
+    return Trial(site, named(lost.outcome, site, dataset))
 
 
 def named(outcome: Outcome, site: Site, dataset: Argument) -> Outcome:

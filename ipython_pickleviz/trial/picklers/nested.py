@@ -38,7 +38,7 @@ def dig(owner: object, error: BaseException, visit: Visit, pure: Callable[..., E
         _digging.remove(id(owner))
     failures = [failure for failure in inner.failures if failure.obj is not owner]
     if given is None and not any(failure.error == message for failure in failures):
-        return False  # the hook has an objection of its own
+        return False  # the hook has an why_no_rule of its own
     known = {id(failure.obj) for failure in visit.failures}
     for failure in failures:
         if id(failure.obj) not in known:  # the hook may leave out an attribute that fails in another way

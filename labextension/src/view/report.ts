@@ -76,6 +76,7 @@ export interface Finding {
   crossing: number;
   node: number | null;
   ranks: number[];
+  headline?: string;
 }
 
 export interface GraphNode {

@@ -66,17 +66,25 @@ export function headline(report: Report): string {
   return answer(report) + (report.silenced ? ` (${say("silenced", { count: report.silenced })})` : "");
 }
 
+/** A finding that an earlier release has saved has no headline of its own. */
+function headlineOf({ headline, rule, stage }: Finding): string {
+  if (headline) return headline;
+  const earlier: Record<string, string | undefined> = words.headlinesOfEarlierReleases;
+  return earlier[rule] ?? earlier[stage] ?? words.headlinesOfEarlierReleases.default;
+}
+
 function answer(report: Report): string {
   const here = report.findings.filter((finding) => !finding.elsewhere);
   const errors = here.filter((finding) => finding.severity === "error").length;
   const warnings = counted(here.length - errors, "warning");
   const values = { problems: counted(errors, "problem"), warnings };
-  const pickles = here.every(
-    ({ severity, stage, rule }) => severity !== "error" || stage === "fork" || rule in words.headlines,
-  );
-  const kind = pickles ? "differs" : "fails";
-  if (errors) return say(here.length > errors ? `${kind}AndWarns` : kind, values);
+  const [worst] = here;
+  if (worst && errors) {
+    return say(here.length > errors ? "failsAndWarns" : "fails", { ...values, headline: headlineOf(worst) });
+  }
   if (!report.ok) return say(here.length ? "unfinishedAndWarns" : "unfinished", values);
+  const observed = here.find((finding) => finding.stage === "run");
+  if (observed) return say("warnsOfWorkers", { ...values, headline: headlineOf(observed) });
   if (here.length) return say("warns", values);
   if (report.silenced) return say("onlySilenced");
   if (!report.crossings.length) return say("nothingSent");

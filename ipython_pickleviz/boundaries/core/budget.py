@@ -9,15 +9,15 @@ from contextlib import contextmanager
 
 PREDICTION_SECONDS, REPEAT_SECONDS = 0.5, 0.15
 SHARE = 0.05
-"""Of the processor time that the program has taken."""
-_LEAST = 0.1
+"""Checks may take this share of the processor time that the program has taken."""
+_MIN_SECONDS = 0.1
 
 
 def _processor_time() -> float:
     return sum(os.times()[:4])
 
 
-class Allowance:
+class TimeBudget:
     def __init__(self) -> None:
         self._start, self._spent = _processor_time(), 0.0
 
@@ -31,7 +31,7 @@ class Allowance:
 
     def for_prediction(self) -> float:
         """Small objects are tried even when nothing is left."""
-        return min(max(PREDICTION_SECONDS + self._earned, _LEAST), 2 * PREDICTION_SECONDS)
+        return min(max(PREDICTION_SECONDS + self._earned, _MIN_SECONDS), 2 * PREDICTION_SECONDS)
 
     @contextmanager
     def spending(self) -> Iterator[None]:

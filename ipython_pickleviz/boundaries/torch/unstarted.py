@@ -14,7 +14,7 @@ _SETTINGS = ("num_workers", "multiprocessing_context", "batch_size")
 _GONE = object()
 
 
-class Waiting:
+class UnstartedLoader:
     def __init__(self, loader: Any) -> None:
         self._loader, self._name = weakref.ref(loader), reflect.class_qualname(type(loader))
         self._sent = {name: _held(getattr(loader, name)) for name in SENT}
@@ -22,15 +22,15 @@ class Waiting:
         self._settings["batch_sampler"] = None if loader.batch_sampler is None else ()
 
     def loader(self) -> Any:
-        """The loader; else its likeness, if what it would have sent is still there; else ``None``."""
+        """The loader or, if it is gone, an object with the same attributes. ``None`` if its dataset is gone too."""
         if (loader := self._loader()) is not None:
             return loader
         sent = {name: value() for name, value in self._sent.items()}
         if any(value is _GONE for value in sent.values()):
             return None
-        likeness = type(self._name, (), {})()
-        vars(likeness).update(sent, **self._settings)
-        return likeness
+        stand_in = type(self._name, (), {})()
+        vars(stand_in).update(sent, **self._settings)
+        return stand_in
 
     def is_wrapped_by(self, other: Any) -> bool:
         """Whether a loader was built in its place, as Accelerate and Lightning do."""
