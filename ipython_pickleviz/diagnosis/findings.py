@@ -47,6 +47,7 @@ def finding_of(problem: Problem, fixes: tuple[Fix, ...], places: Places) -> Find
         variable=next(iter(thing.variables), ""),
         defined_at=places.of(culprit.details.bound_at) or places.of((definition or thing.definition).place),
         elsewhere=problem.elsewhere,
+        lanes=culprit.observation.lanes if culprit.observation else (),
     )
 
 

@@ -150,6 +150,31 @@ class Repair:
 
 
 @dataclass(frozen=True)
+class Batch:
+    """One batch that a worker has sent. It holds indices, and never values."""
+
+    items: str
+    """Its indices, such as "3, 8, 1"; for a stream, the positions in that worker's stream, such as "0-2"."""
+    repeat: int | None = None
+    """Batches with the same number, counted from 0, hold the same data or were made with the same random numbers."""
+
+
+@dataclass(frozen=True)
+class Lane:
+    """The first batches of one worker in one epoch, in order."""
+
+    worker: int
+    epoch: int = 0
+    """Counted from 0."""
+    batches: tuple[Batch, ...] = ()
+    more: int = 0
+    """How many further batches it sent."""
+    end: Literal["", "died", "raised", "waits"] = ""
+    last_item: str = ""
+    """Where it died, raised or waits, such as "item 137"."""
+
+
+@dataclass(frozen=True)
 class Finding:
     """One cause of trouble, with all its repeats."""
 
@@ -183,6 +208,8 @@ class Finding:
     ranks: tuple[int, ...] = ()
     headline: str = ""
     """The kind of trouble, such as "Pickling fails", with which the whole report begins."""
+    lanes: tuple[Lane, ...] = ()
+    """What each worker sent, for a finding that was seen while the workers ran."""
 
 
 @dataclass(frozen=True)
@@ -339,3 +366,7 @@ class ReportData:
     saving: Saving | None = None
     silenced: int = 0
     """How many findings are left out because the user has silenced them."""
+    watched: str = ""
+    """What was looked at while workers ran, in one sentence."""
+    remarks: tuple[str, ...] = ()
+    """Sentences on what is right but wasteful. Unlike a warning, a remark leaves the tick."""

@@ -3,13 +3,49 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
-from ipython_pickleviz.report.model import Severity
+from ipython_pickleviz.report.model import Lane, Severity
+
+Phase = Literal["starting", "idle", "fetching", "collating"]
+GeneratorKind = Literal["random.Random", "numpy.Generator", "numpy.RandomState", "torch.Generator"]
+Route = tuple[str, ...]
+"""An object that a loader reaches: ``dataset``, ``collate_fn`` or ``worker_init_fn``, and the label of each step."""
+
+
+class Frame(NamedTuple):
+    """One entry of a worker's Python stack."""
+
+    file: str
+    line: int
+    function: str
+
+
+@dataclass(frozen=True)
+class Whereabouts:
+    """What one worker was doing."""
+
+    worker: int | None = None
+    """Its number; ``None`` where the main process fetches, or a pool does not number its workers."""
+    phase: Phase = "fetching"
+    item: str = ""
+    """What it worked on, in words: "item 137", "row 27", "task 3" or "one of the items 4, 5, 6"."""
+    index: int | str | None = None
+    """The key of that item in the loader's dataset, where it is known to be one item."""
+    stack: tuple[Frame, ...] = ()
+    """Innermost first."""
+    memory: int | None = None
+    """The bytes that it last had in memory."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Observation:
     severity: Severity = "warning"
+    error: str = ""
+    """The exception that the program got, shortened."""
+    route: Route = ("dataset",)
+    """For a loader, the object that this is about."""
+    lanes: tuple[Lane, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -17,3 +53,138 @@ class DifferentItems(Observation):
     """``--compare`` got other items from a worker than from this process."""
 
     where: str
+
+
+# A worker stops.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stop(Observation):
+    """The call has failed or was given up. That is only a warning if the program handles it and ends well."""
+
+    severity: Severity = "error"
+    at: Whereabouts = Whereabouts()
+
+
+@dataclass(frozen=True)
+class WorkerDied(Stop):
+    status: int | None
+    """As ``Process.exitcode`` gives it: a signal is negative."""
+
+
+@dataclass(frozen=True)
+class ItemRaised(Stop):
+    pass
+
+
+@dataclass(frozen=True)
+class OddItem:
+    """The item that differs from the rest of its batch."""
+
+    position: int
+    field: str
+    """Such as ``['pixels']``; empty for the item itself."""
+    has: str
+    others_have: str
+    others: int
+
+
+@dataclass(frozen=True)
+class CollateRaised(Stop):
+    odd: OddItem | None
+
+
+@dataclass(frozen=True)
+class WorkersWait(Stop):
+    """``at`` is the worker whose batch is due."""
+
+    seconds: float
+    ended_by: Literal["timeout", "interrupt"]
+    others: tuple[Whereabouts, ...]
+
+
+@dataclass(frozen=True)
+class LostInFork(Stop):
+    """A forked worker waits for something that only a thread of the main process could give it."""
+
+    what: Literal["lock", "thread", "event loop"]
+    name: str = ""
+    """Of the thread."""
+
+
+@dataclass(frozen=True)
+class OutOfFiles(Stop):
+    limit: int | None
+    batches: int | None
+    """How many batches the loader had given."""
+
+
+@dataclass(frozen=True)
+class OutOfSharedMemory(Stop):
+    batch_size: int | None
+    """In bytes."""
+    batches: int | None
+    """How many are in flight at once."""
+    total: int | None
+    free: int | None
+    """These two are the bytes of ``/dev/shm``."""
+
+
+@dataclass(frozen=True)
+class ChildOfDaemon(Stop):
+    """A worker has tried to start processes of its own."""
+
+
+@dataclass(frozen=True)
+class CudaAfterFork(Stop):
+    pass
+
+
+# The copies live apart.
+
+
+@dataclass(frozen=True)
+class StreamRepeats(Observation):
+    workers: int
+    same_order: bool
+
+
+@dataclass(frozen=True)
+class CursorIgnoresIndex(Observation):
+    pass
+
+
+@dataclass(frozen=True)
+class GeneratorRepeats(Observation):
+    kind: GeneratorKind
+    across_workers: bool
+    across_epochs: bool
+    may_order_a_stream: bool
+    """True if the workers may have to agree on its numbers, because they shuffle a stream and then split it."""
+
+
+@dataclass(frozen=True)
+class SameSeeds(Observation):
+    """A global generator starts alike, although torch has given the workers different seeds."""
+
+    generator: Literal["random", "numpy.random", "torch"]
+    across_workers: bool
+    across_epochs: bool
+
+
+@dataclass(frozen=True)
+class ChangeNotSeen(Observation):
+    """The main process has changed an object of which persistent workers have an older copy."""
+
+    epoch: int
+    """The first, counted from 0, that ran with the old value."""
+
+
+@dataclass(frozen=True)
+class WritesLost(Observation):
+    workers: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class CacheLost(Observation):
+    """The data is right, so this makes a remark and no finding."""
