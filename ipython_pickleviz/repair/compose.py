@@ -71,58 +71,58 @@ def compose(program: Program, changes: Sequence[Change], module: str, last: Coll
     exported = export(edited, [wish for change in changes for wish in change.exports], module)
     after = _without_idle_imports(exported.program, edits) if exported.module else exported.program
     pairs = [(old, new) for old in program.documents if (new := after.document(old.key)) and new.source != old.source]
+    pairs.sort(key=lambda pair: pair[0].kind == "cell")
     _check(program, after, pairs, exported.module)
     requested = [key for change in changes for key in change.rerun]
     if not pairs and not requested:
         raise CannotFixError("")
+
     parts = _Parts(program)
+    reload = rerun.modules_to_reload(program, [old.key for old, _ in pairs if old.kind == "file"])
     if exported.module:
         parts.add_module(f"{module}.py", exported.module)
-    for old, new in sorted(pairs, key=lambda pair: pair[0].kind == "cell"):
+        reload.append(module)
+    for old, new in pairs:
         parts.add(old, new)
     if sharing.file:
         parts.files.append(FileEdit(share.FILE, None, (Hunk(0, 0, sharing.file),)))
-    reload = rerun.modules_to_reload(program, [old.key for old, _ in pairs if old.kind == "file"])
-    if exported.module:
-        reload.append(module)
-    wanted = [*requested, *(edit.id for edit in parts.cells)]
-    runs = tuple(rerun.cells_to_run(program, after, wanted, last, reload)) if program.cells else ()
     notes = [*(note for change in changes for note in change.notes), *exported.notes]
-    live = None
+
+    runs, live = [], None
     if program.cells:
+        runs = rerun.cells_to_run(program, after, [*requested, *(edit.id for edit in parts.cells)], last, reload)
         versions = [(old, edited.document(old.key) or old, new) for old, new in pairs]
-        again = [step.id for step in runs]
         changes_magics = any(steps.changes_magics(old, new) for old, new, _ in versions)
         if requested or changes_magics or any(change.remakes for change in changes):
-            earlier = [key for key in again if key not in last]
-            live = steps.live_part(changes, (), (), again, steps.variables_of(program, earlier))
+            earlier = [step.id for step in runs if step.id not in last]
+            live = steps.by_rerunning(changes, [step.id for step in runs], steps.variables_of(program, earlier))
             if earlier:
                 notes.append(_reset_note(program, earlier, live.resets))
         else:
-            patches = [parts.patch(*version, edits) for version in sorted(versions, key=lambda v: v[0].kind == "cell")]
+            patches = [patch for version in versions if (patch := parts.patch(*version, edits))]
             checked = [cell.key for cell in program.cells if cell.key in last]
-            live = steps.live_part(changes, [*filter(None, patches)], exported.live, checked, None)
+            live = steps.in_place(changes, checked, patches, exported.live)
+
     safe = not notes and all(change.observed for change in changes)
     said = [change.observed for change in changes] if safe else notes or [_UNOBSERVED]
     repair = Repair(
         cells=tuple(parts.cells),
         files=tuple(parts.files),
         rerun=tuple(step.id for step in runs),
-        steps=runs,
+        steps=tuple(runs),
         reload=tuple(reload),
         safety="safe" if safe else "review",
         notes=tuple(dict.fromkeys(said)),
         diff="".join(parts.diffs),
         live=live,
     )
-    if not sharing.call:
-        return Composed(repair, "\n\n".join(parts.snippets))
+    snippets = parts.snippets
+    if sharing.call:
+        snippets = [share.helper_text(), sharing.call]
+        if len(edits) > len(sharing.edits):  # the other edits, as they are without the helper's lines
+            snippets.append(compose(program, [replace(change, shares=[]) for change in changes], module, last).snippet)
     helper = diffs.unified(share.FILE, None, sharing.file, context=0) if sharing.file else ""
-    pieces = [f"{share.helper_text()}\n\n{sharing.call}"]
-    if len(edits) > len(sharing.edits):  # the other edits, as they are without the helper's lines
-        alone = (replace(change, shares=[]) for change in changes)
-        pieces.append(compose(program, list(alone), module, last).snippet)
-    return Composed(repair, "\n\n".join(pieces), helper)
+    return Composed(repair, "\n\n".join(snippets), helper)
 
 
 def _check(before: Program, after: Program, pairs: Sequence[tuple[Document, Document]], module: str) -> None:

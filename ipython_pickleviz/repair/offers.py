@@ -98,9 +98,11 @@ class Offers:
 
     def _offer(self, problem: Problem, fixers: Sequence[Fixer]) -> tuple[list[Change], list[Fix]]:
         self._reasons = []
-        requests = list(self._requests(problem)) if fixers else []
+        if not fixers:
+            return [], []
+        requests = list(self._requests(problem))
         found: list[tuple[Change, Fix]] = []
-        for fixer in fixers if requests else ():
+        for fixer in fixers:
             change = self._ask(fixer, requests) if len(found) < _MAX_FIXES else None
             composed = self._together([change]) if change else None
             if change and composed and all(fix.diff != composed.repair.diff for _, fix in found):

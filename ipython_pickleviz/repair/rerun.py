@@ -19,10 +19,12 @@ def modules_to_reload(program: Program, paths: Collection[str]) -> list[str]:
     """Return the edited modules, and after each the user's modules that took names from it."""
     names = program.module_names
     order = [names[path] for path in paths if path in names]
+    if not order:
+        return []
     root = os.path.realpath(program.workspace.root)
     nearby = {os.path.dirname(path) for path in paths} | {root}
     takes: dict[str, set[str]] = {}
-    for path, name in names.items() if order else ():
+    for path, name in names.items():
         if any(path.startswith(folder) for folder in nearby) and (document := program.document(path)):
             takes[name] = {module for node in find(document.tree, ast.alias) for module in _modules(program, node)}
     for module in order:

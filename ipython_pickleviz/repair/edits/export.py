@@ -250,18 +250,13 @@ def _from_import(module: str, names: Sequence[str]) -> str:
 
 
 def _sorted_imports(lines: set[str]) -> list[str]:
-    members: dict[str, list[str]] = {}
-    for line in sorted(lines):
-        head, _, name = line.partition(" import ")
-        if name and name != "*":
-            members.setdefault(head, []).append(name)
-            lines = lines - {line}
-    lines = lines | {f"{head} import {', '.join(names)}" for head, names in members.items()}
-    groups: list[list[str]] = [[], [], []]
-    for line in sorted(lines, key=lambda line: (line.startswith("from"), line)):
+    """Those from ``__future__`` come first, then the standard library's."""
+
+    def rank(line: str) -> tuple[bool, bool, bool, str]:
         package = line.split()[1].split(".")[0]
-        groups[0 if package == "__future__" else 1 if package in sys.stdlib_module_names else 2].append(line)
-    return "\n\n".join("\n".join(group) for group in groups if group).split("\n") if lines else []
+        return package != "__future__", package not in sys.stdlib_module_names, line.startswith("from"), line
+
+    return sorted(lines, key=rank)
 
 
 def _joined(imports: Sequence[str], statements: Sequence[ast.stmt]) -> str:

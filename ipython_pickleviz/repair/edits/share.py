@@ -72,13 +72,18 @@ def _missing_file(program: Program) -> str:
 def _extended(call: ast.Call, names: Sequence[str], setup: Sequence[str]) -> tuple[Op, ...]:
     given = {getattr(node, "value", None) for node in call.args}
     hook = keyword(call, "setup")
-    body = hook.body if isinstance(hook, ast.Lambda) else hook and ast.Call(hook, [], [])
-    steps = [] if body is None else body.elts if isinstance(body, ast.Tuple) else [body]
-    made = [ast.unparse(step) for step in steps]
+    made = [ast.unparse(step) for step in _steps_of(hook)] if hook else []
     more = [json.dumps(name, ensure_ascii=False) for name in names if name not in given]
     if not isinstance(parent(call), ast.Expr) or (not more and set(setup) <= set(made)):
         return ()
     return (Replace(call, _call([*map(segment, call.args), *more], [*made, *setup])),)
+
+
+def _steps_of(setup: ast.expr) -> list[ast.expr]:
+    """Return the calls that the value of ``setup=`` makes."""
+    if not isinstance(setup, ast.Lambda):
+        return [ast.Call(setup, [], [])]
+    return setup.body.elts if isinstance(setup.body, ast.Tuple) else [setup.body]
 
 
 def _call(names: Sequence[str], setup: Sequence[str]) -> str:

@@ -148,9 +148,11 @@ def _made_once(program: Program, call: ast.Call, wish: str, kind: str) -> Change
 def _returns_class(request: Request, call: ast.Call, name: str) -> bool:
     """Whether a call runs a function of the user's that makes and returns a class, which may have this name."""
     function = request.program.called(call)
-    for node in request.tracer.follow(results(function)) if function else ():
+    if function is None:
+        return False
+    for node in request.tracer.follow(results(function)):
         if isinstance(made := request.program.resolve(node), ast.ClassDef) and function_of(made):
-            return made.name == name or "__name__" in ast.unparse(function or node)
+            return made.name == name or "__name__" in ast.unparse(function)
         if isinstance(node, ast.Call) and callee(node) in effects.CLASS_MAKERS and len(node.args) > 1:
             return type_name(node) in (name, "")
     return False

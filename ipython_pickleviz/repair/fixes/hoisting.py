@@ -114,7 +114,7 @@ class Hoister:
         elif isinstance(moved, Function) and isinstance(node, Function):
             swaps: dict[ast.AST, str] = {}
             given = self._narrowed(node, values, swaps)
-            twins = zip(find(node, ast.Attribute), find(moved, ast.Attribute), strict=False) if not wraps else ()
+            twins = zip(find(node, ast.Attribute), find(moved, ast.Attribute), strict=False)
             inner.edits += [ops.Replace(twin, swaps[original]) for original, twin in twins if original in swaps]
             inner.edits += [ops.AddParameter(moved, value, leading=True) for value in reversed(given)]
             inner.edits += [ops.Replace(scopes.defaults(moved)[key], "None") for key in keywords]
@@ -133,7 +133,8 @@ class Hoister:
         elif name != node.name and captures.reads_names(self.program):
             self.change.notes.append(f"Its `__name__` becomes `{name}`.")
         self.change.edits.append(ops.Replace(node, "" if late else line, takes_comments=True))
-        self.change.edits += [ops.Insert(late, line, after=True)] if late and line else []
+        if late and line:
+            self.change.edits.append(ops.Insert(late, line, after=True))
         self.change.export(name, node)
         self._done[node] = same_name
         return same_name

@@ -34,7 +34,7 @@ _TORCH_MODULE = "torch.nn.modules.module.Module"
 _HANDLES = ("open-handle", "shared-handle")
 _REMADE = "Each worker makes `{}` from its source. Of later changes, only plain attributes reach it."
 _NOTES = {
-    "open-handle": "Each worker opens it anew, and sees only what was saved or committed.",
+    **dict.fromkeys(_HANDLES, "Each worker opens it anew, and sees only what was saved or committed."),
     "generator": "Each worker starts it from the beginning.",
     "concurrency": "Each process gets its own, so nothing passes through it between processes.",
 }
@@ -165,9 +165,13 @@ def remade(
         raise CannotFixError(f"`{holder.attribute}` cannot become a property of `{holder.lineage[0].name}`")
     gained = gains(thing) if has_position(holder) or not per_process else None
     change.title = title(holder, per_process=per_process and not gained)
-    note = _NOTES.get("open-handle" if rule in _HANDLES else rule) if holder.is_direct else None
-    resumes = gained and has_position(holder)
-    change.notes += [RESUMED if resumes else note or _REMADE.format(holder.attribute), *recipe.notes]
+    if gained and has_position(holder):
+        note = RESUMED
+    elif holder.is_direct and rule in _NOTES:
+        note = _NOTES[rule]
+    else:
+        note = _REMADE.format(holder.attribute)
+    change.notes += [note, *recipe.notes]
     save, inherit = None, ""
     if gained:
         kept = f"self.{storage(holder.owner, holder.attribute)[0]}" if per_process else holder.target
@@ -209,10 +213,9 @@ def _check_repeatable(holder: Holder, recipe: Recipe) -> None:
         raise CannotFixError(f"items have been taken from `{name}`, and a worker that made it again would repeat them")
     if thing.traits.length is not None and below and below[0].step.kind != "item" and not holder.is_direct:
         raise CannotFixError(f"making `{name}` again would lose its entries")
-    for node in recipe.nodes if request.problem.rule not in ("generator", "compiled-model") else ():
-        if effects.is_random(request.program, node):
-            raise CannotFixError(f"`{name}` is made at random, so a worker would get another one")
     for node in recipe.nodes:
+        if request.problem.rule not in ("generator", "compiled-model") and effects.is_random(request.program, node):
+            raise CannotFixError(f"`{name}` is made at random, so a worker would get another one")
         if {effects.WRITES, effects.TRAINS} & set(effects.side_effects(request.program, node)) and not recipe.swaps:
             raise CannotFixError(f"making `{name}` again would also write files or train")
 

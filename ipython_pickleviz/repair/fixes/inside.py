@@ -138,11 +138,8 @@ def move_argument_inside(request: Request) -> Change | None:
 def _without(whole: ast.expr, value: ast.expr) -> str:
     if isinstance(whole, ast.Dict):
         pairs = ((key, item) for key, item in zip(whole.keys, whole.values, strict=True) if item is not value)
-        return (
-            "{"
-            + ", ".join(f"{segment(key)}: {segment(item)}" if key else f"**{segment(item)}" for key, item in pairs)
-            + "}"
-        )
+        entries = (f"{segment(key)}: {segment(item)}" if key else f"**{segment(item)}" for key, item in pairs)
+        return "{" + ", ".join(entries) + "}"
     assert isinstance(whole, ast.Call)
     rest = [*whole.args, *(item for item in whole.keywords if item.value is not value)]
     return f"dict({', '.join(map(segment, rest))})"
@@ -194,7 +191,7 @@ def _check_repeatable(request: Request, recipe: Recipe, binding: ast.Name, user:
         raise CannotFixError("a connection of its own would not see all that this one holds")
     request.require_set_up(recipe.nodes)
     seeks = user is not None and any(node.attr == "seek" for node in find(user, ast.Attribute))
-    started = traits.started or _is_stepped(request, index, binding, recipe)
+    started = traits.started or (request.chain[index].traits.iterator and _is_stepped(request, binding, recipe))
     if started and "r" in (traits.mode or "r") and not seeks:
         raise CannotFixError(f"part of `{binding.id}` has been read, and the function would start from its beginning")
     private = user is not None and all(inside(use, user) for use in program.uses(binding.id, binding))
@@ -206,10 +203,10 @@ def _check_repeatable(request: Request, recipe: Recipe, binding: ast.Name, user:
         raise CannotFixError(f"`{binding.id}` is made at random, so the function would get another one")
 
 
-def _is_stepped(request: Request, index: int, binding: ast.Name, recipe: Recipe) -> bool:
+def _is_stepped(request: Request, binding: ast.Name, recipe: Recipe) -> bool:
     """Whether earlier statements, which are not repeated, may have taken items from an iterator."""
     program, call = request.program, request.crossing_statement()
-    for use in program.uses(binding.id, binding) if request.chain[index].traits.iterator else ():
+    for use in program.uses(binding.id, binding):
         looks = isinstance(above := parent(use), ast.Attribute) and not isinstance(parent(above), ast.Call)
         earlier = not function_of(use) and program.order(binding) < program.order(use) < program.order(call)
         if earlier and not looks and not any(inside(use, node) for node in recipe.nodes):

@@ -128,14 +128,7 @@ def materialise(request: Request) -> Change | None:
         raise CannotFixError("a loader's state cannot resume from an iterator; save how many items were given instead")
     if any(_may_be_endless(request, maker) for maker in makers):
         raise CannotFixError("the generator may never end, so it cannot become a list")
-    for use in (use for maker in makers for use in _read_late(request, maker)):
-        program, changed = (
-            request.program,
-            (*request.program.bindings(use.id, use), *effects.mutations(request.program, use.id, use)),
-        )
-        span = program.order(top_statement(makers[0])), program.order(request.crossing_statement())
-        if any(not function_of(node) and span[0] < program.order(top_statement(node)) < span[1] for node in changed):
-            raise CannotFixError(f"`{use.id}` changes after the generator is made, and a list would not follow that")
+    _check_same_globals(request, makers)
     names = {last_word(node) for node in trail} | {str(request.chain[index].step.key), *request.chain[index].variables}
     stepped = _is_stepped(request, names)
     kind = _sequence(request)
@@ -147,14 +140,20 @@ def materialise(request: Request) -> Change | None:
     return request.converted(change, f"_objects.listed($, {'iter' if stepped else kind})", index)
 
 
-def _read_late(request: Request, maker: ast.expr) -> list[ast.Name]:
-    """Return the globals that a generator, made at the top level of a cell, reads only as it runs."""
-    if function_of(maker) or document_of(maker) not in request.program.namespace(
-        document_of(request.crossing_statement())
-    ):
-        return []
-    function = request.program.called(maker) if isinstance(maker, ast.Call) else None
-    return [*free_names(maker), *(free_names(function) if function else ())]
+def _check_same_globals(request: Request, makers: list[ast.expr]) -> None:
+    """A generator at the top level reads its globals only as it runs, where a list would read them at once."""
+    program, crossing = request.program, request.crossing_statement()
+    first, last = program.order(top_statement(makers[0])), program.order(crossing)
+    for maker in makers:
+        if function_of(maker) or document_of(maker) not in program.namespace(document_of(crossing)):
+            continue
+        function = program.called(maker) if isinstance(maker, ast.Call) else None
+        for use in [*free_names(maker), *free_names(function or maker)]:
+            changes = [*program.bindings(use.id, use), *effects.mutations(program, use.id, use)]
+            if any(not function_of(node) and first < program.order(top_statement(node)) < last for node in changes):
+                raise CannotFixError(
+                    f"`{use.id}` changes after the generator is made, and a list would not follow that"
+                )
 
 
 def _sequence(request: Request) -> str:
@@ -225,19 +224,15 @@ def fresh_copy(request: Request) -> Change | None:
     program = request.program
     if request.tracer.trail(request.index) or request.culprit.stage == "return":
         return None
-    for thing in request.chain[: request.index][::-1]:
-        for name in thing.variables if thing.definition.origin == "installed" else ():
-            binding = request.tracer.global_binding(name)
-            if not isinstance(binding, ast.Name) or not isinstance(value_of(binding), ast.Call) or function_of(binding):
-                continue
-            uses = [
-                use
-                for use in program.uses(name, binding)
-                if not function_of(use) and program.binding(name, use) is binding
-            ]
-            peeks = [use for use in uses if _is_peek(use) and not inside(use, request.crossing_statement())]
-            if peeks:
-                return _refresh(request, binding, uses, peeks)
+    holders = (thing for thing in request.chain[: request.index][::-1] if thing.definition.origin == "installed")
+    for name in (name for thing in holders for name in thing.variables):
+        binding = request.tracer.global_binding(name)
+        if not isinstance(binding, ast.Name) or not isinstance(value_of(binding), ast.Call) or function_of(binding):
+            continue
+        uses = [use for use in program.uses(name, binding) if program.binding(name, use) is binding]
+        uses = [use for use in uses if not function_of(use)]
+        if peeks := [use for use in uses if _is_peek(use) and not inside(use, request.crossing_statement())]:
+            return _refresh(request, binding, uses, peeks)
     return None
 
 

@@ -13,7 +13,7 @@ from ipython_pickleviz.repair.fixes.library import setting_place
 from ipython_pickleviz.repair.inference.flow import argument_for, call_sites
 from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax import classes, scopes
-from ipython_pickleviz.repair.syntax.document import enclosing, find, parent, segment
+from ipython_pickleviz.repair.syntax.document import enclosing, find, segment
 from ipython_pickleviz.repair.syntax.program import unused
 from ipython_pickleviz.repair.wording import listed, tuple_text
 from ipython_pickleviz.report.facts import Thing
@@ -126,8 +126,7 @@ def bypass_constructor(request: Request) -> Change | None:
     short = thing.definition.qualname
     change = Change(f"Rebuild `{short}` from its contents, without calling its constructor")
     if lineage:
-        owner = parent(classes.method(lineage, "__new__", "__init__") or lineage[0].body[0])
-        assert isinstance(owner, ast.ClassDef)
+        owner = classes.definer(lineage, "__new__", "__init__") or lineage[0]
         change.edits.append(Append(owner, f"def __reduce__(self):\n    return {value}"))
     elif short.isidentifier():
         change.notes.append(f"This holds for every `{short}` that this process pickles or copies.")
@@ -139,10 +138,15 @@ def bypass_constructor(request: Request) -> Change | None:
 def attributes_first(request: Request) -> Change | None:
     """Pickle fills a container before it restores its attributes, which the subclass's own methods may need."""
     lineage, bases = request.tracer.lineage(request.index), request.blamed.bases
-    fillers = ("__setitem__",) if "dict" in bases else ("append", "extend") if "list" in bases else ()
-    filler = classes.method(lineage, *fillers)
-    owner = enclosing(filler, ast.ClassDef) if filler else next(iter(lineage), None) if "set" in bases else None
-    if owner is None or "collections.defaultdict" in bases or classes.method(lineage, *_HOOKS):
+    if not lineage or "collections.defaultdict" in bases or classes.method(lineage, *_HOOKS):
+        return None
+    owner = None
+    if "set" in bases:
+        owner = lineage[0]
+    elif "dict" in bases or "list" in bases:
+        fillers = ("__setitem__",) if "dict" in bases else ("append", "extend")
+        owner = classes.definer(lineage, *fillers)
+    if owner is None:
         return None
     items, fill = "list(self)", f"super().{'update' if 'set' in bases else 'extend'}(items)"
     if "dict" in bases:
@@ -158,8 +162,9 @@ def attributes_first(request: Request) -> Change | None:
 def bypass_setattr(request: Request) -> Change | None:
     """Pickle restores slots through ``__setattr__``, which a read-only class refuses."""
     lineage = request.tracer.lineage(request.index)
-    hook = classes.method(lineage, "__setattr__")
-    owner = enclosing(hook, ast.ClassDef) if hook else lineage[0] if classes.is_frozen(lineage) else None
+    owner = classes.definer(lineage, "__setattr__")
+    if owner is None and classes.is_frozen(lineage):
+        owner = lineage[0]
     if owner is None or not classes.has_slots(lineage) or classes.method(lineage, *_HOOKS):
         return None
     text = (

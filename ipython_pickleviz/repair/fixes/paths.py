@@ -40,14 +40,16 @@ def load_by_own_name(request: Request) -> Change | None:
     """Load a file under the name by which a worker would import it, where a spec gives it another or none."""
     program, place = request.program, request.definition.place
     file = _importable(program.locate(place)[0]) if place else None
-    for call in program.nodes(ast.Call) if file else ():
+    if file is None:
+        return None
+    for call in program.nodes(ast.Call):
         spec = next((node for node in request.tracer.follow(call.args[:1]) if isinstance(node, ast.Call)), None)
         statement = statement_of(call)
         if callee(call) != "module_from_spec" or callee(spec) != "spec_from_file_location" or not spec or not spec.args:
             continue
         names = [getattr(node, "value", None) for node in request.tracer.follow(spec.args[:1])]
         targets = [node for node in getattr(statement, "targets", ()) if isinstance(node, ast.Name)]
-        if file and request.definition.module in names and targets and value_of(targets[0]) is call:
+        if request.definition.module in names and targets and value_of(targets[0]) is call:
             change = Change(f"Load `{file.name}` under its own name", [f"Its `__name__` is `{file.stem}`.", _OTHERS])
             change.alters = True  # the names in its spec and its classes
             system = change.name(program, "sys", call)

@@ -96,16 +96,15 @@ def _is_stored_from_outside(value: ast.expr, attribute: str) -> bool:
 def _is_passed_in(request: Request, store: ast.Attribute) -> bool:
     """Whether the attribute is given an object that already exists: a parameter, a global or another's attribute."""
     value = value_of(store)
-    options = (
-        value.values
-        if isinstance(value, ast.BoolOp)
-        else [value.body, value.orelse]
-        if isinstance(value, ast.IfExp)
-        else [value]
-    )
+    options: list[ast.expr | None] = [value]
+    if isinstance(value, ast.BoolOp):
+        options = [*value.values]
+    elif isinstance(value, ast.IfExp):
+        options = [value.body, value.orelse]
+    wrappers = ("iter",) if request.problem.rule == "generator" else ("iter", "list", "dict", "tuple")
     for option in options:
-        if isinstance(option, ast.Call) and callee(option) in ("list", "dict", "tuple", "iter") and option.args:
-            option = option.args[0] if request.problem.rule != "generator" or callee(option) == "iter" else option
+        if isinstance(option, ast.Call) and callee(option) in wrappers and option.args:
+            option = option.args[0]
         while isinstance(option, (ast.Attribute, ast.Subscript)):
             option = option.value
         if isinstance(option, ast.Name) and not classes.is_self(option):
@@ -134,10 +133,8 @@ def _by_own_source(holder: Holder, stores: list[ast.Attribute]) -> Change:
     store = (in_constructor or stores)[0]
     function = function_of(store)
     recipe = recipe_for(program, store)
-    same = {ast.dump(value_of(node) or node) for node in stores if not recipe.makes(node)} - {
-        ast.dump(value_of(store) or store)
-    }
-    if same or not isinstance(function, Function) or classes.self_name(function) != "self":
+    ways = {ast.dump(value_of(node) or node) for node in stores if node is store or not recipe.makes(node)}
+    if len(ways) > 1 or classes.self_name(function) != "self":
         raise CannotFixError(f"`{holder.attribute}` is made in more than one way")
     for subclass in reversed(list(takewhile(lambda item: not inside(store, item), holder.lineage))):
         recipe.steps += [item for item in set_ups(subclass, holder.attribute) if item not in recipe.steps]
@@ -192,8 +189,8 @@ def _check_complete(holder: Holder, recipe: Recipe, store: ast.Attribute) -> Non
             raise CannotFixError(f"`{holder.attribute}` is filled in a way that cannot be repeated in a worker")
     if classes.is_blank(value) and len(recipe.steps) == 1:
         raise CannotFixError(f"`{holder.attribute}` gets its contents from outside the class")
-    for name in recipe.inputs(holder.request.program) if not holder.is_direct else ():
-        if name in holder.request.tracer.trail(holder.request.index):
+    for name in recipe.inputs(holder.request.program):
+        if not holder.is_direct and name in holder.request.tracer.trail(holder.request.index):
             raise CannotFixError(f"`{holder.attribute}` is made from `{name.id}`, which cannot travel either")
 
 

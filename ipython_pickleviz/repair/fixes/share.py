@@ -55,7 +55,7 @@ def share_anyway(request: Request) -> Change | None:
         names += _definitions(request)
         change.notes.append("It looks names up by string: add to the call any other variable that it may ask for.")
     check_pool(request, names)
-    setup = _settings(request, change, names)
+    setup = _settings(request, change, names) if request.needs_module else ()
     change.shares.append(Share(request.crossing_statement(), tuple(names), setup))
     if variables := details.variables:
         more = f" and {len(variables) - _SHOWN} more" if len(variables) > _SHOWN else ""
@@ -136,7 +136,7 @@ def _as_they_run(program: Program, nodes: list[ast.AST]) -> list[ast.AST]:
 def _settings(request: Request, change: Change, names: list[str]) -> tuple[str, ...]:
     """Add the values of libraries that cells have set to ``names``, and return the calls that set others."""
     program, calls, unknown = request.program, dict[str, str](), dict[str, None]()
-    for statement in (item for cell in program.cells for item in cell.tree.body) if request.needs_module else ():
+    for statement in (item for cell in program.cells for item in cell.tree.body):
         if program.order(statement) >= program.order(request.crossing_statement()):
             break
         if not settings.library_set_by(program, statement):

@@ -19,22 +19,27 @@ _READERS = {"sorted", "list", "tuple", "set", "frozenset", "enumerate", "len", "
 @fixer("replace-frozenset")
 def thaw(request: Request) -> Change | None:
     """Use a set in place of a frozenset, where the installed ``datasets`` sorts a set before hashing it."""
-    tracer = request.tracer
-    change = Change("Use a `set`, which is hashed in sorted order")
-    if request.blamed.type == "frozenset":
-        calls = [node for node in tracer.trail(request.index) if callee(node) == "frozenset"]
-        change.edits += [Replace(node.func, "set") for node in calls if isinstance(node, ast.Call)]
-        uses = [use for name in request.blamed.variables for call in calls for use in request.program.uses(name, call)]
-        if not uses or not all(isinstance(parent(use), ast.Compare) for use in uses):
-            change.notes.append("A set can be changed, and cannot be a key or a member of another set.")
-    if change.edits:
-        sorts = request.culprit.details.sorts_sets
-        return request.converted(change, "_objects.replace($, set($))") if sorts else None
-    change = Change("Test against a tuple, whose order is fixed")
-    functions = (tracer.function(index) for index in range(request.index, -1, -1))
+    trail = request.tracer.trail(request.index)
+    calls = [node for node in trail if isinstance(node, ast.Call) and callee(node) == "frozenset"]
+    if request.blamed.type != "frozenset" or not calls:
+        return _without_set_literals(request)
+    if not request.culprit.details.sorts_sets:
+        return None
+    change = Change("Use a `set`, which is hashed in sorted order", edits=[Replace(call.func, "set") for call in calls])
+    uses = [use for name in request.blamed.variables for call in calls for use in request.program.uses(name, call)]
+    if not uses or not all(isinstance(parent(use), ast.Compare) for use in uses):
+        change.notes.append("A set can be changed, and cannot be a key or a member of another set.")
+    return request.converted(change, "_objects.replace($, set($))")
+
+
+def _without_set_literals(request: Request) -> Change | None:
+    """Python compiles a set of constants into a frozenset, which becomes part of the function's code."""
+    functions = (request.tracer.function(index) for index in range(request.index, -1, -1))
     function = next(filter(None, functions), None)
-    in_code = request.blamed.type in ("frozenset", "code", "function")
-    for node in find(function, ast.Set) if function and in_code else ():
+    if function is None or request.blamed.type not in ("frozenset", "code", "function"):
+        return None
+    change = Change("Test against a tuple, whose order is fixed")
+    for node in find(function, ast.Set):
         if all(isinstance(item, ast.Constant) for item in node.elts):
             tested = isinstance(above := parent(node), ast.Compare) and isinstance(above.ops[0], (ast.In, ast.NotIn))
             items = tuple_text([segment(item) for item in node.elts])
@@ -96,21 +101,23 @@ def sort(request: Request) -> Change | None:
     roots += [loop.iter for item in fillers if (loop := enclosing(item, ast.For))]
     roots += request.tracer.follow([name for root in roots for name in find(root, ast.Name)])
     for node in dict.fromkeys(item for root in roots for item in find(root, ast.expr)):
-        above = parent(node)
-        ordered = callee(above) in ("list", "tuple", "enumerate", "join", "zip", "fromkeys") and node in getattr(
-            above, "args", ()
-        )
-        looped = (isinstance(above, ast.For) and above.iter is node) or (
-            isinstance(above, ast.comprehension)
-            and above.iter is node
-            and isinstance(parent(above), (ast.ListComp, ast.DictComp))
-        )
-        if (ordered or looped) and _is_set(request, node):
-            whole = isinstance(above, ast.Call) and callee(above) == "list"
-            change.edits.append(
-                Replace(above.func, "sorted") if whole and isinstance(above, ast.Call) else Wrap(node, "sorted(", ")")
-            )
+        if not _is_given_order(node) or not _is_set(request, node):
+            continue
+        if isinstance(above := parent(node), ast.Call) and callee(above) == "list":
+            change.edits.append(Replace(above.func, "sorted"))
+        else:
+            change.edits.append(Wrap(node, "sorted(", ")"))
     return change if change.edits else None
+
+
+def _is_given_order(node: ast.expr) -> bool:
+    """Whether the order in which it yields its members is kept."""
+    above = parent(node)
+    if isinstance(above, ast.Call):
+        return callee(above) in ("list", "tuple", "enumerate", "join", "zip", "fromkeys") and node in above.args
+    if isinstance(above, ast.comprehension):
+        return above.iter is node and isinstance(parent(above), (ast.ListComp, ast.DictComp))
+    return isinstance(above, ast.For) and above.iter is node
 
 
 @fixer("seed-generator")

@@ -178,7 +178,9 @@ def fill(template: str, request: Request, change: Change, at: ast.AST, subject: 
     def spell(found: re.Match[str]) -> str:
         if found[1] in _FUNCTIONS:
             return _function(found[1], request, change, at)
-        return change.name(request.program, found[1], at) if found[1] else subject if found[0] == "$" else result
+        if found[1]:
+            return change.name(request.program, found[1], at)
+        return subject if found[0] == "$" else result
 
     return re.sub(r"<(\w+)>|[$@]", spell, template)
 

@@ -78,7 +78,7 @@ class Tracer:
     @cached_property
     def related(self) -> list[ast.AST]:
         """The statements and definitions that went into the crossing, as far as the source shows."""
-        found: list[ast.AST] = [self.statement] if self.statement else [self.main.tree] if self.main else []
+        found: list[ast.AST] = [self.statement or self.main.tree] if self.main else []
         found += [node for index in range(len(self.chain)) for node in self.lineage(index)]
         found = list(dict.fromkeys(found))
         for root in found:

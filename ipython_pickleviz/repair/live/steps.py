@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections import Counter
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import Insert, Op
@@ -12,7 +13,7 @@ from ipython_pickleviz.repair.syntax.document import Document, parent, segment
 from ipython_pickleviz.repair.syntax.magics import PLACEHOLDER, parse
 from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import Definition, callee, function_of, locals_of
-from ipython_pickleviz.report.model import Comparison, Live, Patch
+from ipython_pickleviz.report.model import Live, Patch
 
 CHANGES_DATA = "it is meant to change the data"
 
@@ -21,10 +22,8 @@ def new_statements(old: Document, new: Document, edits: Sequence[Op]) -> tuple[i
     """Return the positions of the statements that were added at the top level, as opposed to changed there."""
     texts = (edit.text for edit in edits if isinstance(edit, Insert) and edit.runs)
     inserted = {ast.dump(statement) for text in texts for statement in parse(text).body}
-    earlier, names = (
-        Counter(map(ast.dump, old.tree.body)),
-        {item.name for item in old.tree.body if isinstance(item, Definition)},
-    )
+    earlier = Counter(map(ast.dump, old.tree.body))
+    names = {item.name for item in old.tree.body if isinstance(item, Definition)}
     found = []
     for at, statement in enumerate(new.tree.body):
         earlier[dump := ast.dump(statement)] -= 1
@@ -60,27 +59,24 @@ def _is_variable(binding: ast.AST) -> bool:
     )
 
 
-def live_part(
-    changes: Sequence[Change],
-    patches: Sequence[Patch],
-    code: Sequence[str],
-    rerun: Sequence[str],
-    resets: Sequence[str] | None,
-) -> Live:
-    """``resets`` is ``None`` where the objects are brought up to date in place."""
-    calls: dict[Comparison, None] = dict.fromkeys(call for change in changes for call in change.calls)
+def in_place(changes: Sequence[Change], rerun: Sequence[str], patches: Sequence[Patch], code: Sequence[str]) -> Live:
+    """Return the plan that brings the objects up to date where they are."""
+    lines = dict.fromkeys([*(line for change in changes for line in change.live), *code])
+    return replace(_plan(changes, rerun), patches=tuple(patches), code=tuple(lines))
+
+
+def by_rerunning(changes: Sequence[Change], rerun: Sequence[str], resets: Sequence[str]) -> Live:
+    """Return the plan that makes the objects again, by running cells which reset these variables."""
+    return replace(_plan(changes, rerun), remakes=True, resets=tuple(resets))
+
+
+def _plan(changes: Sequence[Change], rerun: Sequence[str]) -> Live:
     restores = (item for change in changes for item in change.restores if item.blank or not item.load)
     return Live(
         titles=tuple(dict.fromkeys(change.title for change in changes)),
-        patches=tuple(patches) if resets is None else (),
-        code=tuple(dict.fromkeys([*(line for change in changes for line in change.live), *code]))
-        if resets is None
-        else (),
         prepare=tuple(dict.fromkeys(line for change in changes for line in change.prepare)),
         rerun=tuple(rerun),
-        remakes=resets is not None,
-        resets=tuple(resets or ()),
-        comparisons=tuple(calls),
+        comparisons=tuple(dict.fromkeys(call for change in changes for call in change.calls)),
         unsent=tuple(dict.fromkeys(f"{item.owner.name}.{item.attribute}" for item in restores)),
         caveat=CHANGES_DATA if any(change.alters for change in changes) else "",
     )

@@ -29,6 +29,12 @@ def method(lineage: Sequence[ast.ClassDef], *names: str) -> Function | None:
     return next((node for name in names for owner in lineage for node in methods(owner) if node.name == name), None)
 
 
+def definer(lineage: Sequence[ast.ClassDef], *names: str) -> ast.ClassDef | None:
+    """Return the class that defines the method which `method` finds."""
+    found = method(lineage, *names)
+    return next((owner for owner in lineage if found in owner.body), None)
+
+
 def in_constructor(node: ast.AST) -> bool:
     """Whether it runs as part of a constructor."""
     return getattr(function_of(node), "name", "") in CONSTRUCTORS

@@ -173,7 +173,9 @@ def callee(node: ast.AST | None) -> str:
 
 def last_word(node: ast.AST) -> str:
     """Return a name, or the last part of a dotted one."""
-    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    return node.id if isinstance(node, ast.Name) else ""
 
 
 def receivers(node: ast.AST) -> Iterator[ast.expr]:
