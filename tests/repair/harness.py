@@ -4,53 +4,29 @@ A notebook is one text. `# %%` starts a cell and `# %% file NAME` a file. The la
 `result`. `result = SPAWNED(f, x)` is short for calling `f(x)` in a real spawned process.
 """
 
-import json
-import os
 import re
-import subprocess
-import sys
+import shutil
+import tempfile
 import textwrap
-import uuid
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import pytest
 
 from ipython_pickleviz.report.codec import read_report, to_json
+from tests.repair import pristine, restart
 from tests.support.kernel import Kernel
 
 MAGIC = "%%picklecheck\n"
-STRICT = {"PICKLEVIZ_STRICT": "1"}
 _SPAWNED = re.compile(r"^result = SPAWNED\((.*)\)$", re.M)
 _POOL = """\
 import concurrent.futures, multiprocessing
 with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
     result = pool.submit(\\1).result()"""
-_AFRESH = """
-import json, sys
-from IPython.core.interactiveshell import InteractiveShell
-from traitlets.config import Config
-shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
-for cell in json.load(sys.stdin):
-    shell.run_cell(cell, store_history=True).raise_error()
-assert "ipython_pickleviz" not in sys.modules
-print("\\n<<" + repr(shell.user_ns["result"]))
-"""
-_FORGET = """
-import copyreg, importlib, os, pathlib, shutil, sys
-from multiprocessing import reduction
-vars(sys).setdefault("pristine", (reduction.dump, reduction.ForkingPickler.dumps))
-reduction.dump, reduction.ForkingPickler.dumps = sys.pristine
-for kind, reducer in list(copyreg.dispatch_table.items()):
-    if reducer.__module__ == "__main__":
-        del copyreg.dispatch_table[kind]
-for name, module in list(sys.modules.items()):
-    if str(vars(module).get("__file__")).startswith(os.getcwd()):
-        del sys.modules[name]
-for path in pathlib.Path().glob("[!.]*"):
-    shutil.rmtree(path) if path.is_dir() else path.unlink()
-importlib.invalidate_caches()
+_RESET = """
 %unload_ext ipython_pickleviz
 get_ipython().reset(new_session=True)
+get_ipython().pristine.restore()
 __spec__ = None  # a reset drops it, and spawn reads it
 """
 
@@ -72,6 +48,25 @@ def write(folder, files):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(text.encode())
+
+
+class SharedKernel(Kernel):
+    """A kernel for one notebook after another, so that it starts, and imports each library, only once."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        load = f"__import__('runpy').run_path({pristine.__file__!r})['Pristine']"
+        self.ok(f"get_ipython().pristine = {load}({str(folder)!r})")
+
+    def reset(self):
+        """Forget the last notebook: its cells, variables, settings, workers, files and cached datasets."""
+        self.ask("screen", cells=[])
+        self.ok(_RESET)
+        for path in [*self.folder.glob("[!.]*"), *self.folder.glob(".hf/*")]:
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
 
 
 @dataclass
@@ -115,11 +110,11 @@ class Notebook:
         self.cells.update({edit.id: edit.before for edit in repair.cells})
         return reply["result"]
 
-    def fix(self, title):
-        """The first fix whose title matches."""
+    def fix(self, fix_id):
+        """The first fix that has this id."""
         fixes = [fix for finding in troubles(self.report) for fix in finding.fixes]
-        found = [fix for fix in fixes if re.search(title, fix.title)]
-        assert found, [(fix.title, fix.note) for fix in fixes] or self.last.traceback
+        found = [fix for fix in fixes if fix.id == fix_id]
+        assert found, [(fix.id, fix.note) for fix in fixes] or self.last.traceback
         return found[0]
 
     def repair_all(self, label, *, rounds=1, verified=True, remakes=False):
@@ -135,9 +130,9 @@ class Notebook:
         self.require_healthy()
         assert bool(self.report.verified) == verified, self.report.compared
 
-    def repair_by(self, title, label="review"):
+    def repair_by(self, fix_id, label="review"):
         """Apply one fix, and then the repair of whatever is left."""
-        fix = self.fix(title)
+        fix = self.fix(fix_id)
         assert fix.safety == label, fix.note
         self.apply(fix)
         for _ in range(2):
@@ -171,32 +166,31 @@ def opened(kernel, text, prefix="c"):
 
 
 def start(tmp_path):
+    """A kernel of the test's own, for what no reset can stand in for or take back."""
     (tmp_path / "k").mkdir()
-    return Kernel(tmp_path / "k", STRICT)
+    return Kernel(tmp_path / "k")
 
 
 def troubles(report):
     return [finding for finding in report.findings if not finding.elsewhere and finding.stage != "cost"]
 
 
-def prove(tmp_path, text, expected, label="review", *, has=(), afresh=True, fix=None, **options):
-    """Repair the notebook, and compare its result in that kernel and in a new interpreter.
+def prove(kernel, text, expected, label="review", *, has=(), afresh=True, fix=None, **options):
+    """Repair the notebook, and compare its result in that kernel and after a restart.
 
-    ``fix`` is the title of an alternative, to apply in place of the whole repair.
+    ``fix`` is the id of an alternative, to apply in place of the whole repair.
     """
-    with start(tmp_path) as kernel:
-        notebook = opened(kernel, text)
-        assert troubles(notebook.report), "the notebook is healthy as it is"
-        if fix is None:
-            notebook.repair_all(label, **options)
-        else:
-            notebook.repair_by(fix, label)
-        assert kernel.value("repr(result)") == repr(expected)
+    notebook = opened(kernel, text)
+    assert troubles(notebook.report), "the notebook is healthy as it is"
+    if fix is None:
+        notebook.repair_all(label, **options)
+    else:
+        notebook.repair_by(fix, label)
+    assert kernel.value("repr(result)") == repr(expected)
     for piece in [has] if isinstance(has, str) else has:
         assert piece in notebook.text
     if afresh:
-        write(tmp_path / "fresh", notebook.sources())
-        assert run_afresh(tmp_path / "fresh", notebook.cells.values()) == repr(expected)
+        assert run_afresh(notebook.cells.values(), notebook.sources()) == repr(expected)
     return notebook
 
 
@@ -216,68 +210,56 @@ class Variant:
 
 
 def variants(table):
-    """Parametrize a test with each fix's title, as a pattern, and each of its notebooks."""
+    """Parametrize a test with each fix's id and each of its notebooks."""
     cases = [
-        pytest.param(title, variant, id=f"{name}-{number}")
-        for name, (title, *group) in table.items()
+        pytest.param(fix_id, variant, id=f"{name}-{number}")
+        for name, (fix_id, *group) in table.items()
         for number, variant in enumerate(group, 1)
     ]
-    return pytest.mark.parametrize(("title", "variant"), cases)
+    return pytest.mark.parametrize(("fix_id", "variant"), cases)
 
 
-def afresh_in(kernel, text):
-    """Open a notebook in a kernel that others have used."""
-    kernel.ok(_FORGET)
-    return opened(kernel, text, prefix=uuid.uuid4().hex)
-
-
-def prove_variant(kernel, title, variant, *, alternative=False):
-    """Repair a notebook in one click. Where the fix with this title is not the best one, prove that too."""
-    notebook = afresh_in(kernel, variant.text)
-    fix = notebook.fix(title)
-    is_best = any(finding.fixes[0] == fix for finding in troubles(notebook.report) if finding.fixes)
+def prove_variant(kernel, fix_id, variant, *, alternative=False):
+    """Repair a notebook in one click. Where that does not take the fix with this id, prove that fix too."""
+    notebook = opened(kernel, variant.text)
+    is_taken = not alternative and fix_id in notebook.report.repair.fix_ids
     if not alternative:
         notebook.repair_all(variant.label, rounds=variant.rounds, verified=variant.verified, remakes=variant.remakes)
         assert kernel.value("repr(result)") == repr(variant.expected)
-    if not is_best or alternative:
-        notebook = afresh_in(kernel, variant.text)
-        notebook.repair_by(title)
+    if not is_taken:
+        kernel.reset()
+        notebook = opened(kernel, variant.text)
+        notebook.repair_by(fix_id)
         assert kernel.value("repr(result)") == repr(variant.expected)
     assert variant.has is None or variant.has in notebook.text
     assert "pickleviz" not in notebook.text
 
 
-def run_afresh(folder, cells):
-    """Run cells in a new interpreter that never sees the extension."""
-    env = {**os.environ, "HF_DATASETS_CACHE": str(folder / ".hf"), "IPYTHONDIR": str(folder / ".ipy")}
-    code = json.dumps([cell.removeprefix(MAGIC) for cell in cells])
-    done = subprocess.run(
-        [sys.executable, "-c", _AFRESH], input=code, cwd=folder, env=env, text=True, capture_output=True, timeout=300
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout.rpartition("<<")[2].strip()
+def run_afresh(cells, files):
+    """Run cells as after a restart without the extension, in a new folder with these files."""
+    with tempfile.TemporaryDirectory() as name:
+        write(folder := Path(name), files)
+        return restart.run_in(folder, [cell.removeprefix(MAGIC) for cell in cells])
 
 
-def declined(tmp_path, text):
+def declined(kernel, text):
     """Return the advice for a notebook that no edit can repair."""
-    with start(tmp_path) as kernel:
-        report = opened(kernel, text).report
+    report = opened(kernel, text).report
     findings = [finding for finding in troubles(report) if finding.rule != "notebook-definition"] or troubles(report)
     assert findings
     fixes = [fix for finding in findings for fix in finding.fixes]
-    assert all(fix.safety == "advice" or "fingerprint=" in fix.diff for fix in fixes), [fix.diff for fix in fixes]
+    assert {fix.id for fix in fixes} <= {"no-edit", "general-advice", "fixed-fingerprint"}, [fix.diff for fix in fixes]
     return " ".join(fix.note for fix in fixes)
 
 
-def repair_each(tmp_path, prelude, cells):
-    """Repair several cells, one after another, in one kernel."""
-    with start(tmp_path) as kernel:
-        kernel.ok(prelude)
-        for number, (cell, expected, piece) in enumerate(cells):
-            notebook = opened(kernel, cell, prefix=f"n{number}-")
-            assert notebook.report.repair, (cell, notebook.report.findings)
-            assert notebook.report.repair.safety == "review"
-            notebook.apply(notebook.report.repair)
-            assert not [finding for finding in notebook.report.findings if not finding.elsewhere], cell
-            assert kernel.value("result") == expected
-            assert piece in notebook.text
+def repair_each(kernel, prelude, cells):
+    """Repair several cells, one after another, in one notebook."""
+    kernel.ok(prelude)
+    for number, (cell, expected, piece) in enumerate(cells):
+        notebook = opened(kernel, cell, prefix=f"n{number}-")
+        assert notebook.report.repair, (cell, notebook.report.findings)
+        assert notebook.report.repair.safety == "review"
+        notebook.apply(notebook.report.repair)
+        assert [finding.message for finding in notebook.report.findings if not finding.elsewhere] == [], cell
+        assert kernel.value("result") == expected
+        assert piece in notebook.text

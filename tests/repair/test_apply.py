@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.repair.harness import MAGIC, afresh_in, opened, start
+from tests.repair.harness import MAGIC, opened, start
 
 POOL = "import multiprocessing as mp\nwith mp.get_context('spawn').Pool(1) as pool:\n    "
 BOX = """
@@ -38,8 +38,8 @@ def with_report(notebook):
     return key
 
 
-def test_apply_runs_no_earlier_cell_and_undo_takes_back_the_live_changes(shared_kernel):
-    kernel, notebook = shared_kernel, afresh_in(shared_kernel, BOX)
+def test_apply_runs_no_earlier_cell_and_undo_takes_back_the_live_changes(kernel):
+    notebook = opened(kernel, BOX)
     files, key = notebook.sources(), with_report(notebook)
     kernel.ok("from multiprocessing import reduction\nkept = box, boxes.Box, reduction.dump")
     assert kernel.value("report.repair.apply()") == [key]
@@ -58,7 +58,7 @@ def test_apply_runs_no_earlier_cell_and_undo_takes_back_the_live_changes(shared_
     assert (kernel.folder / "runs.txt").read_text() == "x"
 
 
-def test_undo_gives_back_a_plain_attribute_and_an_unspent_generator(shared_kernel):
+def test_undo_gives_back_a_plain_attribute_and_an_unspent_generator(kernel):
     text = """
     import sqlite3
     class Rows:
@@ -71,12 +71,12 @@ def test_undo_gives_back_a_plain_attribute_and_an_unspent_generator(shared_kerne
     # %%
     result = SPAWNED(rows.read, extra)
     """
-    notebook = afresh_in(shared_kernel, text)
+    notebook = opened(kernel, text)
     repair = notebook.report.repair
     notebook.repair_all("review")
-    assert shared_kernel.value("[result, rows.db is db]") == [[1, [0, 1, 2]], True]
+    assert kernel.value("[result, rows.db is db]") == [[1, [0, 1, 2]], True]
     notebook.undo(repair)
-    assert shared_kernel.value("[list(vars(rows)), rows.db is db, type(extra).__name__, list(extra)]") == [
+    assert kernel.value("[list(vars(rows)), rows.db is db, type(extra).__name__, list(extra)]") == [
         ["db"],
         True,
         "generator",
@@ -115,17 +115,17 @@ DIFFERENT = {
 
 
 @pytest.mark.parametrize("where", DIFFERENT)
-def test_a_repair_that_changes_the_data_is_taken_back(shared_kernel, where):
-    notebook = afresh_in(shared_kernel, DIFFERENT[where])
+def test_a_repair_that_changes_the_data_is_taken_back(kernel, where):
+    notebook = opened(kernel, DIFFERENT[where])
     with_report(notebook)
-    error = shared_kernel.run("report.repair.apply()").error
+    error = kernel.run("report.repair.apply()").error
     assert error.startswith("RepairMismatchError: the repair would change your data, so it was taken back")
     assert where in error
     assert notebook.sources() == {}
-    assert shared_kernel.value("[report.repair.verified, 'share_with_workers' in globals()]") == [False, False]
+    assert kernel.value("[report.repair.verified, 'share_with_workers' in globals()]") == [False, False]
 
 
-def test_moving_a_class_whose_values_have_changed_is_taken_back(shared_kernel):
+def test_moving_a_class_whose_values_have_changed_is_taken_back(kernel):
     text = """
     class CFG:
         cols = []
@@ -135,13 +135,13 @@ def test_moving_a_class_whose_values_have_changed_is_taken_back(shared_kernel):
     # %%
     result = SPAWNED(f)
     """
-    notebook = afresh_in(shared_kernel, text)
-    reply = shared_kernel.ask("repair", edits=notebook.last.report["findings"][0]["fixes"][1])
+    notebook = opened(kernel, text)
+    reply = kernel.ask("repair", edits=notebook.last.report["findings"][0]["fixes"][1])
     assert "`fn → CFG.cols` is sequence of 0, not sequence of 1" in reply["error"]
-    assert (notebook.sources(), shared_kernel.value("f.__module__")) == ({}, "__main__")
+    assert (notebook.sources(), kernel.value("f.__module__")) == ({}, "__main__")
 
 
-def test_data_that_differs_by_itself_is_not_compared_and_not_verified(shared_kernel):
+def test_data_that_differs_by_itself_is_not_compared_and_not_verified(kernel):
     text = """
     import os
     from torch.utils.data import DataLoader
@@ -150,13 +150,13 @@ def test_data_that_differs_by_itself_is_not_compared_and_not_verified(shared_ker
     # %%
     result = len(list(DataLoader([1], collate_fn=noise, num_workers=1, multiprocessing_context="spawn")))
     """
-    notebook = afresh_in(shared_kernel, text)
+    notebook = opened(kernel, text)
     notebook.repair_all("review", verified=False)
     assert notebook.report.compared == "Not compared: `batch 0` would differ between two runs of the notebook too."
-    assert shared_kernel.value("result") == 1
+    assert kernel.value("result") == 1
 
 
-def test_comparing_runs_no_task_draws_no_number_and_writes_no_file(shared_kernel):
+def test_comparing_runs_no_task_draws_no_number_and_writes_no_file(kernel):
     text = """
     import random
     def task():
@@ -165,13 +165,13 @@ def test_comparing_runs_no_task_draws_no_number_and_writes_no_file(shared_kernel
     # %%
     result = SPAWNED(task)
     """
-    with_report(afresh_in(shared_kernel, text))
-    shared_kernel.ok("state = random.getstate()\nreport.repair.apply()")
-    assert shared_kernel.value("[report.repair.verified, random.getstate() == state]") == [True, True]
-    assert not (shared_kernel.folder / "tasks.txt").exists()
+    with_report(opened(kernel, text))
+    kernel.ok("state = random.getstate()\nreport.repair.apply()")
+    assert kernel.value("[report.repair.verified, random.getstate() == state]") == [True, True]
+    assert not (kernel.folder / "tasks.txt").exists()
 
 
-def test_where_objects_must_be_made_again_it_names_the_cells_and_what_they_reset(shared_kernel):
+def test_where_objects_must_be_made_again_it_names_the_cells_and_what_they_reset(kernel):
     text = """
     import multiprocessing as mp
     def report(inbox):
@@ -184,25 +184,23 @@ def test_where_objects_must_be_made_again_it_names_the_cells_and_what_they_reset
     result = SPAWNED(report, inbox)
     result = inbox.get(timeout=60)
     """
-    notebook = afresh_in(shared_kernel, text.format("pass"))
+    notebook = opened(kernel, text.format("pass"))
     assert ", which resets `inbox` and `steps`." in notebook.report.repair.notes[-1]
     notebook.repair_all("review", remakes=True)
-    assert shared_kernel.value("result") == 1
+    assert kernel.value("result") == 1
 
-    notebook = afresh_in(shared_kernel, text.format("globals()['steps'] += 5"))
-    assert "`steps` has another value" in shared_kernel.ask("repair", edits=notebook.last.report["repair"])["error"]
-    assert shared_kernel.value("steps") == 5
+    notebook = opened(kernel, text.format("globals()['steps'] += 5"))
+    assert "`steps` has another value" in kernel.ask("repair", edits=notebook.last.report["repair"])["error"]
+    assert kernel.value("steps") == 5
 
 
-def test_write_files_and_the_cells_in_rerun_still_work_and_verify_nothing(shared_kernel):
-    notebook = afresh_in(shared_kernel, BOX)
+def test_write_files_and_the_cells_in_rerun_still_work_and_verify_nothing(kernel):
+    notebook = opened(kernel, BOX)
     repair = notebook.report.repair
-    shared_kernel.ok(
-        f"from ipython_pickleviz import Report\nReport.from_dict({notebook.last.report}).repair.write_files()"
-    )
+    kernel.ok(f"from ipython_pickleviz import Report\nReport.from_dict({notebook.last.report}).repair.write_files()")
     notebook.cells.update({edit.id: edit.after for edit in repair.cells})
     notebook.run(*repair.rerun)
-    assert (shared_kernel.value("result"), notebook.report.ok, notebook.report.verified) == (5, True, ())
+    assert (kernel.value("result"), notebook.report.ok, notebook.report.verified) == (5, True, ())
 
 
 def test_a_repair_that_the_first_release_saved_applies(tmp_path):
@@ -216,22 +214,19 @@ def test_a_repair_that_the_first_release_saved_applies(tmp_path):
         assert kernel.value("[f(1), f.__module__]") == [2, "f_defs"]
 
 
-def test_without_a_throwaway_copy_it_applies_and_says_that_nothing_was_compared(shared_kernel):
-    notebook = afresh_in(shared_kernel, BOX)
-    shared_kernel.ok("%env PICKLECHECK_IN_PROCESS=1")
-    try:
-        notebook.repair_all("review", verified=False)
-    finally:
-        shared_kernel.ok("del __import__('os').environ['PICKLECHECK_IN_PROCESS']")
+def test_without_a_throwaway_copy_it_applies_and_says_that_nothing_was_compared(kernel):
+    notebook = opened(kernel, BOX)
+    kernel.ok("%env PICKLECHECK_IN_PROCESS=1")
+    notebook.repair_all("review", verified=False)
     assert "only be made on Linux" in notebook.report.compared
-    assert shared_kernel.value("result") == 5
+    assert kernel.value("result") == 5
 
 
-def test_undo_keeps_a_helper_that_another_notebook_imports(shared_kernel):
-    notebook = afresh_in(shared_kernel, "def f():\n    return 1\n# %%\nresult = SPAWNED(f)")
+def test_undo_keeps_a_helper_that_another_notebook_imports(kernel):
+    notebook = opened(kernel, "def f():\n    return 1\n# %%\nresult = SPAWNED(f)")
     repair = notebook.report.repair
     notebook.repair_all("safe")
-    (shared_kernel.folder / "other.ipynb").write_text('"from share_with_workers import share_with_workers"')
+    (kernel.folder / "other.ipynb").write_text('"from share_with_workers import share_with_workers"')
     assert notebook.undo(repair) == "share_with_workers.py stays, because other code imports it."
     assert list(notebook.sources()) == ["share_with_workers.py"]
 
@@ -256,17 +251,17 @@ def test_the_cells_on_screen_are_edited_and_those_that_are_gone_or_below_are_not
     assert "# typed since" in repair["cells"][0]["after"]
 
 
-def test_after_a_repair_the_bare_magic_gives_the_new_verdict_and_then_has_nothing_to_explain(tmp_path):
-    with start(tmp_path) as kernel:
-        notebook = opened(kernel, "step = [lambda: 1]\n# %%\npass")
-        assert "no error to explain" in kernel.ok("%picklecheck").stdout
-        failing = f"{POOL}result = pool.apply(step[0])"
-        assert notebook.kernel.run(failing, cell_id="failing").error
-        repair = kernel.ok("%picklecheck", cell_id="magic").report["repair"]
-        assert kernel.ask("repair", edits=repair)["result"]["verified"]
-        assert repair["live"]["rerun"] == ["failing"]
-        assert not kernel.ok(repair["cells"][0]["after"], cell_id="failing").reports
-        verdict = kernel.ok("%picklecheck", cell_id="magic").report
-        assert (verdict["ok"], verdict["verified"]) == (True, ["Send the lambda to the workers by value"])
-        assert "no error to explain" in kernel.ok("%picklecheck", cell_id="magic").stdout
-        assert kernel.value("result") == 1
+def test_after_a_repair_the_bare_magic_gives_the_new_verdict_and_then_has_nothing_to_explain(kernel):
+    notebook = opened(kernel, "step = [lambda: 1]\n# %%\npass")
+    assert "no error to explain" in kernel.ok("%picklecheck").stdout
+    failing = f"{POOL}result = pool.apply(step[0])"
+    assert notebook.kernel.run(failing, cell_id="failing").error
+    report = kernel.ok("%picklecheck", cell_id="magic").report
+    repair, fix = report["repair"], report["findings"][0]["fixes"][0]
+    assert kernel.ask("repair", edits=repair)["result"]["verified"]
+    assert repair["live"]["rerun"] == ["failing"]
+    assert not kernel.ok(repair["cells"][0]["after"], cell_id="failing").reports
+    verdict = kernel.ok("%picklecheck", cell_id="magic").report
+    assert (verdict["ok"], verdict["verified"]) == (True, [fix["title"]])
+    assert "no error to explain" in kernel.ok("%picklecheck", cell_id="magic").stdout
+    assert kernel.value("result") == 1

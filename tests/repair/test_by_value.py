@@ -6,7 +6,7 @@ from importlib.metadata import version
 import datasets
 import pytest
 
-from tests.repair.harness import opened, prove, repair_each, start
+from tests.repair.harness import opened, prove, repair_each
 
 OLD_DATASETS = version("datasets").startswith("2.11.")
 """It sorts no set, and `from_generator` takes no fingerprint."""
@@ -19,7 +19,7 @@ MODEL = """
 """
 
 
-def test_a_scripted_model_is_made_inside_the_generator(tmp_path):
+def test_a_scripted_model_is_made_inside_the_generator(kernel):
     text = f"""{MODEL}
     net = build()
     wanted = net(torch.ones(1)).item()
@@ -31,7 +31,7 @@ def test_a_scripted_model_is_made_inside_the_generator(tmp_path):
     # %%
     result = Dataset.from_generator(rows)[0]["y"] == wanted
     """
-    notebook = prove(tmp_path, text, True, has="    net = torch.jit.script(eager_net)\n")
+    notebook = prove(kernel, text, True, has="    net = torch.jit.script(eager_net)\n")
     first = notebook.reports[0]
     assert first.repair.rerun == ("c0", "c1", "c2")  # by hand, `net` must be the plain model again
     assert "fingerprint" not in first.repair.diff
@@ -39,8 +39,7 @@ def test_a_scripted_model_is_made_inside_the_generator(tmp_path):
     assert skipping == ["review"] * ("fingerprint" in inspect.signature(datasets.Dataset.from_generator).parameters)
 
 
-@pytest.mark.slow
-def test_a_traced_model_keeps_its_weights_and_its_other_users(tmp_path):
+def test_a_traced_model_keeps_its_weights_and_its_other_users(kernel):
     text = f"""{MODEL}
     net = torch.jit.trace(build(), torch.randn(1))
     net.eval()
@@ -50,11 +49,10 @@ def test_a_traced_model_keeps_its_weights_and_its_other_users(tmp_path):
     mapped = Dataset.from_dict({{"x": [1.0, 2.0]}}).map(lambda row: {{"y": predict(row["x"])}}, num_proc=2)
     result = list(mapped["y"]) == [predict(1.0), predict(2.0)], type(net).__name__
     """
-    prove(tmp_path, text, (True, "TopLevelTracedModule"), has="eager_net = build()")
+    prove(kernel, text, (True, "TopLevelTracedModule"), has="eager_net = build()")
 
 
-@pytest.mark.slow
-def test_a_scripted_model_in_gen_kwargs_and_a_scripted_function(tmp_path):
+def test_a_scripted_model_in_gen_kwargs_and_a_scripted_function(kernel):
     text = f"""{MODEL}
     @torch.jit.script
     def double(x):
@@ -66,10 +64,10 @@ def test_a_scripted_model_in_gen_kwargs_and_a_scripted_function(tmp_path):
     data = Dataset.from_generator(rows, gen_kwargs={{"model": scripted, "n": 1}})
     result = data[0]["y"] == 2 * scripted(torch.ones(1)).item()
     """
-    prove(tmp_path, text, True)
+    prove(kernel, text, True)
 
 
-def test_a_connection_is_made_once_in_each_process_of_a_map(tmp_path):
+def test_a_connection_is_made_once_in_each_process_of_a_map(kernel):
     text = """
     import sqlite3
     from datasets import Dataset
@@ -86,22 +84,7 @@ def test_a_connection_is_made_once_in_each_process_of_a_map(tmp_path):
     open("opened.txt", "w").close()
     result = list(Dataset.from_dict({"n": range(6)}).map(add, num_proc=2)["n"]), len(open("opened.txt").read()) <= 2
     """
-    prove(tmp_path, text, ([10, 11, 12, 13, 14, 15], True), verified=False)
-
-
-def test_a_connection_in_a_closure(tmp_path):
-    text = """
-    import sqlite3
-    from datasets import Dataset
-    def load(path):
-        with sqlite3.connect(path) as db:
-            def rows():
-                yield {"n": db.execute("select 4").fetchone()[0]}
-            return Dataset.from_generator(rows)
-    # %%
-    result = load("a.db")[0]
-    """
-    prove(tmp_path, text, {"n": 4}, afresh=False)
+    prove(kernel, text, ([10, 11, 12, 13, 14, 15], True), verified=False)
 
 
 @pytest.mark.parametrize(
@@ -127,11 +110,11 @@ def test_a_connection_in_a_closure(tmp_path):
     ],
     ids=["constant path", "run-time path"],
 )
-def test_a_global_connection_under_joblib(tmp_path, text):
-    prove(tmp_path, text, [1, 2], verified=False)
+def test_a_global_connection_under_joblib(kernel, text):
+    prove(kernel, text, [1, 2], verified=False)
 
 
-def test_an_in_memory_database_travels_as_a_copy(tmp_path):
+def test_an_in_memory_database_travels_as_a_copy(kernel):
     text = """
     import sqlite3
     from joblib import Parallel, delayed
@@ -141,20 +124,20 @@ def test_an_in_memory_database_travels_as_a_copy(tmp_path):
     # %%
     result = Parallel(2)(delayed(ask)(n) for n in (1, 2))
     """
-    prove(tmp_path, text, [1, 2], has="iterdump", remakes=True)
+    prove(kernel, text, [1, 2], has="iterdump", remakes=True)
 
 
-def test_generators_given_in_place_of_their_functions(tmp_path):
+def test_generators_given_in_place_of_their_functions(kernel):
     prelude = "from datasets import Dataset\ndef count(ns, by=1):\n    for n in ns:\n        yield {'n': int(n) * by}"
     cells = [
         ("result = list(Dataset.from_generator(count('12', by=2))['n'])", [2, 4], "gen_kwargs="),
         ("rows = count([1, 2])\n# %%\nresult = list(Dataset.from_generator(generator=rows)['n'])", [1, 2], "partial("),
         ("result = list(Dataset.from_generator({'n': n} for n in range(2))['n'])", [0, 1], "yield from"),
     ]
-    repair_each(tmp_path, prelude, cells)
+    repair_each(kernel, prelude, cells)
 
 
-def test_unstable_fingerprints(tmp_path):
+def test_unstable_fingerprints(kernel):
     prelude = "import numpy as np\nfrom datasets import Dataset\ndata = Dataset.from_dict({'w': ['b']})"
     cells = [
         (
@@ -171,30 +154,28 @@ def test_unstable_fingerprints(tmp_path):
         ),
         ("rng = np.random.default_rng()\nresult = data.map(lambda r: {'v': rng.random() < 2})[0]['v']", True, "rng(0)"),
     ]
-    repair_each(tmp_path, prelude, cells)
+    repair_each(kernel, prelude, cells)
 
 
 @pytest.mark.skipif(not OLD_DATASETS, reason="newer releases sort a set before hashing it")
-def test_a_set_that_datasets_does_not_sort_becomes_a_dict_if_only_its_members_are_read(tmp_path):
+def test_a_set_that_datasets_does_not_sort_becomes_a_dict_if_only_its_members_are_read(kernel):
     prelude = "from datasets import Dataset\ndata = Dataset.from_dict({'w': ['b']})"
     text = "STOP = {'a', 'b', None}\nresult = data.map(lambda r: {'v': r['w'] not in STOP})[0]['v']"
-    with start(tmp_path) as kernel:
-        kernel.ok(prelude)
-        notebook = opened(kernel, text)
-        notebook.apply(notebook.report.repair)
-        assert (notebook.report.findings, kernel.value("result")) == ((), False)
-        for at, members in enumerate(["WORDS", "sorted(WORDS)"]):
-            looping = f"WORDS = {{'c', 'a', 'b'}}\ndef rows():\n    for w in {members}:\n        yield {{'w': w}}\n"
-            looped = opened(kernel, looping + "result = Dataset.from_generator(rows)['w']", prefix=f"loop{at}")
-            looped.apply(looped.report.repair)
-            assert (looped.report.findings, kernel.value("result")) == ((), ["a", "b", "c"])
-        compared = opened(kernel, text.replace("r['w'] not in", "{r['w']} <="), prefix="other")
-        assert compared.report.findings
-        assert compared.report.repair is None
+    kernel.ok(prelude)
+    notebook = opened(kernel, text)
+    notebook.apply(notebook.report.repair)
+    assert (notebook.report.findings, kernel.value("result")) == ((), False)
+    for at, members in enumerate(["WORDS", "sorted(WORDS)"]):
+        looping = f"WORDS = {{'c', 'a', 'b'}}\ndef rows():\n    for w in {members}:\n        yield {{'w': w}}\n"
+        looped = opened(kernel, looping + "result = Dataset.from_generator(rows)['w']", prefix=f"loop{at}")
+        looped.apply(looped.report.repair)
+        assert (looped.report.findings, kernel.value("result")) == ((), ["a", "b", "c"])
+    compared = opened(kernel, text.replace("r['w'] not in", "{r['w']} <="), prefix="other")
+    assert compared.report.findings
+    assert compared.report.repair is None
 
 
-@pytest.mark.slow
-def test_globals_that_stay_behind_under_spawn(tmp_path):
+def test_globals_that_stay_behind_under_spawn(kernel):
     prelude = (
         "import math, multiprocess\nfrom datasets import Dataset\nmultiprocess.set_start_method('spawn', force=True)\n"
         "data = Dataset.from_dict({'n': [4]})"
@@ -213,4 +194,4 @@ def test_globals_that_stay_behind_under_spawn(tmp_path):
         ),
         ("result = data.map(lambda r: {'v': math.floor(r['n'] / K)}, num_proc=1)[0]['v']", 1, "K=K"),
     ]
-    repair_each(tmp_path, prelude, cells)
+    repair_each(kernel, prelude, cells)

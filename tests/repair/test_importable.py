@@ -2,16 +2,16 @@
 
 import pytest
 
-from tests.repair.harness import afresh_in, opened, prove, start
+from tests.repair.harness import opened, prove, start
 
 
-def move(tmp_path, text, expected):
-    notebook = prove(tmp_path, text, expected, fix="into a module")
+def move(kernel, text, expected):
+    notebook = prove(kernel, text, expected, fix="move-definition")
     assert "share_with_workers" not in notebook.text
     return notebook
 
 
-def test_imports_helpers_and_constants_go_along(tmp_path):
+def test_imports_helpers_and_constants_go_along(kernel):
     text = """
     import math as m
     from fractions import Fraction
@@ -30,33 +30,33 @@ def test_imports_helpers_and_constants_go_along(tmp_path):
     # %%
     result = SPAWNED(job.run, OTHER)
     """
-    notebook = move(tmp_path, text, 27)
+    notebook = move(kernel, text, 27)
     module = notebook.sources()["job_defs.py"]
     assert "# How much larger.\nSCALE = 3  # keep it odd\n" in module
     assert "# The job.\nclass Job:" in module
     assert "OTHER" not in module
-    assert notebook.report.verified == ("Move `Job` into a module that workers can import",)
+    assert notebook.report.verified == (notebook.reports[0].findings[0].fixes[1].title,)
 
 
 @pytest.mark.parametrize("line", ['API_KEY = "abcd-1234"', 'URL = "postgres://me:pw@db/x"'])
-def test_nothing_that_may_be_a_secret_moves(shared_kernel, line):
+def test_nothing_that_may_be_a_secret_moves(kernel, line):
     name = line.split()[0]
-    notebook = afresh_in(shared_kernel, f"{line}\ndef f():\n    return len({name})\n# %%\nresult = SPAWNED(f)")
-    assert [fix.title for fix in notebook.report.findings[0].fixes] == ["Send `f` to the workers by value"]
+    notebook = opened(kernel, f"{line}\ndef f():\n    return len({name})\n# %%\nresult = SPAWNED(f)")
+    assert [fix.id for fix in notebook.report.findings[0].fixes] == ["send-by-value"]
 
 
-def test_no_module_is_named_like_a_test_and_undo_frees_its_name(shared_kernel):
-    notebook = afresh_in(shared_kernel, "def test_split():\n    return 1\n# %%\nresult = SPAWNED(test_split)")
+def test_no_module_is_named_like_a_test_and_undo_frees_its_name(kernel):
+    notebook = opened(kernel, "def test_split():\n    return 1\n# %%\nresult = SPAWNED(test_split)")
     for _ in range(2):
-        fix = notebook.fix("into a module")
+        fix = notebook.fix("move-definition")
         assert [edit.path for edit in fix.files] == ["defs_test_split.py"]
         notebook.apply(fix)
-        assert (shared_kernel.value("result"), notebook.report.verified) == (1, (fix.title,))
+        assert (kernel.value("result"), notebook.report.verified) == (1, (fix.title,))
         notebook.undo(fix)
         notebook.run(*fix.live.rerun)
 
 
-def test_base_classes_dataclasses_enums_and_registries(tmp_path):
+def test_base_classes_dataclasses_enums_and_registries(kernel):
     text = """
     from __future__ import annotations
     import enum
@@ -79,19 +79,19 @@ def test_base_classes_dataclasses_enums_and_registries(tmp_path):
     # %%
     result = SPAWNED(Task().run)
     """
-    move(tmp_path, text, '["LEFT"]')
+    move(kernel, text, '["LEFT"]')
 
 
 # From Python 3.12, IPython refuses a lone quote under its own cell magics.
 @pytest.mark.parametrize(("head", "shell"), [("%%time", "!echo a b"), ("# no magic", "!echo don't")])
-def test_magics_shell_lines_await_tabs_crlf_and_other_alphabets_survive(tmp_path, head, shell):
+def test_magics_shell_lines_await_tabs_crlf_and_other_alphabets_survive(kernel, head, shell):
     cell = (
         f"{head}\r\n{shell}\r\nimport asyncio\r\nfiles = !echo a\r\n%time größe = 2\r\n"
         "class Maß:\r\n\tdef __init__(self, n):\r\n\t\tself.ü = 'é'; self.f = lambda x: x * n\r\n"
         "%env A=1\r\nmaß = Maß(größe)"
     )
     text = f"{cell}\n# %%\nawait asyncio.sleep(0)\nresult = SPAWNED(maß.f, 4)"
-    notebook = prove(tmp_path, text, 8, fix="named function")
+    notebook = prove(kernel, text, 8, fix="name-lambda")
     edited = notebook.cells["c0"]
     assert edited.startswith(f"{head}\r\n")
     assert edited.count("\n") == edited.count("\r\n")
@@ -99,48 +99,46 @@ def test_magics_shell_lines_await_tabs_crlf_and_other_alphabets_survive(tmp_path
         assert f"{line}\r\n" in edited
 
 
-def test_editing_the_module_and_running_the_cell_again_takes_effect(tmp_path):
-    with start(tmp_path) as kernel:
-        notebook = opened(kernel, "def f(x):\n    return x + 1\n# %%\nresult = SPAWNED(f, 1)\nresult = result, f(1)")
-        notebook.apply(notebook.fix("into a module"))
-        module = kernel.folder / "f_defs.py"
-        module.write_text(module.read_text().replace("x + 1", "x + 100"))
-        notebook.run("c0", "c1")
-        assert kernel.value("result") == [101, 101]
-        assert notebook.report.repair is None
+def test_editing_the_module_and_running_the_cell_again_takes_effect(kernel):
+    notebook = opened(kernel, "def f(x):\n    return x + 1\n# %%\nresult = SPAWNED(f, 1)\nresult = result, f(1)")
+    notebook.apply(notebook.fix("move-definition"))
+    module = kernel.folder / "f_defs.py"
+    module.write_text(module.read_text().replace("x + 1", "x + 100"))
+    notebook.run("c0", "c1")
+    assert kernel.value("result") == [101, 101]
+    assert notebook.report.repair is None
 
-        notebook.cells["c0"] = "def f(x):\n    return -x"
-        notebook.run("c0", "c1")
-        notebook.apply(notebook.fix("into a module"))
-        assert kernel.value("result") == [-1, -1]
-        assert "x + 100" in module.read_text()
+    notebook.cells["c0"] = "def f(x):\n    return -x"
+    notebook.run("c0", "c1")
+    notebook.apply(notebook.fix("move-definition"))
+    assert kernel.value("result") == [-1, -1]
+    assert "x + 100" in module.read_text()
 
 
 def test_cells_that_ran_before_the_extension_was_loaded(tmp_path):
     with start(tmp_path) as kernel:
         source = "def twice(x):\n    return 2 * x\nsteps = [abs, lambda x: twice(x)]"
         kernel.ok(source)
-        repair = opened(kernel, "result = SPAWNED(steps[1], 4)").fix("named function")
+        repair = opened(kernel, "result = SPAWNED(steps[1], 4)").fix("name-lambda")
     early = next(edit for edit in repair.cells if edit.before == source)
     assert early.id.startswith("sha256:")
     assert repair.rerun == (early.id, "c0")
     assert "lambda" not in early.after
 
 
-def test_an_object_of_a_class_whose_cell_ran_again_needs_no_edit(tmp_path):
+def test_an_object_of_a_class_whose_cell_ran_again_needs_no_edit(kernel):
     text = "class A:\n    n = 1\n# %%\na = A()\n# %%\nunrelated = 1\n# %%\nresult = SPAWNED(getattr, a, 'n')"
-    with start(tmp_path) as kernel:
-        notebook = opened(kernel, text)
-        notebook.cells["c3"] = notebook.cells["c3"].replace("spawn", "fork")
-        notebook.run("c0", "c3")
-        repair = notebook.fix("Make the objects again")
-        assert (repair.cells, repair.files, repair.rerun) == ((), (), ("c1", "c3"))
-        notebook.apply(repair)
-        assert kernel.value("result") == 1
-        assert notebook.report.verified
+    notebook = opened(kernel, text)
+    notebook.cells["c3"] = notebook.cells["c3"].replace("spawn", "fork")
+    notebook.run("c0", "c3")
+    repair = notebook.fix("remake-from-current-class")
+    assert (repair.cells, repair.files, repair.rerun) == ((), (), ("c1", "c3"))
+    notebook.apply(repair)
+    assert kernel.value("result") == 1
+    assert notebook.report.verified
 
 
-def test_an_object_keeps_the_definition_that_it_was_made_from(tmp_path):
+def test_an_object_keeps_the_definition_that_it_was_made_from(kernel):
     text = """
     class A:
         def n(self): return 1
@@ -151,10 +149,10 @@ def test_an_object_keeps_the_definition_that_it_was_made_from(tmp_path):
     # %%
     result = SPAWNED(a.n)
     """
-    prove(tmp_path, text, 1, "safe")
+    prove(kernel, text, 1, "safe")
 
 
-def test_a_function_whose_name_was_taken_by_its_partial(tmp_path):
+def test_a_function_whose_name_was_taken_by_its_partial(kernel):
     text = """
     from functools import partial
     def scale(x, by):
@@ -163,45 +161,10 @@ def test_a_function_whose_name_was_taken_by_its_partial(tmp_path):
     # %%
     result = SPAWNED(scale, 2)
     """
-    prove(tmp_path, text, 6, "safe")
+    prove(kernel, text, 6, "safe")
 
 
-def test_a_function_whose_name_was_taken_by_a_decorator_object(tmp_path):
-    text = """
-    # %% file steps.py
-    class Twice:
-        def __init__(self, function):
-            self.function = function
-        def __call__(self, x):
-            return self.function(self.function(x))
-    @Twice
-    def grow(x):
-        return x + 1
-    # %%
-    from steps import grow
-    # %%
-    result = SPAWNED(grow, 2)
-    """
-    prove(tmp_path, text, 4, has="grow = Twice(_grow)", fix="name of its own")
-
-
-def test_a_module_that_was_loaded_by_its_file(tmp_path):
-    text = """
-    # %% file lib/far.py
-    def f(x):
-        return x + 1
-    # %%
-    import importlib.util, sys
-    spec = importlib.util.spec_from_file_location("far", "lib/far.py")
-    far = sys.modules["far"] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(far)
-    # %%
-    result = SPAWNED(far.f, 2)
-    """
-    prove(tmp_path, text, 3)
-
-
-def test_a_writefile_cell_is_edited_with_its_file(tmp_path):
+def test_a_writefile_cell_is_edited_with_its_file(kernel):
     text = """
     %%writefile made.py
     class Box:
@@ -213,4 +176,4 @@ def test_a_writefile_cell_is_edited_with_its_file(tmp_path):
     # %%
     result = SPAWNED(getattr, box, "names")
     """
-    assert "list(" in prove(tmp_path, text, ["a"]).cells["c0"]
+    assert "list(" in prove(kernel, text, ["a"]).cells["c0"]

@@ -27,15 +27,15 @@ result = datasets.Dataset.from_generator(rows).to_dict()["word"]
         ("for name in ['like2']: db.create_function(name, 1, len)", "create_function"),
     ],
 )
-def test_a_connection_is_not_opened_again_without_its_set_up(tmp_path, set_up, word):
-    assert f"set up (`{word}`)" in declined(tmp_path, DATABASE.format(set_up=set_up))
+def test_a_connection_is_not_opened_again_without_its_set_up(kernel, set_up, word):
+    assert f"set up (`{word}`)" in declined(kernel, DATABASE.format(set_up=set_up))
 
 
-def test_a_set_up_that_can_be_repeated_is(tmp_path):
-    prove(tmp_path, DATABASE.format(set_up="db.execute('pragma case_sensitive_like = on')"), ["a"])
+def test_a_set_up_that_can_be_repeated_is(kernel):
+    prove(kernel, DATABASE.format(set_up="db.execute('pragma case_sensitive_like = on')"), ["a"])
 
 
-def test_a_function_that_serves_two_connections_reads_each(tmp_path):
+def test_a_function_that_serves_two_connections_reads_each(kernel):
     text = """
     import datasets, sqlite3
     def rows():
@@ -46,10 +46,10 @@ def test_a_function_that_serves_two_connections_reads_each(tmp_path):
     db = sqlite3.connect("test.db")
     result = train[0]["file"], datasets.Dataset.from_generator(rows)[0]["file"]
     """
-    prove(tmp_path, text, ("train.db", "test.db"))
+    prove(kernel, text, ("train.db", "test.db"))
 
 
-def test_a_reader_that_a_cell_has_taken_from_is_not_started_again(tmp_path):
+def test_a_reader_that_a_cell_has_taken_from_is_not_started_again(kernel):
     text = """
     import csv, datasets, pathlib
     pathlib.Path("a.csv").write_text("1\\n2\\n3\\n")
@@ -61,10 +61,10 @@ def test_a_reader_that_a_cell_has_taken_from_is_not_started_again(tmp_path):
     # %%
     result = datasets.Dataset.from_generator(rows)
     """
-    assert "would start from its beginning" in declined(tmp_path, text)
+    assert "would start from its beginning" in declined(kernel, text)
 
 
-def test_a_view_follows_its_dict_also_after_a_restart(tmp_path):
+def test_a_view_follows_its_dict_also_after_a_restart(kernel):
     text = """
     class Encoder:
         def __init__(self, vocab):
@@ -78,10 +78,10 @@ def test_a_view_follows_its_dict_also_after_a_restart(tmp_path):
     # %%
     result = SPAWNED(encoder.shared, {"a", "b", "c"})
     """
-    prove(tmp_path, text, ["a", "b"])
+    prove(kernel, text, ["a", "b"])
 
 
-def test_a_generator_whose_variable_changes_later_does_not_become_a_list(tmp_path):
+def test_a_generator_whose_variable_changes_later_does_not_become_a_list(kernel):
     text = """
     scale = 1
     numbers = (n * scale for n in range(3))
@@ -90,10 +90,10 @@ def test_a_generator_whose_variable_changes_later_does_not_become_a_list(tmp_pat
     # %%
     result = SPAWNED(list, numbers)
     """
-    assert "`scale` changes after the generator is made" in declined(tmp_path, text)
+    assert "`scale` changes after the generator is made" in declined(kernel, text)
 
 
-def test_a_vocabulary_that_gets_a_class_keeps_its_entries(tmp_path):
+def test_a_vocabulary_that_gets_a_class_keeps_its_entries(kernel):
     text = """
     import collections
     vocab = collections.defaultdict(lambda: len(vocab))
@@ -103,10 +103,10 @@ def test_a_vocabulary_that_gets_a_class_keeps_its_entries(tmp_path):
     # %%
     result = SPAWNED(dict, vocab)
     """
-    prove(tmp_path, text, {"c": 0, "a": 1, "b": 2}, fix="its own missing entries")
+    prove(kernel, text, {"c": 0, "a": 1, "b": 2}, fix="dict-with-missing")
 
 
-def test_a_tensor_in_a_tensor_dataset_is_detached_without_training_again(tmp_path):
+def test_a_tensor_in_a_tensor_dataset_is_detached_without_training_again(kernel):
     text = """
     import torch
     from torch.utils.data import DataLoader, TensorDataset
@@ -117,4 +117,4 @@ def test_a_tensor_in_a_tensor_dataset_is_detached_without_training_again(tmp_pat
     loader = DataLoader(data, num_workers=1, multiprocessing_context="spawn")
     result = [y.item() for _, y in loader], features.requires_grad
     """
-    prove(tmp_path, text, ([3.0, 3.0], True), verified=False)  # no worker could fetch a batch before
+    prove(kernel, text, ([3.0, 3.0], True), verified=False)  # no worker could fetch a batch before

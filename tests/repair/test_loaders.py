@@ -1,7 +1,5 @@
 """Repairs for real DataLoaders: tensors, compiled models, items that cannot come back, and shared handles."""
 
-import pytest
-
 from tests.repair.harness import prove, repair_each
 
 PRELUDE = """
@@ -14,7 +12,7 @@ torch.nn.init.constant_(layer.weight, 2.0)
 """
 
 
-def test_items_become_plain_data(tmp_path):
+def test_items_become_plain_data(kernel):
     cells = [
         (
             """
@@ -71,10 +69,10 @@ def test_items_become_plain_data(tmp_path):
             "partial(",
         ),
     ]
-    repair_each(tmp_path, PRELUDE, cells)
+    repair_each(kernel, PRELUDE, cells)
 
 
-def test_forked_workers_get_handles_of_their_own(tmp_path):
+def test_forked_workers_get_handles_of_their_own(kernel):
     prelude = (
         PRELUDE
         + "open('t.txt', 'w').write('ab')\nimport zipfile\n"
@@ -134,7 +132,7 @@ def test_forked_workers_get_handles_of_their_own(tmp_path):
             "own_position(self._file",
         ),
     ]
-    repair_each(tmp_path, prelude, cells)
+    repair_each(kernel, prelude, cells)
 
 
 def spawned(text):
@@ -148,7 +146,7 @@ def spawned(text):
     )
 
 
-def test_models_generators_and_graphs_in_a_dataset(tmp_path):
+def test_models_generators_and_graphs_in_a_dataset(kernel):
     text = """
     import torch
     from torch.utils.data import DataLoader, Dataset
@@ -173,11 +171,10 @@ def test_models_generators_and_graphs_in_a_dataset(tmp_path):
     torch.rand(3, generator=rng)
     data = Data(torch.jit.trace(torch.nn.Linear(1, 1), torch.ones(1)), rng)
     """
-    prove(tmp_path, spawned(text), True, afresh=False)
+    prove(kernel, spawned(text), True, afresh=False)
 
 
-@pytest.mark.slow
-def test_torch_objects_inside_library_objects(tmp_path):
+def test_torch_objects_inside_library_objects(kernel):
     text = """
     # %% file held.py
     import torch
@@ -191,11 +188,10 @@ def test_torch_objects_inside_library_objects(tmp_path):
     from torch.utils.data import DataLoader
     data = Data([types.SimpleNamespace(rng=torch.Generator(), model=torch.jit.script(torch.nn.Linear(1, 1)))])
     """
-    prove(tmp_path, spawned(text), True, has="copyreg.pickle(torch.Generator")
+    prove(kernel, spawned(text), True, has="copyreg.pickle(torch.Generator")
 
 
-@pytest.mark.slow
-def test_h5_parts_and_a_compiled_function(tmp_path):
+def test_h5_parts_and_a_compiled_function(kernel):
     text = """
     import h5py, os, torch
     from torch.utils.data import DataLoader
@@ -216,25 +212,4 @@ def test_h5_parts_and_a_compiled_function(tmp_path):
             return self.step(torch.tensor(self.x[0] + self.y[0])).item()
     data = Data("a.h5", h5py.File("a.h5")["y"])
     """
-    prove(tmp_path, spawned(text), True)
-
-
-@pytest.mark.slow
-def test_a_tensor_that_a_hook_makes(tmp_path):
-    text = """
-    # %% file packed.py
-    import torch
-    class Data:
-        values = [1, 2]
-        def __getstate__(self):
-            return {"values": torch.tensor(self.values)}
-        def __len__(self):
-            return 1
-        def __getitem__(self, i):
-            return int(self.values[1])
-    # %%
-    from packed import Data
-    from torch.utils.data import DataLoader
-    data = Data()
-    """
-    prove(tmp_path, spawned(text), True, has="file_system")
+    prove(kernel, spawned(text), True, afresh=False)

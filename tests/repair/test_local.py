@@ -3,15 +3,81 @@
 from tests.repair.harness import prove
 
 
-def both(tmp_path, text, expected, label, fix, has=()):
-    """Sending by value is the best fix, and the edit that a script would get is another."""
-    for name, options in (("sent", {"label": label, "afresh": False}), ("edited", {"fix": fix, "has": has})):
-        (tmp_path / name).mkdir()
-        notebook = prove(tmp_path / name, text, expected, **options)
-    return notebook
+def test_one_click_sends_every_kind_by_value(kernel):
+    """The other tests, and the examples, prove the edits that a script would get in its place."""
+    text = """
+    # %% file plugins/my-step.py
+    def step():
+        return "plugin"
+    # %% file makers.py
+    from collections import defaultdict
+    class Plain:
+        n = 4
+    def doubled(base):
+        class Doubled(base):
+            def get(self):
+                return 2 * self.n
+        return Doubled
+    def variant(name, n):
+        return type(name, (Plain,), {"n": n})
+    def six():
+        return 6
+    class Vocab:
+        def __init__(self):
+            self.ids = defaultdict(lambda: len(self.ids), a=0)
+            self.pairs = defaultdict(lambda: defaultdict(lambda: -1))
+        def use(self):
+            return self.ids["z"], self.pairs["q"]["r"]
+    def call_each(calls):
+        return [call() for call in calls]
+    # %%
+    import enum, functools, importlib.util, makers
+    from collections import namedtuple
+    from functools import partial
+    def clipper(limit, *, word="x"):
+        import math
+        def clip(n):
+            return min(n, limit)
+        def step(suffix=word):
+            return f"{math.ceil(clip(9))}{suffix}"
+        return step
+    def compose(f, g):
+        return lambda: g(f())
+    def logged(function):
+        def wrapper():
+            return "got", function()
+        return wrapper
+    @logged
+    def work():
+        return 2
+    def build(scale):
+        class Base:
+            first = 4
+        class Scaled(Base):
+            def get(self):
+                return self.first * scale
+        return Scaled()
+    class Task:
+        def __init__(self):
+            self.level = enum.Enum("Level", "LOW HIGH").HIGH
+        def name(self):
+            return self.level.name
+    Point = namedtuple("P", "x y")
+    spec = importlib.util.spec_from_file_location("plugin", "plugins/my-step.py")
+    plugin = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(plugin)
+    calls = [lambda k=k: k for k in (2, 3)]
+    calls += [clipper(2.5), compose(lambda: 2, lambda x: x * 10), work, build(3).get, Task().name]
+    calls += [partial(sum, Point(1, 2)), makers.doubled(makers.Plain)().get, makers.Vocab().use, plugin.step]
+    calls += [partial(getattr, makers.variant("Five", 5)(), "n"), functools.cache(makers.six)]
+    # %%
+    result = SPAWNED(makers.call_each, calls)
+    """
+    notebook = prove(kernel, text, [2, 3, "3x", 20, ("got", 2), 12, "HIGH", 3, 8, (1, -1), "plugin", 5, 6])
+    assert "send-by-value" in notebook.reports[0].repair.fix_ids
 
 
-def test_two_lambdas_on_one_line_with_a_default_and_a_global(tmp_path):
+def test_two_lambdas_on_one_line_with_a_default_and_a_global(kernel):
     text = """
     # %% file chains.py
     def run(steps, x):
@@ -26,71 +92,15 @@ def test_two_lambdas_on_one_line_with_a_default_and_a_global(tmp_path):
     # %%
     result = SPAWNED(run, steps, 1)
     """
-    both(tmp_path, text, 12, "review", "named function")
+    prove(kernel, text, 12, fix="name-lambda")
 
 
-def test_a_named_lambda_becomes_a_def(tmp_path):
+def test_a_named_lambda_becomes_a_def(kernel):
     text = "double = lambda x: 2 * x\n# %%\nresult = SPAWNED(double, 4)"
-    prove(tmp_path, text, 8, "safe", has="def double(x):", fix="named function")
+    prove(kernel, text, 8, "safe", has="def double(x):", fix="name-lambda")
 
 
-def test_defaultdicts_in_a_file(tmp_path):
-    text = """
-    # %% file vocab.py
-    '''Words.'''
-    from collections import defaultdict
-
-
-    class Vocab:
-        def __init__(self):
-            self.ids = defaultdict(lambda: len(self.ids))
-            self.pairs = defaultdict(lambda: defaultdict(lambda: -1))
-            self.seen = defaultdict(lambda: [])
-            self.pairs["a"]["b"] = self.ids["a"]
-
-        def use(self):
-            return self.ids["z"], self.pairs["a"]["b"], self.pairs["q"]["r"], self.seen[0]
-    # %%
-    from vocab import Vocab
-    vocab = Vocab()
-    # %%
-    result = SPAWNED(vocab.use)
-    """
-    both(tmp_path, text, (1, 0, -1, []), "review", "own missing entries", "def __missing__")
-
-
-def test_a_lambda_takes_only_the_attributes_that_it_reads(tmp_path):
-    text = """
-    import threading
-    class Module:
-        def __init__(self):
-            self.pad, self.lock = 5, threading.Lock()
-        def collate(self):
-            return lambda row: [*row, self.pad]
-    # %%
-    result = SPAWNED(Module().collate(), [1])
-    """
-    prove(tmp_path, text, [1, 5], has="self.pad)", fix="named function")
-
-
-def test_a_closure_with_a_local_helper_and_a_local_import(tmp_path):
-    text = """
-    def make(limit, *, word="x"):
-        import math
-        def clip(n):
-            return min(n, limit)
-        # Rounds up.
-        def step(n, suffix=word):
-            '''Clip, then spell.'''
-            return f"{math.ceil(clip(n))}{suffix}"
-        return step
-    # %%
-    result = SPAWNED(make(2.5), 9)
-    """
-    both(tmp_path, text, "3x", "safe", "top level", has="# Rounds up.\ndef _step(")
-
-
-def test_a_closure_over_lambdas(tmp_path):
+def test_a_closure_over_lambdas(kernel):
     text = """
     def compose(f, g):
         def both(x):
@@ -100,25 +110,10 @@ def test_a_closure_over_lambdas(tmp_path):
     # %%
     result = SPAWNED(step, 1)
     """
-    both(tmp_path, text, 20, "safe", "top level")
+    prove(kernel, text, 20, fix="lift-definition")
 
 
-def test_a_decorator_without_wraps(tmp_path):
-    text = """
-    def logged(function):
-        def wrapper(*args):
-            return "got", function(*args)
-        return wrapper
-    @logged
-    def work(x):
-        return x + 1
-    # %%
-    result = SPAWNED(work, 1)
-    """
-    both(tmp_path, text, ("got", 2), "safe", "wraps", has="@wraps(function)")
-
-
-def test_a_local_class_that_captures_a_value(tmp_path):
+def test_a_local_class_that_captures_a_value(kernel):
     text = """
     def build(rows, scale):
         class Base:
@@ -134,54 +129,10 @@ def test_a_local_class_that_captures_a_value(tmp_path):
     # %%
     result = SPAWNED(data.get)
     """
-    both(tmp_path, text, 12, "safe", "top level", has="Scaled(rows, scale=scale)")
+    prove(kernel, text, 12, fix="lift-definition", has="Scaled(rows, scale=scale)")
 
 
-def test_a_class_whose_base_is_a_parameter(tmp_path):
-    text = """
-    # %% file mixins.py
-    class Plain:
-        def __init__(self, n):
-            self.n = n
-    def doubled(base):
-        class Doubled(base):
-            def get(self):
-                return 2 * self.n
-        return Doubled
-    # %%
-    from mixins import Plain, doubled
-    item = doubled(Plain)(4)
-    # %%
-    result = SPAWNED(item.get)
-    """
-    both(tmp_path, text, 8, "review", "by calling")
-
-
-def test_a_bound_method_takes_only_what_it_reads(tmp_path):
-    text = """
-    # %% file trainer.py
-    import sqlite3
-    class Trainer:
-        def __init__(self, pad):
-            self.pad = pad
-            self.db = sqlite3.connect(":memory:")
-            self.hooks = {"collate": self.collate}
-
-        def collate(self, row, *, times=1):
-            '''Pad a row.'''
-            pad = times
-            return row + [self.pad] * pad
-    # %%
-    from trainer import Trainer
-    trainer = Trainer(0)
-    # %%
-    result = SPAWNED(trainer.collate, [7])
-    result = result, trainer.collate([1], times=2)
-    """
-    prove(tmp_path, text, ([7, 0], [1, 0, 0]), has="partial(_collate, trainer.pad)", verified=False)
-
-
-def test_a_bound_method_that_needs_nothing_of_its_owner(tmp_path):
+def test_a_bound_method_that_needs_nothing_of_its_owner(kernel):
     text = """
     class App:
         def __init__(self):
@@ -192,41 +143,10 @@ def test_a_bound_method_that_needs_nothing_of_its_owner(tmp_path):
     # %%
     result = SPAWNED(app.square, 3)
     """
-    prove(tmp_path, text, 9, has="submit(_square, 3)", verified=False)
+    prove(kernel, text, 9, has="submit(_square, 3)", verified=False)
 
 
-def test_a_bound_method_that_calls_others_leaves_the_rest_behind(tmp_path):
-    text = """
-    # %% file app.py
-    import socket, threading
-    class App:
-        def __init__(self):
-            self.timer = threading.Timer(1, print)
-            self.n = 2
-        def factor(self):
-            return self.n
-        def scale(self, x):
-            return x * self.factor()
-    # %%
-    from app import App
-    app = App()
-    # %%
-    result = SPAWNED(app.scale, 3)
-    """
-    prove(tmp_path, text, 6, has='state["timer"] = None')
-
-
-def test_a_named_tuple_under_another_name(tmp_path):
-    text = """
-    from collections import namedtuple
-    Point = namedtuple("P", "x y")
-    # %%
-    result = SPAWNED(sum, Point(1, 2))
-    """
-    both(tmp_path, text, 3, "safe", "variable's name", has='namedtuple("Point", "x y")')
-
-
-def test_an_enum_from_a_factory(tmp_path):
+def test_an_enum_from_a_factory(kernel):
     text = """
     # %% file kinds.py
     from enum import Enum
@@ -240,39 +160,4 @@ def test_an_enum_from_a_factory(tmp_path):
     result = SPAWNED(dict, options)
     result = result["mode"] is MODES.slow
     """
-    prove(tmp_path, text, True)
-
-
-def test_an_enum_made_in_a_constructor(tmp_path):
-    text = """
-    import enum
-    class Task:
-        def __init__(self):
-            Level = enum.Enum("Level", "LOW HIGH")
-            self.level = Level.HIGH
-        def name(self):
-            return self.level.name
-    task = Task()
-    # %%
-    result = SPAWNED(task.name)
-    """
-    both(tmp_path, text, "HIGH", "review", "at the top level")
-
-
-def test_a_named_tuple_whose_fields_come_at_run_time(tmp_path):
-    text = """
-    # %% file tables.py
-    import collections
-    class Table:
-        def __init__(self, header):
-            self.Row = collections.namedtuple("Row", header.split(","))
-        def row(self):
-            return self.Row(1, 2)
-    # %%
-    from tables import Table
-    table = Table("a,b")
-    # %%
-    result = SPAWNED(table.row)
-    result = result.b
-    """
-    prove(tmp_path, text, 2, fix="fields and values")
+    prove(kernel, text, True)

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.repair.harness import MAGIC, Notebook, afresh_in
+from tests.repair.harness import MAGIC, Notebook, opened
 
 FIRST = """\
 import random, threading
@@ -44,9 +44,9 @@ WORK = "def work(parts):\n    return [[call(3) for call in parts[:3]], dict(part
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_the_repaired_notebook_gives_what_threads_give(shared_kernel, seed):
-    rng, kernel = random.Random(seed), shared_kernel
-    notebook = Notebook(kernel, dict(list(afresh_in(kernel, f"{FIRST}\n# %%\n{WORK}\n# %%\npass").cells.items())[:2]))
+def test_the_repaired_notebook_gives_what_threads_give(kernel, seed):
+    rng = random.Random(seed)
+    notebook = Notebook(kernel, dict(list(opened(kernel, f"{FIRST}\n# %%\n{WORK}\n# %%\npass").cells.items())[:2]))
     own = []
     for number in range(8):
         action = rng.choice(["add", "add", "add", "rerun", "edit", "delete"]) if own else "add"

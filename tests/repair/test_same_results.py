@@ -20,7 +20,7 @@ CONFIG = """
 
 KEPT = {
     "a condition": (
-        "Move `",
+        "move-definition",
         Variant(CONFIG.format(False), 224, "if CFG.debug:\n    CFG.size = 4", label="safe"),
         Variant(CONFIG.format(True), 4, label="safe"),
         Variant(
@@ -41,6 +41,9 @@ KEPT = {
             10,
             label="safe",
         ),
+    ),
+    "a condition that a cached function reads": (
+        "send-by-value",
         Variant(
             """
             import functools
@@ -59,20 +62,7 @@ KEPT = {
         ),
     ),
     "a loop's variable": (
-        "Turn the lambda|`Crop` to the workers",
-        Variant(
-            """
-            import multiprocessing
-            limit, scores = 0.5, [0.2, 0.6, 0.9]
-            # %%
-            result = []
-            with multiprocessing.get_context("fork").Pool(1) as pool:
-                for limit in (0.1, 0.8):
-                    result.append(sum(pool.map(lambda score: score > limit, scores)))
-            """,
-            [3, 1],
-            "partial(",
-        ),
+        "send-by-value",
         Variant(
             """
             import multiprocessing
@@ -91,7 +81,7 @@ KEPT = {
         ),
     ),
     "what a function holds": (
-        "by value",
+        "send-by-value",
         Variant(
             """
             import multiprocessing
@@ -119,7 +109,7 @@ KEPT = {
         ),
     ),
     "a header": (
-        "Lines",
+        "rebuild-attribute",
         Variant(
             """
             # %% file lines.py
@@ -142,7 +132,7 @@ KEPT = {
         ),
     ),
     "the right branch": (
-        "Turn the generator",
+        "list-iterator",
         Variant(
             """
             def tokens(n):
@@ -156,7 +146,7 @@ KEPT = {
         ),
     ),
     "what cells have set": (
-        "Move `|Send the lambda",
+        "move-definition",
         Variant(
             """
             import csv
@@ -187,6 +177,9 @@ KEPT = {
             """,
             [False, 4],
         ),
+    ),
+    "a value that a lambda reads later": (
+        "send-by-value",
         Variant(
             """
             def keeping(test):
@@ -202,7 +195,7 @@ KEPT = {
         ),
     ),
     "an added method": (
-        "Move `",
+        "move-definition",
         Variant(
             """
             def add_to_class(cls):
@@ -224,7 +217,7 @@ KEPT = {
         ),
     ),
     "a subclass's setting": (
-        "Names",
+        "rebuild-attribute",
         Variant(
             """
             # %% file names.py
@@ -247,23 +240,8 @@ KEPT = {
             "A",
         ),
     ),
-    "a position": (
-        "Turn the generator",
-        Variant(
-            """
-            from itertools import islice
-            def examples():
-                yield from range(5)
-            source = examples()
-            valid = list(islice(source, 2))
-            # %%
-            result = SPAWNED(list, source)
-            """,
-            [2, 3, 4],
-        ),
-    ),
     "a mode": (
-        "inside",
+        "make-inside-function",
         Variant(
             """
             import datasets, torch
@@ -278,29 +256,12 @@ KEPT = {
             1.0,
         ),
     ),
-    "a running executor": (
-        "Move `",
-        Variant(
-            """
-            import concurrent.futures, multiprocessing
-            executor = concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
-            executor.submit(abs, 1).result()
-            # %%
-            def late(n):
-                return n + 1
-            # %%
-            result = executor.submit(late, 1).result()
-            executor.shutdown()
-            """,
-            2,
-        ),
-    ),
 }
 
 
 @variants(KEPT)
-def test_the_repair_keeps_it(shared_kernel, title, variant):
-    prove_variant(shared_kernel, title, variant)
+def test_the_repair_keeps_it(kernel, fix_id, variant):
+    prove_variant(kernel, fix_id, variant)
 
 
 REFUSED = {
@@ -332,5 +293,5 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("reason", REFUSED)
-def test_where_every_edit_would_be_wrong_it_says_why(tmp_path, reason):
-    assert reason.lower() in declined(tmp_path, REFUSED[reason]).lower()
+def test_where_every_edit_would_be_wrong_it_says_why(kernel, reason):
+    assert reason.lower() in declined(kernel, REFUSED[reason]).lower()

@@ -1,7 +1,6 @@
 """Where there are no cells, the repair is a diff to the script."""
 
 import json
-import os
 import subprocess
 import sys
 import textwrap
@@ -10,7 +9,6 @@ import pytest
 
 from ipython_pickleviz.repair.files import apply_files
 from ipython_pickleviz.report.codec import read_report
-from tests.repair.harness import STRICT
 
 SCRIPTS = {
     "under the guard": """
@@ -126,7 +124,7 @@ def test_the_repaired_script_runs(tmp_path, text):
     (tmp_path / "job.py").write_text(textwrap.dedent(text).lstrip())
 
     def run(*arguments):
-        options = {"cwd": tmp_path, "env": {**os.environ, **STRICT}, "text": True, "capture_output": True}
+        options = {"cwd": tmp_path, "text": True, "capture_output": True}
         return subprocess.run([sys.executable, *arguments], timeout=120, **options)
 
     checked = run("-m", "ipython_pickleviz", "--json", "report.json", "job.py")

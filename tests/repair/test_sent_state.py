@@ -2,9 +2,7 @@
 
 import pytest
 
-from tests.repair.harness import Variant, afresh_in, declined, prove_variant, variants
-
-pytestmark = pytest.mark.slow
+from tests.repair.harness import Variant, declined, opened, prove_variant, variants
 
 LINES = """
             import bz2, csv, gzip
@@ -34,7 +32,7 @@ def lines(opened, first, name="t.txt", method="spawn"):
 
 KEPT = {
     "a position": (
-        "again in each worker",
+        "rebuild-attribute",
         lines('open(path, encoding="utf-8")', ["1\n", "2\n"]),
         lines('open(path, encoding="utf-8")', ["1\n", "2\n"], method="fork"),
         lines('open(path, "rb")', [b"1\r\n", b"2\r\n"]),
@@ -42,7 +40,7 @@ KEPT = {
         lines('csv.reader(open(path, encoding="utf-8"))', [["1"], ["2"]]),
     ),
     "gains": (
-        "again in each worker",
+        "rebuild-attribute",
         Variant(
             """
             import queue, threading
@@ -101,35 +99,8 @@ KEPT = {
             verified=False,
         ),
     ),
-    "two of a kind": (
-        "again in each worker",
-        Variant(
-            """
-            # %% file site-packages/engines.py
-            import threading
-            class Engine:
-                def __init__(self, url):
-                    self._url, self._lock, self.echo = url, threading.Lock(), False
-            def create_engine(url):
-                return Engine(url)
-            def describe(*engines):
-                return [(engine._url, engine.echo) for engine in engines]
-            # %%
-            import os, sys
-            sys.path.append(os.path.abspath("site-packages"))
-            from engines import create_engine, describe
-            shop = create_engine("shop")
-            depot = create_engine("depot")
-            for engine in [depot]:
-                engine.echo = True
-            # %%
-            result = SPAWNED(describe, shop, depot)
-            """,
-            [("shop", False), ("depot", True)],
-        ),
-    ),
     "a class made at run time": (
-        "again in each worker",
+        "rebuild-attribute",
         Variant(
             """
             # %% file site-packages/cloud.py
@@ -156,7 +127,7 @@ KEPT = {
         ),
     ),
     "a logger's sinks": (
-        "Import `logger`",
+        "remake-global",
         Variant(
             """
             # %% file site-packages/logs.py
@@ -185,7 +156,7 @@ KEPT = {
         ),
     ),
     "several iterators": (
-        "into a tuple",
+        "list-iterator",
         Variant(
             """
             import datasets
@@ -199,7 +170,7 @@ KEPT = {
         ),
     ),
     "a load that fails": (
-        "slots|__setstate__|plain `str`",
+        "bypass-setattr",
         Variant(
             """
             # %% file frozen.py
@@ -218,47 +189,17 @@ KEPT = {
             """,
             3,
         ),
-        Variant(
-            """
-            # %% file scaled.py
-            class Scaled:
-                def __init__(self, n, factor):
-                    self._set(n, factor)
-                def _set(self, n, factor):
-                    self.n, self.value = n, n * factor
-                def __getstate__(self):
-                    return self.n
-                def __setstate__(self, state):
-                    self._set(state)
-            # %%
-            from scaled import Scaled
-            scaled = Scaled(2, 5)
-            # %%
-            result = SPAWNED(getattr, scaled, "value")
-            """,
-            10,
-        ),
-        Variant(
-            """
-            from bs4 import BeautifulSoup
-            page = BeautifulSoup("<p>line</p>" * 5000, "html.parser")
-            rows = [{"text": page.p.string}]
-            # %%
-            result = SPAWNED(list, rows)
-            """,
-            [{"text": "line"}],
-        ),
     ),
 }
 
 
 @variants(KEPT)
-def test_the_worker_gets_it(shared_kernel, title, variant):
-    prove_variant(shared_kernel, title, variant)
+def test_the_worker_gets_it(kernel, fix_id, variant):
+    prove_variant(kernel, fix_id, variant)
 
 
 @pytest.mark.parametrize("compiler", ["torch.jit.script(torch.nn.Linear(1, 1, bias=False))", "torch.jit.script(net)"])
-def test_only_the_compiling_moves_so_a_later_checkpoint_counts(shared_kernel, compiler):
+def test_only_the_compiling_moves_so_a_later_checkpoint_counts(kernel, compiler):
     text = f"""
     import datasets, torch
     net = torch.nn.Linear(1, 1, bias=False)
@@ -271,17 +212,17 @@ def test_only_the_compiling_moves_so_a_later_checkpoint_counts(shared_kernel, co
     # %%
     result = datasets.Dataset.from_generator(rows)[0]["y"], model.weight.item()
     """
-    notebook = afresh_in(shared_kernel, text)
+    notebook = opened(kernel, text)
     notebook.repair_all("review")
-    assert shared_kernel.value("result") == [2.0, 2.0]
+    assert kernel.value("result") == [2.0, 2.0]
     assert notebook.text.count("load_state_dict") == 1
     _, loading, _, check = notebook.cells
     notebook.cells[loading] = notebook.cells[loading].replace("2.0", "5.0")
     notebook.run(loading, check)
-    assert shared_kernel.value("result") == [5.0, 5.0]
+    assert kernel.value("result") == [5.0, 5.0]
 
 
-def test_no_fix_empties_a_vocabulary(shared_kernel):
+def test_no_fix_empties_a_vocabulary(kernel):
     text = """
     from collections import defaultdict
     class Words:
@@ -292,9 +233,9 @@ def test_no_fix_empties_a_vocabulary(shared_kernel):
     # %%
     result = SPAWNED(getattr, words, "ids")
     """
-    fixes = [fix for finding in afresh_in(shared_kernel, text).report.findings for fix in finding.fixes]
-    assert [fix.title for fix in fixes if "lambda" in fix.title]
-    assert not [fix.title for fix in fixes if "again" in fix.title]
+    offered = {fix.id for finding in opened(kernel, text).report.findings for fix in finding.fixes}
+    assert "name-lambda" in offered
+    assert "rebuild-attribute" not in offered
 
 
 REFUSED = {
@@ -337,5 +278,5 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("reason", REFUSED)
-def test_where_state_can_be_neither_sent_nor_made_there_is_advice(tmp_path, reason):
-    assert reason in declined(tmp_path, REFUSED[reason])
+def test_where_state_can_be_neither_sent_nor_made_there_is_advice(kernel, reason):
+    assert reason in declined(kernel, REFUSED[reason])

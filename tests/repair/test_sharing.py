@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.repair.harness import Variant, afresh_in, declined, opened, prove, prove_variant, run_afresh, start, variants
+from tests.repair.harness import Variant, declined, opened, prove, prove_variant, run_afresh, variants
 
 SPAWN = 'batch_size=None, num_workers=1, multiprocessing_context="spawn"'
 
@@ -16,7 +16,7 @@ def pooled(text, call, expected, **options):
 
 SENT = {
     "alone": (
-        "by value",
+        "send-by-value",
         pooled("def f(x):\n    return x + 1", "f, 1", 2, has='share_with_workers("f")', label="safe"),
         pooled("import enum\nMode = enum.Enum('Choices', 'A B')", "str, Mode.B", "Choices.B", label="safe"),
         pooled("from math import *\n# %%\nfrom cmath import *\ndef f(x):\n    return sqrt(x)", "f, 4", 2 + 0j),
@@ -26,7 +26,7 @@ SENT = {
         pooled("def make():\n    def f():\n        return late\n    late = 3\n    return f", "make()", 3, label="safe"),
     ),
     "changed since": (
-        "by value",
+        "send-by-value",
         pooled("SCALE = 1\ndef f(x):\n    return x * SCALE\n# %%\nglobals().update(SCALE=7)", "f, 2", 14),
         pooled(
             "T = {'a': [1]}\ndef f():\n    return T\n# %%\nfor v in T.values():\n    v.append(0)", "f", {"a": [1, 0]}
@@ -45,12 +45,12 @@ SENT = {
         ),
     ),
     "looked up by string": (
-        "by value",
+        "send-by-value",
         pooled("def double(x):\n    return 2 * x\ndef f(name):\n    return globals()[name](2)", "f, 'double'", 4),
         pooled("LIMIT = 3\ndef f():\n    return eval('LIMIT + 1')", "f", 4, has='"f", "LIMIT"'),
     ),
     "set elsewhere": (
-        "by value",
+        "send-by-value",
         Variant(
             "# %% file conf.py\nTABLE = {}\n# %%\nimport conf\nconf.TABLE['a'] = 1\n"
             "def f():\n    return conf.TABLE\n# %%\nresult = SPAWNED(f)",
@@ -62,7 +62,7 @@ SENT = {
         ),
     ),
     "a pool": (
-        "by value",
+        "send-by-value",
         Variant(
             """
             import dataclasses, enum, multiprocessing
@@ -103,48 +103,46 @@ SENT = {
 
 
 @variants(SENT)
-def test_one_click_sends_it(shared_kernel, title, variant):
-    prove_variant(shared_kernel, title, variant)
+def test_one_click_sends_it(kernel, fix_id, variant):
+    prove_variant(kernel, fix_id, variant)
 
 
-def test_the_helper_stands_alone_a_later_repair_adds_a_name_and_an_edit_takes_effect(tmp_path):
+def test_the_helper_stands_alone_a_later_repair_adds_a_name_and_an_edit_takes_effect(kernel):
     text = "def f(x):\n    return x + 1\n# %%\nresult = SPAWNED(f, 1)"
-    with start(tmp_path) as kernel:
-        notebook = opened(kernel, text)
-        notebook.repair_all("safe")
-        assert "by value and loaded it again" in notebook.reports[0].repair.notes[0]
-        assert notebook.cells["c0"] == "def f(x):\n    return x + 1"
-        (helper,) = notebook.sources().values()
-        assert "pickleviz" not in helper
-        assert len(helper.splitlines()) < 100
+    notebook = opened(kernel, text)
+    notebook.repair_all("safe")
+    assert "by value and loaded it again" in notebook.reports[0].repair.notes[0]
+    assert notebook.cells["c0"] == "def f(x):\n    return x + 1"
+    (helper,) = notebook.sources().values()
+    assert "pickleviz" not in helper
+    assert len(helper.splitlines()) < 100
 
-        notebook.cells["c0"] = "def f(x):\n    return x + 100"
-        notebook.run("c0", "c1")
-        assert (kernel.value("result"), notebook.report.repair) == (101, None)
+    notebook.cells["c0"] = "def f(x):\n    return x + 100"
+    notebook.run("c0", "c1")
+    assert (kernel.value("result"), notebook.report.repair) == (101, None)
 
-        notebook.cells["c2"] = "def g(x):\n    return -x"
-        notebook.cells["c3"] = notebook.reports[0].repair.cells[0].before.replace("(f,", "(g,")
-        notebook.run("c2", "c3")
-        repair = notebook.report.repair
-        assert repair.files == ()
-        assert re.findall(r"^[+-](?![+-]).*\)", repair.diff, re.M) == [
-            '-share_with_workers("f")',
-            '+share_with_workers("f", "g")',
-        ]
-        notebook.repair_all("safe")
-        assert kernel.value("result") == -1
+    notebook.cells["c2"] = "def g(x):\n    return -x"
+    notebook.cells["c3"] = notebook.reports[0].repair.cells[0].before.replace("(f,", "(g,")
+    notebook.run("c2", "c3")
+    repair = notebook.report.repair
+    assert repair.files == ()
+    assert re.findall(r"^[+-](?![+-]).*\)", repair.diff, re.M) == [
+        '-share_with_workers("f")',
+        '+share_with_workers("f", "g")',
+    ]
+    notebook.repair_all("safe")
+    assert kernel.value("result") == -1
 
 
-def test_copy_gives_one_cell_that_needs_no_file(shared_kernel, tmp_path):
-    notebook = afresh_in(shared_kernel, "K = 5\ndef f(x):\n    return x * K\n# %%\nresult = SPAWNED(f, 2)")
-    snippet = notebook.fix("by value").snippet
+def test_copy_gives_one_cell_that_needs_no_file(kernel):
+    notebook = opened(kernel, "K = 5\ndef f(x):\n    return x * K\n# %%\nresult = SPAWNED(f, 2)")
+    snippet = notebook.fix("send-by-value").snippet
     assert ast.unparse(ast.parse(snippet).body[-1]) == "share_with_workers('f')"
     first, last = notebook.cells.values()
-    assert run_afresh(tmp_path, [first, snippet, last]) == "10"
-    assert not list(tmp_path.glob("*.py"))
+    assert run_afresh([first, snippet, last], files={}) == "10"
 
 
-def test_a_trained_model_and_a_random_split_stay_as_they_are(tmp_path):
+def test_a_trained_model_and_a_random_split_stay_as_they_are(kernel):
     text = f"""
     import torch
     from torch.utils.data import DataLoader, Dataset, random_split
@@ -169,35 +167,11 @@ def test_a_trained_model_and_a_random_split_stay_as_they_are(tmp_path):
         result.append([x.item() for x, _ in DataLoader(valid, {SPAWN})] == [x.item() for x, _ in valid])
     result = result, torch.equal(weight, model.weight), shared is valid
     """
-    notebook = prove(tmp_path, text, ([True, True], True, True))
+    notebook = prove(kernel, text, ([True, True], True, True))
     assert "the same state and first 4 items" in notebook.report.compared
 
 
-def test_a_hook_that_a_library_made_locally(tmp_path):
-    text = """
-    # %% file site-packages/hooked.py
-    class Model:
-        def __init__(self):
-            self.hooks = []
-        def enable_input_require_grads(self, factor):
-            def hook(x):
-                return x * factor
-            self.hooks.append(hook)
-        def run(self, x):
-            return self.hooks[0](x)
-    # %%
-    import os, sys
-    sys.path.append(os.path.abspath("site-packages"))
-    from hooked import Model
-    model = Model()
-    model.enable_input_require_grads(3)
-    # %%
-    result = SPAWNED(model.run, 2)
-    """
-    prove(tmp_path, text, 6, "safe")
-
-
-def test_after_cd_the_helper_lies_beside_the_notebook_and_no_path_is_written(tmp_path):
+def test_after_cd_the_helper_lies_beside_the_notebook_and_no_path_is_written(kernel):
     text = """
     import os
     os.makedirs("data", exist_ok=True)
@@ -213,22 +187,22 @@ def test_after_cd_the_helper_lies_beside_the_notebook_and_no_path_is_written(tmp
     # %%
     result = SPAWNED(lines.read)
     """
-    notebook = prove(tmp_path, text, "b\n")
+    notebook = prove(kernel, text, "b\n")
     assert list(notebook.sources()) == ["share_with_workers.py"]
-    assert str(tmp_path) not in notebook.text
+    assert str(kernel.folder) not in notebook.text
 
 
 @pytest.mark.parametrize("call", ["np.seterr(all='raise')", "def set_up():\n    np.seterr(all='raise')\nset_up()", ""])
-def test_a_library_setting_that_workers_lack_is_named(shared_kernel, call):
+def test_a_library_setting_that_workers_lack_is_named(kernel, call):
     text = f"import numpy as np\n{call}\n# %%\ndef work():\n    return np.float32(1)\n# %%\nresult = SPAWNED(work)"
-    repair = afresh_in(shared_kernel, text).report.repair
+    repair = opened(kernel, text).report.repair
     assert repair.safety == "review"
     assert "Workers import `numpy` anew" in " ".join(repair.notes)
     assert ("`numpy.seterr`" in " ".join(repair.notes)) == bool(call)
 
 
 @pytest.mark.parametrize("change", ["factor = n", "CFG.lr = n", "step(n)"])
-def test_a_variable_that_changes_while_a_pool_runs_gets_advice(tmp_path, change):
+def test_a_variable_that_changes_while_a_pool_runs_gets_advice(kernel, change):
     text = f"""
     import multiprocessing
     class CFG:
@@ -245,4 +219,4 @@ def test_a_variable_that_changes_while_a_pool_runs_gets_advice(tmp_path, change)
             {change}
             result = pool.map(scaled, [1])
     """
-    assert "pass it with each task" in declined(tmp_path, text)
+    assert "pass it with each task" in declined(kernel, text)

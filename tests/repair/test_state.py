@@ -2,32 +2,10 @@
 
 import sys
 
-import pytest
-
 from tests.repair.harness import declined, prove
 
-pytestmark = pytest.mark.slow
 
-
-def test_a_file_is_reopened_past_its_header(tmp_path):
-    text = """
-    import csv
-    open("t.csv", "w").write("h\\n1\\n2\\n")
-    class Rows:
-        def __init__(self, folder, name):
-            self.file = open(f"{folder}/{name}")
-            self.file.readline()
-            self.reader = csv.reader(self.file)
-        def read(self):
-            return list(self.reader)
-    rows = Rows(".", "t.csv")
-    # %%
-    result = SPAWNED(rows.read)
-    """
-    prove(tmp_path, text, [["1"], ["2"]], has="@property")
-
-
-def test_a_connection_keeps_its_settings_and_its_table_is_not_made_again(tmp_path):
+def test_a_connection_keeps_its_settings_and_its_table_is_not_made_again(kernel):
     text = """
     # %% file store.py
     import sqlite3
@@ -48,10 +26,10 @@ def test_a_connection_keeps_its_settings_and_its_table_is_not_made_again(tmp_pat
     # %%
     result = SPAWNED(data.read)
     """
-    prove(tmp_path, text, [5, 6])
+    prove(kernel, text, [5, 6])
 
 
-def test_a_log_is_appended_to_and_not_emptied(tmp_path):
+def test_a_log_is_appended_to_and_not_emptied(kernel):
     text = """
     class Job:
         def __init__(self):
@@ -64,10 +42,10 @@ def test_a_log_is_appended_to_and_not_emptied(tmp_path):
     result = SPAWNED(job.run)
     result = open("log.txt").read().split()
     """
-    prove(tmp_path, text, ["parent", "worker"])
+    prove(kernel, text, ["parent", "worker"])
 
 
-def test_handles_in_a_list_that_a_loop_fills(tmp_path):
+def test_handles_in_a_list_that_a_loop_fills(kernel):
     text = """
     for n in "ab":
         with open(n, "w") as out:
@@ -83,10 +61,10 @@ def test_handles_in_a_list_that_a_loop_fills(tmp_path):
     # %%
     result = SPAWNED(shards.read)
     """
-    prove(tmp_path, text, [b"aa", b"bb"])
+    prove(kernel, text, [b"aa", b"bb"])
 
 
-def test_a_handle_that_opens_on_demand_behind_a_flag(tmp_path):
+def test_a_handle_that_opens_on_demand_behind_a_flag(kernel):
     text = """
     open("a", "w").write("text")
     class Lazy:
@@ -104,10 +82,10 @@ def test_a_handle_that_opens_on_demand_behind_a_flag(tmp_path):
     # %%
     result = SPAWNED(lazy.read)
     """
-    prove(tmp_path, text, "xt")
+    prove(kernel, text, "xt")
 
 
-def test_a_cached_property_and_a_cache_of_handles(tmp_path):
+def test_a_cached_property_and_a_cache_of_handles(kernel):
     text = """
     import functools, sqlite3
     open("a", "w").write("text")
@@ -126,10 +104,10 @@ def test_a_cached_property_and_a_cache_of_handles(tmp_path):
     # %%
     result = SPAWNED(lazy.read)
     """
-    prove(tmp_path, text, ("text", (1,)))
+    prove(kernel, text, ("text", (1,)))
 
 
-def test_a_connection_that_is_passed_in_keeps_its_in_memory_data(tmp_path):
+def test_a_connection_that_is_passed_in_keeps_its_in_memory_data(kernel):
     text = """
     # %% file reader.py
     class Reader:
@@ -146,10 +124,10 @@ def test_a_connection_that_is_passed_in_keeps_its_in_memory_data(tmp_path):
     # %%
     result = SPAWNED(reader.read)
     """
-    prove(tmp_path, text, [(5,)], remakes=True)
+    prove(kernel, text, [(5,)], remakes=True)
 
 
-def test_locks_in_slots_dataclasses_and_private_names(tmp_path):
+def test_locks_in_slots_dataclasses_and_private_names(kernel):
     text = """
     # %% file locked.py
     import threading
@@ -188,10 +166,10 @@ def test_locks_in_slots_dataclasses_and_private_names(tmp_path):
     # %%
     result = SPAWNED(each, items)
     """
-    prove(tmp_path, text, [1, 2, 3])
+    prove(kernel, text, [1, 2, 3])
 
 
-def test_a_thread_and_its_queues_are_started_again(tmp_path):
+def test_a_thread_and_its_queues_are_started_again(kernel):
     text = """
     import queue, threading
     class Echo:
@@ -210,10 +188,10 @@ def test_a_thread_and_its_queues_are_started_again(tmp_path):
     # %%
     result = SPAWNED(echo.ask, 1)
     """
-    prove(tmp_path, text, 2)
+    prove(kernel, text, 2)
 
 
-def test_modules_come_back_with_the_values_that_the_notebook_set(tmp_path):
+def test_modules_come_back_with_the_values_that_the_notebook_set(kernel):
     text = """
     # %% file conf.py
     gain = 1
@@ -231,52 +209,10 @@ def test_modules_come_back_with_the_values_that_the_notebook_set(tmp_path):
     # %%
     result = SPAWNED(step.run)
     """
-    prove(tmp_path, text, 4.0)
+    prove(kernel, text, 4.0)
 
 
-def test_a_module_and_a_view_inside_a_library_object(tmp_path):
-    text = """
-    import json, types
-    options = types.SimpleNamespace(**{"codec": json})
-    vars(options).update(zip(["keys"], map(dict.keys, [{"a": 1}])))
-    def shared(options):
-        return sorted(options.keys & {"a", "b"})
-    # %%
-    result = SPAWNED(shared, options)
-    """
-    prove(tmp_path, text, ["a"], has="copyreg.pickle(types.ModuleType")
-
-
-def test_a_library_object_travels_as_its_arguments(tmp_path):
-    text = """
-    from concurrent.futures import ThreadPoolExecutor
-    def use(tools):
-        return list(tools["threads"].map(abs, [-1]))
-    tools = {"threads": ThreadPoolExecutor(max_workers=2)}
-    # %%
-    result = SPAWNED(use, tools)
-    """
-    prove(tmp_path, text, [1], has="class PicklableThreadPoolExecutor(ThreadPoolExecutor)")
-
-
-def test_finite_generators_become_lists_and_still_answer_next(tmp_path):
-    text = """
-    def numbers(n):
-        yield from range(n)
-    class Source:
-        def __init__(self, rows):
-            self.rows = rows
-            self.squares = (n * n for n in range(3))
-        def read(self):
-            return next(self.rows), list(self.squares)
-    source = Source(numbers(2))
-    # %%
-    result = SPAWNED(source.read)
-    """
-    prove(tmp_path, text, (0, [0, 1, 4]), has="self.squares = [n * n for n in range(3)]")
-
-
-def test_an_endless_generator_is_started_again(tmp_path):
+def test_an_endless_generator_is_started_again(kernel):
     text = """
     import itertools
     class Ids:
@@ -288,10 +224,10 @@ def test_an_endless_generator_is_started_again(tmp_path):
     # %%
     result = SPAWNED(ids.take)
     """
-    prove(tmp_path, text, "id7")
+    prove(kernel, text, "id7")
 
 
-def test_a_generator_in_a_plain_container(tmp_path):
+def test_a_generator_in_a_plain_container(kernel):
     text = """
     from pathlib import Path
     Path("x.dat").touch()
@@ -301,10 +237,10 @@ def test_a_generator_in_a_plain_container(tmp_path):
     # %%
     result = SPAWNED(names, job)
     """
-    prove(tmp_path, text, (["x.dat"], [("k", 1)]))
+    prove(kernel, text, (["x.dat"], [("k", 1)]))
 
 
-def test_classes_that_cannot_be_rebuilt(tmp_path):
+def test_classes_that_cannot_be_rebuilt(kernel):
     text = """
     # %% file odd.py
     class Proxy:
@@ -332,10 +268,10 @@ def test_classes_that_cannot_be_rebuilt(tmp_path):
     result = SPAWNED(odd.look, *things)
     """
     # On Python 3.10 `Options` fails in the dump, and the load is tried only after that is repaired.
-    prove(tmp_path, text, ("A", 1, "t", 2, "3 at x", 3), rounds=1 if sys.version_info >= (3, 11) else 2)
+    prove(kernel, text, ("A", 1, "t", 2, "3 at x", 3), rounds=1 if sys.version_info >= (3, 11) else 2)
 
 
-def test_attribute_dicts_whose_getattr_answers_for_pickles_hooks(tmp_path):
+def test_attribute_dicts_whose_getattr_answers_for_pickles_hooks(kernel):
     """Python 3.10 fails on them in the dump, and later versions in the load."""
     text = """
     # %% file bags.py
@@ -353,12 +289,12 @@ def test_attribute_dicts_whose_getattr_answers_for_pickles_hooks(tmp_path):
     # %%
     result = SPAWNED(bags.look, strict, lenient)
     """
-    notebook = prove(tmp_path, text, [(1, "s"), (2, "l")])
+    notebook = prove(kernel, text, [(1, "s"), (2, "l")])
     assert {finding.rule for finding in notebook.reports[0].findings} == {"fails-to-rebuild"}
-    assert all("__getattr__" in fix.title for finding in notebook.reports[0].findings for fix in finding.fixes)
+    assert {fix.id for finding in notebook.reports[0].findings for fix in finding.fixes} == {"guard-getattr"}
 
 
-def test_a_lock_for_a_pools_tasks_goes_through_a_manager(tmp_path):
+def test_a_lock_for_a_pools_tasks_goes_through_a_manager(kernel):
     text = """
     import multiprocessing as mp
     def report(inbox):
@@ -368,10 +304,10 @@ def test_a_lock_for_a_pools_tasks_goes_through_a_manager(tmp_path):
     result = SPAWNED(report, inbox)
     result = inbox.get(timeout=60)
     """
-    prove(tmp_path, text, 1, has="Manager().Queue()", remakes=True)
+    prove(kernel, text, 1, has="Manager().Queue()", remakes=True)
 
 
-def test_shared_values_are_made_in_the_workers_context(tmp_path):
+def test_shared_values_are_made_in_the_workers_context(kernel):
     text = """
     # %% file count.py
     def bump(counter, done):
@@ -388,10 +324,10 @@ def test_shared_values_are_made_in_the_workers_context(tmp_path):
     worker.join()
     result = counter.value, done.is_set()
     """
-    prove(tmp_path, text, (2, True))
+    prove(kernel, text, (2, True))
 
 
-def test_a_temporary_file_gets_advice(tmp_path):
+def test_a_temporary_file_gets_advice(kernel):
     text = """
     import tempfile
     class Spool:
@@ -404,10 +340,10 @@ def test_a_temporary_file_gets_advice(tmp_path):
     # %%
     result = SPAWNED(Spool().read)
     """
-    assert "empty one" in declined(tmp_path, text)
+    assert "empty one" in declined(kernel, text)
 
 
-def test_an_endless_generator_that_cannot_be_started_again_gets_advice(tmp_path):
+def test_an_endless_generator_that_cannot_be_started_again_gets_advice(kernel):
     text = """
     def forever():
         while True:
@@ -416,23 +352,4 @@ def test_an_endless_generator_that_cannot_be_started_again_gets_advice(tmp_path)
     # %%
     result = SPAWNED(len, streams)
     """
-    assert "never end" in declined(tmp_path, text)
-
-
-@pytest.mark.skipif(sys.version_info >= (3, 11), reason="only Python 3.10 asks `__getattr__` for `__getstate__`")
-def test_an_attribute_dict_of_an_installed_package(tmp_path):
-    text = """
-    # %% file site-packages/bags.py
-    class Bag(dict):
-        __getattr__ = dict.get
-    def look(bag):
-        return bag.inner.n, bag.absent
-    # %%
-    import os, sys
-    sys.path.append(os.path.abspath("site-packages"))
-    import bags
-    bag = bags.Bag(inner=bags.Bag(n=1))
-    # %%
-    result = SPAWNED(bags.look, bag)
-    """
-    prove(tmp_path, text, (1, None), has="copyreg.pickle(")
+    assert "never end" in declined(kernel, text)

@@ -38,33 +38,32 @@ result = SPAWNED(thing.get)
 """
 
 
-def test_for_edits_by_hand_it_lists_the_needed_cells_in_order_and_with_cautions(tmp_path):
-    notebook = prove(tmp_path, TEXT, 5)
+def test_for_edits_by_hand_it_lists_the_needed_cells_in_order_and_with_cautions(kernel):
+    notebook = prove(kernel, TEXT, 5)
     repair = notebook.reports[0].repair
     assert repair.reload == ("inner", "outer")
     assert repair.rerun == ("c1", "c2", "c4", "c5")
     assert [step.id for step in repair.steps if "writes files" in step.caution] == ["c2"]
-    assert (tmp_path / "k" / "runs.txt").read_text() == "x"
+    assert (kernel.folder / "runs.txt").read_text() == "x"
     assert "class Inner" not in repr(repair)  # unchanged lines of a file stay out of the report
     assert notebook.report.repair is None
 
 
-def test_offering_writes_nothing_and_verifying_needs_the_fix_and_a_passed_check(tmp_path):
-    with start(tmp_path) as kernel:
-        notebook = opened(kernel, TEXT)
-        before, first = notebook.sources(), notebook.report
-        notebook.run("c5")
-        assert (notebook.report.repair.files, notebook.report.verified) == (first.repair.files, ())
+def test_offering_writes_nothing_and_verifying_needs_the_fix_and_a_passed_check(kernel):
+    notebook = opened(kernel, TEXT)
+    before, first = notebook.sources(), notebook.report
+    notebook.run("c5")
+    assert (notebook.report.repair.files, notebook.report.verified) == (first.repair.files, ())
 
-        kernel.ok("del thing.lock")  # it passes now, but not because of the fix
-        notebook.run("c5")
-        assert (notebook.report.ok, notebook.report.verified) == (True, ())
-        assert notebook.sources() == before
+    kernel.ok("del thing.lock")  # it passes now, but not because of the fix
+    notebook.run("c5")
+    assert (notebook.report.ok, notebook.report.verified) == (True, ())
+    assert notebook.sources() == before
 
-        notebook.apply(first.repair)
-        assert notebook.report.verified == (first.findings[0].fixes[0].title,)
-        notebook.run("c5")
-        assert notebook.report.verified == ()
+    notebook.apply(first.repair)
+    assert notebook.report.verified == (first.findings[0].fixes[0].title,)
+    notebook.run("c5")
+    assert notebook.report.verified == ()
 
 
 IN_A_CELL = """
@@ -81,8 +80,8 @@ result = SPAWNED(box.get)
 """
 
 
-def test_each_fix_of_a_repair_is_verified(tmp_path):
-    first, last = prove(tmp_path, IN_A_CELL, 1, afresh=False).reports
+def test_each_fix_of_a_repair_is_verified(kernel):
+    first, last = prove(kernel, IN_A_CELL, 1, afresh=False).reports
     assert set(last.verified) == {finding.fixes[0].title for finding in first.findings}
     assert len(last.verified) == 2
 
@@ -95,13 +94,12 @@ def test_a_last_line_without_a_newline_stays_out_of_the_report(make_module):
     assert check(module.Box()).ok
 
 
-def test_an_edited_cell_is_repaired_as_it_stands_now(tmp_path):
-    with start(tmp_path) as kernel:
-        notebook = opened(kernel, "step = [lambda: 1]\n# %%\nresult = SPAWNED(step[0])")
-        notebook.cells["c0"] = "\n\n# new\n%env A=1\nstep = [lambda: 1 + 1]"
-        notebook.run("c0", "c1")
-        notebook.apply(notebook.report.repair)
-        assert kernel.value("result") == 2
+def test_an_edited_cell_is_repaired_as_it_stands_now(kernel):
+    notebook = opened(kernel, "step = [lambda: 1]\n# %%\nresult = SPAWNED(step[0])")
+    notebook.cells["c0"] = "\n\n# new\n%env A=1\nstep = [lambda: 1 + 1]"
+    notebook.run("c0", "c1")
+    notebook.apply(notebook.report.repair)
+    assert kernel.value("result") == 2
 
 
 def test_loading_the_extension_does_not_import_libcst(tmp_path):
@@ -133,9 +131,9 @@ class Box:
 
 def test_a_bare_check_never_offers_to_drop_an_attribute(make_module):
     report = check(make_module(BOX).Box())
-    titles = [fix.title for finding in report.findings for fix in finding.fixes]
-    assert "Make `Box.timer` again in each worker" in titles
-    assert not [title for title in titles if title.startswith("Leave")]
+    offered = {(finding.rule, fix.id) for finding in report.findings for fix in finding.fixes}
+    assert ("concurrency", "rebuild-attribute") in offered
+    assert "leave-attribute-out" not in {fix_id for _, fix_id in offered}
 
 
 def test_a_fault_in_one_fixer_costs_only_its_fix(make_module, monkeypatch):

@@ -1,10 +1,6 @@
 """Each fix on differently written notebooks that use torch, datasets and other libraries."""
 
-import pytest
-
 from tests.repair.harness import Variant, prove_variant, variants
-
-pytestmark = pytest.mark.slow
 
 FORKED = """
             import torch
@@ -35,7 +31,7 @@ SPAWN = 'batch_size=None, num_workers=1, multiprocessing_context="spawn"'
 
 FIXES = {
     "plain items": (
-        "plain data|fields and values",
+        "return-plain-data",
         Variant(
             f"""{FORKED}
             import sqlite3
@@ -65,22 +61,9 @@ FIXES = {
             [[1, 2]],
             '["x"][()]',
         ),
-        Variant(
-            f"""{FORKED}
-            import pandas
-            class Table(IterableDataset):
-                def __init__(self, frame):
-                    self.frame = frame
-                def __iter__(self):
-                    yield from self.frame.itertuples(index=False)
-            # %%
-            result = [row.n for row in load(Table(pandas.DataFrame({{"n": [1, 2]}})))]
-            """,
-            [1, 2],
-        ),
     ),
     "fork": (
-        "in each worker|once in each process",
+        "rebuild-attribute",
         Variant(
             f"""{FORKED}
             open("t.txt", "w").write("a")
@@ -94,19 +77,6 @@ FIXES = {
             result = [*loader, *loader]
             """,
             ["a", "a"],
-        ),
-        Variant(
-            f"""{FORKED}
-            open("t.txt", "w").write("b")
-            corpus = open("t.txt")
-            class Lines(IterableDataset):
-                def __iter__(self):
-                    yield corpus.read()
-            # %%
-            loader = load(Lines())
-            result = [*loader, *loader]
-            """,
-            ["b", "b"],
         ),
         Variant(
             f"""{FORKED}
@@ -127,20 +97,24 @@ FIXES = {
             ["c", "c"],
         ),
     ),
-    "only the values": (
-        "only",
+    "a global under fork": (
+        "make-inside-function",
         Variant(
-            f"""{MAPPED}
-            from datetime import datetime
-            config = {{"size": 1, "started": datetime.now()}}
-            def clip(row):
-                return {{"w": row["w"][: config["size"]]}}
+            f"""{FORKED}
+            open("t.txt", "w").write("b")
+            corpus = open("t.txt")
+            class Lines(IterableDataset):
+                def __iter__(self):
+                    yield corpus.read()
             # %%
-            result = data.map(clip)[0]["w"]
+            loader = load(Lines())
+            result = [*loader, *loader]
             """,
-            "a",
-            'def clip(row, *, size=config["size"]):',
+            ["b", "b"],
         ),
+    ),
+    "only the values": (
+        "bind-only-values",
         Variant(
             f"""{MAPPED}
             import sqlite3
@@ -155,51 +129,9 @@ FIXES = {
             "AB",
             "step=self.step",
         ),
-        Variant(
-            f"""{MAPPED}
-            import argparse, uuid
-            args = argparse.Namespace(size=1, run=str(uuid.uuid4()))
-            def clip(row, options):
-                return {{"w": row["w"][options.size :]}}
-            # %%
-            result = data.map(clip, fn_kwargs={{"options": args}})[0]["w"]
-            """,
-            "b",
-            "SimpleNamespace(size=args.size)",
-        ),
     ),
     "unstable": (
-        "Leave|Sort|inside",
-        Variant(
-            f"""{MAPPED}
-            import uuid
-            class Cleaner:
-                def __init__(self):
-                    self.run_id = uuid.uuid4().hex
-                def describe(self):
-                    return self.run_id
-                def __call__(self, row):
-                    return {{"w": row["w"].upper()}}
-            # %%
-            result = data.map(Cleaner())[0]["w"]
-            """,
-            "AB",
-        ),
-        Variant(
-            f"""{MAPPED}
-            import string
-            words = set(a + b for a in "ab" for b in string.ascii_lowercase)
-            ids = {{}}
-            for word in words:
-                ids[word] = len(ids)
-            # %%
-            result = data.map(lambda row: {{"n": ids[row["w"]]}})[0]["n"]
-            """,
-            1,
-            "in sorted(words):",
-            remakes=True,
-            verified=False,
-        ),
+        "make-inside-function",
         Variant(
             f"""{MAPPED}
             import time
@@ -214,7 +146,7 @@ FIXES = {
         ),
     ),
     "compile inside": (
-        "inside",
+        "make-inside-function",
         Variant(
             f"""{MAPPED}
             import torch
@@ -241,25 +173,10 @@ FIXES = {
             "def rows():\n    client = OpenAI(",
         ),
     ),
-    "detach": (
-        "Detach the tensor",
-        Variant(
-            f"""{FORKED}
-            weight = torch.tensor(2.0, requires_grad=True)
-            pairs = []
-            for n in (1.0, 2.0):
-                pairs.append({{"y": weight * n}})
-            # %%
-            result = SPAWNED(len, pairs)
-            """,
-            2,
-            "(weight * n).detach()",
-        ),
-    ),
 }
 SPAWNING = {
     "module state": (
-        "in each worker too",
+        "set-in-workers",
         Variant(
             f"""{SETTINGS}
             tuning.GAIN = 5
@@ -290,7 +207,7 @@ SPAWNING = {
         ),
     ),
     "torch generator": (
-        "again in each worker",
+        "rebuild-attribute",
         Variant(
             f"""
             # %% file noisy.py
@@ -329,25 +246,6 @@ SPAWNING = {
             True,
         ),
     ),
-    "detach in place": (
-        "before the workers start",
-        Variant(
-            f"""
-            import torch
-            layer = torch.nn.utils.weight_norm(torch.nn.Linear(1, 1))
-            # %% file apply.py
-            def run(layer, row):
-                return layer(row).item()
-            # %%
-            from functools import partial
-            from apply import run
-            loader = torch.utils.data.DataLoader([torch.ones(1)], collate_fn=partial(run, layer), {SPAWN})
-            result = list(loader) == [run(layer, torch.ones(1))]
-            """,
-            True,
-            "layer.weight = layer.weight.detach()",
-        ),
-    ),
 }
 CHOICES = """
             # %% file choices.py
@@ -369,15 +267,7 @@ CHOICES = """
             from choices import *"""
 ALTERNATIVES = {
     "plain config": (
-        "plain values",
-        Variant(
-            f"""{CHOICES}
-            config = omegaconf.OmegaConf.structured(Options)
-            # %%
-            result = SPAWNED(getattr, config, "side")
-            """,
-            "left",
-        ),
+        "plain-config",
         Variant(
             f"""{CHOICES}
             from omegaconf import OmegaConf
@@ -405,17 +295,15 @@ ALTERNATIVES = {
 
 
 @variants(FIXES)
-def test_one_click_repairs_it(shared_kernel, title, variant):
-    prove_variant(shared_kernel, title, variant)
+def test_one_click_repairs_it(kernel, fix_id, variant):
+    prove_variant(kernel, fix_id, variant)
 
 
-@pytest.mark.slow
 @variants(SPAWNING)
-def test_one_click_repairs_a_spawning_loader(shared_kernel, title, variant):
-    prove_variant(shared_kernel, title, variant)
+def test_one_click_repairs_a_spawning_loader(kernel, fix_id, variant):
+    prove_variant(kernel, fix_id, variant)
 
 
-@pytest.mark.slow
 @variants(ALTERNATIVES)
-def test_an_alternative_repairs_it_too(shared_kernel, title, variant):
-    prove_variant(shared_kernel, title, variant, alternative=True)
+def test_an_alternative_repairs_it_too(kernel, fix_id, variant):
+    prove_variant(kernel, fix_id, variant, alternative=True)

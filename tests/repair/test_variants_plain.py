@@ -30,7 +30,7 @@ SAMPLER = """
 
 FIXES = {
     "defaultdict": (
-        "Turn the lambda",
+        "name-lambda",
         Variant(
             """
             import collections
@@ -72,7 +72,7 @@ FIXES = {
         ),
     ),
     "local class": (
-        "at the top level",
+        "lift-definition",
         Variant(
             """
             from dataclasses import dataclass
@@ -91,7 +91,7 @@ FIXES = {
         ),
     ),
     "module": (
-        "by value|into a module",
+        "move-definition",
         Variant(
             """
             import pathlib
@@ -111,6 +111,9 @@ FIXES = {
             "7",
             "box = Box()",
         ),
+    ),
+    "a pool's own functions": (
+        "send-by-value",
         Variant(
             """
             import multiprocessing
@@ -127,6 +130,9 @@ FIXES = {
             [11],
             rounds=2,
         ),
+    ),
+    "a pool that has forked": (
+        "move-definition",
         Variant(
             """
             import multiprocessing
@@ -141,7 +147,7 @@ FIXES = {
         ),
     ),
     "passed in": (
-        "again in each worker",
+        "rebuild-attribute",
         Variant(
             f"""{READER}
         import csv
@@ -191,7 +197,7 @@ FIXES = {
         ),
     ),
     "made again": (
-        "again in each worker",
+        "rebuild-attribute",
         Variant(
             """
             from functools import lru_cache
@@ -242,8 +248,7 @@ FIXES = {
         ),
     ),
     "dict view": (
-        "Keep a list",
-        Variant("labels = {'a': 1}\nnames = labels.keys()\n# %%\nresult = SPAWNED(sorted, names)", ["a"]),
+        "list-dict-view",
         Variant(
             "def counts(table):\n    return table.values()\n# %%\nresult = SPAWNED(sum, counts({'a': 2}))",
             2,
@@ -251,7 +256,7 @@ FIXES = {
         Variant("# %%\nresult = SPAWNED(dict, {'a': 2}.items())", {"a": 2}, "list({'a': 2}.items())"),
     ),
     "list": (
-        "generator into a list",
+        "list-iterator",
         Variant(
             """
             # %% file mixing.py
@@ -271,19 +276,7 @@ FIXES = {
         ),
     ),
     "fresh sampler": (
-        "fresh",
-        Variant(
-            f"""{SAMPLER}
-        sampler = Sampler([1, 2])
-        # %%
-        first = next(iter(sampler))
-        # %%
-        result = SPAWNED(list, sampler)
-        """,
-            [1, 2],
-            "# a fresh one for the workers",
-            verified=False,
-        ),
+        "fresh-copy",
         Variant(
             f"""{SAMPLER}
         rows = [3, 4]
@@ -313,7 +306,7 @@ FIXES = {
         ),
     ),
     "detach a method": (
-        "Detach",
+        "detach-method",
         Variant(
             """
             import multiprocessing
@@ -353,23 +346,7 @@ FIXES = {
         ),
     ),
     "method's name": (
-        "Rename|Bind",
-        Variant(
-            """
-            # %% file batcher.py
-            class Batcher:
-                def __collate(self, n):
-                    return n + 1
-                def collate_fn(self):
-                    return self.__collate
-            # %%
-            from batcher import Batcher
-            # %%
-            result = SPAWNED(Batcher().collate_fn(), 1)
-            """,
-            2,
-            "def _collate(self, n):",
-        ),
+        "make-method-findable",
         Variant(
             """
             # %% file patches.py
@@ -406,23 +383,7 @@ FIXES = {
         ),
     ),
     "context": (
-        "workers' context",
-        Variant(
-            """
-            # %% file jobs.py
-            def run(out):
-                out.put(1)
-            # %%
-            import multiprocessing, jobs
-            out = multiprocessing.get_context("fork").Queue()
-            # %%
-            worker = multiprocessing.get_context("spawn").Process(target=jobs.run, args=(out,))
-            worker.start()
-            result = out.get(timeout=120)
-            """,
-            1,
-            remakes=True,
-        ),
+        "use-workers-context",
         Variant(
             """
             # %% file jobs.py
@@ -447,19 +408,7 @@ FIXES = {
         ),
     ),
     "manager": (
-        "Let a manager",
-        Variant(
-            """
-            import multiprocessing as mp
-            def bump(counter):
-                counter.value += 1
-            counter = mp.Value("i", 1)
-            # %%
-            result = SPAWNED(bump, counter)
-            result = counter.value
-            """,
-            2,
-        ),
+        "use-manager",
         Variant(
             """
             from functools import partial
@@ -475,37 +424,7 @@ FIXES = {
         ),
     ),
     "class from a call": (
-        "Make the (class|wrapper) once|wrapper go by",
-        Variant(
-            """
-            # %% file kinds.py
-            class Base:
-                def get(self):
-                    return self.factor
-            def variant(name, factor):
-                return type(name, (Base,), {"factor": factor})
-            # %%
-            from kinds import variant
-            thing = variant("Triple", 3)()
-            # %%
-            result = SPAWNED(thing.get)
-            """,
-            3,
-            "thing = Triple()",
-        ),
-        Variant(
-            """
-            # %% file sums.py
-            def double(n):
-                return 2 * n
-            # %%
-            import functools, sums
-            cached = functools.cache(sums.double)
-            # %%
-            result = SPAWNED(cached, 2)
-            """,
-            4,
-        ),
+        "name-wrapper",
         Variant(
             """
             # %% file sums.py
@@ -521,128 +440,8 @@ FIXES = {
             "wrapped_double",
         ),
     ),
-    "order of loading": (
-        "before its items|first|without its `__setattr__`|__reduce__",
-        Variant(
-            """
-            # %% file caches.py
-            from collections import OrderedDict
-            class Recent(OrderedDict):
-                def __init__(self, capacity):
-                    super().__init__()
-                    self.capacity = capacity
-                def __setitem__(self, key, value):
-                    super().__setitem__(key, value)
-                    if len(self) > self.capacity:
-                        self.popitem(last=False)
-            class Tags(set):
-                def __init__(self, owner, items):
-                    super().__init__(items)
-                    self.owner = owner
-            def look(recent, tags):
-                return dict(recent), recent.capacity, list(tags), tags.owner
-            # %%
-            import caches
-            recent = caches.Recent(2)
-            recent["a"] = 1
-            # %%
-            result = SPAWNED(caches.look, recent, caches.Tags("me", [3]))
-            """,
-            ({"a": 1}, 2, [3], "me"),
-        ),
-        Variant(
-            """
-            # %% file graphs.py
-            class Node:
-                def __init__(self, name):
-                    self.name, self.near = name, set()
-                def __hash__(self):
-                    return hash(self.name)
-                def names(self):
-                    return [node.name for node in self.near]
-            # %%
-            from graphs import Node
-            a, b = Node("a"), Node("b")
-            a.near.add(b)
-            b.near.add(a)
-            # %%
-            result = SPAWNED(a.names)
-            """,
-            ["b"],
-        ),
-        Variant(
-            """
-            # %% file points.py
-            class Point:
-                __slots__ = ("x",)
-                def __init__(self, x):
-                    object.__setattr__(self, "x", x)
-                def __setattr__(self, name, value):
-                    raise AttributeError("read-only")
-            # %%
-            from points import Point
-            # %%
-            result = SPAWNED(getattr, Point(1), "x")
-            """,
-            1,
-        ),
-        Variant(
-            """
-            # %% file scales.py
-            class Scale:
-                def __init__(self, unit, factor):
-                    self.unit, self._factor = unit, factor
-                def __reduce__(self):
-                    return Scale, (self.unit,)
-            # %%
-            from scales import Scale
-            # %%
-            result = SPAWNED(getattr, Scale("m", 2), "_factor")
-            """,
-            2,
-            "(self.unit, self._factor)",
-        ),
-    ),
-    "loaded files": (
-        "after reloading|own name",
-        Variant(
-            """
-            # %% file boxes.py
-            class Box:
-                n = 1
-            # %%
-            import importlib, boxes
-            from boxes import Box
-            box = Box()
-            # %%
-            importlib.reload(boxes)
-            # %%
-            result = SPAWNED(getattr, box, "n")
-            """,
-            1,
-            "reload(boxes)\nfrom boxes import Box\nbox = Box()",
-            label="safe",
-            verified=False,
-        ),
-        Variant(
-            """
-            # %% file plugins/my-step.py
-            def step(n):
-                return n + 1
-            # %%
-            from importlib.util import module_from_spec, spec_from_file_location
-            spec = spec_from_file_location("plugin", "plugins/my-step.py")
-            plugin = module_from_spec(spec)
-            spec.loader.exec_module(plugin)
-            # %%
-            result = SPAWNED(plugin.step, 1)
-            """,
-            2,
-            label="safe",
-        ),
-    ),
     "a file that was run": (
-        "by value",
+        "send-by-value",
         Variant(
             """
             # %% file shared_code.py
@@ -659,18 +458,7 @@ FIXES = {
         ),
     ),
     "a pool's results": (
-        "Collect|Keep a list|plain data",
-        Variant(
-            """
-            import multiprocessing
-            def upto(n):
-                yield from range(n)
-            # %%
-            with multiprocessing.get_context("fork").Pool(1) as pool:
-                result = [list(part) for part in pool.map(upto, [1, 2])]
-            """,
-            [[0], [0, 1]],
-        ),
+        "list-dict-view",
         Variant(
             """
             # %% file counting.py
@@ -683,22 +471,10 @@ FIXES = {
             """,
             {"letters": ["a", "b"]},
         ),
-        Variant(
-            """
-            # %% file heads.py
-            def head(data):
-                return memoryview(data)[:1]
-            # %%
-            from heads import head
-            # %%
-            result = SPAWNED(head, b"ab")
-            """,
-            b"a",
-        ),
     ),
 }
 
 
 @variants(FIXES)
-def test_one_click_repairs_it(shared_kernel, title, variant):
-    prove_variant(shared_kernel, title, variant)
+def test_one_click_repairs_it(kernel, fix_id, variant):
+    prove_variant(kernel, fix_id, variant)

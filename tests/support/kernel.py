@@ -62,6 +62,9 @@ class Kernel:
         return self
 
     def __exit__(self, *_):
+        self.close()
+
+    def close(self):
         self.client.stop_channels()
         self.manager.shutdown_kernel(now=True)
 
