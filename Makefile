@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 JOBS ?= 2
+# A file's tests share a kernel. In their own order, the browser starts once and the short files come last.
+PYTEST = pytest -n $(JOBS) --dist loadfile --no-loadscope-reorder
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
 .PHONY: demo quick test test-slow snapshots lint matrix benchmark docs
@@ -10,13 +12,13 @@ demo: $(VENV)/.demo
 	jupyter lab notebooks/01-tour.ipynb $(JUPYTER_FLAGS)
 
 quick: $(VENV)/.test
-	pytest -n $(JOBS) --dist loadfile tests/trial tests/rules tests/render tests/repair/test_snapshots.py
+	$(PYTEST) tests/trial tests/rules tests/render tests/repair/test_snapshots.py
 
 test: $(VENV)/.test
-	pytest -n $(JOBS) --dist loadfile
+	$(PYTEST)
 
 test-slow: $(VENV)/.slow
-	pytest -n $(JOBS) --dist loadfile -m slow
+	$(PYTEST) -m slow
 
 snapshots: $(VENV)/.test
 	pytest tests/repair/test_snapshots.py --renew-snapshots

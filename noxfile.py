@@ -14,29 +14,9 @@ nox.options.reuse_venv = "yes"
 nox.options.error_on_external_run = True
 
 TESTS = ("tests/trial", "tests/rules", "tests/boundaries", "tests/entry", "tests/repair")
-TOOLS = (
-    "pytest",
-    "pytest-timeout",
-    "pytest-xdist",
-    "cloudpickle",
-    "joblib",
-    "h5py",
-    "omegaconf",
-    "pathos",
-    "openai",
-    "beautifulsoup4",
-)
+TOOLS = ("-r", "requirements/matrix.txt")
+WITHOUT_FORK = ("@tests/portable.txt",)
 CHANNEL = "conda-forge"
-
-
-ON_WINDOWS = (
-    "tests/entry/test_platforms.py",
-    "tests/entry/test_hosts.py",
-    "tests/entry/test_spawn_only.py",
-    "tests/repair/test_files.py",
-    "tests/trial/test_lending.py",
-    "tests/trial/test_paths.py",
-)
 
 
 def _run(session: nox.Session, *more: str) -> None:
@@ -108,7 +88,7 @@ def windows(session: nox.Session) -> None:
     (python / "Lib/site-packages/checkout.pth").write_text(f"Z:{Path.cwd()}\n")
     piped = 'true | wine "$@" 2>&1 | cat'  # under Wine, Python can use no other standard streams
     command = "bash", "-o", "pipefail", "-c", piped, "wine", str(python / "python.exe"), "-m", "pytest"
-    session.run(*command, "-p", "no:cacheprovider", *(session.posargs or ON_WINDOWS), env=environment)
+    session.run(*command, "-p", "no:cacheprovider", *(session.posargs or WITHOUT_FORK), env=environment)
 
 
 def _install_for_windows(session: nox.Session, python: Path) -> None:
