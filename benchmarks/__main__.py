@@ -20,7 +20,9 @@ def _amount(value: float, unit: str) -> str:
 
 
 def _line(row: Row) -> str:
-    goal = "" if row.goal is None else f"{row.goal:g}x{', **missed**' * row.missed}"
+    goal = "" if row.goal is None else f"{row.goal:g}x"
+    if goal and row.missed:
+        goal += ", **missed**"
     beside, ratio = f"{row.against}: {_amount(row.other, row.unit)}", f"{row.ours / row.other:.3g}x"
     return f"| {row.work} | {_amount(row.ours, row.unit)} | {beside} | {ratio} | {goal} | {row.remark} |"
 

@@ -99,7 +99,7 @@ class Notebook:
         try:
             client.ask("watch", settings=dataclasses.asdict(self.settings), safe_only=safe_only)
             failure = next(filter(None, (_failure(client, cell) for cell in file.cells)), "")
-            outcome = Outcome.read(client.ask("report", status=int(bool(failure))))
+            outcome = Outcome.read(client.ask("report", status=1 if failure else 0))
         except RepairConflictError as error:
             raise UsageError(f"in the kernel: {error}") from None
         if failure not in ("", "PickleCheckError"):
@@ -124,10 +124,10 @@ def _failure(client: _Client, cell: CodeCell) -> str:
     try:
         client.run(cell)
     except CellExecutionError as error:
+        if error.ename == "PickleCheckError":
+            return error.ename
         traceback = _COLOURS.sub("", error.traceback).rpartition("\n------------------\n")[2].strip()
-        return (
-            f"{cell.key.capitalize()} has failed:\n{traceback}\n" if error.ename != "PickleCheckError" else error.ename
-        )
+        return f"{cell.key.capitalize()} has failed:\n{traceback}\n"
     except DeadKernelError:
         raise RunError(f"the kernel died in {cell.key}") from None
     return ""
@@ -154,4 +154,4 @@ def _apply(client: _Client, file: NotebookFile, repair: Repair) -> Made:
         replace_files({path: (after, before) for path, (before, after) in changes.items()})
         undo_files(result["receipt"])
 
-    return Made(undo, "Verified. " * result["verified"] + result["compared"])
+    return Made(undo, f"Verified. {result['compared']}" if result["verified"] else result["compared"])

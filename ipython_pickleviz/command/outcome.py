@@ -61,4 +61,6 @@ class Outcome:
         return self.data.ok and not self.failed and not self.status
 
     def exit_status(self, *, exit_zero: bool) -> int:
-        return 2 if self.has_mistakes else 1 if self.failed and not exit_zero else self.status
+        if self.has_mistakes:
+            return 2
+        return 1 if self.failed and not exit_zero else self.status

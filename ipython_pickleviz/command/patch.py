@@ -15,7 +15,9 @@ def patch(changes: Changes) -> bytes:
     for path, (before, after) in changes.items():
         if (name := near(path)).startswith("../") or os.path.isabs(name):
             say(f"{name} lies outside this folder, so `git apply` will refuse the patch; run from a folder above both.")
-        label = os.fsencode(name) + b"\t" * (" " in name)
+        label = os.fsencode(name)
+        if " " in name:  # Without a tab after it, `patch` would end the name at its first space.
+            label += b"\t"
         old, new = io.BytesIO(before or b"").readlines(), io.BytesIO(after).readlines()
         lines += difflib.diff_bytes(
             difflib.unified_diff, old, new, b"/dev/null" if before is None else b"a/" + label, b"b/" + label

@@ -65,7 +65,9 @@ class Script:
     def __call__(self, *, safe_only: bool) -> Iterator[Attempt]:
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "outcome.json")
-            own = [ROUND, str(file), *[SAFE_ONLY] * safe_only]
+            own = [ROUND, str(file)]
+            if safe_only:
+                own.append(SAFE_ONLY)
             command = [sys.executable, "-m", "ipython_pickleviz", *own, *self.arguments]
             status = subprocess.run(command, stdout=self.stdout, check=False).returncode
             if not file.exists():

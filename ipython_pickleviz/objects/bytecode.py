@@ -51,17 +51,13 @@ def changed_names(code: types.CodeType) -> set[str]:
     for at, step in enumerate(steps):
         if step.opname in ("STORE_GLOBAL", "STORE_ATTR"):
             found.add(step.argval)
-        # An item's key stands between its container and the store; an augmented one's value too.
-        fills = step.opname == "STORE_ATTR" or (step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in _FILLS)
-        reach = (
-            1
-            if fills
-            else 0
-            if step.opname != "STORE_SUBSCR"
-            else 12
-            if steps[at - 1].opname.startswith(("SWAP", "ROT"))
-            else 4
-        )
+        if step.opname == "STORE_ATTR" or (step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in _FILLS):
+            reach = 1
+        elif step.opname == "STORE_SUBSCR":
+            # The key is loaded between the container and the store. In `a[key] += value`, so is the value.
+            reach = 12 if steps[at - 1].opname.startswith(("SWAP", "ROT")) else 4
+        else:
+            continue
         found.update(
             item.argval for item in steps[max(at - reach, 0) : at] if item.opname in ("LOAD_GLOBAL", "LOAD_ATTR")
         )
@@ -90,7 +86,9 @@ def parts_used(code: types.CodeType, name: str) -> Iterator[tuple[str | None, bo
 
 def always_reads(code: types.CodeType, name: str) -> bool:
     """Whether it reads a global before any branch, and handles no error."""
-    for step in dis.get_instructions(code) if not getattr(code, "co_exceptiontable", b"") else ():
+    if getattr(code, "co_exceptiontable", b""):
+        return False
+    for step in dis.get_instructions(code):
         if step.opname == "LOAD_GLOBAL" and step.argval == name:
             return True
         if step.opcode in dis.hasjrel or step.opcode in dis.hasjabs:

@@ -77,16 +77,18 @@ class Tensors(Adapter):
         if visit.sink.chunks is not None:
             visit.skip(obj, _GPU)
             visit.sink.chunks = None
-        visit.shared_bytes += size * self._sharing
+        if self._sharing:
+            visit.shared_bytes += size
         return visit.stand_in(obj, size, lambda: None)
 
     def _storage(self, storage: Any, visit: Visit) -> Any:
         if storage.device.type != "cpu":  # the sharing reducer refuses these without touching them
             untouched = self._sharing or storage.device.type == "meta"
             return NotImplemented if untouched else self._on_gpu(storage, storage.nbytes(), visit)
-        size = storage.nbytes() * (storage._cdata not in self._storages)
+        size = 0 if storage._cdata in self._storages else storage.nbytes()
         self._storages[storage._cdata] = storage
-        visit.shared_bytes += size * self._sharing
+        if self._sharing:
+            visit.shared_bytes += size
         if size and self._start and self._by_descriptor():
             visit.descriptors += 1
             if len(self._watched) in self._doomed:
@@ -128,7 +130,8 @@ def _private(storage: Any, visit: Visit) -> Any:
     is_own = visit.isolated and not storage.is_shared()
     if is_own or risk(visit) == "none":
         return storage
-    visit.copied_bytes += storage.nbytes() * visit.isolated  # `tracemalloc` does not see torch's memory
+    if visit.isolated:  # In process, memory is measured with `tracemalloc`, which does not see this copy anyway.
+        visit.copied_bytes += storage.nbytes()
     return storage.clone()
 
 

@@ -99,7 +99,7 @@ def refusal(error: BaseException) -> str:
             elif _cut_off and isinstance(link, OSError) and link.errno == errno.ENOTCONN:
                 what = "use the network"
         link = link.__cause__ or link.__context__
-    return what and f"its own code tried to {what}, which a check does not allow"
+    return f"its own code tried to {what}, which a check does not allow" if what else ""
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
@@ -113,8 +113,9 @@ def _forbidden(event: str, args: tuple[Any, ...], scratch: str) -> str:
         if isinstance(path, int):
             return False
         name = os.path.realpath(os.fsdecode(path))
-        folders = (os.path.realpath(scratch) + os.sep, *["/dev/shm/"] * _state.workers)
-        return name != os.path.realpath(os.devnull) and not name.startswith(folders)
+        if _state.workers and name.startswith("/dev/shm/"):
+            return False
+        return name != os.path.realpath(os.devnull) and not name.startswith(os.path.realpath(scratch) + os.sep)
 
     if _state.workers and (event == "os.fork" or (event.startswith("socket.") and type(args[1]) is str)):
         return ""

@@ -47,12 +47,13 @@ def replaced(namespace: dict[str, Any], name: str, value: object) -> Iterator[No
 
 class _Stream:
     def __init__(self, real: object, here: Here) -> None:
-        self._streams, self._here = (real, io.TextIOWrapper(io.BytesIO(), "utf-8", "replace")), here
+        self._real, self._here = real, here
+        self._discarded = io.TextIOWrapper(io.BytesIO(), "utf-8", "replace")
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("_streams", "_here"):  # a copy that is being loaded
+        if name in ("_real", "_here", "_discarded"):  # A copy that is being unpickled has no attributes yet.
             raise AttributeError(name)
-        return getattr(self._streams[bool(self._here)], name)
+        return getattr(self._discarded if self._here else self._real, name)
 
 
 @contextmanager

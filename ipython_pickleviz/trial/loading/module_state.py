@@ -65,7 +65,7 @@ class State:
         self.imported = list(code.imported)
         self.ignored = frozenset(_changed_by([*code.functions, *initializer.functions]))
         self._is_clear = _SETS_ANYTHING.isdisjoint(code.mentioned | initializer.mentioned)
-        self._script = main_script() * worker.runs_script * (not visit.provided)
+        self._script = main_script() if worker.runs_script and not visit.provided else ""
         self._literals = cache(literals)
         self._reads: dict[Name, Read] = {}
         self._parts: dict[Name, tuple[str, ...] | None] = {}
@@ -158,7 +158,7 @@ class State:
         is_first = len(read.way) == 1 or (len(read.way) == 2 and read.way[0].step.key in _ALWAYS_RUN)
         is_root = any(read.start is value or read.start is type(value) for value in self._visit.payload[:1])
         always = type(reader) is types.FunctionType and bytecode.always_reads(reader.__code__, read.name)
-        error = f"NameError: name {read.name!r} is not defined" * (read.way[-1].step.kind == "global")
+        error = f"NameError: name {read.name!r} is not defined" if read.way[-1].step.kind == "global" else ""
         self._fail(key, "unset-global", error, raises=is_first and is_root and always)
 
     def _fail(self, key: Name, cause: Cause, error: str = "", *, raises: bool = False, unsteady: bool = False) -> None:

@@ -60,8 +60,8 @@ def _predict_imports(visit: Visit, worker: Worker, *, look_up: bool) -> None:
     absent = {module for module in modules if not _can_be_found(module.partition(".")[0])}
     own = {module for module in modules if origins.module_origin(module) == "user"}
     doubtful = [entry for entry in named if entry[1] in absent or entry[1] in own]
-    # A script or an initializer may itself put a module in place.
-    script = visit.job.script * look_up
+    script = visit.job.script if look_up else ""
+    # An initializer, or a script that we do not run, may itself make a module importable.
     certain = not worker.initializer and bool(script or not main_script() or not worker.runs_script)
     state = module_state.State(visit, worker)
     if not look_up:
@@ -74,7 +74,9 @@ def _predict_imports(visit: Visit, worker: Worker, *, look_up: bool) -> None:
     # Importing one module may provide another or change its values, so the worker's order is kept.
     first = (*(module for module in modules if absent or module in own), *state.imported)
     set_up = fresh.SetUp(script, first, state.ignored, state.parts)
-    wanted = [*(entry[1:] for entry in doubtful), *state.wanted, *[fresh.SCRIPT] * bool(script and visit.job.asked)]
+    wanted = [*(entry[1:] for entry in doubtful), *state.wanted]
+    if script and visit.job.asked:
+        wanted.append(fresh.SCRIPT)
     answers = fresh.look_up(wanted, set_up, visit.clock)
     state.judge(answers, lambda again: fresh.look_up(again, set_up, visit.clock, anew=True))
     for obj, module, name in doubtful:

@@ -83,8 +83,9 @@ def _deciding(tree: ast.Module, line: int) -> Iterator[ast.AST]:
     for holder in (tree, *_around(tree, line)):
         yield holder
         for statement in getattr(holder, "body", ()):
-            if isinstance(statement, ast.If) and (statement.end_lineno or 0) < line:
-                yield from [statement] * bool(re.match(r"return|raise|.*exit\(", ast.unparse(statement.body[-1])))
+            is_earlier_if = isinstance(statement, ast.If) and (statement.end_lineno or 0) < line
+            if is_earlier_if and re.match(r"return|raise|.*exit\(", ast.unparse(statement.body[-1])):
+                yield statement
 
 
 def _is_guard(node: ast.AST, tree: ast.Module) -> bool:

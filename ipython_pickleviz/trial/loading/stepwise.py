@@ -88,7 +88,7 @@ def _careful(opcode: Callable[[Any], None], operands: int | None, *, makes: bool
             return
         height = len(stack) - (operands or 0)
         step = Step(stack[height:] if operands is not None else loader.stack, makes)
-        marks = len(loader.metastack) - (operands is None)
+        marks = len(loader.metastack) if operands is not None else len(loader.metastack) - 1
         try:
             loader.attempt(opcode)
         except BaseException as error:

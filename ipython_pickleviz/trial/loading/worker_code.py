@@ -44,14 +44,13 @@ class WorkerCode:
         self._holders: list[tuple[object, Way, object]] = []
         self._seen: set[int] = set()
         pending: list[tuple[object, Way, object]] = [(obj, (), obj) for obj in sent]
-        while pending:
+        while pending and len(self._seen) < _OBJECTS:
             for start, way, obj in pending:
                 if id(obj) not in self._seen and len(self._seen) < _OBJECTS and not reflect.is_scalar(obj):
                     self._seen.add(id(obj))
                     pending += [(start, (*way, link), link.target) for link in self._onward(start, way, obj)]
             members = ((start, (*way, link), link.target) for start, way, link in self._members(code=True))
             pending = [item for item in members if id(item[2]) not in self._seen and not reflect.is_scalar(item[2])]
-            pending *= len(self._seen) < _OBJECTS
 
     def _onward(self, start: object, way: Way, obj: Any) -> Iterator[Link]:
         if reflect.is_a(obj, type, types.ModuleType):
@@ -96,7 +95,7 @@ class WorkerCode:
         for start, way, link in self._members(code=False):
             holder = way[-1].target if way else start
             where = origins.definition_of(holder)
-            prefix = f"{where.qualname}." * reflect.is_a(holder, type)
+            prefix = f"{where.qualname}." if reflect.is_a(holder, type) else ""
             if "<locals>" not in prefix and reflect.class_attribute(type(link.target), "__get__") is None:
                 yield Read(where.module, f"{prefix}{link.step.key}", start, (*way, link))
 

@@ -59,7 +59,9 @@ class _Locator:
         targets = {id(obj): obj for _, objects, _ in self.subjects for obj in objects}
         targets |= {id(gap.obj): gap.obj for gap in visit.gaps[:_MAX_GAPS] if gap.obj is not visit.payload}
         offsets = [failure.offset for failure in visit.failures if failure.offset is not None]
-        hints = [offset / (visit.sink.size or 1) for offset in offsets] + [0.0] * (len(offsets) < len(targets))
+        hints = [offset / (visit.sink.size or 1) for offset in offsets]
+        if len(offsets) < len(targets):  # A target whose offset is unknown is searched for from the start.
+            hints.append(0.0)
         routes = find_routes(visit, targets, hints)
         self.routes = {key: [(route, route.objects()) for route in found] for key, found in routes.items()}
         passed = [objects for found in self.routes.values() for _, objects in found]

@@ -143,7 +143,8 @@ def _with_instance_traits(traits: Traits, obj: object) -> Traits:
 def _is_plain(value: Any, depth: int = 2) -> bool:
     if type(value) in (list, tuple, set, dict) and depth:
         members = list(islice(late(dict.items if type(value) is dict else iter, value), 50))
-        return all(_is_plain(item, depth - (type(value) is not dict)) for item in members)
+        inner_depth = depth if type(value) is dict else depth - 1  # A dict's members are (key, value) tuples.
+        return all(_is_plain(item, inner_depth) for item in members)
     return reflect.is_scalar(value)
 
 

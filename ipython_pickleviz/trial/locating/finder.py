@@ -72,9 +72,8 @@ class Finder:
                 name = name.lower()
                 matches, begins = matches or word in name, name == first
             else:
-                begins = index is not None and index == (
-                    position if name is None else name if type(name) is int else None
-                )
+                key = position if name is None else name
+                begins = type(key) is int and key == index
             if matches or begins:
                 self._follow((value, place, position), [] if matches else self._steps[1:], start)
                 if len(self.hits) >= MAX_HITS:

@@ -87,7 +87,7 @@ class Snapshot:
             entries, _ = look(self.objects[node]).entries or (self.objects[node], "")
             if link.target is entries is not self.objects[node] and at + 1 < len(steps):
                 continue
-            label = f"… {len(hidden):,} steps … " * (at - 1 in hidden) + link.step.label
+            label = f"… {len(hidden):,} steps … {link.step.label}" if at - 1 in hidden else link.step.label
             is_entry = link.step.kind in ("item", "member") and length(entries) and at - 1 not in hidden
             node = self._step(node, link.target, label, path, exact, link.position if is_entry else None)
         return node
@@ -125,9 +125,9 @@ class Snapshot:
             number += 1
 
         def rank(node: Node) -> tuple[float, int]:
-            return -float("inf") if node.id < on_ways else -(node.size or 0) / 2 ** min(
-                self._depths[node.id], 99
-            ), node.id
+            if node.id < on_ways:
+                return -float("inf"), node.id
+            return -(node.size or 0) / 2 ** min(self._depths[node.id], 99), node.id
 
         pending, elsewhere = sorted(map(rank, self.nodes[1:])), []
         while pending:
@@ -251,13 +251,9 @@ class Snapshot:
         sent = sum(target.nbytes or 0 for target in targets if type(target) is Column) <= (node.size or 0) * 1.1
 
         def column_size(column: Column) -> int | None:
-            return (
-                None
-                if not sent
-                else column.nbytes
-                if column.objects is None
-                else self._ledger.alone(column.objects.tolist())
-            )
+            if not sent:
+                return None
+            return column.nbytes if column.objects is None else self._ledger.alone(column.objects.tolist())
 
         return [column_size(target) if type(target) is Column else next(real) for target in targets]
 

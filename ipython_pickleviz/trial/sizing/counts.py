@@ -32,8 +32,10 @@ class Census:
 
     def _count(self, obj: Any, level: int, sampled: int) -> float:
         cls = type(obj)
-        if cls is int or cls is float or _is_singleton(obj):
-            return not _is_singleton(obj)
+        if _is_singleton(obj):
+            return 0
+        if cls is int or cls is float:
+            return 1
         if id(obj) in self._counts:
             return 0
         count = 1.0
@@ -41,7 +43,8 @@ class Census:
             self._counts[id(obj)] = 0
             view = self._visit.view(obj)
             inside = self._contents(view, level, sampled) if level < _MAX_LEVELS else 0
-            count = (cls is not tuple or view is not obj or level < 2) + inside
+            is_inner_tuple = cls is tuple and view is obj and level >= 2
+            count = inside if is_inner_tuple else 1 + inside
         self._counts[id(obj)] = count
         return count
 
@@ -68,7 +71,8 @@ class Census:
         total = 0.0
         for obj in objects:
             times = repeated.get(id(obj), 1)
-            total += ((times > 1 and self._counts.get(id(obj))) or self._count(obj, level + 1, sampled)) / times
+            known = self._counts.get(id(obj)) if times > 1 else None
+            total += (known or self._count(obj, level + 1, sampled)) / times
         return total
 
 

@@ -43,7 +43,9 @@ class Meter(pickle.Pickler):
         written, bulk = self.tally.written, self._bulk
         self.dump(obj)
         size = self.tally.written - written - _ENVELOPE
-        return size - _FRAME * (size > _FRAME) + self._bulk - bulk
+        if size > _FRAME:
+            size -= _FRAME
+        return size + self._bulk - bulk
 
     def reducer_override(self, obj: Any) -> Any:
         visit, key = self._visit, id(obj)

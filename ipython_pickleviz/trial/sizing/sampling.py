@@ -32,9 +32,11 @@ def repeats(view: Any, sample: list[Any]) -> dict[int, float]:
     if len(view) < _SEARCHED or not sample or sorted(holders)[len(sample) // 2] <= _USUAL_HOLDERS:
         return {}
     step = (len(view) // _SEARCHED) | 1
-    found = _count(sample, every(view, 0, step))
+    found = _count(sample, every(view, 0, step)).total()
+    if step > 1:  # One of the matches may be the sampled entry itself, which must not be scaled up.
+        found -= 1
     distinct = len(set(map(id, sample)))
-    mean = max((found.total() - (step > 1)) * step / distinct, 1)  # one find may be the sample itself
+    mean = max(found * step / distinct, 1)
     return {id(obj): min(mean, max(most, 1)) for obj, most in zip(sample, holders, strict=True)}
 
 

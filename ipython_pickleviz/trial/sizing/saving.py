@@ -47,17 +47,15 @@ def _estimate(visit: Visit, ledger: Ledger, node: Node, obj: Any) -> Saving | No
         return None
     packed = sum(_packed(row, visit) for row in sample)
     if all(map(_is_numeric, sample)) and len({look(row).detail or _width(row) for row in sample}) == 1 and not heavy:
-        offsets = _OFFSET * (not reflect.is_scalar(sample[0]))
+        offsets = 0 if reflect.is_scalar(sample[0]) else _OFFSET
         return Saving(node.path, len(rows), (packed // len(sample) - offsets) * len(rows), "array")
     if not (pickled := ledger.alone(sample)):
         return None
     rest = max((node.size or 0) - sum(ledger.size(row) or 0 for row in heavy), 0)
-    # Rows that stand in the list many times are pickled once, and would be stored each time.
-    size = (
-        rest * packed // pickled
-        if len(set(map(id, sample))) > len(sample) * 0.99
-        else packed * len(rows) // len(sample)
-    )
+    if len(set(map(id, sample))) > len(sample) * 0.99:
+        size = rest * packed // pickled
+    else:  # A row that occurs many times is pickled once, but a table would store it each time.
+        size = packed * len(rows) // len(sample)
     return Saving(node.path, len(rows), size + sum(_packed(row, visit) for row in heavy), "table")
 
 
@@ -78,10 +76,11 @@ def _packed(value: Any, visit: Visit) -> int:
     if cls is bytes or cls is bytearray:
         return _OFFSET + len(value)
     if reflect.is_scalar(value):
-        return _NUMBER * (cls is int or cls is float)
+        return _NUMBER if cls is int or cls is float else 0
     if cls is list or reflect.is_a(value, tuple):
         inner: Any = value if cls is list else tuple.__iter__(value)
-        return _OFFSET * (cls is list or _is_numeric(value)) + sum(_packed(item, visit) for item in inner)
+        offset = _OFFSET if cls is list or _is_numeric(value) else 0
+        return offset + sum(_packed(item, visit) for item in inner)
     if cls is dict or id(cls) in visit.bare:
         fields = value if cls is dict else reflect.instance_dict(value)
         return sum(_packed(item, visit) for item in fields.values())
