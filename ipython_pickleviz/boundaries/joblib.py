@@ -66,14 +66,8 @@ def plans(tasks: list[tuple[Any, Any, Any]], watcher: Watcher, workers: int = 0)
     pickler = sys.modules[f"{_LOKY}.backend.reduction"].get_loky_pickler()
     engine = NativeEngine(pickler, pickle.HIGHEST_PROTOCOL, stack_depth())
     site = Site(_DOES, "joblib.Parallel", "send", "loky", "cloudpickle", workers, stack=scope.stack)
-    return [
-        (
-            site,
-            jobs.make_job(
-                site.label, arguments, scope, engine, worker=Worker(fresh=True, runs_script=False), rehearse=True
-            ),
-        )
-    ]
+    worker = Worker(fresh=True, runs_script=False)
+    return [(site, jobs.make_job(site.label, arguments, scope, engine, worker=worker, rehearse=True))]
 
 
 def _on_submit(original: Callable[..., Any], backend: Any, batch: Any, *args: Any, **kwargs: Any) -> Any:

@@ -9,7 +9,7 @@ from functools import cache
 
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.objects.links import length
-from ipython_pickleviz.objects.walk import walk
+from ipython_pickleviz.objects.walk import nearby
 
 
 @cache
@@ -33,7 +33,7 @@ class Lengths:
     """The lengths of the containers near the top."""
 
     def __init__(self, roots: Iterable[object]) -> None:
-        near = (trail[-1] for trail in walk(roots, budget=500, ends=20, code=False))
+        near = nearby(roots, budget=500, ends=20)
         self._before = [(obj, length(obj)) for obj in near if reflect.is_a(obj, *_fragile())]
 
     def changed(self) -> list[object]:

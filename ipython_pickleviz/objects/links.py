@@ -79,11 +79,12 @@ def links(obj: Any, choose: Chooser, adapters: Sequence[Forwarder] = ()) -> Iter
 
 def length(obj: Any) -> int | None:
     """How many items a builtin container, or an instance of a subclass, holds."""
-    base = _container_base(obj)
+    base = container_base(obj)
     return None if base is None else int(base.__len__(obj))
 
 
-def _container_base(obj: object) -> Any:
+def container_base(obj: object) -> Any:
+    """The builtin container class that the object is an instance of, or ``None``."""
     return next((base for base in (list, tuple, dict, set, frozenset, deque) if reflect.is_a(obj, base)), None)
 
 
@@ -97,7 +98,7 @@ def _at(entries: Iterable[Any], positions: Iterable[int]) -> Iterator[tuple[int,
 
 def items(obj: Any, choose: Chooser) -> list[Link]:
     """The chosen entries of a builtin container, or of an instance of a subclass."""
-    base = _container_base(obj)
+    base = container_base(obj)
     if base is None:
         return []
     with suppress(RuntimeError, IndexError):  # another thread has resized it, so a copy is read

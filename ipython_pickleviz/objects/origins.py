@@ -15,6 +15,7 @@ from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.report.facts import Definition, Origin, Place
 
 MAIN_NAMES = ("__main__", "__mp_main__")
+USER_ORIGINS = ("notebook", "script", "user")
 
 
 def _spellings(path: str) -> set[str]:
@@ -68,11 +69,8 @@ def definition_of(obj: Any, *, aliases: bool = False) -> Definition:
         obj = obj.__func__
     place: Place | None
     if type(obj) is types.FunctionType:
-        module, qualname, place = (
-            reflect.text(obj.__module__),
-            reflect.text(obj.__qualname__),
-            _code_place(obj.__code__),
-        )
+        module, qualname = reflect.text(obj.__module__), reflect.text(obj.__qualname__)
+        place = _code_place(obj.__code__)
     elif reflect.is_a(obj, types.ModuleType):
         module = qualname = reflect.module_name(obj)
         place = Place(file) if (file := module_file(module)) else None
@@ -82,6 +80,11 @@ def definition_of(obj: Any, *, aliases: bool = False) -> Definition:
         place = _class_place(obj, module, qualname)
     names = _aliases(obj, module, qualname) if aliases else ()
     return Definition(module, qualname, module_origin(module), place, names)
+
+
+def is_users(obj: object) -> bool:
+    """Whether the object, or its class, is defined in the user's notebook, script or modules."""
+    return definition_of(obj).origin in USER_ORIGINS
 
 
 def functions_of(cls: type) -> list[types.FunctionType]:

@@ -43,6 +43,11 @@ def is_container(obj: object) -> bool:
     return id(type(obj)) in CONTAINER_IDS
 
 
+def is_data(obj: object) -> bool:
+    """Whether it is anything but a class, a function or a module."""
+    return not is_a(obj, type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
+
+
 def class_attribute(cls: type, name: str) -> Any:
     """The raw attribute as the class or a base defines it, or ``None``."""
     for base in mro(cls):
@@ -84,6 +89,11 @@ def instance_dict(obj: object) -> dict[Any, Any]:
                 continue
             return found if type(found) is dict else dict(dict.items(found)) if is_a(found, dict) else {}
     return {}
+
+
+def namespace(obj: Any) -> Mapping[Any, Any]:
+    """What ``vars`` would return for a class, a module or an instance."""
+    return class_dict(obj) if is_a(obj, type) else instance_dict(obj)
 
 
 def slots(obj: object) -> Iterator[tuple[str, object]]:

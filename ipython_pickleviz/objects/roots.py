@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterable
 from contextlib import suppress
 
-from ipython_pickleviz.objects.walk import walk
+from ipython_pickleviz.objects.walk import nearby
 
 _noted: weakref.WeakValueDictionary[int, object] = weakref.WeakValueDictionary()
 _SEARCHED = 20_000
@@ -21,5 +21,5 @@ def find(identity: int, variables: Iterable[object]) -> list[object]:
     """The object, if it still lives. A list or a dict takes no weak reference, and is sought from the variables."""
     if (obj := _noted.get(identity)) is not None:
         return [obj]
-    near = (trail[-1] for trail in walk(variables, budget=_SEARCHED, ends=50, code=False))
+    near = nearby(variables, budget=_SEARCHED, ends=50)
     return next(([obj] for obj in near if id(obj) == identity), [])

@@ -41,10 +41,15 @@ def walk(
                 pending.append((*trail, link.target))
 
 
+def nearby(roots: Iterable[object], *, budget: int, ends: int) -> Iterator[Any]:
+    """The roots and the data nearest to them, without the trails."""
+    return (trail[-1] for trail in walk(roots, budget=budget, ends=ends, code=False))
+
+
 def _open(obj: Any, *, code: bool) -> bool:
     if reflect.is_a(obj, types.ModuleType, types.CodeType, types.FrameType):
         return False
     if reflect.is_a(obj, type, types.FunctionType):
         module = reflect.class_module(obj) if reflect.is_a(obj, type) else reflect.text(obj.__module__)
-        return code and origins.module_origin(module) in ("notebook", "script", "user")
+        return code and origins.module_origin(module) in origins.USER_ORIGINS
     return True

@@ -168,12 +168,15 @@ class Visit:
         """A builtin container of what the pickler went on to from ``obj``."""
         if id(type(obj)) in self.bare:
             self.unfold([obj])
-        found = self.parts.get(id(obj))
-        return found if found is not None else obj if reflect.is_container(obj) else ()
+        if (found := self.parts.get(id(obj))) is not None:
+            return found
+        return obj if reflect.is_container(obj) else ()
 
     def unfold(self, objects: Sequence[Any]) -> None:
         """Fill in the parts of those objects that are of a bare class."""
-        for obj in compress(objects, map(self.bare.__contains__, map(id, map(type, objects)))) if self.bare else ():
+        if not self.bare:
+            return
+        for obj in compress(objects, map(self.bare.__contains__, map(id, map(type, objects)))):
             if id(obj) not in self.parts:
                 self.parts[id(obj)] = object.__reduce_ex__(obj, 2)
 
@@ -261,6 +264,11 @@ class Visit:
 def restore(index: int, *_extra: object) -> object:
     """Give a rehearsed load the bulk data that the dump left out."""
     return _loading.stand_ins[index]()
+
+
+def with_iterators(recorded: Sequence[Any]) -> tuple[Any, ...]:
+    """Rebuild a reduce value whose list items and dict items were recorded as lists."""
+    return tuple(iter(part) if at in (3, 4) and part is not None else part for at, part in enumerate(recorded))
 
 
 def is_out_of_memory(error: BaseException) -> bool:

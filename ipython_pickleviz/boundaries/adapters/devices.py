@@ -7,11 +7,11 @@ import types
 from itertools import pairwise
 from typing import Any
 
-from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.objects import origins, reflect
 from ipython_pickleviz.objects.walk import Trail, walk
 from ipython_pickleviz.report.facts import Details
 from ipython_pickleviz.trial.job import Adapter, Visit
-from ipython_pickleviz.trial.loading.worker_code import WorkerCode, is_users
+from ipython_pickleviz.trial.loading.worker_code import WorkerCode
 
 _ACCELERATORS = ("cuda", "mps", "xpu")
 _READ_BY_TORCH = frozenset({"_modules", "_parameters", "_buffers", "tensors", "dataset", "datasets"})
@@ -72,6 +72,6 @@ def _is_used(trail: Trail, code: WorkerCode) -> bool:
         if type(holder) is types.FunctionType:
             if id(holder) not in runs:
                 return False
-        elif names and is_users(holder) and names.isdisjoint(code.mentioned | _READ_BY_TORCH):
+        elif names and origins.is_users(holder) and names.isdisjoint(code.mentioned | _READ_BY_TORCH):
             return False
     return True

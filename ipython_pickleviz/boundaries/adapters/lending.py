@@ -26,7 +26,7 @@ def risk(visit: Visit) -> str:
 
 
 def _risk(visit: Visit) -> str:
-    classes = {id(cls): cls for cls in map(type, visit.objects)}.values()
+    classes = visit.classes().values()
     bases = {id(base): base for cls in classes for base in reflect.mro(cls)}.values()
     foreign = [cls for cls in bases if reflect.class_module(cls).partition(".")[0] not in _ONLY_READ]
     hooks = [reflect.class_dict(cls)[name] for cls in foreign for name in _HOOKS if name in reflect.class_dict(cls)]

@@ -10,7 +10,7 @@ from typing import Any
 from ipython_pickleviz.boundaries.adapters.devices import refuse_to_share
 from ipython_pickleviz.boundaries.adapters.lending import risk
 from ipython_pickleviz.objects import reflect
-from ipython_pickleviz.objects.walk import walk
+from ipython_pickleviz.objects.walk import nearby
 from ipython_pickleviz.report.facts import Details
 from ipython_pickleviz.trial.job import Adapter, Reducer, Visit
 
@@ -144,9 +144,8 @@ def _free_descriptors() -> int:
 
 def _holder(visit: Visit) -> object:
     """The longest container near the top, which is most likely the one that holds the tensors."""
-    trails = walk(visit.payload, budget=500, ends=5, code=False)
-    near = (trail[-1] for trail in trails if reflect.is_container(trail[-1]) and _holds_objects(trail[-1]))
-    return max(near, key=len, default=visit.payload[0])
+    containers = filter(reflect.is_container, nearby(visit.payload, budget=500, ends=5))
+    return max(filter(_holds_objects, containers), key=len, default=visit.payload[0])
 
 
 def _holds_objects(container: Any) -> bool:

@@ -52,6 +52,10 @@ class Cluster:
         site = Site(Behaviour(runs_function=True), label, "send", self.target, stack=scope.stack)
         return [self.as_target(site, arguments(scope), scope)]
 
+    def plans_for_wrapped(self, label: str, message: object, watcher: Watcher) -> list[Plan]:
+        """Plan the trial of a message that was found in a traceback."""
+        return self.plans(label, functools.partial(self._arguments, message, self._users_parts(message)), watcher)
+
     def cross(self, label: str, sent: Mapping[str, object], arguments: Arguments, watcher: Watcher) -> None:
         """``sent`` is what a repair must leave as it is, with the function first."""
         __tracebackhide__ = True
@@ -66,21 +70,21 @@ class Cluster:
     def cross_wrapped(self, label: str, message: object, watcher: Watcher) -> None:
         """For a message in which the library has wrapped the user's objects."""
         __tracebackhide__ = True
-        parts = self.users_parts(message)
+        parts = self._users_parts(message)
         sent = {f"part {number}": part for number, part in enumerate(parts)}
-        self.cross(label, sent, functools.partial(self.wrapped, message, parts), watcher)
+        self.cross(label, sent, functools.partial(self._arguments, message, parts), watcher)
 
-    def wrapped(self, message: object, parts: Sequence[object], scope: Scope) -> list[Argument]:
+    def _arguments(self, message: object, parts: Sequence[object], scope: Scope) -> list[Argument]:
         """The user's objects stand first, so that paths start at them."""
         named = [scope.argument("function" if callable(part) else "value", part) for part in parts]
         return named if any(part is message for part in parts) else [*named, scope.argument("message", message)]
 
-    def users_parts(self, message: object) -> list[object]:
+    def _users_parts(self, message: object) -> list[object]:
         """The first few functions, classes and instances of the user's, found through the library's own objects."""
         parts, pending, seen = list[object](), deque([message]), {id(message)}
         while pending and len(seen) < _SEARCHED and len(parts) < _NAMED:
             obj = pending.popleft()
-            if not reflect.is_container(obj) and origins.definition_of(obj).origin in ("notebook", "script", "user"):
+            if not reflect.is_container(obj) and origins.is_users(obj):
                 parts.append(obj)
                 continue
             for inner in self._inside(obj)[:_SEARCHED]:

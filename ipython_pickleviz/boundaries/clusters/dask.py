@@ -8,7 +8,6 @@ import pickle
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -107,8 +106,7 @@ def _at_frame(frame: FrameType, _: BaseException, watcher: Watcher) -> list[Plan
         task = _task(name, given["func"], given.get("args", given.get("iterables")), given["kwargs"])
         return _DASK.plans(f"Client.{name}", lambda scope: call_arguments(scope, "func", *task.values()), watcher)
     if (module, name) == (_SERIALIZER, "dumps"):  # `compute` takes the client's frames out of a traceback
-        graph = locals_of(frame)["x"]
-        return _DASK.plans("Client.compute", partial(_DASK.wrapped, graph, _DASK.users_parts(graph)), watcher)
+        return _DASK.plans_for_wrapped("Client.compute", locals_of(frame)["x"], watcher)
     return []
 
 

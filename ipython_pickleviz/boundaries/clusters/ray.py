@@ -6,7 +6,6 @@ import importlib
 import pickle
 import sys
 from collections.abc import Callable, Iterable
-from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -76,8 +75,7 @@ def _on_dumps(original: Callable[..., bytes], obj: Any, *args: Any, **kwargs: An
 def _in_traceback(frames: Frames, watcher: Watcher) -> list[Plan]:
     for frame in (frame for frame, _ in frames if _is_sender(frame)):
         obj = locals_of(frame)[_SENDERS[frame.f_code.co_name]]
-        arguments = partial(_RAY.wrapped, obj, _RAY.users_parts(obj))
-        return _RAY.plans(_label(frame for frame, _ in frames), arguments, watcher)
+        return _RAY.plans_for_wrapped(_label(frame for frame, _ in frames), obj, watcher)
     return []
 
 

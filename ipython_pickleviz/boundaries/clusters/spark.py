@@ -6,7 +6,6 @@ import importlib
 import pkgutil
 import sys
 from collections.abc import Callable, Iterable
-from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -67,9 +66,7 @@ def _on_dumps(original: Callable[..., bytes], serializer: Any, obj: Any) -> byte
 def _in_traceback(frames: Frames, watcher: Watcher) -> list[Plan]:
     for frame, _ in frames:
         if where(frame) == ("pyspark.serializers", "dumps"):
-            obj = locals_of(frame)["obj"]
-            arguments = partial(_SPARK.wrapped, obj, _SPARK.users_parts(obj))
-            return _SPARK.plans(_label(frame for frame, _ in frames), arguments, watcher)
+            return _SPARK.plans_for_wrapped(_label(frame for frame, _ in frames), locals_of(frame)["obj"], watcher)
     return []
 
 

@@ -70,11 +70,9 @@ def main() -> None:
         for module, name in request["names"]:
             parts = request["parts"].get(f"{module}:{name}")
             answer = _answer(module, name, partial(digests.digest, ignored=request["ignored"], parts=parts), refusal)
-            print(
-                json.dumps(failed if failed and (module == "__main__" or "digest" not in answer) else answer),
-                file=output,
-                flush=True,
-            )
+            if failed and (module == "__main__" or "digest" not in answer):
+                answer = failed
+            print(json.dumps(answer), file=output, flush=True)
     os._exit(0)  # neither the modules' threads nor their exit handlers get a say
 
 

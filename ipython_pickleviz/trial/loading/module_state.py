@@ -47,7 +47,7 @@ def is_unchanged(watched: Iterable[Watched]) -> bool:
     for module, name, parts, before in watched:
         value: Any = sys.modules.get(module)
         for step in name.split("."):
-            value = (reflect.class_dict(value) if reflect.is_a(value, type) else reflect.instance_dict(value)).get(step)
+            value = reflect.namespace(value).get(step)
         if digest(value, parts=parts) != before:
             return False
     return True
@@ -95,7 +95,7 @@ class State:
         held = {f".{name}" for name in reflect.instance_dict(read.value)}
         rebound = any(word in bytecode.assigned_names(code, attributes=True) for code in self._codes)
         fits = all(part and (not part.startswith(".") if is_dict else part in held) for part, _ in uses)
-        if not uses or not fits or rebound or read.way[-1].step.kind == "default" or not _is_data(read.value):
+        if not uses or not fits or rebound or read.way[-1].step.kind == "default" or not reflect.is_data(read.value):
             return None
         return tuple(sorted({str(part) for part, _ in uses} - {part for part, stores in uses if stores}))
 
@@ -121,7 +121,7 @@ class State:
             return True
         if reflect.is_a(read.value, type, types.FunctionType):
             return origins.definition_of(read.value).qualname.rpartition(".")[2] != read.name.rpartition(".")[2]
-        return _is_data(read.value) and self._in_file(key) != self._digest(key)
+        return reflect.is_data(read.value) and self._in_file(key) != self._digest(key)
 
     def _is_guarded(self, key: Name) -> bool:
         return key[0] == "__main__" and key[1] in self._guarded
@@ -143,13 +143,11 @@ class State:
     def judge_by_source(self, but: Sequence[Name] = ()) -> None:
         """Where nothing may be run: by the guard, and by the one plain value that the file assigns."""
         for key, read in self._reads.items():
-            if key not in but and self._is_guarded(key):
+            if key in but:
+                continue
+            if self._is_guarded(key):
                 self._unset(key)
-            elif (
-                key not in but
-                and reflect.is_scalar(read.value)
-                and self._in_file(key, once=True) not in ("", self._digest(key))
-            ):
+            elif reflect.is_scalar(read.value) and self._in_file(key, once=True) not in ("", self._digest(key)):
                 self._fail(key, "stale-module-state")
 
     def _unset(self, key: Name) -> None:
@@ -174,10 +172,6 @@ class State:
         )
         certain = is_clear and (raises or self._visit.job.asked)
         self._visit.fail(read.start, cause, error, stage="load", certain=certain, onward=read.way, details=details)
-
-
-def _is_data(value: object) -> bool:
-    return not reflect.is_a(value, type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
 
 
 def _first_binding(module: str, name: str) -> Place:

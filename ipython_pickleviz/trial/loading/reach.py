@@ -22,7 +22,7 @@ from ipython_pickleviz.trial.job import Visit
 from ipython_pickleviz.trial.loading import rehearsal
 from ipython_pickleviz.trial.loading.digests import digest
 from ipython_pickleviz.trial.loading.literals import literals
-from ipython_pickleviz.trial.loading.worker_code import WorkerCode, is_users
+from ipython_pickleviz.trial.loading.worker_code import WorkerCode
 from ipython_pickleviz.trial.locating.describe import is_user_name
 
 _DEFINITIONS = 40
@@ -62,25 +62,29 @@ class _Reach:
     def _onward(self, obj: Any) -> Iterator[object]:
         if reflect.is_a(obj, types.ModuleType, types.CodeType):
             return
-        if reflect.is_a(obj, type, types.FunctionType) and not is_users(obj) and obj is not self.start:
+        if reflect.is_a(obj, type, types.FunctionType) and not origins.is_users(obj) and obj is not self.start:
             yield reflect.instance_dict(obj).get("__wrapped__")
             return
         if reflect.is_a(obj, enum.EnumMeta) and reflect.class_module(obj) in origins.MAIN_NAMES:
             self.builds_members |= any(
-                name in reflect.class_dict(obj) and is_users(getattr(obj, name))
+                name in reflect.class_dict(obj) and origins.is_users(getattr(obj, name))
                 for name in ("__init__", "__new_member__")
             )
-        if type(obj) is types.FunctionType and is_users(obj):
+        if type(obj) is types.FunctionType and origins.is_users(obj):
             self.functions.append(obj)
         for link in links(obj, leading(20)):
-            if link.step.kind == "global" and not is_users(obj):
+            if link.step.kind == "global" and not origins.is_users(obj):
                 continue
-            if link.step.kind == "global" and obj.__globals__ is self.namespace and _is_data(link.target):
+            if link.step.kind == "global" and obj.__globals__ is self.namespace and reflect.is_data(link.target):
                 self.variables[str(link.step.key)] = None
-            if link.step.kind == "global" and not _is_data(link.target) and not is_users(link.target):
+            if link.step.kind == "global" and not reflect.is_data(link.target) and not origins.is_users(link.target):
                 self.libraries[_package(link.target)] = None
             yield link.target
-            if link.step.kind == "global" and reflect.is_a(link.target, types.ModuleType) and is_users(link.target):
+            if (
+                link.step.kind == "global"
+                and reflect.is_a(link.target, types.ModuleType)
+                and origins.is_users(link.target)
+            ):
                 members = reflect.instance_dict(link.target)
                 yield from (members.get(name) for _, name in bytecode.global_attributes(obj.__code__))
 
@@ -100,7 +104,7 @@ class _Reach:
             "looks_up": not _LOOKS_UP.isdisjoint(asks),
             "module_state": tuple(self._module_state()),
             "user_modules": any(origins.definition_of(item).origin == "user" for item in self.functions)
-            or any(reflect.is_a(module, types.ModuleType) and is_users(module) for module in modules),
+            or any(reflect.is_a(module, types.ModuleType) and origins.is_users(module) for module in modules),
             "libraries": tuple(filter(None, dict.fromkeys([*self.libraries, *self._imported()]))),
             "by_value": "fails" if self.builds_members else self._try_by_value(visit),
         }
@@ -116,12 +120,9 @@ class _Reach:
         found: dict[str, None] = {}
         in_file = cache(literals)
         for read in WorkerCode([*self.functions]).reads():
-            is_users_data = origins.module_origin(read.module) == "user" and _is_data(read.value)
-            if (
-                is_users_data
-                and digest(in_file(read.module).get(read.name, ...)) != digest(read.value)
-                and _is_plain(read.value)
-            ):
+            if origins.module_origin(read.module) != "user" or not reflect.is_data(read.value):
+                continue
+            if digest(in_file(read.module).get(read.name, ...)) != digest(read.value) and _is_plain(read.value):
                 found[f"{read.module}.{read.name}"] = None
         return found
 
@@ -150,10 +151,6 @@ def _package(obj: object) -> str:
     is_native = type(obj) is types.BuiltinFunctionType
     module = reflect.text(obj.__module__) if is_native else origins.definition_of(obj).module
     return module.partition(".")[0].replace("_thread", "threading").lstrip("_")
-
-
-def _is_data(value: object) -> bool:
-    return not reflect.is_a(value, type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
 
 
 def _is_plain(value: object) -> bool:

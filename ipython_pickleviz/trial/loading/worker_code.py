@@ -54,10 +54,10 @@ class WorkerCode:
 
     def _onward(self, start: object, way: Way, obj: Any) -> Iterator[Link]:
         if reflect.is_a(obj, type, types.ModuleType):
-            if is_users(obj):
+            if origins.is_users(obj):
                 self._holders.append((start, way, obj))
                 yield from (link for link in links(obj, leading(0)) if link.step.kind == "class")
-        elif type(obj) is types.FunctionType and is_users(obj):
+        elif type(obj) is types.FunctionType and origins.is_users(obj):
             self.functions.append((start, way, obj))
             self.mentioned |= {name for code in bytecode.nested_codes(obj.__code__) for name in code.co_names}
             yield from links(obj, leading(0))
@@ -67,7 +67,9 @@ class WorkerCode:
                     yield Link(Step("global", name, f"import {name}"), sys.modules[name], f".<{name}>", exact=False)
         elif type(obj) is types.FunctionType or reflect.class_module(type(obj)) == "functools":
             yield from (link for link in links(obj, leading(0)) if link.step.kind == "attribute")
-        elif reflect.is_container(obj) or reflect.is_a(obj, dict, types.MethodType, *_WRAPPERS) or is_users(obj):
+        elif (
+            reflect.is_container(obj) or reflect.is_a(obj, dict, types.MethodType, *_WRAPPERS) or origins.is_users(obj)
+        ):
             yield from links(obj, leading(30))
 
     def _members(self, *, code: bool) -> Iterator[tuple[object, Way, Link]]:
@@ -78,9 +80,8 @@ class WorkerCode:
                 name = str(link.step.key)
                 special = name.startswith("__") and (is_named or name not in _PARENT_ONLY)
                 called = reflect.is_a(holder, type) and (special or name in _CALLED_BY_LIBRARIES)
-                if link.step.kind == "attribute" and (
-                    (code and called) or (name in self.mentioned and not name.startswith("__"))
-                ):
+                mentioned = name in self.mentioned and not name.startswith("__")
+                if link.step.kind == "attribute" and ((code and called) or mentioned):
                     yield start, way, link
 
     def reads(self) -> Iterator[Read]:
@@ -98,7 +99,3 @@ class WorkerCode:
             prefix = f"{where.qualname}." if reflect.is_a(holder, type) else ""
             if "<locals>" not in prefix and reflect.class_attribute(type(link.target), "__get__") is None:
                 yield Read(where.module, f"{prefix}{link.step.key}", start, (*way, link))
-
-
-def is_users(obj: object) -> bool:
-    return origins.definition_of(obj).origin in ("notebook", "script", "user")

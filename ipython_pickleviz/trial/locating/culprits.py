@@ -13,11 +13,11 @@ from typing import Any
 
 from ipython_pickleviz.objects import origins, reflect
 from ipython_pickleviz.objects.links import Link
-from ipython_pickleviz.report.facts import Culprit, Step
+from ipython_pickleviz.report.facts import Culprit
 from ipython_pickleviz.report.model import MAX_MORE_PATHS, Unchecked
 from ipython_pickleviz.trial.arguments import Argument
 from ipython_pickleviz.trial.job import Visit
-from ipython_pickleviz.trial.locating.describe import Describer, follow, shown, with_name_lookup
+from ipython_pickleviz.trial.locating.describe import Describer, ellipsis_link, follow, shown, with_name_lookup
 from ipython_pickleviz.trial.locating.paths import Namer
 from ipython_pickleviz.trial.locating.search import Route, find_routes, indices
 from ipython_pickleviz.trial.record import Failure
@@ -105,18 +105,13 @@ class _Locator:
                     group.repeats += 1
             if more and _kind(failure) in first_of_type:
                 first_of_type[_kind(failure)].repeats += more
-        for failure in lost:
+        for failure in lost:  # A hook has moved or dropped these since the pickler met them.
             if _kind(failure) in first_of_type:
                 first_of_type[_kind(failure)].repeats += 1
             else:
-                groups[_kind(failure), None] = first_of_type[_kind(failure)] = _Group(
-                    [(failure, [self._nowhere(failure)])]
-                )
+                way = self.visit.job.arguments[0], [ellipsis_link(failure.target)]
+                groups[_kind(failure), None] = first_of_type[_kind(failure)] = _Group([(failure, [way])])
         return self._located(list(groups.values()))
-
-    def _nowhere(self, failure: Failure) -> Way:
-        """A way for an object that a hook has since moved or dropped."""
-        return self.visit.job.arguments[0], [Link(Step("state", None, "…"), failure.target, ".<…>", exact=False)]
 
     def _located(self, groups: list[_Group]) -> Located:
         located = Located(unchecked=list(self._unchecked()), tainted=self.namer.wanted)

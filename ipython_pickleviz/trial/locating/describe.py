@@ -51,6 +51,11 @@ def follow(path: str, exact: bool, link: Link) -> tuple[str, bool]:
     return whole, exact and link.exact
 
 
+def ellipsis_link(target: object) -> Link:
+    """A link that stands for steps which are unknown or left out."""
+    return Link(Step("state", None, "…"), target, ".<…>", exact=False)
+
+
 class Describer:
     """Makes things, and remembers what many of them share."""
 
@@ -65,7 +70,7 @@ class Describer:
         path, exact = argument.path, argument.exact
         things = [self.thing(shown(argument), Step("root", argument.name, argument.name), path, exact)]
         if len(steps) > _MAX_STEPS:  # no path is exact at that length, so its middle tells nothing
-            gap = Link(Step("state", None, "…"), steps[-_LAST_STEPS - 1].target, ".<…>", exact=False)
+            gap = ellipsis_link(steps[-_LAST_STEPS - 1].target)
             steps = [*steps[: _MAX_STEPS - _LAST_STEPS], gap, *steps[-_LAST_STEPS:]]
         for link in steps:
             path, exact = follow(path, exact, link)
@@ -97,7 +102,7 @@ def with_name_lookup(details: Details, obj: object, definition: Definition) -> D
     if holder is None and os.path.basename(file) == f"{definition.module}.py" and not os.path.exists(file):
         return replace(details, bound_to="", file_gone=True)
     for name in definition.qualname.split("."):
-        attributes = reflect.class_dict(holder) if reflect.is_a(holder, type) else reflect.instance_dict(holder)
+        attributes = reflect.namespace(holder)
         if name not in attributes:
             return replace(details, bound_to="")
         holder = attributes[name]

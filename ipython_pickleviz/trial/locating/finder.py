@@ -12,6 +12,7 @@ from typing import Any
 
 from ipython_pickleviz.known.looks import look, looker
 from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.objects.links import container_base
 from ipython_pickleviz.trial.locating.contents import Contents
 
 MAX_HITS, MAX_SECONDS = 30, 10
@@ -147,7 +148,6 @@ def _of_contents(obj: Any) -> _Children:
     if reflect.is_a(entries, dict):
         names, values = dict.keys(entries), dict.values(entries)
     elif contents.length:
-        base: Any = next(base for base in (list, tuple, set, frozenset, deque) if reflect.is_a(entries, base))
-        values = base.__iter__(entries)
+        values = container_base(entries).__iter__(entries)
     own = ("" if link.step.key is None else link.step.key for link in members)
     return chain(names, own), chain(values, (link.target for link in members))

@@ -10,13 +10,14 @@ import types
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from typing import Any
 
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.objects.resizing import is_change
 from ipython_pickleviz.trial.guards.limits import MAX_RESTARTS, MAX_YIELDED
-from ipython_pickleviz.trial.job import PLACEHOLDER, Reducer, Visit
+from ipython_pickleviz.trial.job import PLACEHOLDER, Reducer, Visit, with_iterators
 from ipython_pickleviz.trial.picklers import depth, nested
 from ipython_pickleviz.trial.picklers.pure import PureEngine
 from ipython_pickleviz.trial.picklers.resizing_hooks import Changes
@@ -259,7 +260,7 @@ class _Observer:
             value = list(self.visit.view(other))
             if len(value) < 2 or not callable(value[0]):
                 return NotImplemented if other is tuple or id(other) in named else PLACEHOLDER
-            return tuple(iter(part) if at in (3, 4) and part is not None else part for at, part in enumerate(value))
+            return with_iterators(value)
 
         named = {id(entry[0]) for entry in self.visit.named}
         pickler = self._pickler(Sink(keep=False))
@@ -267,14 +268,10 @@ class _Observer:
         return depth.raises_recursion(lambda: pickler.dump(obj), self.engine.stack)
 
 
-_subclasses: dict[type, Callable[..., Any]] = {}
-
-
+@cache
 def _with_attributes(base: type) -> Callable[..., Any]:
     """A subclass whose instances can be given a ``reducer_override`` of their own."""
-    if base not in _subclasses:
-        _subclasses[base] = type(base.__name__, (base,), {})
-    return _subclasses[base]
+    return type(base.__name__, (base,), {})
 
 
 def _is_plain(cls: type) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.objects.lengths import Lengths
 from ipython_pickleviz.objects.resizing import BY_A_THREAD_OR_HOOK
-from ipython_pickleviz.objects.walk import walk
+from ipython_pickleviz.objects.walk import nearby
 from ipython_pickleviz.trial.job import Reducer, Visit
 
 
@@ -16,7 +16,7 @@ class Changes:
 
     def __init__(self, visit: Visit, error: BaseException) -> None:
         self._visit, self._error, self._blamed = visit, reflect.error_text(error), False
-        near = (trail[-1] for trail in walk(visit.payload, budget=2000, ends=50, code=False))
+        near = nearby(visit.payload, budget=2000, ends=50)
         self._watched = [obj for obj in near if type(obj) is dict or type(obj) is set]
         self._lengths = Lengths(visit.payload)
 

@@ -6,7 +6,7 @@ import pickle
 from collections.abc import Iterable
 from typing import Any
 
-from ipython_pickleviz.trial.job import PLACEHOLDER, Visit
+from ipython_pickleviz.trial.job import PLACEHOLDER, Visit, with_iterators
 
 _ENVELOPE, _FRAME = 3, 9
 """What each dump begins and ends with, and what all but the shortest have in addition."""
@@ -56,6 +56,4 @@ class Meter(pickle.Pickler):
             return (tuple, self._names[key]) if key in self._names else PLACEHOLDER
         if not self._reduces:  # a pickler in Python has left the list of what it went on to
             return tuple, (), value
-        if type(value) is tuple:
-            return value
-        return tuple(iter(part) if at in (3, 4) and part is not None else part for at, part in enumerate(value))
+        return value if type(value) is tuple else with_iterators(value)
