@@ -37,5 +37,5 @@ class Lengths:
         self._before = [(obj, length(obj)) for obj in near if reflect.is_a(obj, *_fragile())]
 
     def changed(self) -> list[object]:
-        """The containers whose length is another by now."""
+        """Return the containers whose length has changed since."""
         return [obj for obj, before in self._before if length(obj) != before]

@@ -13,7 +13,7 @@ from itertools import chain, compress, count, islice
 from typing import Any, NamedTuple, Protocol
 
 from ipython_pickleviz.objects import bytecode, reflect
-from ipython_pickleviz.objects.resizing import late
+from ipython_pickleviz.objects.resizing import lazy_iter
 from ipython_pickleviz.report.facts import Step, StepKind
 
 KEY_LENGTH = 40
@@ -106,9 +106,9 @@ def items(obj: Any, choose: Chooser) -> list[Link]:
             return list(_of_dict(obj, dict.keys(obj), dict.values(obj), choose))
         return list(_of_collection(obj, base, obj, choose))
     if base is dict:
-        flat = list(chain.from_iterable(late(dict.items, obj)))
+        flat = list(chain.from_iterable(lazy_iter(dict.items, obj)))
         return list(_of_dict(obj, flat[::2], flat[1::2], choose))
-    return list(_of_collection(obj, base, list(late(base.__iter__, obj)), choose))
+    return list(_of_collection(obj, base, list(lazy_iter(base.__iter__, obj)), choose))
 
 
 def _of_collection(obj: object, base: type, entries: object, choose: Chooser) -> Iterator[Link]:

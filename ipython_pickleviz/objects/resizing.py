@@ -19,13 +19,13 @@ def is_change(error: BaseException) -> bool:
 
 
 def is_change_under_the_pickler(error: BaseException) -> bool:
-    """As opposed to one that broke a loop in the user's own hook."""
+    """Whether a resized container broke a loop in the pickler, and not one in the user's own hook."""
     if not is_change(error):
         return False
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     return origins.module_origin(reflect.text(frame.f_globals.get("__name__"))) in ("stdlib", "installed")
 
 
-def late(read: Callable[[Any], Iterable[Any]], container: object) -> Iterator[Any]:
-    """An iterator that starts at its first use. If C code then takes all of it, no other thread gets in between."""
+def lazy_iter(read: Callable[[Any], Iterable[Any]], container: object) -> Iterator[Any]:
+    """Call ``read`` only at the first ``next``, so that no thread switch comes before C code that consumes it all."""
     return chain.from_iterable(map(read, [container]))

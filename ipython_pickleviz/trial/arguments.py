@@ -8,7 +8,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Argument:
-    """One object that crosses, with the expression at which its paths start."""
+    """One object that is sent, with the expression at which the paths to its parts start."""
 
     name: str
     value: object

@@ -19,7 +19,7 @@ from ipython_pickleviz.trial.sizing.excess import find_excess
 from ipython_pickleviz.trial.sizing.ledger import Ledger
 from ipython_pickleviz.trial.sizing.saving import saving_of
 from ipython_pickleviz.trial.sizing.workers import costs_of
-from ipython_pickleviz.trial.usage import gauged
+from ipython_pickleviz.trial.usage import measure_usage
 
 ANALYSIS_SECONDS = 5
 """The least time that finding paths and sizes gets, however long the dump took."""
@@ -31,7 +31,7 @@ _DOING = {"dump": "pickling", "lookup": "importing", "load": "loading", "slow lo
 def examine(
     job: Job, clock: Clock, fatal_hooks: FatalHooks, scratch: str, *, isolated: bool
 ) -> tuple[Outcome, list[object]]:
-    """Returns the facts, and the live leftovers, which a child that is about to exit need not spend time freeing."""
+    """Return the outcome, and the objects that the trial made. A forked child exits without freeing those."""
     if job.fetch is not None:
         try:
             with guard.refusing(scratch):
@@ -42,11 +42,11 @@ def examine(
             reason = f"its items could not be sampled: {guard.refusal(error) or reflect.error_text(error)}"
             return Outcome(unchecked=(Unchecked(job.arguments[0].path, reason),)), []
     outcome, leftovers = _attempt(Visit(job, clock, fatal_hooks, isolated=isolated), scratch)
-    if any(adapter.watching() for adapter in job.adapters):
-        with guard.refusing(scratch):  # finalizers are users' code too
+    if any(adapter.tracks_temporaries() for adapter in job.adapters):
+        with guard.refusing(scratch):  # Freeing the objects runs their finalizers, which are user code too.
             leftovers.clear()
             gc.collect()
-        if any([adapter.again() for adapter in job.adapters]):  # noqa: C419 - each one must be asked
+        if any([adapter.needs_second_dump() for adapter in job.adapters]):  # noqa: C419 - each one must be asked
             clock.allow(clock.seconds)
             outcome, leftovers = _attempt(Visit(job, clock, fatal_hooks, isolated=isolated), scratch)
     return outcome, leftovers
@@ -55,12 +55,12 @@ def examine(
 def _attempt(visit: Visit, scratch: str) -> tuple[Outcome, list[object]]:
     clock, leftovers = visit.clock, list[object]([visit])
     try:
-        leftovers += _exercise(visit, scratch)
+        leftovers += _dump_and_load(visit, scratch)
         if visit.failures:
-            with guard.refusing(scratch), suppress(TimeUp):  # this only informs the fixes
+            with guard.refusing(scratch), suppress(TimeUp):  # Only the fixes need this, so it may time out.
                 reach.annotate(visit)
     except TimeUp as error:
-        leftovers.append(error)  # its frames may hold millions of objects, and there is no time to free them
+        leftovers.append(error)  # Its frames may hold millions of objects, and there is no time to free them.
         reason = f"{_DOING[clock.phase]} it reached the time limit of {clock.seconds:g} s"
         visit.skip(visit.payload, reason, limit=True)
     except MemoryError:
@@ -80,7 +80,7 @@ def _attempt(visit: Visit, scratch: str) -> tuple[Outcome, list[object]]:
     outcome = Outcome(
         tuple(located.culprits),
         tuple(located.unchecked),
-        None if visit.cut_short else visit.size,
+        None if visit.over_budget else visit.size,
         graph,
         snapshot.identities,
         visit.digests,
@@ -103,13 +103,13 @@ def _dump(visit: Visit) -> None:
     try:
         visit.job.engine.dump(visit.payload, visit)
     except TimeUp:
-        visit.complete, visit.cut_short = False, True
+        visit.complete, visit.over_budget = False, True
         visit.skip(visit.payload, NOT_PREDICTED)
     finally:
         clock.allow(clock.left)
 
 
-def _exercise(visit: Visit, scratch: str) -> list[object]:
+def _dump_and_load(visit: Visit, scratch: str) -> list[object]:
     job = visit.job
     visit.clock.begin("dump")
     with ExitStack() as stack:
@@ -117,8 +117,8 @@ def _exercise(visit: Visit, scratch: str) -> list[object]:
         stack.enter_context(nullcontext() if guard.confined() else guard.refusing(scratch))
         for adapter in job.adapters:
             stack.enter_context(adapter.active(visit))
-        if visit.measures:
-            _, usage = gauged(lambda: _dump(visit), forked=visit.isolated)
+        if visit.measures_costs:
+            _, usage = measure_usage(lambda: _dump(visit), forked=visit.isolated)
             visit.usage["dump"] = usage
         else:
             _dump(visit)
@@ -130,7 +130,7 @@ def _exercise(visit: Visit, scratch: str) -> list[object]:
     loadable = job.rehearse and visit.complete and visit.sink.chunks is not None
     names.predict(visit, job.worker, look_up=loadable)
     if not loadable:
-        if job.rehearse and not visit.complete:  # whatever else has dropped the dump has said why
+        if job.rehearse and not visit.complete:  # Any other reason for not loading has been recorded already.
             visit.skip(visit.payload, "loading it in a worker is tried only once it pickles, and may then show more")
         return []
     with guard.refusing(scratch):

@@ -20,7 +20,7 @@ from ipython_pickleviz.trial.usage import Usage
 
 Reducer = Callable[[Any], Any]
 Figures = Literal["outline", "costs", "all if it pickles", "all"]
-"""In an outline the longest container is not divided, and what workers cost is not measured."""
+"""How much to measure. An outline neither breaks the longest container down nor measures what workers cost."""
 
 
 class Engine(Protocol):
@@ -34,7 +34,7 @@ class Engine(Protocol):
 
 
 class Adapter:
-    """What a library knows that a pickler does not. Each method has a default that does nothing."""
+    """Teaches a trial how a library treats objects, beyond what its pickler shows. Every method is optional."""
 
     environment: Mapping[str, str] = {}
     """Variables to set while the trial forks."""
@@ -43,7 +43,7 @@ class Adapter:
         """Make the library safe to use in the trial's child process."""
 
     def active(self, visit: Visit) -> AbstractContextManager[object]:
-        """A context for the dump."""
+        """Return a context manager that is entered while the objects are dumped."""
         return nullcontext()
 
     def reducer(self, cls: type, visit: Visit) -> Reducer | None:
@@ -57,25 +57,25 @@ class Adapter:
     def inspect(self, visit: Visit) -> None:
         """Add the failures that can be predicted from a finished dump."""
 
-    def watching(self) -> bool:
-        """Whether ``again`` has something to look at."""
+    def tracks_temporaries(self) -> bool:
+        """Whether the dump met objects that may be temporaries, so that ``needs_second_dump`` must be asked."""
         return False
 
-    def again(self) -> bool:
-        """Once the dump and its temporaries are gone: whether a second one would find more."""
+    def needs_second_dump(self) -> bool:
+        """Whether a second dump would find more. This is asked after the first one's temporaries have been freed."""
         return False
 
 
 @dataclass(frozen=True)
 class Job:
-    """One trial."""
+    """What to pickle, with which pickler, and for which worker."""
 
     label: str
     arguments: Sequence[Argument]
     engine: Engine
     stage: Stage = "dump"
     worker: Worker | None = None
-    """``None`` where nobody loads the dump."""
+    """``None`` if the real dump is never loaded, as when it is only hashed."""
     rehearse: bool = False
     adapters: Sequence[Adapter] = ()
     namespace: Mapping[str, object] = field(default_factory=dict)
@@ -87,7 +87,7 @@ class Job:
     asked: bool = False
     """True if the user has named the target."""
     script: str = ""
-    """The script that a worker runs again, if its guard lets a check do that too."""
+    """The script that a worker runs again, or empty if it has no ``__main__`` guard that makes running it safe."""
     budget: float | None = None
     """For a prediction that nobody asked for, the seconds after which the dump is given up."""
     fetch: Callable[[], Sequence[Argument]] | None = None
@@ -95,7 +95,7 @@ class Job:
 
 
 FatalHooks = Mapping[tuple[Phase, int], tuple[Cause, str]]
-"""What an earlier attempt learned about numbered hooks, which must not run again."""
+"""The hooks that crashed, hung or broke an earlier attempt, by phase and call number. They are not called again."""
 
 
 PLACEHOLDER = (tuple, ())
@@ -106,10 +106,15 @@ _loading = threading.local()
 
 
 class Visit:
-    """Filled by an engine. Every ``id`` in it stays valid, since the pickler's memo or ``parts`` holds the object."""
+    """The record of one dump, which an engine fills in.
+
+    Every ``id`` in it stays valid, because the pickler's memo or ``parts`` keeps the object alive.
+    """
 
     def __init__(self, job: Job, clock: Clock, fatal_hooks: FatalHooks, *, isolated: bool) -> None:
-        self.job, self.clock, self.isolated = job, clock, isolated
+        self.job, self.clock = job, clock
+        self.isolated = isolated
+        """True in a forked child, where users' code cannot change the original objects."""
         self.fatal_hooks = dict(fatal_hooks)
         self.payload = tuple(argument.value for argument in job.arguments)
         self.reset()
@@ -119,44 +124,48 @@ class Visit:
         self.sink = Sink(keep=self.job.rehearse)
         self.pickler: Any = None
         self.parts: dict[int, Sequence[Any]] = {}
-        """What the pickler went on to from each object. An exact builtin container may stand for itself."""
-        self.bare: set[int] = set()
-        """Classes whose instances are no more than their ``__dict__``. Those get their ``parts`` when asked for."""
+        """By ``id``, what the pickler saved for each object, such as its reduce value. Read it through ``view``."""
+        self.plain_classes: set[int] = set()
+        """The ids of classes without hooks or slots. For speed, their instances get ``parts`` only on demand."""
         self.objects: list[Any] = []
         """Each visited object that is neither a builtin scalar nor an exact builtin container."""
         self.named: list[tuple[Any, str, str]] = []
-        """Each object that travels by name, with that module and name."""
+        """Each object that is pickled by reference, with its module and qualified name."""
         self.failures: list[Failure] = []
         self.gaps: list[Gap] = []
         self.bulk: dict[int, int] = {}
         """The bytes of each array or storage that was sized and not copied."""
         self.shared_bytes = 0
-        """How many of those would be shared with the workers, not copied for each."""
+        """How many of the bulk bytes would be shared with the workers, not copied for each."""
         self.copied_bytes = 0
-        """How many of those a rehearsed load has been given a copy of."""
+        """How many of the bulk bytes were copied for the rehearsed load."""
         self.usage: dict[str, Usage] = {}
         self.stand_ins: list[Callable[[], object]] = []
-        self.lent = False
-        """True once a load has been given one of the user's own arrays, to read only."""
-        self.lends = True
-        self.risk = ""
+        """For each piece of bulk data that the dump left out, a function that gives it to the rehearsed load."""
+        self.has_lent = False
+        """True once the rehearsed load has been given a read-only view of one of the user's arrays."""
+        self.may_lend = True
+        self.write_risk = ""
+        """Which bulk data the load's hooks might write to, once an adapter has worked that out."""
         self.descriptors = 0
+        """How many file descriptors the real dump would hand to a starting process."""
         self.digests: dict[str, str] = {}
         self.provided: set[str] = set()
         """The names that the dump gives to the worker's ``__main__``."""
         self.watched: tuple[Watched, ...] = ()
-        self.hooks = 0
+        self.hook_count = 0
         self.complete = True
-        self.cut_short = False
-        """True if its budget ended the dump."""
+        """False once anything has failed, so that the dump cannot be loaded."""
+        self.over_budget = False
+        """True if the dump was given up because the job's ``budget`` ran out."""
 
-    def aside(self) -> Visit:
-        """A record for another dump within this trial, which nobody will load."""
+    def for_side_dump(self) -> Visit:
+        """Return an empty record for an extra dump within this trial, which will not be loaded."""
         return Visit(replace(self.job, rehearse=False), self.clock, {}, isolated=self.isolated)
 
     @property
-    def measures(self) -> bool:
-        """Whether the user waits to hear what a worker costs."""
+    def measures_costs(self) -> bool:
+        """Whether to measure the time and memory that each worker costs."""
         job = self.job
         return job.figures != "outline" and job.costs and job.worker is not None and job.worker.fresh
 
@@ -165,23 +174,23 @@ class Visit:
         return self.sink.size + sum(self.bulk.values())
 
     def view(self, obj: Any) -> Any:
-        """A builtin container of what the pickler went on to from ``obj``."""
-        if id(type(obj)) in self.bare:
-            self.unfold([obj])
+        """Return a builtin container of the objects that the pickler saved as parts of ``obj``."""
+        if id(type(obj)) in self.plain_classes:
+            self.fill_parts([obj])
         if (found := self.parts.get(id(obj))) is not None:
             return found
         return obj if reflect.is_container(obj) else ()
 
-    def unfold(self, objects: Sequence[Any]) -> None:
-        """Fill in the parts of those objects that are of a bare class."""
-        if not self.bare:
+    def fill_parts(self, objects: Sequence[Any]) -> None:
+        """Fill in ``parts`` for those objects whose class is one of ``plain_classes``."""
+        if not self.plain_classes:
             return
-        for obj in compress(objects, map(self.bare.__contains__, map(id, map(type, objects)))):
+        for obj in compress(objects, map(self.plain_classes.__contains__, map(id, map(type, objects)))):
             if id(obj) not in self.parts:
                 self.parts[id(obj)] = object.__reduce_ex__(obj, 2)
 
     def classes(self) -> dict[int, type]:
-        """Of the visited objects, by identity."""
+        """Return the classes of the visited objects, by ``id``."""
         return dict(zip(map(id, map(type, self.objects)), map(type, self.objects), strict=True))
 
     def instances(self, *names: str) -> Iterator[Any]:
@@ -225,17 +234,17 @@ class Visit:
             self.fail(obj, "raised", reflect.error_text(error), stage=stage, **details)
 
     def enter_hook(self, obj: object) -> bool:
-        """Announce a call into an object's own code. False if an earlier attempt forbids it."""
-        self.hooks += 1
-        guard.forget()
-        if self.fatal_hooks and (verdict := self.fatal_hooks.get(("dump", self.hooks))):
-            self.condemn(obj, *verdict)
+        """Record that an object's own code is about to run. Return False if it must be skipped as fatal."""
+        self.hook_count += 1
+        guard.clear_refusal()
+        if self.fatal_hooks and (verdict := self.fatal_hooks.get(("dump", self.hook_count))):
+            self.blame_fatal_hook(obj, *verdict)
             return False
-        self.clock.enter(self.hooks)
+        self.clock.enter(self.hook_count)
         return True
 
-    def condemn(self, obj: object, cause: Cause, error: str, stage: Stage | None = None) -> None:
-        """Record an earlier attempt's verdict. A hook that ran out of time may only be slow."""
+    def blame_fatal_hook(self, obj: object, cause: Cause, error: str, stage: Stage | None = None) -> None:
+        """Record the failure of a hook that ended an earlier attempt. One that timed out may only be slow."""
         self.fail(obj, cause, error, stage=stage, certain=cause != "over-limit")
         if cause == "over-limit":
             self.skip(obj, f"its own pickling code reached the time limit of {self.clock.seconds:g} s", limit=True)
@@ -272,7 +281,7 @@ def with_iterators(recorded: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """The real call has no such limit. torch and C++ say it in words."""
+    """Whether the trial's own memory limit caused the error. torch and C++ code say so only in the message."""
     text = reflect.error_text(error)
     return isinstance(error, MemoryError) or "allocate memory" in text or "bad_alloc" in text
 

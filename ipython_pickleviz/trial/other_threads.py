@@ -12,7 +12,7 @@ from ipython_pickleviz.objects.links import length
 from ipython_pickleviz.objects.resizing import BY_A_THREAD, BY_A_THREAD_OR_HOOK
 from ipython_pickleviz.trial.job import Adapter, Visit
 from ipython_pickleviz.trial.locating.search import find_routes
-from ipython_pickleviz.trial.sizing.sampling import every
+from ipython_pickleviz.trial.sizing.sampling import every_nth
 
 _HARMLESS_THREAD_MODULES = ("ipykernel.", "IPython.", "tqdm.")
 _MAX_SEARCHED = 200_000
@@ -46,10 +46,10 @@ def _is_interruptible(container: object, visit: Visit) -> bool:
         return True
     pending, seen = [container], {id(container)}
     while pending and len(seen) < _MAX_SEARCHED:
-        for obj in every(visit.view(pending.pop()), 0, 1):
+        for obj in every_nth(visit.view(pending.pop()), 0, 1):
             if reflect.is_scalar(obj) or id(obj) in seen or reflect.is_a(obj, type, FunctionType, BuiltinFunctionType):
                 continue
-            if not reflect.is_container(obj) and id(type(obj)) not in visit.bare:
+            if not reflect.is_container(obj) and id(type(obj)) not in visit.plain_classes:
                 return True
             seen.add(id(obj))
             pending.append(obj)

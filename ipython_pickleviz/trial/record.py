@@ -23,9 +23,9 @@ class Failure:
     beyond: tuple[object, ...] = ()
     """Objects that the pickler did not visit, which lead on from ``obj`` to the culprit."""
     onward: tuple[Link, ...] = ()
-    """The same as links, where the culprit's identity would not tell them, as for a small number."""
+    """Like ``beyond``, but as links, for a culprit that cannot be found by identity, such as a small number."""
     offset: int | None = None
-    """Roughly where in the dump it stands."""
+    """Roughly at which byte of the dump it was met."""
 
     @property
     def target(self) -> object:

@@ -13,26 +13,26 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
-_PAGES = Path("/proc/self/smaps_rollup")
+_COUNTERS = Path("/proc/self/smaps_rollup")
 
 
 class Usage(NamedTuple):
     seconds: float
     grown: int | None = None
-    """Bytes that this process alone has, and did not have before."""
+    """By how many bytes the private memory of this process grew."""
     copied: int | None = None
-    """Bytes that it shared with its parent, and has written to."""
+    """How many bytes were copied on write, out of those that it shared with its parent."""
 
 
-def gauged(work: Callable[[], T], *, forked: bool) -> tuple[T, Usage]:
-    """Pages tell something only in a forked child, which has no other thread."""
+def measure_usage(work: Callable[[], T], *, forked: bool) -> tuple[T, Usage]:
+    """Call ``work`` and time it. Memory is measured only in a forked child, where no other thread can use any."""
     if forked:
-        _release()
-    before = _pages() if forked else None
+        _release_freed_memory()
+    before = _memory_counters() if forked else None
     start, system = time.perf_counter(), os.times().system
     result = work()
     seconds = time.perf_counter() - start
-    if before is None or (after := _pages()) is None:
+    if before is None or (after := _memory_counters()) is None:
         return result, Usage(seconds)
     grown, copied = after["Private_Dirty"] - before["Private_Dirty"], before["Shared_Dirty"] - after["Shared_Dirty"]
     # Copying the parent's pages is a cost of the check, which the real call does not have.
@@ -40,8 +40,8 @@ def gauged(work: Callable[[], T], *, forked: bool) -> tuple[T, Usage]:
     return result, Usage(max(seconds - faults, 0), max(grown, 0), max(copied, 0))
 
 
-def traced(work: Callable[[], T]) -> tuple[T, int]:
-    """What it leaves allocated. This is slow, and works anywhere."""
+def measure_allocations(work: Callable[[], T]) -> tuple[T, int]:
+    """Call ``work``, and count the bytes that it leaves allocated. This is slow, but works on every platform."""
     was_tracing = tracemalloc.is_tracing()
     if not was_tracing:
         tracemalloc.start()
@@ -53,17 +53,17 @@ def traced(work: Callable[[], T]) -> tuple[T, int]:
             tracemalloc.stop()
 
 
-def _release() -> None:
-    """glibc and Arrow keep freed memory, whose next use would not show, or would pass for a copied page."""
+def _release_freed_memory() -> None:
+    """glibc and Arrow keep freed memory. Reusing it would not count as growth, or would count as copy-on-write."""
     with suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
     with suppress(AttributeError, KeyError):
         sys.modules["pyarrow"].default_memory_pool().release_unused()
 
 
-def _pages() -> dict[str, int] | None:
+def _memory_counters() -> dict[str, int] | None:
     try:
-        lines = _PAGES.read_text(encoding="ascii").splitlines()[1:]
-    except OSError:  # a sandbox such as gVisor
+        lines = _COUNTERS.read_text(encoding="ascii").splitlines()[1:]
+    except OSError:  # Sandboxes such as gVisor lack the file.
         return None
     return {name.rstrip(":"): int(kilobytes) * 1024 for name, kilobytes, _ in map(str.split, lines)}

@@ -6,7 +6,7 @@ import sys
 from functools import partial
 from typing import Any
 
-from ipython_pickleviz.boundaries.adapters.lending import risk
+from ipython_pickleviz.boundaries.adapters.lending import write_risk
 from ipython_pickleviz.trial.job import Adapter, Reducer, Visit
 
 _LARGE = 1 << 16
@@ -21,10 +21,10 @@ class Arrays(Adapter):
         def rebuild(array: Any) -> Any:
             if visit.isolated and array.flags.owndata:  # the child's pages are its own already
                 return array
-            if not visit.lends or risk(visit) == "all":
+            if not visit.may_lend or write_risk(visit) == "all":
                 visit.copied_bytes += array.nbytes
                 return array.copy()
-            visit.lent = True
+            visit.has_lent = True
             return numpy.lib.stride_tricks.as_strided(array, subok=True, writeable=False)
 
         def reduce(array: Any) -> Any:

@@ -15,17 +15,17 @@ _ONLY_READ = frozenset({"torch", "numpy", "pandas", "pyarrow", "datasets", *sys.
 _IGNORE_READ_ONLY = frozenset({"from_numpy", "as_tensor", "asarray", "frombuffer", "Tensor", "FloatTensor", "ctypes"})
 
 
-def risk(visit: Visit) -> str:
+def write_risk(visit: Visit) -> str:
     """What the load's hooks could change: ``none``, ``tensors`` or ``all``.
 
     An array is lent read-only, which torch ignores. A tensor cannot be made read-only.
     """
-    if not visit.risk:
-        visit.risk = _risk(visit)
-    return visit.risk
+    if not visit.write_risk:
+        visit.write_risk = _write_risk(visit)
+    return visit.write_risk
 
 
-def _risk(visit: Visit) -> str:
+def _write_risk(visit: Visit) -> str:
     classes = visit.classes().values()
     bases = {id(base): base for cls in classes for base in reflect.mro(cls)}.values()
     foreign = [cls for cls in bases if reflect.class_module(cls).partition(".")[0] not in _ONLY_READ]

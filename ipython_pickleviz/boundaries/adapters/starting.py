@@ -23,9 +23,9 @@ def start_method(context: Any = None, package: Any = multiprocessing) -> str:
 
 
 class Starting(Adapter):
-    """Plays the part of the process being started, but hands it no descriptor.
+    """Pretends that a process is being started, but passes no descriptor to one.
 
-    With ``as_if`` the start method is only supposed. Where it is the default, locks are made for it too.
+    With ``as_if`` the start method is only supposed, so locks are assumed to be made for that method too.
     """
 
     def __init__(self, *, as_if: bool) -> None:

@@ -8,7 +8,7 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 from ipython_pickleviz.boundaries.adapters.devices import refuse_to_share
-from ipython_pickleviz.boundaries.adapters.lending import risk
+from ipython_pickleviz.boundaries.adapters.lending import write_risk
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.objects.walk import nearby
 from ipython_pickleviz.report.facts import Details
@@ -30,7 +30,7 @@ class Tensors(Adapter):
         self._torch: Any = sys.modules.get("torch")
         self._sharing, self._start = sharing, start
         self._watched: list[Any] = []
-        self._doomed: frozenset[int] = frozenset()
+        self._temporaries: frozenset[int] = frozenset()
         self._storages: dict[int, Any] = {}
 
     def after_fork(self) -> None:
@@ -68,7 +68,7 @@ class Tensors(Adapter):
             has_graph, size = tensor.requires_grad and not tensor.is_leaf, tensor.numel() * tensor.element_size()
         reducers: dict[type, Reducer] = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
         if self._sharing and has_graph and type(tensor) in reducers:
-            return reducers[type(tensor)](tensor)  # raises before it exports anything
+            return reducers[type(tensor)](tensor)  # This raises before it shares anything.
         if self._sharing and refuse_to_share(tensor, visit):
             return visit.stand_in(tensor, size, lambda: None)
         return self._on_gpu(tensor, size, visit)
@@ -91,7 +91,7 @@ class Tensors(Adapter):
             visit.shared_bytes += size
         if size and self._start and self._by_descriptor():
             visit.descriptors += 1
-            if len(self._watched) in self._doomed:
+            if len(self._watched) in self._temporaries:
                 visit.fail(storage, "temporary-tensor", "RuntimeError: unable to resize file", stage="load")
             self._watched.append(self._torch.multiprocessing.reductions.StorageWeakRef(storage))
         return visit.stand_in(storage, size, lambda: _private(storage, visit))
@@ -117,18 +117,18 @@ class Tensors(Adapter):
             details = Details(count=len(self._watched), limit=most)
             visit.fail(_holder(visit), "too-many-tensors", error, stage="dump", details=details)
 
-    def watching(self) -> bool:
+    def tracks_temporaries(self) -> bool:
         return bool(self._watched)
 
-    def again(self) -> bool:
-        self._doomed = frozenset(number for number, reference in enumerate(self._watched) if reference.expired())
+    def needs_second_dump(self) -> bool:
+        self._temporaries = frozenset(number for number, reference in enumerate(self._watched) if reference.expired())
         self._watched = []
-        return bool(self._doomed)
+        return bool(self._temporaries)
 
 
 def _private(storage: Any, visit: Visit) -> Any:
     is_own = visit.isolated and not storage.is_shared()
-    if is_own or risk(visit) == "none":
+    if is_own or write_risk(visit) == "none":
         return storage
     if visit.isolated:  # In process, memory is measured with `tracemalloc`, which does not see this copy anyway.
         visit.copied_bytes += storage.nbytes()

@@ -1,1 +1,1 @@
-"""What keeps a trial within its limits, and its hooks from changing the world."""
+"""The limits of a trial, and the guards that keep users' hooks from having side effects."""

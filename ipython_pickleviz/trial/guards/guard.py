@@ -28,7 +28,7 @@ _OTHER_EVENTS = {
     **dict.fromkeys(("socket.connect", "socket.sendto", "socket.bind"), "use the network"),
 }
 _WATCHED = frozenset({"open", "sqlite3.connect", *_PATH_EVENTS, *_PAIR_EVENTS, *_OTHER_EVENTS})
-_DEEDS = ("open a database for writing", *{*_PATH_EVENTS.values(), *_OTHER_EVENTS.values()})
+_ACTIONS = ("open a database for writing", *{*_PATH_EVENTS.values(), *_OTHER_EVENTS.values()})
 _REFUSAL = "a pickle check does not let your code"
 _DENIALS = ("permission denied", "readonly database", "unable to open database", "read-only file", "bad file desc")
 
@@ -46,7 +46,7 @@ class _State(threading.local):
 _state = _State()
 _hooked = False
 _confined = False
-_cut_off = False
+_sockets_detached = False
 
 
 @contextmanager
@@ -56,7 +56,7 @@ def refusing(scratch: str, *, workers: bool = False) -> Iterator[None]:
     ``workers`` allows what ``multiprocessing`` needs: to fork, to share memory, and local sockets.
     """
     global _hooked
-    if not _hooked:  # an audit hook cannot be removed, so there is only ever one
+    if not _hooked:  # An audit hook cannot be removed, so it is added only once.
         _hooked = True
         sys.addaudithook(_audit)
     before = _state.scratch, _state.workers
@@ -69,34 +69,34 @@ def refusing(scratch: str, *, workers: bool = False) -> Iterator[None]:
 
 @contextmanager
 def guarding_imports(scratch: str) -> Iterator[Callable[[BaseException], str]]:
-    """For the fresh interpreter. Libraries run programs as they load, which is safe only under Landlock."""
+    """Guard the imports of a new interpreter. Libraries run programs on import, so Landlock is preferred."""
 
     def cause(error: BaseException) -> str:
-        forget()  # modules try to write as they load, and go on if they cannot
+        clear_refusal()  # Modules often try to write on import and carry on, so an earlier refusal proves nothing.
         return refusal(error)
 
     with nullcontext() if confine(scratch) else refusing(scratch):
         yield cause
 
 
-def forget() -> None:
-    """Other code is about to run, whose error is not to be put down to what earlier code was refused."""
+def clear_refusal() -> None:
+    """Forget the last refusal, so that it is not blamed for an error in the code that runs next."""
     _state.refused = ""
 
 
 def refusal(error: BaseException) -> str:
-    """Why the guard, and not the object, is to blame for an error; else nothing."""
+    """If the guard caused this error, return a sentence that says what it refused. Otherwise return ``""``."""
     what, _state.refused = _state.refused, ""
     seen: list[BaseException] = []
     link: BaseException | None = error
     while link is not None and not what and len(seen) < 20:
         seen.append(link)
         with suppress(Exception):
-            if told := re.search(f"{_REFUSAL} ({'|'.join(_DEEDS)})", str(link)):
-                what = told[1]
+            if match := re.search(f"{_REFUSAL} ({'|'.join(_ACTIONS)})", str(link)):
+                what = match[1]
             elif _confined and any(denial in str(link).lower() for denial in _DENIALS):
                 what = "write to a file"
-            elif _cut_off and isinstance(link, OSError) and link.errno == errno.ENOTCONN:
+            elif _sockets_detached and isinstance(link, OSError) and link.errno == errno.ENOTCONN:
                 what = "use the network"
         link = link.__cause__ or link.__context__
     return f"its own code tried to {what}, which a check does not allow" if what else ""
@@ -121,7 +121,7 @@ def _forbidden(event: str, args: tuple[Any, ...], scratch: str) -> str:
         return ""
     if event == "open":
         return "write to a file" if args[2] & _WRITING and outside(args[0]) else ""
-    if event == "sqlite3.connect":  # the library opens its file unseen; Landlock leaves it read-only
+    if event == "sqlite3.connect":  # SQLite opens its file in C, where only Landlock can keep it read-only.
         harmless = _confined or args[0] in ("", ":memory:") or "mode=ro" in str(args[0]) or not outside(args[0])
         return "" if harmless else "open a database for writing"
     if event == "os.mkdir" and os.path.isdir(args[0]):
@@ -134,16 +134,16 @@ def _forbidden(event: str, args: tuple[Any, ...], scratch: str) -> str:
     return _OTHER_EVENTS[event]
 
 
-_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # the same on every architecture
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # These system calls have the same numbers everywhere.
 _WRITE_FILE, _CHANGE_TREE, _REFER, _TRUNCATE = 1 << 1, 0x1FF0, 1 << 13, 1 << 14
 _TCP = 0b11
 _NO_NEW_PRIVILEGES = 38
 
 
 def confine(scratch: str) -> bool:
-    """For good, have the kernel refuse this process's writes outside ``scratch``. False where it cannot."""
-    global _confined, _cut_off
-    _cut_off = True  # a forked child's sockets have been replaced by then
+    """Have Landlock refuse all later writes outside ``scratch``. Return False where it is not available."""
+    global _confined, _sockets_detached
+    _sockets_detached = True  # `sandbox.enter` has replaced a forked child's sockets by now.
     if sys.platform != "linux":
         return False
     import ctypes
@@ -155,7 +155,7 @@ def confine(scratch: str) -> bool:
         return int(libc.syscall(*(ctypes.c_long(value) if isinstance(value, int) else value for value in arguments)))
 
     version = call(_CREATE_RULESET, None, 0, 1)
-    if version < 3:  # older ones cannot refuse truncation
+    if version < 3:  # Older versions of Landlock cannot refuse truncation.
         return False
     everything = _WRITE_FILE | _CHANGE_TREE | _REFER | _TRUNCATE
     handled = struct.pack("=QQ", everything, _TCP) if version >= 4 else struct.pack("=Q", everything)
@@ -179,6 +179,6 @@ def confined() -> bool:
 
 
 def inherit(*, confined: bool) -> None:
-    """For a new interpreter, which is as confined as the process that started it."""
-    global _confined, _cut_off
-    _confined, _cut_off = confined, True
+    """Tell this module, in a new interpreter, that Landlock's rules were inherited from the parent."""
+    global _confined, _sockets_detached
+    _confined, _sockets_detached = confined, True

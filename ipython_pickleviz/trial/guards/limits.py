@@ -16,7 +16,7 @@ MAX_LOCATED = 20_000
 """Culprits of one type whose paths are worked out; the rest are counted."""
 MAX_NODES = 400
 MAX_RESTARTS = 8
-"""Times that a trial starts again after a hook has crashed or spoilt it."""
+"""How often a trial starts again after a hook has crashed or broken it."""
 
 Phase = Literal["dump", "lookup", "load", "slow load", "analysis"]
 PHASES: tuple[Phase, ...] = ("dump", "lookup", "load", "slow load", "analysis")
@@ -28,7 +28,7 @@ class TimeUp(BaseException):
 
 
 class Clock:
-    """Which hook runs since when, and the deadline, in memory that survives a forked child's crash."""
+    """A trial's deadline, phase and running hook, in shared memory that the parent can read even after a crash."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds

@@ -1,4 +1,4 @@
-"""Stand-ins for what a whole process shares. They change it for the trial's thread, and leave it to the others."""
+"""Replace process-wide state, such as ``sys.stdout``, for the trial's thread alone."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from typing import Any
 _ABSENT = object()
 
 
-class Here:
+class ThreadFlag:
     """True in the thread that has entered it, until that thread leaves it."""
 
     def __init__(self) -> None:
         self._thread: int | None = None
 
-    def __enter__(self) -> Here:
+    def __enter__(self) -> ThreadFlag:
         self._thread = threading.get_ident()
         return self
 
@@ -46,42 +46,42 @@ def replaced(namespace: dict[str, Any], name: str, value: object) -> Iterator[No
 
 
 class _Stream:
-    def __init__(self, real: object, here: Here) -> None:
-        self._real, self._here = real, here
+    def __init__(self, real: object, in_trial: ThreadFlag) -> None:
+        self._real, self._in_trial = real, in_trial
         self._discarded = io.TextIOWrapper(io.BytesIO(), "utf-8", "replace")
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("_real", "_here", "_discarded"):  # A copy that is being unpickled has no attributes yet.
+        if name in ("_real", "_in_trial", "_discarded"):  # A copy that is being unpickled has no attributes yet.
             raise AttributeError(name)
-        return getattr(self._discarded if self._here else self._real, name)
+        return getattr(self._discarded if self._in_trial else self._real, name)
 
 
 @contextmanager
-def silenced(here: Here) -> Iterator[None]:
+def silenced(in_trial: ThreadFlag) -> Iterator[None]:
     """Drop what this thread prints or warns of."""
     with ExitStack() as stack:
         for name in ("stdout", "stderr"):
             if (real := getattr(sys, name)) is not None:
-                stack.enter_context(replaced(vars(sys), name, _Stream(real, here)))
+                stack.enter_context(replaced(vars(sys), name, _Stream(real, in_trial)))
         stack.enter_context(warnings.catch_warnings())
         show = warnings.showwarning
-        warnings.showwarning = lambda *args, **kwargs: None if here else show(*args, **kwargs)
+        warnings.showwarning = lambda *args, **kwargs: None if in_trial else show(*args, **kwargs)
         yield
 
 
 @contextmanager
-def temporary_files_in(folder: str, here: Here) -> Iterator[None]:
+def temporary_files_in(folder: str, in_trial: ThreadFlag) -> Iterator[None]:
     real = tempfile.gettempdir
-    with replaced(vars(tempfile), "gettempdir", lambda: folder if here else real()):
+    with replaced(vars(tempfile), "gettempdir", lambda: folder if in_trial else real()):
         yield
 
 
-def main_module(real: types.ModuleType, namespace: dict[str, Any], here: Here) -> types.ModuleType:
-    """A ``__main__`` that holds ``namespace`` here, and is the real one elsewhere."""
+def main_module(real: types.ModuleType, namespace: dict[str, Any], in_trial: ThreadFlag) -> types.ModuleType:
+    """Return a ``__main__`` that holds ``namespace`` in the trial's thread, and acts as the real one in others."""
 
     class Module(types.ModuleType):
         def __getattribute__(self, name: str) -> Any:
-            return super().__getattribute__(name) if here else getattr(real, name)
+            return super().__getattribute__(name) if in_trial else getattr(real, name)
 
     stand_in = Module("__main__")
     vars(stand_in).update(namespace)

@@ -23,17 +23,17 @@ if sys.platform != "win32":
     import fcntl
     import resource
 
-_PRIVATE_COPY = 16 << 20
+_MAX_COPIED_BYTES = 16 << 20
 """A file open for reading and writing is copied for the child up to this size, and is read-only above it."""
 _PARENT_DEATH_SIGNAL = 1
 
 
 def enter(scratch: str, keep: int) -> None:
-    """Make this process the trial's. ``keep`` is the descriptor on which it answers."""
+    """Isolate this forked child. ``keep`` is the descriptor on which it answers its parent."""
     _freeze()
     sys.settrace(None)
     sys.setprofile(None)
-    os.setpgid(0, 0)  # Ctrl-C is the parent's to handle, and the parent ends the whole group
+    os.setpgid(0, 0)  # Only the parent gets Ctrl-C, and it can kill this group as a whole.
     signal.set_wakeup_fd(-1)
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT):
         signal.signal(number, signal.SIG_DFL)
@@ -48,7 +48,7 @@ def enter(scratch: str, keep: int) -> None:
 
 
 def _freeze() -> None:
-    """Keep the parent's objects from being collected. dill must still find a weak proxy's target among them."""
+    """Keep the parent's objects from being collected, but visible to dill, which looks for weak proxies' targets."""
     get_objects = gc.get_objects
 
     @functools.wraps(get_objects)
@@ -65,11 +65,11 @@ def _freeze() -> None:
 
 
 def _silence() -> None:
-    """The streams stay the same objects, since a pickler may meet them."""
+    """Discard all output. The streams are patched and not replaced, because the user's objects may hold them."""
     logging.disable()
     warnings.showwarning = lambda *_, **__: None
     for stream in (sys.stdout, sys.stderr):
-        with suppress(AttributeError, TypeError):  # Python's own streams write to the descriptors alone
+        with suppress(AttributeError, TypeError):  # Builtin streams cannot be patched, but their descriptors are.
             cls = type(stream)
             cls.write, cls.flush = lambda _, text: len(text), lambda _: None  # type: ignore[method-assign]
     with suppress(AttributeError, KeyError):
@@ -106,12 +106,12 @@ def _dead_socket() -> int:
 def _private_file(descriptor: int, access: int, size: int, scratch: str) -> int:
     path, offset = f"/proc/self/fd/{descriptor}", os.lseek(descriptor, 0, os.SEEK_CUR)
     shared_memory = os.readlink(path).startswith(("/dev/shm/", "/memfd:")) or "/pymp-" in os.readlink(path)
-    if access == os.O_RDONLY or (access == os.O_RDWR and size > _PRIVATE_COPY and not shared_memory):
+    if access == os.O_RDONLY or (access == os.O_RDWR and size > _MAX_COPIED_BYTES and not shared_memory):
         private = os.open(path, os.O_RDONLY)
     else:
         private, name = tempfile.mkstemp(dir=scratch)
         os.unlink(name)
-        if access == os.O_RDWR and size <= _PRIVATE_COPY:
+        if access == os.O_RDWR and size <= _MAX_COPIED_BYTES:
             os.write(private, os.pread(descriptor, size, 0))
         os.ftruncate(private, size)
     os.lseek(private, offset, os.SEEK_SET)
@@ -119,23 +119,23 @@ def _private_file(descriptor: int, access: int, size: int, scratch: str) -> int:
 
 
 def _limit_memory() -> None:
-    """Allow half of the free memory, and be the first to go if the machine runs out all the same."""
+    """Allow half of the free memory, and ask the OOM killer to choose this process first."""
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(OSError, ValueError, IndexError):
-        free = _kilobytes("/proc/meminfo", "MemAvailable:")
+        free = _read_bytes("/proc/meminfo", "MemAvailable:")
         with suppress(OSError, ValueError):
             group = Path("/sys/fs/cgroup")
             free = min(free, int((group / "memory.max").read_text()) - int((group / "memory.current").read_text()))
         allowed = int(os.environ.get("PICKLECHECK_MEMORY_MB", 0)) << 20 or max(free // 2, 1 << 30)
         limit, hard = resource.getrlimit(resource.RLIMIT_DATA)
-        wanted = _kilobytes("/proc/self/status", "VmData:") + allowed
+        wanted = _read_bytes("/proc/self/status", "VmData:") + allowed
         if limit == resource.RLIM_INFINITY or wanted < limit:
             resource.setrlimit(resource.RLIMIT_DATA, (wanted, hard))
 
 
-def _kilobytes(file: str, label: str) -> int:
+def _read_bytes(file: str, label: str) -> int:
     return int(Path(file).read_text().partition(label)[2].split()[0]) << 10
 
 

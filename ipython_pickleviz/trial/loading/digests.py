@@ -12,15 +12,15 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-_ENTRIES, _OBJECTS, _DEPTH = 1000, 20_000, 8
-_OPEN = ("argparse.Namespace", "types.SimpleNamespace", "torch.nn.", "torchvision.transforms.")
-"""The classes of libraries whose attributes are their data."""
+_MAX_ENTRIES, _MAX_OBJECTS, _MAX_DEPTH = 1000, 20_000, 8
+_TRANSPARENT_CLASSES = ("argparse.Namespace", "types.SimpleNamespace", "torch.nn.", "torchvision.transforms.")
+"""The library classes that are compared by their attributes, as the user's classes are."""
 
 
 def digest(value: Any, ignored: Collection[str] = (), parts: Collection[str] | None = None) -> str:
-    """Of most objects of libraries only the type counts, and attributes with an ``ignored`` name do not.
+    """Most library objects are compared by type alone. Attributes named in ``ignored`` are left out.
 
-    With ``parts``, only those keys count, or those ``.attributes``.
+    With ``parts``, only those keys or ``.attributes`` are compared.
     """
     if parts is not None and value is not None:
         with suppress(AttributeError):
@@ -35,31 +35,31 @@ def digest(value: Any, ignored: Collection[str] = (), parts: Collection[str] | N
             return ascii(obj) if cls is not int else hex(obj)
         if cls is types.FunctionType or issubclass(cls, type):
             return str(obj.__qualname__)
-        if issubclass(cls, enum.Enum):  # its class may have been given another name, so that it pickles
+        if issubclass(cls, enum.Enum):  # Ignore its class, which may have been renamed so that it pickles.
             return text((obj._name_, obj._value_), depth + 1, left)
-        inner = _inside(obj, ignored) if depth < _DEPTH and left[0] > 0 else []
+        inner = _contents(obj, ignored) if depth < _MAX_DEPTH and left[0] > 0 else []
         if issubclass(cls, (set, frozenset)):
             texts = sorted(text(part, depth + 1, [100]) for part in inner)
         else:
             texts = [text(part, depth + 1, left) for part in inner]
         return f"{cls.__name__}({','.join(texts)})"
 
-    return hashlib.sha256(text(value, 0, [_OBJECTS]).encode()).hexdigest()[:16]
+    return hashlib.sha256(text(value, 0, [_MAX_OBJECTS]).encode()).hexdigest()[:16]
 
 
-def _inside(obj: Any, ignored: Collection[str]) -> list[object]:
+def _contents(obj: Any, ignored: Collection[str]) -> list[object]:
     cls = type(obj)
     for base in (list, tuple, dict, set, frozenset):
         if issubclass(cls, base):
             size, entries = base.__len__(obj), dict.items(obj) if base is dict else base.__iter__(obj)
-            return [size, *islice(entries, 0 if base in (set, frozenset) and size > _ENTRIES else _ENTRIES)]
+            return [size, *islice(entries, 0 if base in (set, frozenset) and size > _MAX_ENTRIES else _MAX_ENTRIES)]
     module = str(cls.__module__)
     if bulk := _bulk(obj, module.partition(".")[0], cls.__name__):
         return bulk
     file = getattr(sys.modules.get(module), "__file__", None) or ""
     is_users = "-packages" not in file and module.partition(".")[0] not in sys.stdlib_module_names
     with suppress(AttributeError):
-        if is_users or f"{module}.{cls.__name__}".startswith(_OPEN):
+        if is_users or f"{module}.{cls.__name__}".startswith(_TRANSPARENT_CLASSES):
             return [pair for pair in list(object.__getattribute__(obj, "__dict__").items()) if pair[0] not in ignored]
     return []
 
@@ -68,10 +68,10 @@ def _bulk(obj: Any, package: str, name: str) -> list[object]:
     if package == "pathlib" and isinstance(obj, os.PathLike):
         return [os.fspath(obj)]
     if (package, name) == ("numpy", "ndarray"):
-        return [obj.shape, b"" if obj.dtype.hasobject else obj.flat[:_ENTRIES].tobytes()]
+        return [obj.shape, b"" if obj.dtype.hasobject else obj.flat[:_MAX_ENTRIES].tobytes()]
     if package == "pandas" and name in ("DataFrame", "Series"):
         return [obj.shape]
     if package == "torch" and name in ("Tensor", "Parameter") and obj.is_cpu:
         with suppress(RuntimeError):  # it is sparse, or not contiguous
-            return [tuple(obj.shape), repr(obj.detach().view(-1)[:_ENTRIES].tolist())]
+            return [tuple(obj.shape), repr(obj.detach().view(-1)[:_MAX_ENTRIES].tolist())]
     return []

@@ -44,14 +44,14 @@ class SetUp(NamedTuple):
 
 
 def look_up(names: Sequence[Name], set_up: SetUp, clock: Clock, *, anew: bool = False) -> dict[Name, Answer]:
-    """What becomes of each ``(module, qualified name)``. ``anew`` asks a second interpreter."""
+    """Import each ``(module, qualified name)``. With ``anew``, the answers come from a second interpreter."""
     state = (_state(), set_up, anew) if names else None
     answers = {name: cache[state, name] for name in names if (state, name) in cache}
     if unknown := [name for name in dict.fromkeys(names) if name not in answers]:
         clock.begin("lookup")
         for name, answer in zip(unknown, _ask(unknown, set_up, clock), strict=True):
             answers[name] = answer
-            if not answer.limit and not answer.error:  # installing a package would mend an error unseen
+            if not answer.limit and not answer.error:  # Installing a package can mend an error without our noticing.
                 cache[state, name] = answer
     return answers
 
@@ -64,7 +64,7 @@ def remember(answers: dict[Hashable, Answer]) -> None:
 
 
 def worker_path() -> list[str]:
-    """A spawned worker's ``sys.path``. Its ``''`` is where this process stood when it imported multiprocessing."""
+    """A spawned worker's ``sys.path``, where ``''`` means the working directory when multiprocessing was imported."""
     path = list(map(str, sys.path))
     if "" in path:
         path[path.index("")] = vars(process)["ORIGINAL_DIR"] or ""
@@ -72,7 +72,7 @@ def worker_path() -> list[str]:
 
 
 def _state() -> int:
-    """Changes whenever one of the user's modules, or the way to it, does."""
+    """Return a cache key that changes whenever the import path or one of the user's module files does."""
     stamps = []
     for name in list(sys.modules):
         file = origins.module_file(name)

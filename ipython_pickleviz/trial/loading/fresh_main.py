@@ -28,10 +28,10 @@ def _load(*path: str) -> Any:
 
 
 def _run_script(script: dict[str, str], refusal: Callable[[BaseException], str]) -> dict[str, object]:
-    """As a spawned worker does. Returns the answer to give for its names if that fails."""
+    """Run the script as a spawned worker does. If that fails, return the answer to give for each of its names."""
     if not script:
         return {}
-    vars(multiprocessing.current_process())["_inheriting"] = True  # or it would start workers
+    vars(multiprocessing.current_process())["_inheriting"] = True  # This makes multiprocessing refuse to start workers.
     try:
         spawn.prepare({"start_method": "spawn", "name": "SpawnProcess-1", **script})
     except BaseException as error:
@@ -73,7 +73,7 @@ def main() -> None:
             if failed and (module == "__main__" or "digest" not in answer):
                 answer = failed
             print(json.dumps(answer), file=output, flush=True)
-    os._exit(0)  # neither the modules' threads nor their exit handlers get a say
+    os._exit(0)  # Do not wait for the modules' threads or run their exit handlers.
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from ipython_pickleviz.trial.loading.script import parsed
 
 
 def literals(module: str, *, once: bool = False) -> dict[str, object]:
-    """Each literal that a module or one of its classes assigns; with ``once``, if nothing else does."""
+    """Return the literals that a module and its classes assign. ``once`` leaves out names that are assigned twice."""
     found: dict[str, object] = {}
 
     def read(body: list[ast.stmt], prefix: str) -> None:

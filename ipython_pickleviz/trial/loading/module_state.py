@@ -1,6 +1,6 @@
-"""Globals and class attributes that a worker's code reads, and that importing does not give as they are here.
+"""Find the globals and class attributes that a worker reads, but that differ or are missing after a fresh import.
 
-One that the worker's own code assigns or fills, its initializer included, does not count.
+One that the worker's own code or its initializer assigns or fills is not reported.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from ipython_pickleviz.trial.loading.worker_code import Read, Way, WorkerCode
 _BINDERS = (ast.Name, ast.alias, ast.FunctionDef, ast.ClassDef)
 _ALWAYS_RUN = ("__getitem__", "__getitems__", "__iter__", "__setstate__")
 _SETS_ANYTHING = frozenset({"globals", "setattr", "exec", "vars", "__dict__"})
-_WATCHED = 30
+_MAX_WATCHED = 30
 
 
 def initialized(worker: Worker) -> set[str]:
@@ -53,8 +53,8 @@ def is_unchanged(watched: Iterable[Watched]) -> bool:
     return True
 
 
-class State:
-    """For a forked worker, what it finds is a prediction."""
+class ModuleState:
+    """The variables that a worker's code reads. A forked worker inherits them, so its failures only predict spawn."""
 
     def __init__(self, visit: Visit, worker: Worker) -> None:
         self._visit, self._predicted = visit, not worker.fresh
@@ -64,7 +64,7 @@ class State:
         self._codes = [function.__code__ for _, _, function in (*code.functions, *initializer.functions)]
         self.imported = list(code.imported)
         self.ignored = frozenset(_changed_by([*code.functions, *initializer.functions]))
-        self._is_clear = _SETS_ANYTHING.isdisjoint(code.mentioned | initializer.mentioned)
+        self._sees_all_assignments = _SETS_ANYTHING.isdisjoint(code.mentioned | initializer.mentioned)
         self._script = main_script() if worker.runs_script and not visit.provided else ""
         self._literals = cache(literals)
         self._reads: dict[Name, Read] = {}
@@ -85,11 +85,11 @@ class State:
             )
         tree = parsed(self._script) if self._script else None
         self._guarded = guarded_names(tree) if tree else set()
-        steady = (key for key in self._reads if self._in_file(key) == self._digest(key))
-        visit.watched = tuple((*key, self._parts[key], self._digest(key)) for key in islice(steady, _WATCHED))
+        steady = (key for key in self._reads if self._digest_in_file(key) == self._digest(key))
+        visit.watched = tuple((*key, self._parts[key], self._digest(key)) for key in islice(steady, _MAX_WATCHED))
 
     def _parts_read(self, read: Read) -> tuple[str, ...] | None:
-        """The keys or attributes that workers read and do not set, if they use it in no other way."""
+        """Return the keys or attributes that workers read and never set, or ``None`` if they use the whole value."""
         word, is_dict = read.name.rpartition(".")[2], reflect.is_a(read.value, dict)
         uses = [use for code in self._codes for use in bytecode.parts_used(code, word)]
         held = {f".{name}" for name in reflect.instance_dict(read.value)}
@@ -106,51 +106,52 @@ class State:
     def _digest(self, key: Name) -> str:
         return digest(self._reads[key].value, self.ignored, self._parts[key])
 
-    def _in_file(self, key: Name, *, once: bool = False) -> str:
+    def _digest_in_file(self, key: Name, *, once: bool = False) -> str:
         values = self._literals(key[0], once=once)
         return digest(values[key[1]], self.ignored, self._parts[key]) if key[1] in values else ""
 
     @cached_property
     def wanted(self) -> list[Name]:
-        """Those that a fresh interpreter has to be asked for. Without the script, it could not tell."""
-        return [] if self._script and not self._visit.job.script else list(filter(self._is_in_doubt, self._reads))
+        """The variables to look up in a fresh interpreter. There are none if it needs a script that it may not run."""
+        return [] if self._script and not self._visit.job.script else list(filter(self._may_differ, self._reads))
 
-    def _is_in_doubt(self, key: Name) -> bool:
+    def _may_differ(self, key: Name) -> bool:
         read = self._reads[key]
         if self._is_guarded(key):
             return True
         if reflect.is_a(read.value, type, types.FunctionType):
             return origins.definition_of(read.value).qualname.rpartition(".")[2] != read.name.rpartition(".")[2]
-        return reflect.is_data(read.value) and self._in_file(key) != self._digest(key)
+        return reflect.is_data(read.value) and self._digest_in_file(key) != self._digest(key)
 
     def _is_guarded(self, key: Name) -> bool:
         return key[0] == "__main__" and key[1] in self._guarded
 
     def judge(self, answers: Mapping[Name, Answer], again: Callable[[Sequence[Name]], Mapping[Name, Answer]]) -> None:
-        """By what a fresh interpreter has. A second one tells what differs at every import."""
+        """Compare with a fresh interpreter's values. ``again`` asks a second, to spot those that vary anyway."""
         answered = [key for key in self.wanted if not answers[key].unchecked]
-        other = [key for key in answered if answers[key].digest not in ("", self._digest(key))]
-        second = again(other)
+        different = [key for key in answered if answers[key].digest not in ("", self._digest(key))]
+        second = again(different)
         for key in answered:
             if answers[key].unset:
-                self._unset(key)
-            elif key in other and second[key].digest == answers[key].digest:
+                self._fail_as_unset(key)
+            elif key in different and second[key].digest == answers[key].digest:
                 self._fail(key, "stale-module-state")
-            elif key in other and type(self._reads[key].value) not in (float, int, str):  # as a time or an id is
+            elif key in different and type(self._reads[key].value) not in (float, int, str):
+                # A number or a string that differs at each import is most likely a timestamp or an id.
                 self._fail(key, "stale-module-state", unsteady=True)
-        self.judge_by_source(but=answered)
+        self.judge_by_source(excluded=answered)
 
-    def judge_by_source(self, but: Sequence[Name] = ()) -> None:
-        """Where nothing may be run: by the guard, and by the one plain value that the file assigns."""
+    def judge_by_source(self, excluded: Sequence[Name] = ()) -> None:
+        """Judge without running anything, from the ``__main__`` guard and the literals in the source."""
         for key, read in self._reads.items():
-            if key in but:
+            if key in excluded:
                 continue
             if self._is_guarded(key):
-                self._unset(key)
-            elif reflect.is_scalar(read.value) and self._in_file(key, once=True) not in ("", self._digest(key)):
+                self._fail_as_unset(key)
+            elif reflect.is_scalar(read.value) and self._digest_in_file(key, once=True) not in ("", self._digest(key)):
                 self._fail(key, "stale-module-state")
 
-    def _unset(self, key: Name) -> None:
+    def _fail_as_unset(self, key: Name) -> None:
         read = self._reads[key]
         reader = read.way[-2].target if len(read.way) > 1 else read.start
         is_first = len(read.way) == 1 or (len(read.way) == 2 and read.way[0].step.key in _ALWAYS_RUN)
@@ -160,7 +161,7 @@ class State:
         self._fail(key, "unset-global", error, raises=is_first and is_root and always)
 
     def _fail(self, key: Name, cause: Cause, error: str = "", *, raises: bool = False, unsteady: bool = False) -> None:
-        read, is_clear = self._reads[key], self._is_clear and not unsteady and not self._predicted
+        read, is_clear = self._reads[key], self._sees_all_assignments and not unsteady and not self._predicted
         details = Details(
             predicted=self._predicted,
             goes_on=not raises,

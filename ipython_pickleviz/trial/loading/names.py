@@ -1,4 +1,4 @@
-"""Classes and functions travel as names. Predict which of those a worker cannot look up."""
+"""Classes and functions are pickled by name. Predict which of those names a worker cannot look up."""
 
 from __future__ import annotations
 
@@ -27,11 +27,11 @@ def predict(visit: Visit, worker: Worker, *, look_up: bool) -> None:
     if worker.fresh:
         _predict_imports(visit, worker, look_up=look_up)
     elif visit.job.stage == "dump" and not visit.job.asked:
-        module_state.State(visit, worker).judge_by_source()
+        module_state.ModuleState(visit, worker).judge_by_source()
 
 
 def _predict_elsewhere(visit: Visit, shipped: frozenset[str]) -> None:
-    """Installed packages are taken to be on the other machines too."""
+    """Find the modules that a cluster's workers lack, assuming that they have the same packages installed."""
     seen = {*shipped, *origins.MAIN_NAMES}
     for obj, module, _ in visit.named:
         if (package := module.partition(".")[0]) not in seen:
@@ -63,7 +63,7 @@ def _predict_imports(visit: Visit, worker: Worker, *, look_up: bool) -> None:
     script = visit.job.script if look_up else ""
     # An initializer, or a script that we do not run, may itself make a module importable.
     certain = not worker.initializer and bool(script or not main_script() or not worker.runs_script)
-    state = module_state.State(visit, worker)
+    state = module_state.ModuleState(visit, worker)
     if not look_up:
         state.judge_by_source()
         for obj, module, _ in doubtful:
@@ -72,8 +72,8 @@ def _predict_imports(visit: Visit, worker: Worker, *, look_up: bool) -> None:
                 visit.fail(obj, "not-importable", error, stage="load", certain=certain)
         return
     # Importing one module may provide another or change its values, so the worker's order is kept.
-    first = (*(module for module in modules if absent or module in own), *state.imported)
-    set_up = fresh.SetUp(script, first, state.ignored, state.parts)
+    imports = (*(module for module in modules if absent or module in own), *state.imported)
+    set_up = fresh.SetUp(script, imports, state.ignored, state.parts)
     wanted = [*(entry[1:] for entry in doubtful), *state.wanted]
     if script and visit.job.asked:
         wanted.append(fresh.SCRIPT)

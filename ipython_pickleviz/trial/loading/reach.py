@@ -1,4 +1,4 @@
-"""What a class or function would need in a worker, and whether it can go there by value."""
+"""Work out what a failing class or function depends on, and whether it could be pickled by value."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ from ipython_pickleviz.trial.loading.literals import literals
 from ipython_pickleviz.trial.loading.worker_code import WorkerCode
 from ipython_pickleviz.trial.locating.describe import is_user_name
 
-_DEFINITIONS = 40
-_OBJECTS = 5000
-_BYTES = 4 << 20
+_MAX_DEFINITIONS = 40
+_MAX_OBJECTS = 5000
+_MAX_BYTES = 4 << 20
 _EVALUATES = frozenset({"eval", "exec", "query", "globals", "__main__"})
 _LOOKS_UP = frozenset({"eval", "exec", "globals", "__main__", "modules"})
 
@@ -35,17 +35,17 @@ _LOOKS_UP = frozenset({"eval", "exec", "globals", "__main__", "modules"})
 def annotate(visit: Visit) -> None:
     """Add to the details of each class or function that fails."""
     known: dict[int, dict[str, Any]] = {}
-    # A library's object may hold so many failing functions that they would leave no turn for the user's own.
+    # The user's own come first, since a library's object may hold enough failing functions to reach the limit.
     for failure in sorted(visit.failures, key=lambda failure: failure.cause != "main-name"):
         obj = failure.obj
         is_code = reflect.is_a(obj, type, types.FunctionType) or failure.cause == "main-name"
         if is_code and failure.is_direct and failure.stage in ("dump", "load", "return"):
-            if id(obj) not in known and len(known) < _DEFINITIONS:
-                known[id(obj)] = _Reach(obj).details(visit)
+            if id(obj) not in known and len(known) < _MAX_DEFINITIONS:
+                known[id(obj)] = _Dependencies(obj).details(visit)
             failure.details = replace(failure.details, **known.get(id(obj), {}))
 
 
-class _Reach:
+class _Dependencies:
     def __init__(self, start: object) -> None:
         self.start, self.namespace = start, reflect.instance_dict(sys.modules["__main__"])
         self.variables: dict[str, None] = {}
@@ -54,12 +54,12 @@ class _Reach:
         self.builds_members = False
         pending, seen = [start], {id(start)}
         for obj in pending:
-            for target in self._onward(obj):
-                if id(target) not in seen and len(seen) < _OBJECTS and not reflect.is_scalar(target):
+            for target in self._references(obj):
+                if id(target) not in seen and len(seen) < _MAX_OBJECTS and not reflect.is_scalar(target):
                     seen.add(id(target))
                     pending.append(target)
 
-    def _onward(self, obj: Any) -> Iterator[object]:
+    def _references(self, obj: Any) -> Iterator[object]:
         if reflect.is_a(obj, types.ModuleType, types.CodeType):
             return
         if reflect.is_a(obj, type, types.FunctionType) and not origins.is_users(obj) and obj is not self.start:
@@ -127,14 +127,14 @@ class _Reach:
         return found
 
     def _try_by_value(self, visit: Visit) -> str:
-        """The definition alone makes the trip. Its variables stay here, since they may be large."""
+        """Try to send the definition by value, leaving out the variables that it reads, since they may be large."""
         if origins.module_file("__main__") or visit.job.stage == "return":
             return ""
-        stay = {id(self.namespace[name]) for name in self.variables if not reflect.is_scalar(self.namespace[name])}
-        file = _Bounded()
+        left_out = {id(self.namespace[name]) for name in self.variables if not reflect.is_scalar(self.namespace[name])}
+        file = _BoundedFile()
         try:
             with _helper() as base:
-                _leaving(base, stay)(file).dump(self.start)
+                _pickler_without(base, left_out)(file).dump(self.start)
             if not visit.job.rehearse or not visit.isolated:
                 return "dumps"
             unpickler = type("Unpickler", (pickle.Unpickler,), {"persistent_load": lambda *_: None})
@@ -158,7 +158,7 @@ def _is_plain(value: object) -> bool:
     if origins.definition_of(value).origin == "installed" and not _is_bulk(value):
         return False
     try:
-        _leaving(pickle.Pickler, set())(_Bounded()).dump(value)
+        _pickler_without(pickle.Pickler, set())(_BoundedFile()).dump(value)
     except _TooLargeError:
         return True
     except Exception:
@@ -170,23 +170,23 @@ def _is_bulk(obj: object) -> bool:
     return not {"torch.Tensor", "numpy.ndarray"}.isdisjoint(reflect.lineage(type(obj)))
 
 
-def _leaving(base: type, stay: set[int]) -> Any:
+def _pickler_without(base: type, left_out: set[int]) -> Any:
     """A pickler that leaves out arrays, tensors and the objects with these identities."""
 
     def persistent_id(_: object, obj: object) -> int | None:
         builtin = reflect.is_scalar(obj) or reflect.is_container(obj)
-        return 0 if id(obj) in stay or (not builtin and _is_bulk(obj)) else None
+        return 0 if id(obj) in left_out or (not builtin and _is_bulk(obj)) else None
 
     return type("Pickler", (base,), {"persistent_id": persistent_id})
 
 
 class _TooLargeError(Exception):
-    """It holds too much to try in passing."""
+    """The dump has passed ``_MAX_BYTES``, which is too much for a check that only informs the fixes."""
 
 
-class _Bounded(io.BytesIO):
+class _BoundedFile(io.BytesIO):
     def write(self, data: Any) -> int:
-        if self.tell() > _BYTES:
+        if self.tell() > _MAX_BYTES:
             raise _TooLargeError
         return super().write(data)
 

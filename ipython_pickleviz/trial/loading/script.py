@@ -53,34 +53,34 @@ def has_guard(script: str) -> bool:
 
 
 def unguarded(stack: Sequence[Place]) -> Unguarded | None:
-    """Given the user's frames, innermost first: where the top of the script leads to them under no guard."""
+    """Find the unguarded top-level line of the script that leads to these frames, which are innermost first."""
     script = main_script()
     own = [place for place in stack if place.file == script]
     tree = parsed(script) if own else None
-    if tree is None or any(isinstance(node, _FUNCTIONS) for node in _around(tree, own[-1].line)):
-        return None  # a thread, or a stack that is too deep to see its start
+    if tree is None or any(isinstance(node, _FUNCTIONS) for node in _enclosing(tree, own[-1].line)):
+        return None  # This is another thread, or the stack is too deep to see where it starts.
     conditions: list[ast.AST] = []
-    for place in stack[: stack.index(own[-1]) + 1]:  # not the frames of what has launched the script
+    for place in stack[: stack.index(own[-1]) + 1]:  # Leave out the frames of whatever launched the script.
         source = parsed(place.file)
-        if source is not None and any(_is_guard(node, source) for node in _deciding(source, place.line)):
+        if source is not None and any(_is_guard(node, source) for node in _controlling(source, place.line)):
             return None
-        conditions += _deciding(source, place.line) if source else ()
+        conditions += _controlling(source, place.line) if source else ()
     tests = " ".join(ast.unparse(node.test) for node in conditions if isinstance(node, ast.If))
     handled = any(isinstance(node, ast.Try) and node.handlers for node in conditions)
     return Unguarded(own[-1], certain=not handled and not re.search(r"environ|getenv|exists|\bpid", tests))
 
 
-def _around(node: ast.AST, line: int) -> Iterator[ast.AST]:
+def _enclosing(node: ast.AST, line: int) -> Iterator[ast.AST]:
     """The statements that hold a line, from the outside in."""
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.stmt | ast.ExceptHandler) and child.lineno <= line <= (child.end_lineno or 0):
             yield child
-            yield from _around(child, line)
+            yield from _enclosing(child, line)
 
 
-def _deciding(tree: ast.Module, line: int) -> Iterator[ast.AST]:
-    """The statements around a line, and the earlier ones that may leave before it."""
-    for holder in (tree, *_around(tree, line)):
+def _controlling(tree: ast.Module, line: int) -> Iterator[ast.AST]:
+    """Yield the statements around a line, and each earlier ``if`` that may return, raise or exit before it."""
+    for holder in (tree, *_enclosing(tree, line)):
         yield holder
         for statement in getattr(holder, "body", ()):
             is_earlier_if = isinstance(statement, ast.If) and (statement.end_lineno or 0) < line
@@ -89,11 +89,11 @@ def _deciding(tree: ast.Module, line: int) -> Iterator[ast.AST]:
 
 
 def _is_guard(node: ast.AST, tree: ast.Module) -> bool:
-    """Whether it asks which process this is, itself or through a variable or function."""
+    """Whether this is an ``if`` that tests which process it runs in, directly or through a variable or function."""
     if not isinstance(node, ast.If):
         return False
     names = {name.id for name in ast.walk(node.test) if isinstance(name, ast.Name)}
-    sources = (item for item in tree.body if not isinstance(item, ast.If) and names & set(_bound(item)))
+    sources = (item for item in tree.body if not isinstance(item, ast.If) and names & set(_bound_names(item)))
     texts = [
         ast.unparse(node.test),
         *(ast.unparse(item) for item in sources if "__main__" in ast.unparse(item) or "_process" in ast.unparse(item)),
@@ -101,7 +101,7 @@ def _is_guard(node: ast.AST, tree: ast.Module) -> bool:
     return any(re.search(_TELLS_WORKERS_APART, text) for text in texts)
 
 
-def _bound(node: ast.AST) -> Iterator[str]:
+def _bound_names(node: ast.AST) -> Iterator[str]:
     if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
         yield node.name
     elif isinstance(node, ast.alias):
@@ -109,12 +109,12 @@ def _bound(node: ast.AST) -> Iterator[str]:
     elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
         yield node.id
     elif isinstance(node, ast.If) and ast.unparse(node.test) in ("__name__ == '__main__'", "'__main__' == __name__"):
-        yield from (name for child in node.orelse for name in _bound(child))
+        yield from (name for child in node.orelse for name in _bound_names(child))
     elif not isinstance(node, ast.comprehension):
-        yield from (name for child in ast.iter_child_nodes(node) for name in _bound(child))
+        yield from (name for child in ast.iter_child_nodes(node) for name in _bound_names(child))
 
 
 def guarded_names(tree: ast.Module) -> set[str]:
     """The globals that are bound under the guard, and nowhere else at the top."""
     guards = (node for node in ast.walk(tree) if isinstance(node, ast.If) and "__main__" in ast.unparse(node.test))
-    return {name for guard in guards for child in guard.body for name in _bound(child)} - set(_bound(tree))
+    return {name for guard in guards for child in guard.body for name in _bound_names(child)} - set(_bound_names(tree))

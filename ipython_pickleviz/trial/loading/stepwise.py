@@ -34,7 +34,7 @@ class Step(NamedTuple):
 
 
 class CarefulLoader(_Base):  # type: ignore[misc]
-    """Subclasses say what to do about a failure."""
+    """An unpickler that calls ``failed`` for each step that raises, and then carries on."""
 
     def __init__(self, data: bytes) -> None:
         self.file = io.BytesIO(data)
@@ -54,8 +54,8 @@ class CarefulLoader(_Base):  # type: ignore[misc]
     def failed(self, step: Step, rebuilt: object, error: BaseException) -> None:
         raise error
 
-    def spoilt(self, operands: list[object]) -> bool:
-        """Whether a step was given something that is broken already, so that its failure is no news."""
+    def uses_broken_object(self, operands: list[object]) -> bool:
+        """Whether a step was given an object that has failed already, and so should not be reported too."""
         level = operands
         for _ in range(6 if self._broken else 0):
             if not self._broken.keys().isdisjoint(map(id, level)):
@@ -66,7 +66,7 @@ class CarefulLoader(_Base):  # type: ignore[misc]
 
 
 def _build(loader: CarefulLoader) -> None:
-    """The real unpickler calls a ``__setstate__`` that is ``None``, and fails. Older Python ones pass over it."""
+    """Fail on a ``__setstate__`` of ``None``, as the C unpickler does. Older pure-Python ones ignore it."""
     try:
         setstate = loader.stack[-2].__setstate__
     except AttributeError:

@@ -11,7 +11,7 @@ from ipython_pickleviz.objects import bytecode, origins, reflect
 from ipython_pickleviz.objects.links import Link, leading, links
 from ipython_pickleviz.report.facts import Step
 
-_OBJECTS = 3000
+_MAX_OBJECTS = 3000
 _PARENT_ONLY = frozenset(
     {"__init__", "__post_init__", "__getstate__", "__reduce__", "__reduce_ex__", "__repr__", "__str__", "__len__"}
 )
@@ -34,7 +34,7 @@ class Read(NamedTuple):
 
 
 class WorkerCode:
-    """A method counts if it is a special one, or if code that counts mentions its name."""
+    """Collects the functions reachable from what is sent. A method counts if it is special, or if they name it."""
 
     def __init__(self, sent: list[object]) -> None:
         self.functions: list[tuple[object, Way, types.FunctionType]] = []
@@ -44,15 +44,15 @@ class WorkerCode:
         self._holders: list[tuple[object, Way, object]] = []
         self._seen: set[int] = set()
         pending: list[tuple[object, Way, object]] = [(obj, (), obj) for obj in sent]
-        while pending and len(self._seen) < _OBJECTS:
+        while pending and len(self._seen) < _MAX_OBJECTS:
             for start, way, obj in pending:
-                if id(obj) not in self._seen and len(self._seen) < _OBJECTS and not reflect.is_scalar(obj):
+                if id(obj) not in self._seen and len(self._seen) < _MAX_OBJECTS and not reflect.is_scalar(obj):
                     self._seen.add(id(obj))
-                    pending += [(start, (*way, link), link.target) for link in self._onward(start, way, obj)]
+                    pending += [(start, (*way, link), link.target) for link in self._references(start, way, obj)]
             members = ((start, (*way, link), link.target) for start, way, link in self._members(code=True))
             pending = [item for item in members if id(item[2]) not in self._seen and not reflect.is_scalar(item[2])]
 
-    def _onward(self, start: object, way: Way, obj: Any) -> Iterator[Link]:
+    def _references(self, start: object, way: Way, obj: Any) -> Iterator[Link]:
         if reflect.is_a(obj, type, types.ModuleType):
             if origins.is_users(obj):
                 self._holders.append((start, way, obj))
@@ -73,7 +73,7 @@ class WorkerCode:
             yield from links(obj, leading(30))
 
     def _members(self, *, code: bool) -> Iterator[tuple[object, Way, Link]]:
-        """What the code may take from the user's classes and modules. It builds the classes that it names."""
+        """Yield the members of the user's classes and modules that the code may use. A class it names may be called."""
         for start, way, holder in list(self._holders):
             is_named = bool(way) and way[-1].step.kind != "class"
             for link in links(holder, leading(0)):

@@ -16,7 +16,7 @@ _MAX_FOUND = 300
 
 
 class Contents:
-    """First its entries, if it has any; then its other members."""
+    """The children of an object: first its entries, if it is a container, and then its other members."""
 
     def __init__(self, obj: Any) -> None:
         self.look = look(obj)

@@ -22,21 +22,22 @@ from ipython_pickleviz.trial.locating.paths import Namer
 from ipython_pickleviz.trial.locating.search import Route, find_routes, indices
 from ipython_pickleviz.trial.record import Failure
 
-_KEPT = MAX_MORE_PATHS + 1
+_MAX_MEMBERS = MAX_MORE_PATHS + 1
 _MAX_GROUPS = 500
 _MAX_GAPS = 50
 
 Way = tuple[Argument, list[Link]]
+"""An argument, and the links that lead from it to an object."""
 
 
 @dataclass
 class Located:
-    """The facts, and the live ways that the graph must hold."""
+    """The culprits as plain facts, and the ways to them through live objects, which the graph must show."""
 
     culprits: list[Culprit] = field(default_factory=list)
     unchecked: list[Unchecked] = field(default_factory=list)
     ways: list[Way] = field(default_factory=list)
-    """The first of each group before the repeats of any."""
+    """The first way of every group comes before any repeats, in case the graph has no room for all."""
     gaps: list[Way] = field(default_factory=list)
     tainted: set[int] = field(default_factory=set)
     """The identities of all objects on the way to any culprit, repeats included."""
@@ -71,12 +72,12 @@ class _Locator:
         self.describer = Describer(visit.job.namespace)
 
     def _subjects(self, failure: Failure) -> tuple[list[Any], int]:
-        """Where a class fails, its instances are what the user would look for. Also says how many more there are."""
+        """Return the objects to find paths to, and how many more there are. A class is found by its instances."""
         cls, objects = failure.obj, self.visit.objects
         if reflect.is_a(cls, type) and failure.is_direct:
-            instances = list(islice(compress(objects, map(is_, map(type, objects), repeat(cls))), _KEPT))
-            if len(instances) == _KEPT:
-                return instances, countOf(map(is_, map(type, objects), repeat(cls)), True) - _KEPT
+            instances = list(islice(compress(objects, map(is_, map(type, objects), repeat(cls))), _MAX_MEMBERS))
+            if len(instances) == _MAX_MEMBERS:
+                return instances, countOf(map(is_, map(type, objects), repeat(cls)), True) - _MAX_MEMBERS
             if instances:
                 return instances, 0
         return [failure.obj], 0
@@ -98,7 +99,7 @@ class _Locator:
                 way = self._way(*routes[0], failure)
                 group = groups.setdefault((_kind(failure), _shape(way)), _Group())
                 first_of_type.setdefault(_kind(failure), group)
-                if len(group.members) < _KEPT:
+                if len(group.members) < _MAX_MEMBERS:
                     others = [self._way(*route, failure) for route in routes[1:]]
                     group.members.append((failure, [way, *others]))
                 else:

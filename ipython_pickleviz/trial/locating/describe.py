@@ -16,7 +16,7 @@ from typing import Any
 from ipython_pickleviz.known.types import known
 from ipython_pickleviz.objects import bytecode, origins, reflect
 from ipython_pickleviz.objects.links import Link, is_name, leading, length, links
-from ipython_pickleviz.objects.resizing import late
+from ipython_pickleviz.objects.resizing import lazy_iter
 from ipython_pickleviz.report.facts import Definition, Details, Kind, Step, Thing, Traits
 from ipython_pickleviz.trial.arguments import Argument
 
@@ -57,7 +57,7 @@ def ellipsis_link(target: object) -> Link:
 
 
 class Describer:
-    """Makes things, and remembers what many of them share."""
+    """Describes live objects as `Thing` records, caching what the instances of one class share."""
 
     def __init__(self, namespace: Mapping[str, object]) -> None:
         self._variables: dict[int, list[str]] = {}
@@ -69,7 +69,7 @@ class Describer:
     def chain(self, argument: Argument, steps: Sequence[Link]) -> tuple[Thing, ...]:
         path, exact = argument.path, argument.exact
         things = [self.thing(shown(argument), Step("root", argument.name, argument.name), path, exact)]
-        if len(steps) > _MAX_STEPS:  # no path is exact at that length, so its middle tells nothing
+        if len(steps) > _MAX_STEPS:  # Such a path is too long to be exact, so its middle is left out.
             gap = ellipsis_link(steps[-_LAST_STEPS - 1].target)
             steps = [*steps[: _MAX_STEPS - _LAST_STEPS], gap, *steps[-_LAST_STEPS:]]
         for link in steps:
@@ -96,7 +96,7 @@ def shown(argument: Argument) -> object:
 
 
 def with_name_lookup(details: Details, obj: object, definition: Definition) -> Details:
-    """Add what now has the name under which a class or function would be pickled."""
+    """Add to the details what is now bound to the name by which a class or function would be pickled."""
     holder: Any = sys.modules.get(definition.module)
     file = definition.place.file if definition.place else ""
     if holder is None and os.path.basename(file) == f"{definition.module}.py" and not os.path.exists(file):
@@ -147,7 +147,7 @@ def _with_instance_traits(traits: Traits, obj: object) -> Traits:
 
 def _is_plain(value: Any, depth: int = 2) -> bool:
     if type(value) in (list, tuple, set, dict) and depth:
-        members = list(islice(late(dict.items if type(value) is dict else iter, value), 50))
+        members = list(islice(lazy_iter(dict.items if type(value) is dict else iter, value), 50))
         inner_depth = depth if type(value) is dict else depth - 1  # A dict's members are (key, value) tuples.
         return all(_is_plain(item, inner_depth) for item in members)
     return reflect.is_scalar(value)

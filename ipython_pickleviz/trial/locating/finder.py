@@ -25,16 +25,16 @@ _Place = tuple[Any, Any, int]
 
 _STEP = re.compile(r"""\[\s*(['"]?)(.*?)\1\s*\]|([^.\[\]]+)""")
 _CODE = (type, types.ModuleType, types.FunctionType, types.CodeType, types.FrameType)
-"""These lead on to the whole interpreter."""
+"""These are not searched, because they lead to every object in the interpreter."""
 
 
 def steps_of(path: str) -> list[str]:
-    """``layer1[0].conv1`` and ``layer1.0.conv1`` have the same."""
+    """Split a path into names, so that ``layer1[0].conv1`` equals ``layer1.0.conv1``."""
     return [(match[2] or match[3] or "").lower() for match in _STEP.finditer(path)]
 
 
 class Finder:
-    """Breadth first. A word matches part of a name, a key or a type; a path matches whole names."""
+    """Searches breadth first. A word matches part of a name, a key or a type; a path matches whole names."""
 
     def __init__(self, query: str) -> None:
         self._word, self._steps = query.strip().lower(), steps_of(query.strip())
@@ -45,7 +45,7 @@ class Finder:
         self.timed_out = False
 
     def search(self, root: object, path: str, start: Route) -> None:
-        """``path`` is the root's own, with which the query may begin."""
+        """Add the matches under ``root`` to ``hits``. The query may begin with ``path``, which is the root's own."""
         own = steps_of(path)
         top: _Place = root, None, 0
         for tail in (own[at:] for at in range(len(own))):
@@ -58,13 +58,13 @@ class Finder:
             if time.monotonic() > self._deadline:
                 self.timed_out = True
                 return
-            passed.append(place := pending.popleft())  # so that no identity is used twice
+            passed.append(place := pending.popleft())  # Keep it alive, so that its `id` is not reused.
             self._scan(place, pending, seen, start)
 
     def _scan(self, place: _Place, pending: deque[_Place], seen: set[int], start: Route) -> None:
-        if (opener := self._kind(type(place[0]))[1]) is None:
+        if (read_children := self._kind(type(place[0]))[1]) is None:
             return
-        names, values = opener(place[0])
+        names, values = read_children(place[0])
         word, kinds, first = self._word, self._kinds, next(iter(self._steps), "")
         index = int(first) if first.isdecimal() and len(first) < 20 else None
         for position, (name, value) in enumerate(zip(names or repeat(None), values, strict=False)):
@@ -85,9 +85,9 @@ class Finder:
 
     def _follow(self, place: _Place, steps: list[str], start: Route) -> bool:
         for step in steps:
-            if (opener := self._kind(type(place[0]))[1]) is None:
+            if (read_children := self._kind(type(place[0]))[1]) is None:
                 return False
-            if child := _named(opener(place[0]), step):
+            if child := _named(read_children(place[0]), step):
                 place = child[1], place, child[0]
             elif f".{step}" != (look(place[0]).entries or ((), ""))[1]:  # a path may name the list that is not drawn
                 return False
@@ -100,7 +100,7 @@ class Finder:
 
     def _kind(self, cls: type) -> tuple[bool, Callable[[Any], _Children] | None]:
         if id(cls) not in self._kinds:
-            self._kinds[id(cls)] = self._word in reflect.qualified(cls).lower(), _opener(cls)
+            self._kinds[id(cls)] = self._word in reflect.qualified(cls).lower(), _child_reader(cls)
         return self._kinds[id(cls)]
 
 
@@ -120,8 +120,8 @@ def is_code(cls: type) -> bool:
     return any(type.__subclasscheck__(kind, cls) for kind in _CODE)
 
 
-def _opener(cls: type) -> Callable[[Any], _Children] | None:
-    """The common kinds of row are read directly, in the order that `Contents` has."""
+def _child_reader(cls: type) -> Callable[[Any], _Children] | None:
+    """Return a function that lists an instance's children in the order of `Contents`, but faster for common types."""
     if id(cls) in reflect.SCALAR_IDS or is_code(cls):
         return None
     if id(cls) in reflect.CONTAINER_IDS:

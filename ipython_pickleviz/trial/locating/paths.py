@@ -27,7 +27,7 @@ class Namer:
         self._known: dict[int, dict[int, Link]] = {}
 
     def steps(self, start: object, route: Sequence[Any]) -> list[Link]:
-        """Links from ``start`` to the route's last object. The route holds temporaries, which no link leads to."""
+        """Return links from ``start`` to the route's last object, skipping temporaries such as reduce values."""
         position = {id(obj): at for at, obj in reversed(list(enumerate(route)))}
         found: list[Link] = []
         here, at = start, position.get(id(start), -1)
@@ -69,7 +69,7 @@ class Namer:
         return []
 
     def _state(self, route: Sequence[Any], at: int) -> Link:
-        """A step to the next object that is more than packaging."""
+        """Return an inexact link to the next object that is not just a container made by a hook."""
         end = at + 1
         while end < len(route) - 1 and reflect.is_container(route[end]):
             end += 1

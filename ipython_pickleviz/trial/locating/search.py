@@ -1,4 +1,4 @@
-"""Find the way to given objects, over what the pickler visited, a level at a time and at the speed of C."""
+"""Find routes to given objects among those that the pickler visited. Whole levels go through C calls, for speed."""
 
 from __future__ import annotations
 
@@ -45,12 +45,12 @@ class Route:
 
 
 class _Level:
-    """The objects under some of another level. Routes are worked out only for the objects that need one."""
+    """One level of the breadth-first search. Routes are worked out only for the objects that need one."""
 
     def __init__(self, objects: Sequence[Any], above: _Level | None = None) -> None:
         self.objects, self.above = objects, above
         self.positions: list[int] = []
-        """Where in the level above the owners stand."""
+        """The index of each owner in the level above."""
         self.ends: list[int] = []
         """Where the objects of each owner end. The last may be left out."""
         self.sequence: Sequence[Any] | None = None
@@ -60,14 +60,14 @@ class _Level:
         self._routes: dict[int, Route] = {}
 
     def below(self, positions: list[int], views: list[Any]) -> _Level:
-        """Reads each view once, since another thread may resize it."""
-        held = list(map(gc.get_referents, views))  # which lists a sequence backwards
+        """Return the level of these owners' parts. Each view is read only once, since a thread may resize it."""
+        held = list(map(gc.get_referents, views))  # `get_referents` lists a sequence backwards.
         level = _Level(list(chain.from_iterable(map(reversed, held))), self)
         level.positions, level.ends = positions, list(accumulate(map(len, held)))
         return level
 
     def below_long(self, position: int, view: Any) -> _Level:
-        """To be searched in slices. A list or tuple is not copied."""
+        """Return the level of one long container, to be searched in slices. A list or tuple is not copied."""
         sequence = view if type(view) in (list, tuple) else None
         level = _Level(gc.get_referents(view)[::-1] if sequence is None else sequence, self)
         level.positions, level.sequence = [position], sequence
@@ -141,7 +141,7 @@ class _Search:
         ids = list(map(id, objects))
         for at in list(compress(count(), map(self.targets.__contains__, ids))):
             self._found(ids[at], level, at)
-        self.visit.unfold(objects)
+        self.visit.fill_parts(objects)
         parts = self.visit.parts
         containers = map(reflect.CONTAINER_IDS.__contains__, map(id, map(type, objects)))
         positions = list(compress(count(), map(or_, containers, map(parts.__contains__, ids))))[::-1]

@@ -23,14 +23,14 @@ from ipython_pickleviz.trial.locating.culprits import Located, Way
 from ipython_pickleviz.trial.locating.describe import follow, shown
 from ipython_pickleviz.trial.sizing.ledger import LEADING, SHORT, Ledger
 
-_ROOTS = 12
+_MAX_ROOTS = 12
 _ENDS = 12
 """Of a longer way, so many steps are shown at either end."""
 _WAY_NODES = MAX_NODES * 3 // 4
 _HEAVY_SHARE, _NAMED_BYTES = 0.009, 10_000
-"""An entry that has both is named by its key."""
+"""An entry with at least this share of the dump and this many bytes is labelled by its key, not its position."""
 _SHOWN = (40, 25, 12, 8)
-"""Children of one node, by its depth."""
+"""How many children a node shows, by its depth."""
 _SHOWN_ALIKE = (25, 25, 5, 3)
 
 
@@ -54,7 +54,7 @@ class Snapshot:
         """For each node that was read, the children that are not drawn, and how many more were not read."""
         self._tainted: set[int] = set()
         self.identities: dict[int, int] = {}
-        for argument in visit.job.arguments[:_ROOTS]:
+        for argument in visit.job.arguments[:_MAX_ROOTS]:
             self._root(argument)
 
     def _root(self, argument: Argument) -> int:
@@ -70,7 +70,7 @@ class Snapshot:
             self.nodes[node] = replace(self.nodes[node], status="unchecked")
         self._tainted = located.tainted
         self._fill()
-        edges = [edge for own in self._edges.values() for edge in sorted(own.values(), key=_place)]
+        edges = [edge for own in self._edges.values() for edge in sorted(own.values(), key=_edge_order)]
         for edge in edges:
             if edge.shared:
                 self.nodes[edge.target] = replace(self.nodes[edge.target], shared=True)
@@ -104,8 +104,8 @@ class Snapshot:
         if (place := (parent, edge.label, id(obj))) in self._placed:
             return self._placed[place]
         number = self._placed[place] = len(self.nodes)
-        self.identities.setdefault(id(obj), number)  # a scalar has a node in each place; those on the ways come first
-        shared = self._ledger.is_elsewhere(obj, self.objects[parent]) or _is_a_view(obj, size)
+        self.identities.setdefault(id(obj), number)  # A scalar may have several nodes, of which the first is kept.
+        shared = self._ledger.is_counted_elsewhere(obj, self.objects[parent]) or _is_a_view(obj, size)
         if (room := self.nodes[parent].size) is not None and size is not None and size > room:
             size = None if shared else room
         facts = {"estimated": self._ledger.is_estimated(obj), "shared": shared, "defined_at": _defined_at(obj)}
@@ -116,12 +116,13 @@ class Snapshot:
         return number
 
     def _fill(self) -> None:
-        """Name all that is heavy. Then open the nodes on the ways, and the heaviest of the rest, until it is full."""
+        """Draw every heavy object. Then expand the nodes that lead to culprits, and the heaviest others, until full."""
         on_ways, number = len(self.nodes), 1
-        while number < len(self.nodes) and self._room():
+        while number < len(self.nodes) and self._nodes_left():
             if self._is_heavy(self.nodes[number].size):
                 heavy = [child for child in self._read(number) if self._is_heavy(child.size)]
-                self._draw(number, [child for child in heavy if not self._is_elsewhere(number, child)][: self._room()])
+                own = [child for child in heavy if not self._is_counted_elsewhere(number, child)]
+                self._draw(number, own[: self._nodes_left()])
             number += 1
 
         def rank(node: Node) -> tuple[float, int]:
@@ -134,30 +135,30 @@ class Snapshot:
             _, number = heapq.heappop(pending)
             before = len(self.nodes)
             chosen = self._choose(number)
-            elsewhere.append((number, [child for child in chosen if self._is_elsewhere(number, child)]))
-            self._draw(number, [child for child in chosen if not self._is_elsewhere(number, child)])
+            elsewhere.append((number, [child for child in chosen if self._is_counted_elsewhere(number, child)]))
+            self._draw(number, [child for child in chosen if not self._is_counted_elsewhere(number, child)])
             for node in self.nodes[before:]:
                 heapq.heappush(pending, rank(node))
-        for number, children in elsewhere:  # by now, the holder under which each one counts has had its turn
+        for number, children in elsewhere:  # These come last, so that each is first drawn where it is counted.
             for child in children:
-                if self._room() or id(child.link.target) in self.identities:
+                if self._nodes_left() or id(child.link.target) in self.identities:
                     self._draw(number, [child._replace(size=None)])
         for node in self.nodes[1:]:
-            self._close(node)
+            self._mark_undrawn(node)
 
-    def _room(self) -> int:
-        """Each node that was read may need an "N more"."""
+    def _nodes_left(self) -> int:
+        """Return how many more nodes fit, keeping one for each "N more" that may be needed."""
         return max(MAX_NODES - len(self.nodes) - sum(any(left) for left in self._waiting.values()) - 1, 0)
 
     def _is_heavy(self, size: int | None) -> bool:
         return size is not None and size >= max(self._visit.size * _HEAVY_SHARE, 128)
 
-    def _is_elsewhere(self, number: int, child: _Child) -> bool:
-        return self._ledger.is_elsewhere(child.link.target, self.objects[number])
+    def _is_counted_elsewhere(self, number: int, child: _Child) -> bool:
+        return self._ledger.is_counted_elsewhere(child.link.target, self.objects[number])
 
     def _choose(self, number: int) -> list[_Child]:
-        """The heaviest children. Among those of about one size, and where their order means something, the first."""
-        if self._room() < 2 and not self._edges[number]:
+        """Choose the heaviest children, or the first ones if their sizes are similar or their order matters."""
+        if self._nodes_left() < 2 and not self._edges[number]:
             return []
         children = self._read(number)
         alike = bool(children) and children[0].link.step.repeated
@@ -166,7 +167,7 @@ class Snapshot:
         healthy = [child for child in children if not alike or id(child.link.target) not in self._tainted]
         if not self.nodes[number].ordered:
             healthy.sort(key=lambda child: -((child.size or 0).bit_length() // 2))
-        return healthy[: min(quota, self._room())]
+        return healthy[: min(quota, self._nodes_left())]
 
     def _draw(self, number: int, children: list[_Child]) -> None:
         node, (waiting, unread) = self.nodes[number], self._waiting.get(number, ([], 0))
@@ -180,10 +181,10 @@ class Snapshot:
         if drawn:
             self._waiting[number] = [child for child in waiting if id(child.link) not in drawn], unread
 
-    def _close(self, node: Node) -> None:
+    def _mark_undrawn(self, node: Node) -> None:
         obj, edges = self.objects[node.id], self._edges[node.id].values()
         if node.id not in self._waiting and not edges:
-            self.nodes[node.id] = replace(node, truncated=self._is_opened(obj) and Contents(obj).count > 0)
+            self.nodes[node.id] = replace(node, truncated=self._has_children(obj) and Contents(obj).count > 0)
             return
         waiting, unread = self._waiting.get(node.id, ([], 0))
         if not (left := len(waiting) + unread):
@@ -197,7 +198,7 @@ class Snapshot:
         self.objects.append(None)
         self._edges[node.id][number, ""] = Edge(node.id, number)
 
-    def _is_opened(self, obj: Any) -> bool:
+    def _has_children(self, obj: Any) -> bool:
         return type(obj) is Column or (not reflect.is_scalar(obj) and bool(self._visit.view(obj)))
 
     def _read(self, number: int) -> list[_Child]:
@@ -205,7 +206,7 @@ class Snapshot:
         if number in self._waiting:
             return list(self._waiting[number][0])
         node, obj = self.nodes[number], self.objects[number]
-        if not self._is_opened(obj):
+        if not self._has_children(obj):
             return []
         contents = Contents(obj)
         found = contents.at(range(contents.length if contents.length <= SHORT else LEADING))
@@ -216,7 +217,7 @@ class Snapshot:
         unread = contents.count - len(found.keys() | taken)
         links: list[tuple[int | None, Link]] = [(at, link) for at, link in sorted(found.items()) if at not in taken]
         if contents.look is PLAIN and not reflect.is_container(obj):
-            pickled = _packed(self._visit.view(obj))
+            pickled = _pickled_ids(self._visit.view(obj))
             links = [(at, link) for at, link in links if id(link.target) in pickled or (at or 0) < contents.length]
             links += [(None, link) for link in self._repacked(number, found.values())]
         sizes = self._sizes(node, obj, [link.target for _, link in links])
@@ -225,7 +226,7 @@ class Snapshot:
         return list(children)
 
     def _match_ways(self, number: int, found: dict[int, Link], entries: int) -> set[int]:
-        """The positions that the ways have drawn already. A member among them gets its position and its label."""
+        """Return the positions already drawn on the way to a culprit, and give those edges their place and label."""
         edges = self._edges[number]
         taken = {edge.position for edge in edges.values() if edge.position is not None}
         for key, edge in edges.items():
@@ -237,7 +238,7 @@ class Snapshot:
         return taken
 
     def _repacked(self, number: int, held: Iterable[Link]) -> list[Link]:
-        """What is heavy in a state that ``__getstate__`` has made, and that the object does not hold as such."""
+        """Return links to the heavy values that ``__getstate__`` made, which the object itself does not hold."""
         view, known = self._visit.view(self.objects[number]), {id(link.target) for link in held}
         known |= {id(self.objects[edge.target]) for edge in self._edges[number].values()}
         state = view[2] if len(view) > 2 and type(view[2]) is dict and len(view[2]) <= SHORT else {}
@@ -253,22 +254,22 @@ class Snapshot:
         def column_size(column: Column) -> int | None:
             if not sent:
                 return None
-            return column.nbytes if column.objects is None else self._ledger.alone(column.objects.tolist())
+            return column.nbytes if column.objects is None else self._ledger.measure_alone(column.objects.tolist())
 
         return [column_size(target) if type(target) is Column else next(real) for target in targets]
 
 
 def _is_a_view(obj: Any, size: int | None) -> bool:
-    """Whether a tensor brings more than its own elements along, or has had them paid for by another."""
+    """Whether a tensor's size in the dump differs from that of its elements, because it shares a storage."""
     own = look(obj).nbytes if "torch.Tensor" in reflect.lineage(type(obj)) else None
     return own is not None and size is not None and not own / 2 <= size <= own * 1.005 + 1000
 
 
-def _place(edge: Edge) -> tuple[bool, int]:
+def _edge_order(edge: Edge) -> tuple[bool, int]:
     return edge.position is None, edge.target if edge.position is None else edge.position
 
 
-def _packed(view: Iterable[Any]) -> set[int]:
+def _pickled_ids(view: Iterable[Any]) -> set[int]:
     """The identities in a reduce value, down through the builtin containers that wrap its state."""
     found: set[int] = set()
     level = list(view)[:5000]
@@ -284,7 +285,7 @@ def _packed(view: Iterable[Any]) -> set[int]:
 
 
 def _defined_at(obj: Any) -> str:
-    """A place as ``file:line``, which the report's author shortens."""
+    """Return ``file:line``. The path is shortened later, when the report is assembled."""
     if reflect.is_scalar(obj) or reflect.is_container(obj) or type(obj) is Column:
         return ""
     place = origins.definition_of(obj).place

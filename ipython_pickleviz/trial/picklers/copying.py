@@ -24,14 +24,14 @@ class CopyEngine:
         raise TypeError("a deep copy is never loaded")
 
     def dump(self, payload: object, visit: Visit) -> None:
-        depth.dump_in_python(payload, visit, self.stack, _observed, _one_level)
+        depth.dump_in_python(payload, visit, self.stack, _observed_copy, _one_level)
 
 
-def _observed(payload: object, visit: Visit) -> None:
+def _observed_copy(payload: object, visit: Visit) -> None:
     real, thread = copy.deepcopy, threading.get_ident()
     stack: list[list[Any]] = [[]]
     failed: set[int] = set()
-    discount = depth.discounting()
+    discount = depth.frame_discounter()
 
     def observed(obj: Any, memo: Any = None, *rest: Any) -> Any:
         if threading.get_ident() != thread:
@@ -58,7 +58,7 @@ def _observed(payload: object, visit: Visit) -> None:
         finally:
             stack.pop()
 
-    _through(observed, lambda: observed(payload))
+    _with_deepcopy_replaced(observed, lambda: observed(payload))
 
 
 def _is_bulk(obj: object, visit: Visit) -> bool:
@@ -69,32 +69,32 @@ def _is_bulk(obj: object, visit: Visit) -> bool:
 def _one_level(obj: object, visit: Visit, children: list[Any]) -> None:
     real, thread = copy.deepcopy, threading.get_ident()
 
-    def noted(child: Any, *rest: Any) -> Any:
+    def collect(child: Any, *rest: Any) -> Any:
         if threading.get_ident() != thread:
             return real(child, *rest)
         children.append(child)
         return child
 
     if not _is_bulk(obj, visit):
-        _through(noted, lambda: real(obj))
+        _with_deepcopy_replaced(collect, lambda: real(obj))
 
 
-def _through(substitute: Callable[..., Any], work: Callable[[], object]) -> None:
-    """Do the work with another function in ``deepcopy``'s place."""
+def _with_deepcopy_replaced(substitute: Callable[..., Any], work: Callable[[], object]) -> None:
+    """Call ``work`` while ``substitute`` replaces ``copy.deepcopy``."""
     real = copy.deepcopy
     # Up to Python 3.12 the helpers hold `deepcopy` as a default argument; hooks look it up in the module.
     helpers = [item for item in vars(copy).values() if real in (getattr(item, "__defaults__", None) or ())]
     keyed = [item for item in vars(copy).values() if "deepcopy" in (getattr(item, "__kwdefaults__", None) or ())]
 
-    def route(through: Any) -> None:
-        copy.deepcopy = through
+    def install(function: Any) -> None:
+        copy.deepcopy = function
         for helper in helpers:
-            helper.__defaults__ = (*helper.__defaults__[:-1], through)
+            helper.__defaults__ = (*helper.__defaults__[:-1], function)
         for helper in keyed:
-            helper.__kwdefaults__["deepcopy"] = through
+            helper.__kwdefaults__["deepcopy"] = function
 
-    route(substitute)
+    install(substitute)
     try:
         work()
     finally:
-        route(real)
+        install(real)

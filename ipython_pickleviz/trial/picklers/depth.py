@@ -13,7 +13,7 @@ from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.trial.guards.limits import MAX_DEPTH
 from ipython_pickleviz.trial.job import Visit
 
-_SUSPECT = 120
+_MIN_OVERFLOW_DEPTH = 120
 """No pickler overflows on fewer levels than this at the default recursion limit."""
 _OWN_FRAMES = 8
 _MAX_PROBES = 50
@@ -37,8 +37,8 @@ def like_the_real_call(stack: int) -> Iterator[None]:
         sys.setrecursionlimit(limit)
 
 
-def discounting() -> Callable[[int], None]:
-    """Inside ``like_the_real_call``: tell this how many of the frames are an observer's, so that they do not count."""
+def frame_discounter() -> Callable[[int], None]:
+    """Return a function that raises the recursion limit by the number of frames that our observer has added."""
     limit, most = sys.getrecursionlimit(), 0
 
     def discount(frames: int) -> None:
@@ -93,12 +93,15 @@ def dump_in_python(
             visit.parts[id(obj)] = children
         return children
 
+    def overflows(obj: object) -> bool:
+        return raises_recursion(lambda: observed(obj, visit.for_side_dump()), stack)
+
     # The observer goes on past other failures, so a chain is blamed even if the real dump would stop sooner.
-    explain(payload, visit, message, expand, lambda obj: raises_recursion(lambda: observed(obj, visit.aside()), stack))
+    explain_overflow(payload, visit, message, expand, overflows)
     return False
 
 
-def explain(
+def explain_overflow(
     payload: object, visit: Visit, error: str, expand: Callable[[Any], Any], overflows: Callable[[Any], bool]
 ) -> None:
     """After a ``RecursionError``, walk on without recursion, and blame the head of each chain that overflows."""
@@ -106,7 +109,7 @@ def explain(
     heads, deepest = _walk(payload, visit, expand)
     heads.sort(key=lambda head: -head[1])
     blamed = [head for head in heads[:_MAX_PROBES] if overflows(head[0])]
-    if blamed and len(heads) > _MAX_PROBES:  # whatever is as deep as a head that overflows will do so too
+    if blamed and len(heads) > _MAX_PROBES:  # A chain as deep as one that overflows needs no probe.
         blamed += [head for head in heads[_MAX_PROBES:] if head[1] >= blamed[-1][1]]
     if not blamed and (not visit.failures or overflows(payload)):
         blamed = heads[:1] or [(deepest, 0)]
@@ -129,16 +132,16 @@ def _walk(payload: object, visit: Visit, expand: Callable[[Any], Any]) -> tuple[
                 continue
             if len(path) >= MAX_DEPTH:
                 visit.skip(head[0], f"it nests deeper than the limit of {MAX_DEPTH:,} levels", limit=True)
-                del path[_SUSPECT:], pending[_SUSPECT:]
+                del path[_MIN_OVERFLOW_DEPTH:], pending[_MIN_OVERFLOW_DEPTH:]
                 pending[-1] = iter(())
                 break
             seen.add(id(child))
             path.append(child)
             pending.append(children(child))
-            if len(path) == _SUSPECT:
-                start = _head(path)
+            if len(path) == _MIN_OVERFLOW_DEPTH:
+                start = _chain_head(path)
                 head = heads.setdefault(id(start), [start, 0])
-            if len(path) >= _SUSPECT:
+            if len(path) >= _MIN_OVERFLOW_DEPTH:
                 head[1] = max(head[1], len(path))
             if len(path) > greatest:
                 deepest, greatest = path[1], len(path)
@@ -149,14 +152,14 @@ def _walk(payload: object, visit: Visit, expand: Callable[[Any], Any]) -> tuple[
     return [(start, levels) for start, levels in heads.values()], deepest
 
 
-def _head(path: list[object]) -> object:
-    """The first object of the kind that the path keeps repeating."""
+def _chain_head(path: list[object]) -> object:
+    """Return the first object of the type that the path keeps repeating, such as the head of a linked list."""
     tail = path[len(path) // 2 :]
     kinds = Counter(id(type(obj)) for obj in tail if not reflect.is_container(obj))
     if kinds:
         return next(obj for obj in path if id(type(obj)) == kinds.most_common(1)[0][0])
     last_instance = max((at for at, obj in enumerate(path) if not reflect.is_container(obj)), default=-1)
-    containers: list[Any] = path[last_instance + 2 :]  # past the payload's tuple, or the last instance's state
+    containers: list[Any] = path[last_instance + 2 :]  # Skip the payload's tuple, or the last instance's state.
     links = containers[-len(tail) :]
     kinds, longest = Counter(map(id, map(type, links))), 10 + 4 * max(map(len, links))
     unlike = (at for at, obj in enumerate(containers) if id(type(obj)) not in kinds or len(obj) > longest)

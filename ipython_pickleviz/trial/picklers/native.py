@@ -20,11 +20,11 @@ from ipython_pickleviz.trial.guards.limits import MAX_RESTARTS, MAX_YIELDED
 from ipython_pickleviz.trial.job import PLACEHOLDER, Reducer, Visit, with_iterators
 from ipython_pickleviz.trial.picklers import depth, nested
 from ipython_pickleviz.trial.picklers.pure import PureEngine
-from ipython_pickleviz.trial.picklers.resizing_hooks import Changes
+from ipython_pickleviz.trial.picklers.resizing_hooks import ResizeWatcher
 from ipython_pickleviz.trial.record import Sink
 
 _HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs__", "__getnewargs_ex__", "__getattr__")
-_VALUES = (
+_VALUE_TYPES = (
     "datetime.date",
     "datetime.datetime",
     "datetime.time",
@@ -32,7 +32,7 @@ _VALUES = (
     "decimal.Decimal",
     "types.SimpleNamespace",
 )
-"""Common in records, and reduced by C code that calls nothing."""
+"""These are common in records, and their ``__reduce__`` is C code that calls no hook."""
 
 
 class _EndlessError(Exception):
@@ -54,12 +54,12 @@ class NativeEngine:
 
     def dump(self, payload: object, visit: Visit) -> None:
         malformed: dict[int, str] = {}
-        changes: Changes | None = None
+        resizes: ResizeWatcher | None = None
         buffers = False
         for attempt in range(MAX_RESTARTS):
             if attempt:
                 visit.reset()
-            observer = _Observer(self, visit, malformed, changes)
+            observer = _Observer(self, visit, malformed, resizes)
             if buffers:
                 observer.watch_buffers()
             try:
@@ -68,9 +68,9 @@ class NativeEngine:
             except Exception as error:
                 message = reflect.error_text(error)
                 if not depth.is_overflow(error):
-                    # The pickler itself objects, and the hook that ran last is the one that gave it cause.
+                    # The pickler itself raised, so it has rejected what the last hook returned.
                     if is_change(error):
-                        changes = changes or Changes(visit, error)
+                        resizes = resizes or ResizeWatcher(visit, error)
                     elif "PickleBuffer" in message and not buffers:
                         buffers = True
                     elif observer.last is None:
@@ -78,20 +78,20 @@ class NativeEngine:
                     elif isinstance(error, (pickle.PicklingError, TypeError)):
                         malformed[id(type(observer.last))] = message
                     else:
-                        visit.fatal_hooks["dump", visit.hooks] = "raised", message
+                        visit.fatal_hooks["dump", visit.hook_count] = "raised", message
                     continue
             else:
-                if changes is not None:
-                    changes.conclude()
+                if resizes is not None:
+                    resizes.after_successful_dump()
                 return
             finally:
-                del observer.pickler.reducer_override  # a cycle, which would keep the payload alive
+                del observer.pickler.reducer_override  # This reference cycle would keep the payload alive.
             observer.start_walking()
-            depth.explain(payload, visit, message, observer.expand, observer.overflows)
+            depth.explain_overflow(payload, visit, message, observer.expand, observer.overflows)
             return
         visit.complete = False
-        if changes is not None and not visit.isolated:
-            changes.name_changed()
+        if resizes is not None and not visit.isolated:
+            resizes.report_resized()
         else:
             visit.skip(payload, f"objects broke the pickling {MAX_RESTARTS} times, which is the limit", limit=True)
 
@@ -99,48 +99,52 @@ class NativeEngine:
 class _Observer:
     """Does for each object what the pickler would, but records a failure instead of raising it."""
 
-    def __init__(self, engine: NativeEngine, visit: Visit, malformed: dict[int, str], changes: Changes | None) -> None:
-        self.engine, self.visit, self.malformed, self.changes = engine, visit, malformed, changes
+    def __init__(
+        self, engine: NativeEngine, visit: Visit, malformed: dict[int, str], resizes: ResizeWatcher | None
+    ) -> None:
+        self.engine, self.visit, self.malformed, self.resizes = engine, visit, malformed, resizes
         self.pickler = visit.pickler = self._pickler(visit.sink)
         self.inherited: Reducer | None = getattr(self.pickler, "reducer_override", None)
         self.table = getattr(self.pickler, "dispatch_table", copyreg.dispatch_table)
-        self.bare: set[type] = set()
-        self.slotted: set[type] = set()
-        """Like the bare classes, these have no hooks to watch. But reading a slot may fail."""
+        self.plain_classes: set[type] = set()
+        self.slotted_classes: set[type] = set()
+        """Like the plain classes, these have no hooks to watch. But reading a slot may fail."""
         self.adapted: dict[int, Reducer | None] = {}
         self.last: object = None
         self.walking = False
-        self._passed: set[int] = set()
+        self._visited: set[int] = set()
         self.unfinished: int | None = None
-        """The object that is being reduced. The stack may run out at any call on the way, even at one of C."""
+        """The ``id`` of the object being reduced, whose record is incomplete if the stack overflows meanwhile."""
         self.pickler.reducer_override = self._override()
 
     def _pickler(self, sink: Sink) -> Any:
         cls = self.engine.pickler
-        told = [self.engine.protocol] if cls.__init__ is pickle.Pickler.__init__ else []  # any other sets its own
-        return _with_attributes(cls)(sink, *told)
+        if cls.__init__ is pickle.Pickler.__init__:
+            return _with_attributes(cls)(sink, self.engine.protocol)
+        return _with_attributes(cls)(sink)  # A subclass with its own `__init__` chooses its own protocol.
 
     def _override(self) -> Reducer:
-        bare, slotted, protocol, reduce = self.bare, self.slotted, self.engine.protocol, self.reduce
-        parts, note = self.visit.parts, self.visit.objects.append
+        plain_classes, slotted_classes = self.plain_classes, self.slotted_classes
+        protocol, reduce = self.engine.protocol, self.reduce
+        parts, add_object = self.visit.parts, self.visit.objects.append
 
-        def override(obj: Any) -> Any:  # the hot path: once for every instance
+        def override(obj: Any) -> Any:  # This is the hot path, which runs once for every instance.
             try:
-                if type(obj) in bare:
-                    note(obj)
+                if type(obj) in plain_classes:
+                    add_object(obj)
                     return NotImplemented
-                if type(obj) in slotted:
+                if type(obj) in slotted_classes:
                     value = parts[id(obj)] = obj.__reduce_ex__(protocol)
-                    note(obj)
+                    add_object(obj)
                     return value
-            except Exception:  # `reduce` meets it again, and records it
+            except Exception:  # `reduce` gets the same error, and records it.
                 pass
             return reduce(obj)
 
         return override
 
     def watch_buffers(self) -> None:
-        """The pickler shows a ``PickleBuffer`` to no reducer, only to this slower hook."""
+        """Check each ``PickleBuffer`` in ``persistent_id``. That is slow, but no reducer is ever called for one."""
         # No cycle may hold a buffer: collecting one over a memoryview crashes CPython.
         visit, protocol, refused = weakref.proxy(self.visit), self.engine.protocol, set[int]()
 
@@ -157,11 +161,11 @@ class _Observer:
 
     def reduce(self, obj: Any) -> Any:
         self.unfinished = id(obj)
-        value = self._judged(obj)
+        value = self._reduce_or_record_failure(obj)
         self.unfinished = None
         return value
 
-    def _judged(self, obj: Any) -> Any:
+    def _reduce_or_record_failure(self, obj: Any) -> Any:
         visit = self.visit
         visit.objects.append(obj)
         visit.parts[id(obj)] = ()
@@ -173,13 +177,13 @@ class _Observer:
             if error := self.malformed.get(id(type(obj))):
                 visit.fail(obj, "raised", error)
                 return PLACEHOLDER
-            return self._reduce(obj) if self.changes is None else self.changes.around(self._reduce, obj)
+            return self._reduce(obj) if self.resizes is None else self.resizes.call_reducer(self._reduce, obj)
         except _EndlessError:
             visit.fail(obj, "over-limit", f"its `__reduce__` was still yielding after {MAX_YIELDED:,} items")
         except BaseException as error:
             if depth.is_overflow(error) and not self.walking:
-                raise  # whether the object or its depth is at fault shows on a shallow stack
-            if not nested.dig(obj, error, visit, PureEngine, NativeEngine()):
+                raise  # The walk tries again on a shallow stack, which shows whether the object is at fault.
+            if not nested.blame_contents(obj, error, visit, PureEngine, NativeEngine()):
                 visit.raised(obj, error)
         finally:
             visit.clock.leave()
@@ -206,17 +210,17 @@ class _Observer:
         if isinstance(value, str):
             return self._by_name(obj, value)
         if not isinstance(value, tuple):
-            return None if value is NotImplemented else value  # for the pickler to reject
+            return None if value is NotImplemented else value  # The pickler will reject it.
         return self._record(obj, value)
 
     def _classify(self, cls: type) -> None:
-        """Send the later instances of a class without hooks the short way."""
+        """If the class has no hooks, let its later instances take the fast path."""
         plain = _is_plain(cls)
         if _is_value(cls) or (plain and copyreg._slotnames(cls)):  # type: ignore[attr-defined]
-            self.slotted.add(cls)
+            self.slotted_classes.add(cls)
         elif plain:
-            self.bare.add(cls)
-            self.visit.bare.add(id(cls))
+            self.plain_classes.add(cls)
+            self.visit.plain_classes.add(id(cls))
 
     def _record(self, obj: object, value: tuple[Any, ...]) -> tuple[Any, ...]:
         if type(value) is tuple and (len(value) <= 3 or (len(value) == 5 and value[3] is value[4] is None)):
@@ -240,16 +244,16 @@ class _Observer:
         return name
 
     def start_walking(self) -> None:
-        """After an overflow: forget the object at which it struck, so that the walk reduces it again."""
+        """After a stack overflow, forget the half-reduced object, so that the walk reduces it again."""
         self.walking = True
-        self._passed = set(map(id, self.visit.objects))
+        self._visited = set(map(id, self.visit.objects))
         if self.unfinished is not None:
             self.visit.parts.pop(self.unfinished, None)
-            self._passed.discard(self.unfinished)
+            self._visited.discard(self.unfinished)
 
     def expand(self, obj: object) -> Any:
-        """What the pickler would go on to from an object that it has not reached."""
-        if id(obj) not in self.visit.parts and id(obj) not in self._passed and not reflect.is_container(obj):
+        """Return an object's parts, reducing it first if the pickler did not get that far."""
+        if id(obj) not in self.visit.parts and id(obj) not in self._visited and not reflect.is_container(obj):
             self.reduce(obj)
         return self.visit.view(obj)
 
@@ -285,7 +289,7 @@ def _is_plain(cls: type) -> bool:
 def _is_value(cls: type) -> bool:
     return (
         type(reflect.class_attribute(cls, "__reduce__")) is types.MethodDescriptorType
-        and reflect.qualified(cls) in _VALUES
+        and reflect.qualified(cls) in _VALUE_TYPES
     )
 
 
@@ -294,7 +298,7 @@ def _drain(items: Iterator[Any], owner: object) -> list[Any]:
     announced = sized.__len__(owner) if sized else operator.length_hint(items)  # type: ignore[arg-type]
     limit = min(announced + MAX_YIELDED, sys.maxsize - 1)
     taken: list[Any] = []
-    while len(taken) <= limit:  # in slices, so that the time limit can interrupt an iterator written in C
+    while len(taken) <= limit:  # Take slices, so that the time limit can interrupt an iterator written in C.
         before = len(taken)
         taken.extend(islice(items, 65_536))
         if len(taken) - before < 65_536:

@@ -10,17 +10,19 @@ from typing import Any
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.trial.job import Engine, Visit
 
-_digging: set[int] = set()
+_owners_in_progress: set[int] = set()
 
 
-def dig(owner: object, error: BaseException, visit: Visit, pure: Callable[..., Engine], native: Engine | None) -> bool:
+def blame_contents(
+    owner: object, error: BaseException, visit: Visit, pure: Callable[..., Engine], native: Engine | None
+) -> bool:
     """Blame what lies inside ``owner`` for the error of its hook, if a pickler raised it there.
 
     ``pure`` makes the engine for a pickler that is written in Python.
     """
-    if not isinstance(error, Exception) or isinstance(error, MemoryError) or id(owner) in _digging:
+    if not isinstance(error, Exception) or isinstance(error, MemoryError) or id(owner) in _owners_in_progress:
         return False
-    if len(_digging) > 20:
+    if len(_owners_in_progress) > 20:
         return False
     given = _given_to_dill(error, owner, pure)
     message = reflect.error_text(error)
@@ -30,24 +32,24 @@ def dig(owner: object, error: BaseException, visit: Visit, pure: Callable[..., E
         engine, payload = native, dict(reflect.instance_dict(owner))
     else:
         return False
-    inner = visit.aside()
-    _digging.add(id(owner))
+    inner = visit.for_side_dump()
+    _owners_in_progress.add(id(owner))
     try:
         engine.dump(payload, inner)
     finally:
-        _digging.remove(id(owner))
+        _owners_in_progress.remove(id(owner))
     failures = [failure for failure in inner.failures if failure.obj is not owner]
     if given is None and not any(failure.error == message for failure in failures):
-        return False  # the hook has an why_no_rule of its own
+        return False  # The hook failed for a reason of its own.
     known = {id(failure.obj) for failure in visit.failures}
     for failure in failures:
-        if id(failure.obj) not in known:  # the hook may leave out an attribute that fails in another way
+        if id(failure.obj) not in known:  # An attribute with another error may be one that the hook drops.
             certain = given is not None or failure.error == message
             visit.fail(failure.obj, failure.cause, failure.error, certain=certain, details=failure.details)
     for key, parts in inner.parts.items():
         visit.parts.setdefault(key, parts)
     visit.parts[id(owner)] = (payload,)
-    visit.bare |= inner.bare
+    visit.plain_classes |= inner.plain_classes
     visit.objects += inner.objects
     visit.named += inner.named
     visit.gaps += inner.gaps
@@ -55,7 +57,7 @@ def dig(owner: object, error: BaseException, visit: Visit, pure: Callable[..., E
 
 
 def _from_a_hook(error: BaseException) -> bool:
-    """As opposed to the interpreter's own refusal of a type."""
+    """Whether the error came from a hook, and not from Python's own refusal to pickle a type."""
     modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_tb(error.__traceback__))
     return any(not module.startswith(("ipython_pickleviz.", "copyreg")) for module in modules)
 

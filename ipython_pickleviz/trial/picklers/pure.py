@@ -43,19 +43,19 @@ class PureEngine:
         try:
             pickler.dump(payload)
         finally:
-            del pickler.save  # a cycle, which would keep the payload alive
+            del pickler.save  # This reference cycle would keep the payload alive.
 
 
 def _observe(pickler: Any, visit: Visit) -> None:
     """Give the pickler a ``save`` that records each step and carries on past failures."""
     real_save, real_reduce = pickler.save, pickler.save_reduce
-    # What dill and datasets put in front of this takes most of their time, and concerns no number or string.
+    # dill and datasets wrap `save` in slow checks that do not concern scalars, so scalars bypass them.
     save_scalar = vars(pickle._Pickler)["save"]
     parts, scalars, containers = visit.parts, reflect.SCALAR_IDS, reflect.CONTAINER_IDS
     adapted: dict[int, Reducer | None] = {}
     failed: set[int] = set()
     stack: list[list[Any]] = [[]]
-    discount = depth.discounting()
+    discount = depth.frame_discounter()
 
     def save(obj: Any, save_persistent_id: bool = True) -> None:
         stack[-1].append(obj)
@@ -83,7 +83,7 @@ def _observe(pickler: Any, visit: Visit) -> None:
         except BaseException as error:
             if depth.is_overflow(error):
                 raise
-            if not nested.dig(obj, error, visit, PureEngine, None):
+            if not nested.blame_contents(obj, error, visit, PureEngine, None):
                 visit.raised(obj, error)
             failed.add(key)
         finally:
@@ -100,7 +100,7 @@ def _observe(pickler: Any, visit: Visit) -> None:
 
 
 def _note_references(visit: Visit) -> None:
-    """An object that travels by name is one for which the pickler saved two strings and nothing else."""
+    """Record the objects pickled by reference: those for which only a module and a name were saved."""
     for obj in visit.objects:
         saved = visit.parts[id(obj)]
         if len(saved) == 2 and type(saved[0]) is str and type(saved[1]) is str and saved[0] in sys.modules:

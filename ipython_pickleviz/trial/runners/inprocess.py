@@ -51,7 +51,11 @@ def _without_side_effects(scratch: str) -> Iterator[None]:
     before = random.getstate(), sys.dont_write_bytecode
     sys.dont_write_bytecode = True
     try:
-        with onethread.Here() as here, onethread.silenced(here), onethread.temporary_files_in(scratch, here):
+        with (
+            onethread.ThreadFlag() as in_trial,
+            onethread.silenced(in_trial),
+            onethread.temporary_files_in(scratch, in_trial),
+        ):
             yield
     finally:
         state, sys.dont_write_bytecode = before
@@ -64,14 +68,14 @@ def _bounded_waits(clock: Clock) -> Iterator[None]:
     real = threading.Condition.wait
 
     def wait(condition: threading.Condition, timeout: float | None = None) -> bool:
-        if not here or (timeout is not None and timeout < clock.left):
+        if not in_trial or (timeout is not None and timeout < clock.left):
             return real(condition, timeout)
         if real(condition, min(max(clock.left, 0), threading.TIMEOUT_MAX)):
             return True
         clock.set_alarm(math.inf)
         raise TimeUp
 
-    with onethread.Here() as here:
+    with onethread.ThreadFlag() as in_trial:
         threading.Condition.wait = wait  # type: ignore[method-assign,assignment]
         try:
             yield

@@ -7,7 +7,7 @@ from typing import Any
 
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.trial.job import Visit
-from ipython_pickleviz.trial.sizing.sampling import every, repeats
+from ipython_pickleviz.trial.sizing.sampling import every_nth, repeats
 
 _BUDGET = 60_000
 _MAX_LEVELS = 60
@@ -16,7 +16,7 @@ _WHOLE = (1000, 32, 16)
 _SAMPLE = (48, 8, 4)
 
 
-class Census:
+class ObjectCounter:
     """Counts objects. One that is shared counts where it is met first."""
 
     def __init__(self, visit: Visit) -> None:
@@ -59,15 +59,15 @@ class Census:
             return self._sum([*view, *view.values()] if type(view) is dict else [*view], level, sampled)
         stride = length // _SAMPLE[tier]
         # A first sample meets what the entries share, so that only their own objects are scaled up.
-        first = self._sum(every(view, 0, stride), level, sampled + 1)
-        sample, times = every(view, stride // 2, stride), {}
+        first = self._sum(every_nth(view, 0, stride), level, sampled + 1)
+        sample, times = every_nth(view, stride // 2, stride), {}
         if not sampled and length > _WHOLE[0]:
             times = repeats(view, [obj for obj in sample if id(obj) not in self._counts and not _is_singleton(obj)])
         scale = (length - len(range(0, length, stride))) / len(range(stride // 2, length, stride))
         return first + scale * self._sum(sample, level, sampled + 1, times)
 
     def _sum(self, objects: Any, level: int, sampled: int, repeated: Mapping[int, float] = {}) -> float:
-        """A repeated object counts for its share."""
+        """Add up the counts. An object that occurs n times in the container adds 1/n of its count each time."""
         total = 0.0
         for obj in objects:
             times = repeated.get(id(obj), 1)

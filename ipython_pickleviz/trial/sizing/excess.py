@@ -9,7 +9,7 @@ from typing import Any
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.report.facts import Details
 from ipython_pickleviz.trial.job import Visit
-from ipython_pickleviz.trial.sizing.counts import Census
+from ipython_pickleviz.trial.sizing.counts import ObjectCounter
 from ipython_pickleviz.trial.sizing.ledger import Ledger
 
 LARGE_PAYLOAD = 500_000_000
@@ -17,10 +17,10 @@ MANY_OBJECTS = 2_000_000
 
 
 def find_excess(visit: Visit, ledger: Ledger) -> None:
-    copied, census = visit.size - visit.shared_bytes, Census(visit)
-    count = round(sum(map(census.count, visit.payload)))
+    copied, counter = visit.size - visit.shared_bytes, ObjectCounter(visit)
+    count = round(sum(map(counter.count, visit.payload)))
     if count >= MANY_OBJECTS:
-        heaviest = _heaviest(visit, census.count)
+        heaviest = _heaviest(visit, counter.count)
         visit.fail(heaviest, "many-objects", stage="cost", certain=False, details=Details(count=count, size=copied))
     elif copied >= LARGE_PAYLOAD:
         heaviest = _heaviest(visit, lambda obj: ledger.size(obj) or 0)
@@ -40,6 +40,6 @@ def _heaviest(visit: Visit, weight: Callable[[object], float]) -> object:
 
 
 def _is_own_state(owner: object, part: object, visit: Visit) -> bool:
-    """Its attributes, or the list of the items that it has handed to the pickler."""
+    """Whether ``part`` is the owner's ``__dict__``, or the list of items that it handed to the pickler."""
     items = () if reflect.is_container(owner) else visit.view(owner)[3:5]
     return any(part is own for own in (reflect.instance_dict(owner), *items))

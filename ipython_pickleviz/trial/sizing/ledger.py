@@ -20,17 +20,17 @@ from ipython_pickleviz.trial.job import Visit
 from ipython_pickleviz.trial.sizing.meter import Meter, OverrunError
 
 SHORT, LEADING = 200, 25
-"""A container is measured entry by entry up to the first length. Of a longer one, so many entries are."""
+"""A container of up to ``SHORT`` entries is measured entry by entry. Of a longer one, only ``LEADING`` are."""
 _RUNS, _LEAST_RUN = 1000, 16
-_HEAVY, _SETTLED = 0.009, 0.0005
-"""Shares of the whole: what is named wherever it lies, and what later passes know to be paid for."""
-_NOTABLE = 128
-"""A shorter string is not worth calling shared, nor a smaller branch heavy."""
+_HEAVY_SHARE, _SETTLED_SHARE = 0.009, 0.0005
+"""Shares of the dump. A heavy object is always drawn, and a settled one is only a reference in later passes."""
+_MIN_BYTES = 128
+"""Below this size, a string is never reported as shared, nor a branch as heavy."""
 _TOP, _TOP_BELOW = 128, 32
-"""How many objects a pass opens. More would lengthen the pickler's references to all others."""
-_REFERENCE, _OWN = 5, 3
+"""How many objects the first and the later passes open. More would make memo references longer than they were."""
+_REFERENCE_BYTES, _CONTAINER_BYTES = 5, 3
 _UNMEASURABLE = (OverrunError, RuntimeError, pickle.PicklingError)
-"""It is too deep, a thread has changed it, or the real dump did not get through it either."""
+"""Raised when a part is too deep, was changed by a thread, or failed in the real dump too."""
 
 
 @dataclass(eq=False)
@@ -41,19 +41,19 @@ class _Account:
     opened: bool = False
     estimated: bool = False
 
-    def lineage(self) -> Iterator[_Account]:
+    def with_holders(self) -> Iterator[_Account]:
         at: _Account | None = self
         while at is not None:
             yield at
             at = at.holder
 
     def grow(self, size: int) -> None:
-        for account in self.lineage():
+        for account in self.with_holders():
             account.size += size
 
 
 class Ledger:
-    """Unless ``thorough``, the longest container is not pickled again, and has what the others leave."""
+    """The size of each object. Unless ``thorough``, the longest container just gets the bytes that are left over."""
 
     def __init__(self, visit: Visit, *, thorough: bool) -> None:
         self._visit = visit
@@ -62,19 +62,19 @@ class Ledger:
         self._accounts: dict[int, _Account] = {}
         self._settled: dict[int, object] = {}
         self._pending: deque[tuple[_Account, list[Any] | None]] = deque()
-        self._allowance = 0
-        self._threshold = max(visit.size * _HEAVY, _NOTABLE)
+        self._bytes_left = 0
+        self._threshold = max(visit.size * _HEAVY_SHARE, _MIN_BYTES)
         self.heavy: set[int] = set()
         self.has_outliers = False
         """True if a heavy object lies far down a long container."""
-        if visit.pickler is None or visit.cut_short:
+        if visit.pickler is None or visit.over_budget:
             return
         with suppress(TimeUp, *_UNMEASURABLE), visit.clock.share(1 / 2):
             self._count_all(thorough=thorough)
-            self._allowance = 3 * visit.sink.size + (4 << 20)
-            while self._pending and self._allowance > 0:
+            self._bytes_left = 3 * visit.sink.size + (4 << 20)
+            while self._pending and self._bytes_left > 0:
                 with suppress(*_UNMEASURABLE):
-                    self._drill(*self._pending.popleft())
+                    self._subdivide(*self._pending.popleft())
 
     def size(self, obj: object) -> int | None:
         account = self._accounts.get(id(obj))
@@ -83,36 +83,36 @@ class Ledger:
     def is_estimated(self, obj: object) -> bool:
         return id(obj) in self._accounts and self._accounts[id(obj)].estimated
 
-    def is_elsewhere(self, obj: object, holder: object) -> bool:
-        """Whether it counts under another holder."""
+    def is_counted_elsewhere(self, obj: object, holder: object) -> bool:
+        """Whether the object's bytes are counted under another holder than this one."""
         account, above = self._accounts.get(id(obj)), self._accounts.get(id(holder))
         if account is None or above is None or (account.holder is None and id(obj) in self._failed):
-            return False  # what stands in for a culprit is as small as a reference
-        return above not in account.lineage()
+            return False  # A culprit's placeholder is so small that it was mistaken for a reference.
+        return above not in account.with_holders()
 
     def sizes(self, holder: object, room: int | None, objects: Sequence[object]) -> list[int | None]:
-        """Of some objects that the holder's ``room`` bytes include. Those that no pass has met are measured now."""
+        """Return the sizes of a holder's parts, measuring any that are new. ``room`` is the holder's own size."""
         found = list(map(self.size, objects))
         unknown = [at for at, obj in enumerate(objects) if id(obj) not in self._accounts]
-        if not unknown or room is None or self._allowance <= 0:
+        if not unknown or room is None or self._bytes_left <= 0:
             return found
         above = self._accounts.get(id(holder)) or _Account(holder, None)
         meter = self._meter({id(holder): holder}, room)
         with suppress(*_UNMEASURABLE):
             for at in unknown:
                 obj = objects[at]
-                if id(obj) in self._accounts:  # it stands here twice
+                if id(obj) in self._accounts:  # It occurs twice among these objects.
                     found[at] = self.size(obj)
                     continue
                 account = _leaf(obj, above, min(meter.measure(obj), room))
-                if _is_notable(obj):
+                if _is_tracked(obj):
                     self._accounts[id(obj)] = account
                 found[at] = account.size if account.holder else None
-        self._allowance -= meter.tally.written
+        self._bytes_left -= meter.tally.written
         return found
 
-    def alone(self, obj: object) -> int | None:
-        """The size of a list of parts that was made for the purpose."""
+    def measure_alone(self, obj: object) -> int | None:
+        """Return the size of a temporary list of parts, without recording it."""
         with suppress(*_UNMEASURABLE):
             return Meter(self._visit, self._names, (), 2 * self._visit.sink.size).measure(obj)
         return None
@@ -128,7 +128,7 @@ class Ledger:
         if skipped is not None and len(skipped.obj) < _RUNS * 2:
             skipped = None
         in_runs = {account: sweep.finish(account) for account in sweep.long if account is not skipped}
-        # References have other lengths here than in the real dump, which adds up only in long containers.
+        # Memo references differ in length from the real dump's. Long containers have most, so they absorb the error.
         left, total = visit.size - root.size, sum(in_runs.values())
         if skipped is not None:
             skipped.grow(max(left, 0))
@@ -136,21 +136,21 @@ class Ledger:
             for account, size in in_runs.items():
                 account.grow(left * size // total)
         self._accounts[id(root.obj)] = root
-        self._book(sweep.accounts, sweep.heavy_runs)
+        self._record(sweep.accounts, sweep.heavy_runs)
 
-    def _drill(self, account: _Account, run: list[Any] | None) -> None:
+    def _subdivide(self, account: _Account, run: list[Any] | None) -> None:
         if run is not None:
             meter = self._meter({}, account.size)
-            self._allowance -= len(run)
+            self._bytes_left -= len(run)
             sizes = zip(run, map(meter.measure, run), strict=True)
             found = {id(obj): _Account(obj, account, size) for obj, size in sizes if size >= self._threshold}
-            self._allowance -= meter.tally.written
+            self._bytes_left -= meter.tally.written
             self.has_outliers |= bool(found)
-            self._book(found, [])
+            self._record(found, [])
             return
         known, holder = account.size, account.holder
         account.size, account.holder = 0, None
-        self._allowance -= min(known, self._visit.sink.size // 10)
+        self._bytes_left -= min(known, self._visit.sink.size // 10)
         try:
             sweep = _Pass(self, account, _TOP_BELOW, known)
             for inner in sweep.long:
@@ -158,17 +158,17 @@ class Ledger:
             counted = account.size
         finally:
             account.size, account.holder = known, holder
-        if counted > known * 1.05 + _NOTABLE:  # it shares objects with parts that this pass knows nothing of
+        if counted > known * 1.05 + _MIN_BYTES:  # It shares objects with parts outside this pass.
             for inner in sweep.accounts.values():
                 inner.size, inner.estimated = inner.size * known // counted, True
-        self._allowance -= sweep.meter.tally.written
-        self._book(sweep.accounts, sweep.heavy_runs)
+        self._bytes_left -= sweep.meter.tally.written
+        self._record(sweep.accounts, sweep.heavy_runs)
 
-    def _book(self, accounts: dict[int, _Account], runs: list[tuple[_Account, list[Any] | None]]) -> None:
+    def _record(self, accounts: dict[int, _Account], runs: list[tuple[_Account, list[Any] | None]]) -> None:
         for key, account in accounts.items():
             if self._accounts.setdefault(key, account) is not account:
                 continue
-            if account.size >= max(self._visit.size * _SETTLED, _NOTABLE):
+            if account.size >= max(self._visit.size * _SETTLED_SHARE, _MIN_BYTES):
                 self._settled[key] = account.obj
             if account.size >= self._threshold:
                 self.heavy.add(key)
@@ -222,10 +222,10 @@ class _Pass:
                 self._open(inner)
             else:
                 inner = _leaf(part, account, self.meter.measure(part))
-                if _is_notable(part):
+                if _is_tracked(part):
                     self.accounts[key] = inner
             account.size += inner.size
-        account.size += _OWN
+        account.size += _CONTAINER_BYTES
         if reflect.is_container(obj) and len(obj) > SHORT:
             self.long.append(account)
 
@@ -235,7 +235,7 @@ class _Pass:
         step = max(len(obj) // _RUNS, _LEAST_RUN)
         sources = [islice(source, LEADING, None) for source in ((obj, obj.values()) if type(obj) is dict else (obj,))]
         while run := [*chain.from_iterable(islice(source, step) for source in sources)]:
-            size = self.meter.measure(run) - _OWN - 1
+            size = self.meter.measure(run) - _CONTAINER_BYTES - 1
             total += size
             if size >= self._ledger._threshold:
                 self.heavy_runs.append((account, run))
@@ -243,14 +243,14 @@ class _Pass:
         return total
 
 
-def _is_notable(obj: Any) -> bool:
-    """Whether it is the same thing wherever it stands, as a number or a word is not."""
+def _is_tracked(obj: Any) -> bool:
+    """Whether an object gets an account. Numbers and short strings do not, since sharing them means nothing."""
     if reflect.is_scalar(obj):
-        return type(obj) in (str, bytes, bytearray) and len(obj) >= _NOTABLE
+        return type(obj) in (str, bytes, bytearray) and len(obj) >= _MIN_BYTES
     return type(obj) is not tuple or bool(obj)
 
 
 def _leaf(obj: Any, holder: _Account, size: int) -> _Account:
-    """One that has cost a mere reference has counted in a part that nobody has opened."""
-    is_reference = size <= _REFERENCE and _is_notable(obj) and not (reflect.is_container(obj) and len(obj) < 3)
+    """Open an account. If the object cost only a memo reference, it was counted inside some unopened part."""
+    is_reference = size <= _REFERENCE_BYTES and _is_tracked(obj) and not (reflect.is_container(obj) and len(obj) < 3)
     return _Account(obj, None if is_reference else holder, size)

@@ -9,11 +9,11 @@ from typing import Any
 from ipython_pickleviz.trial.job import PLACEHOLDER, Visit, with_iterators
 
 _ENVELOPE, _FRAME = 3, 9
-"""What each dump begins and ends with, and what all but the shortest have in addition."""
+"""The bytes that every dump adds for its protocol and its end, and that all but the shortest add for a frame."""
 
 
 class OverrunError(Exception):
-    """More has been written than the part can have had."""
+    """More bytes have been written than the limit allows."""
 
 
 class Tally:
@@ -29,7 +29,7 @@ class Tally:
 
 
 class Meter(pickle.Pickler):
-    """An object costs its bytes once. After that it is a reference, as the ``paid`` ones are from the start."""
+    """Counts an object's bytes the first time, and a memo reference after that. The ``paid`` objects count as seen."""
 
     def __init__(self, visit: Visit, names: dict[int, tuple[str, str]], paid: Iterable[object], limit: int) -> None:
         self.tally = Tally(limit)
@@ -49,11 +49,11 @@ class Meter(pickle.Pickler):
 
     def reducer_override(self, obj: Any) -> Any:
         visit, key = self._visit, id(obj)
-        if id(type(obj)) in visit.bare or obj is tuple:
+        if id(type(obj)) in visit.plain_classes or obj is tuple:
             return NotImplemented
         self._bulk += visit.bulk.get(key, 0)
         if not (value := visit.parts.get(key)):
             return (tuple, self._names[key]) if key in self._names else PLACEHOLDER
-        if not self._reduces:  # a pickler in Python has left the list of what it went on to
+        if not self._reduces:  # A pickler written in Python recorded a list of parts, not a reduce value.
             return tuple, (), value
         return value if type(value) is tuple else with_iterators(value)

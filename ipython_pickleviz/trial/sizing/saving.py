@@ -19,11 +19,11 @@ _VALUES = ("datetime.date", "datetime.datetime", "datetime.timedelta")
 
 
 class _NotPlainError(Exception):
-    """No column could hold it."""
+    """The value does not fit in a column of an array or a table."""
 
 
 def saving_of(visit: Visit, ledger: Ledger, drawn: Iterable[tuple[Node, Any]]) -> Saving | None:
-    """For the heaviest such list, if it is much of what is not an array already."""
+    """Estimate the saving for the heaviest such list, if it makes up much of the dump apart from arrays."""
     least = max(visit.sink.size * _LEAST_SHARE, _LEAST_BYTES)
     for node, obj in sorted(drawn, key=lambda pair: -(pair[0].size or 0)):
         if (node.size or 0) < least:
@@ -37,7 +37,7 @@ def saving_of(visit: Visit, ledger: Ledger, drawn: Iterable[tuple[Node, Any]]) -
 
 
 def _estimate(visit: Visit, ledger: Ledger, node: Node, obj: Any) -> Saving | None:
-    """Heavy rows are counted. The others shrink as a sample of them does."""
+    """Measure the heavy rows one by one, and assume that the others shrink as a sample of them does."""
     rows = list(obj.items()) if type(obj) is dict else obj
     values = obj.values() if type(obj) is dict else obj
     heavy = list({id(row): row for row in values if id(row) in ledger.heavy}.values()) if ledger.heavy else []
@@ -45,18 +45,18 @@ def _estimate(visit: Visit, ledger: Ledger, node: Node, obj: Any) -> Saving | No
     sample = [rows[at] for at in drawn if id(rows[at][1] if type(obj) is dict else rows[at]) not in ledger.heavy]
     if not sample:
         return None
-    packed = sum(_packed(row, visit) for row in sample)
+    packed = sum(_packed_bytes(row, visit) for row in sample)
     if all(map(_is_numeric, sample)) and len({look(row).detail or _width(row) for row in sample}) == 1 and not heavy:
         offsets = 0 if reflect.is_scalar(sample[0]) else _OFFSET
         return Saving(node.path, len(rows), (packed // len(sample) - offsets) * len(rows), "array")
-    if not (pickled := ledger.alone(sample)):
+    if not (pickled := ledger.measure_alone(sample)):
         return None
     rest = max((node.size or 0) - sum(ledger.size(row) or 0 for row in heavy), 0)
     if len(set(map(id, sample))) > len(sample) * 0.99:
         size = rest * packed // pickled
     else:  # A row that occurs many times is pickled once, but a table would store it each time.
         size = packed * len(rows) // len(sample)
-    return Saving(node.path, len(rows), size + sum(_packed(row, visit) for row in heavy), "table")
+    return Saving(node.path, len(rows), size + sum(_packed_bytes(row, visit) for row in heavy), "table")
 
 
 def _width(row: Any) -> int:
@@ -69,7 +69,7 @@ def _is_numeric(row: Any) -> bool:
     return type(row) in (int, float) or look(row).nbytes is not None
 
 
-def _packed(value: Any, visit: Visit) -> int:
+def _packed_bytes(value: Any, visit: Visit) -> int:
     cls = type(value)
     if cls is str:
         return _OFFSET + len(value if value.isascii() else value.encode(errors="replace"))
@@ -80,10 +80,10 @@ def _packed(value: Any, visit: Visit) -> int:
     if cls is list or reflect.is_a(value, tuple):
         inner: Any = value if cls is list else tuple.__iter__(value)
         offset = _OFFSET if cls is list or _is_numeric(value) else 0
-        return offset + sum(_packed(item, visit) for item in inner)
-    if cls is dict or id(cls) in visit.bare:
+        return offset + sum(_packed_bytes(item, visit) for item in inner)
+    if cls is dict or id(cls) in visit.plain_classes:
         fields = value if cls is dict else reflect.instance_dict(value)
-        return sum(_packed(item, visit) for item in fields.values())
+        return sum(_packed_bytes(item, visit) for item in fields.values())
     if (nbytes := look(value).nbytes) is not None:
         return _OFFSET + nbytes
     if reflect.qualified(cls) in _VALUES:

@@ -10,49 +10,49 @@ import time
 from ipython_pickleviz.report.model import Cost
 from ipython_pickleviz.trial.job import Visit
 
-_PROBE = 16 << 20
-_WORTH_A_PROBE = 1 << 20
+_PROBE_BYTES = 16 << 20
+_MIN_BYTES = 1 << 20
 
 
 def costs_of(visit: Visit) -> tuple[Cost, ...]:
     dump, load = visit.usage.get("dump"), visit.usage.get("load")
-    if dump is None or visit.cut_short:
+    if dump is None or visit.over_budget:
         return ()
     bulk, costs = sum(visit.bulk.values()), []
     if load is not None and load.grown is not None:
         arrays = bulk - visit.shared_bytes
-        seconds = dump.seconds + load.seconds + _sending(arrays, visit.sink.size)
+        seconds = dump.seconds + load.seconds + _transfer_seconds(arrays, visit.sink.size)
         costs.append(Cost("spawn", max(load.grown - visit.copied_bytes, 0) + arrays, seconds, visit.shared_bytes))
-    if dump.copied is not None:  # the pickler has changed each reference count, as reading every item does
+    if dump.copied is not None:  # Pickling touched every reference count, as a forked worker's reads do.
         costs.append(Cost("fork", dump.copied, visit.clock.fork_seconds, bulk))
     return tuple(costs)
 
 
-def _sending(arrays: int, pickled: int) -> float:
-    """The seconds for what a check leaves out, at the rates of this machine.
+def _transfer_seconds(arrays: int, pickled: int) -> float:
+    """Estimate the time for the copying that a trial leaves out, at the rates of this machine.
 
     An array is copied out as bytes. All is then copied into a buffer, and through a pipe into the worker.
     """
-    if arrays + pickled < _WORTH_A_PROBE:
+    if arrays + pickled < _MIN_BYTES:
         return 0
-    copying, piping = min(_copying() for _ in range(2)), _piping()
+    copying, piping = min(_copy_seconds_per_byte() for _ in range(2)), _pipe_seconds_per_byte()
     return arrays * (3 * copying + piping) + pickled * (copying + piping)
 
 
-def _copying() -> float:
-    """Seconds for a byte, into memory that has not been used yet."""
-    source = bytes(_PROBE // 16)
-    with mmap.mmap(-1, _PROBE, access=mmap.ACCESS_COPY) as fresh:
+def _copy_seconds_per_byte() -> float:
+    """Time a copy into memory that has not been used yet."""
+    source = bytes(_PROBE_BYTES // 16)
+    with mmap.mmap(-1, _PROBE_BYTES, access=mmap.ACCESS_COPY) as fresh:
         start = time.perf_counter()
         for _ in range(16):
             fresh.write(source)
-        return (time.perf_counter() - start) / _PROBE
+        return (time.perf_counter() - start) / _PROBE_BYTES
 
 
-def _piping() -> float:
-    """Seconds for a byte. Most of them go on the two ends waking each other."""
+def _pipe_seconds_per_byte() -> float:
+    """Time a transfer through a pipe. Most of the time goes on the two ends waking each other."""
     reader, writer = os.pipe()
-    block, sent = memoryview(bytearray(_PROBE // 16)), bytes(_PROBE // 16)
+    block, sent = memoryview(bytearray(_PROBE_BYTES // 16)), bytes(_PROBE_BYTES // 16)
 
     def send() -> None:
         with open(writer, "wb") as sink:
@@ -63,4 +63,4 @@ def _piping() -> float:
         threading.Thread(target=send, daemon=True).start()
         while source.readinto(block):
             pass
-        return (time.perf_counter() - start) / _PROBE
+        return (time.perf_counter() - start) / _PROBE_BYTES
