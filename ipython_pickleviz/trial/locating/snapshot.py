@@ -27,8 +27,8 @@ _MAX_ROOTS = 12
 _ENDS = 12
 """Of a longer way, so many steps are shown at either end."""
 _WAY_NODES = MAX_NODES * 3 // 4
-_HEAVY_SHARE, _NAMED_BYTES = 0.009, 10_000
-"""An entry with at least this share of the dump and this many bytes is labelled by its key, not its position."""
+_NAMED_BYTES = 10_000
+"""A heavy entry with at least this many bytes is labelled by its key, not by its position."""
 _SHOWN = (40, 25, 12, 8)
 """How many children a node shows, by its depth."""
 _SHOWN_ALIKE = (25, 25, 5, 3)
@@ -151,7 +151,7 @@ class Snapshot:
         return max(MAX_NODES - len(self.nodes) - sum(any(left) for left in self._waiting.values()) - 1, 0)
 
     def _is_heavy(self, size: int | None) -> bool:
-        return size is not None and size >= max(self._visit.size * _HEAVY_SHARE, 128)
+        return size is not None and size >= self._ledger.heavy_bytes
 
     def _is_counted_elsewhere(self, number: int, child: _Child) -> bool:
         return self._ledger.is_counted_elsewhere(child.link.target, self.objects[number])

@@ -118,7 +118,7 @@ class _Observer:
         self.pickler.reducer_override = self._override()
 
     def _pickler(self, sink: Sink) -> Any:
-        cls = self.engine.pickler
+        cls: Any = self.engine.pickler
         if cls.__init__ is pickle.Pickler.__init__:
             return _with_attributes(cls)(sink, self.engine.protocol)
         return _with_attributes(cls)(sink)  # A subclass with its own `__init__` chooses its own protocol.

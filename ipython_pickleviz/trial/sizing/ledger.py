@@ -63,7 +63,8 @@ class Ledger:
         self._settled: dict[int, object] = {}
         self._pending: deque[tuple[_Account, list[Any] | None]] = deque()
         self._bytes_left = 0
-        self._threshold = max(visit.size * _HEAVY_SHARE, _MIN_BYTES)
+        self.heavy_bytes = max(visit.size * _HEAVY_SHARE, _MIN_BYTES)
+        """The size from which an object is heavy."""
         self.heavy: set[int] = set()
         self.has_outliers = False
         """True if a heavy object lies far down a long container."""
@@ -143,7 +144,7 @@ class Ledger:
             meter = self._meter({}, account.size)
             self._bytes_left -= len(run)
             sizes = zip(run, map(meter.measure, run), strict=True)
-            found = {id(obj): _Account(obj, account, size) for obj, size in sizes if size >= self._threshold}
+            found = {id(obj): _Account(obj, account, size) for obj, size in sizes if size >= self.heavy_bytes}
             self._bytes_left -= meter.tally.written
             self.has_outliers |= bool(found)
             self._record(found, [])
@@ -170,7 +171,7 @@ class Ledger:
                 continue
             if account.size >= max(self._visit.size * _SETTLED_SHARE, _MIN_BYTES):
                 self._settled[key] = account.obj
-            if account.size >= self._threshold:
+            if account.size >= self.heavy_bytes:
                 self.heavy.add(key)
                 if not account.opened and self._is_divisible(account.obj):
                     self._pending.append((account, None))
@@ -237,7 +238,7 @@ class _Pass:
         while run := [*chain.from_iterable(islice(source, step) for source in sources)]:
             size = self.meter.measure(run) - _CONTAINER_BYTES - 1
             total += size
-            if size >= self._ledger._threshold:
+            if size >= self._ledger.heavy_bytes:
                 self.heavy_runs.append((account, run))
         account.grow(total)
         return total
