@@ -17,16 +17,16 @@ from ipython_pickleviz.repair import diffs, rerun, secrets
 from ipython_pickleviz.repair.edits import share
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.export import export
-from ipython_pickleviz.repair.edits.ops import Import, Op, Replace
+from ipython_pickleviz.repair.edits.ops import Op
 from ipython_pickleviz.repair.edits.rewrite import rewrite
 from ipython_pickleviz.repair.edits.state import state_edits
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.files import sha256
 from ipython_pickleviz.repair.live import steps
-from ipython_pickleviz.repair.syntax.document import Document, document_of
+from ipython_pickleviz.repair.syntax.document import Document
 from ipython_pickleviz.repair.syntax.modules import relative
 from ipython_pickleviz.repair.syntax.program import Program
-from ipython_pickleviz.repair.syntax.scopes import bound_name, locals_of, reads_global
+from ipython_pickleviz.repair.syntax.scopes import locals_of, reads_global
 from ipython_pickleviz.repair.wording import listed, snake
 from ipython_pickleviz.report.cells import cell_name
 from ipython_pickleviz.report.model import CellEdit, FileEdit, Hunk, Patch, Repair
@@ -40,7 +40,8 @@ class Composed:
 
     repair: Repair
     snippet: str
-    helper: str = ""
+    writes_module: bool
+    helper: str
     """The diff of the helper's file, which would swamp that of a single fix."""
 
 
@@ -69,7 +70,7 @@ def compose(program: Program, changes: Sequence[Change], module: str, last: Coll
     edits += state_edits(program, [restore for change in changes for restore in change.restores])
     edited = program.edited(rewrite(edits))
     exported = export(edited, [wish for change in changes for wish in change.exports], module)
-    after = _without_idle_imports(exported.program, edits) if exported.module else exported.program
+    after = exported.program
     pairs = [(old, new) for old in program.documents if (new := after.document(old.key)) and new.source != old.source]
     pairs.sort(key=lambda pair: pair[0].kind == "cell")
     _check(program, after, pairs, exported.module)
@@ -122,7 +123,7 @@ def compose(program: Program, changes: Sequence[Change], module: str, last: Coll
         if len(edits) > len(sharing.edits):  # the other edits, as they are without the helper's lines
             snippets.append(compose(program, [replace(change, shares=[]) for change in changes], module, last).snippet)
     helper = diffs.unified(share.FILE, None, sharing.file, context=0) if sharing.file else ""
-    return Composed(repair, "\n\n".join(snippets), helper)
+    return Composed(repair, "\n\n".join(snippets), bool(exported.module), helper)
 
 
 def _check(before: Program, after: Program, pairs: Sequence[tuple[Document, Document]], module: str) -> None:
@@ -143,21 +144,6 @@ def _reset_note(program: Program, cells: Sequence[str], variables: Sequence[str]
     earlier = [cell for cell in program.workspace.cells if cell.id in cells]
     names = ", ".join(cell_name(cell.id, cell.execution_count, "an earlier cell") for cell in earlier)
     return f"It needs another run of {names}" + (f", which resets {listed(variables)}." if variables else ".")
-
-
-def _without_idle_imports(program: Program, edits: Sequence[Op]) -> Program:
-    """Take back the imports that were added to a cell for code which has moved on into the module."""
-    idle: list[Op] = []
-    for edit in (item for item in edits if isinstance(item, Import)):
-        cell = program.document(document_of(edit.node).key)
-        if cell is None or edit.text in map(ast.unparse, edit.node.body):
-            continue
-        for statement in cell.tree.body:
-            if not isinstance(statement, (ast.Import, ast.ImportFrom)) or ast.unparse(statement) != edit.text:
-                continue
-            if bound_name(statement.names[0]) not in cell.names:
-                idle.append(Replace(statement, ""))
-    return program.edited(rewrite(idle))
 
 
 def _unknown_names(program: Program, document: Document) -> set[str]:

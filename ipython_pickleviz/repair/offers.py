@@ -101,15 +101,17 @@ class Offers:
         if not fixers:
             return [], []
         requests = list(self._requests(problem))
-        found: list[tuple[Change, Fix]] = []
+        found: list[tuple[Change, Composed]] = []
         for fixer in fixers:
             change = self._ask(fixer, requests) if len(found) < _MAX_FIXES else None
             composed = self._together([change]) if change else None
-            if change and composed and all(fix.diff != composed.repair.diff for _, fix in found):
-                found.append((change, _fix(change, composed)))
+            if change and composed and all(other.repair.diff != composed.repair.diff for _, other in found):
+                found.append((change, composed))
         if self._program.cells:
             found.sort(key=lambda pair: (pair[0].on_request_only, pair[0].remakes))
-        changes, fixes = [change for change, _ in found], [fix for _, fix in found]
+        # Moving code into a module is the last resort, and never an alternative to a better fix.
+        found[1:] = [(change, composed) for change, composed in found[1:] if not composed.writes_module]
+        changes, fixes = [change for change, _ in found], [_fix(change, composed) for change, composed in found]
         if all(change.on_request_only for change in changes) and (reason := next(filter(None, self._reasons), "")):
             note = f"{reason[0].upper()}{reason[1:]}."
             fixes.insert(0, Fix("No edit would be right here", "advice", note=note, id=NO_EDIT))

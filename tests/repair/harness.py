@@ -175,6 +175,11 @@ def troubles(report):
     return [finding for finding in report.findings if not finding.elsewhere and finding.stage != "cost"]
 
 
+def without_helper(text):
+    """The notebook in a folder where the helper's name is taken, so that only moving its code can repair it."""
+    return f"{textwrap.dedent(text)}\n# %% file share_with_workers.py\n# Someone else's file.\n"
+
+
 def prove(kernel, text, expected, label="review", *, has=(), afresh=True, fix=None, **options):
     """Repair the notebook, and compare its result in that kernel and after a restart.
 
@@ -228,7 +233,7 @@ def prove_variant(kernel, fix_id, variant, *, alternative=False):
         assert kernel.value("repr(result)") == repr(variant.expected)
     if not is_taken:
         kernel.reset()
-        notebook = opened(kernel, variant.text)
+        notebook = opened(kernel, without_helper(variant.text) if fix_id == "move-definition" else variant.text)
         notebook.repair_by(fix_id)
         assert kernel.value("repr(result)") == repr(variant.expected)
     assert variant.has is None or variant.has in notebook.text

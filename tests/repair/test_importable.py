@@ -1,12 +1,12 @@
-"""Names that workers cannot look up. As a second fix, definitions move into a module with all that they need."""
+"""Names that workers cannot look up. As a last resort, definitions move into a module with all that they need."""
 
 import pytest
 
-from tests.repair.harness import opened, prove, start
+from tests.repair.harness import opened, prove, start, without_helper
 
 
 def move(kernel, text, expected):
-    notebook = prove(kernel, text, expected, fix="move-definition")
+    notebook = prove(kernel, without_helper(text), expected, fix="move-definition")
     assert "share_with_workers" not in notebook.text
     return notebook
 
@@ -35,18 +35,29 @@ def test_imports_helpers_and_constants_go_along(kernel):
     assert "# How much larger.\nSCALE = 3  # keep it odd\n" in module
     assert "# The job.\nclass Job:" in module
     assert "OTHER" not in module
-    assert notebook.report.verified == (notebook.reports[0].findings[0].fixes[1].title,)
+    assert notebook.report.verified == (notebook.reports[0].findings[0].fixes[0].title,)
 
 
 @pytest.mark.parametrize("line", ['API_KEY = "abcd-1234"', 'URL = "postgres://me:pw@db/x"'])
 def test_nothing_that_may_be_a_secret_moves(kernel, line):
     name = line.split()[0]
-    notebook = opened(kernel, f"{line}\ndef f():\n    return len({name})\n# %%\nresult = SPAWNED(f)")
+    notebook = opened(kernel, without_helper(f"{line}\ndef f():\n    return len({name})\n# %%\nresult = SPAWNED(f)"))
+    assert [fix.id for fix in notebook.report.findings[0].fixes] == ["no-edit"]
+
+
+def test_nothing_moves_where_it_can_be_sent_by_value(kernel):
+    notebook = opened(kernel, "def f():\n    return 1\n# %%\nresult = SPAWNED(f)")
     assert [fix.id for fix in notebook.report.findings[0].fixes] == ["send-by-value"]
 
 
+@pytest.mark.parametrize("line", ["table = os.urandom(4)", "table = []\ntable.append(1)"])
+def test_no_module_computes_a_variable_again(kernel, line):
+    text = f"import os\n{line}\ndef f():\n    return table\n# %%\nresult = SPAWNED(f)"
+    assert [fix.id for fix in opened(kernel, without_helper(text)).report.findings[0].fixes] == ["no-edit"]
+
+
 def test_no_module_is_named_like_a_test_and_undo_frees_its_name(kernel):
-    notebook = opened(kernel, "def test_split():\n    return 1\n# %%\nresult = SPAWNED(test_split)")
+    notebook = opened(kernel, without_helper("def test_split():\n    return 1\n# %%\nresult = SPAWNED(test_split)"))
     for _ in range(2):
         fix = notebook.fix("move-definition")
         assert [edit.path for edit in fix.files] == ["defs_test_split.py"]
@@ -100,7 +111,8 @@ def test_magics_shell_lines_await_tabs_crlf_and_other_alphabets_survive(kernel, 
 
 
 def test_editing_the_module_and_running_the_cell_again_takes_effect(kernel):
-    notebook = opened(kernel, "def f(x):\n    return x + 1\n# %%\nresult = SPAWNED(f, 1)\nresult = result, f(1)")
+    text = "def f(x):\n    return x + 1\n# %%\nresult = SPAWNED(f, 1)\nresult = result, f(1)"
+    notebook = opened(kernel, without_helper(text))
     notebook.apply(notebook.fix("move-definition"))
     module = kernel.folder / "f_defs.py"
     module.write_text(module.read_text().replace("x + 1", "x + 100"))
