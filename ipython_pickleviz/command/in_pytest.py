@@ -32,18 +32,7 @@ class Watching:
         self._settings = Settings(target, keep_going=True).within(root, Path.cwd())
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> _Wrapper:
-        yield from self._watch(item)
-
-    @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> _Wrapper:
-        yield from self._watch(item)
-
-    @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_teardown(self, item: pytest.Item) -> _Wrapper:
-        yield from self._watch(item)
-
-    def _watch(self, item: pytest.Item) -> _Wrapper:
         module = reflect.instance_dict(getattr(item, "module", None))
         run = Run(self._settings, lambda: {**module, **(getattr(item, "funcargs", None) or {})})
         run.start()
@@ -52,6 +41,8 @@ class Watching:
         run.finish(outcome.excinfo[1] if outcome.excinfo else next(iter(of_unittest), None))
         if run.has_trouble_here():
             item.stash[_REPORT] = run.report(), any(map(_fails_only_there, run.watcher.trials))
+
+    pytest_runtest_setup = pytest_runtest_teardown = pytest_runtest_call
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> _Wrapper:

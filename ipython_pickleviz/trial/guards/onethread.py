@@ -8,7 +8,7 @@ import tempfile
 import threading
 import types
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, MutableMapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -33,7 +33,7 @@ class ThreadFlag:
 
 
 @contextmanager
-def replaced(namespace: dict[str, Any], name: str, value: object) -> Iterator[None]:
+def replaced(namespace: MutableMapping[str, Any], name: str, value: object) -> Iterator[None]:
     before = namespace.get(name, _ABSENT)
     namespace[name] = value
     try:

@@ -12,8 +12,10 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NoReturn
+
+from ipython_pickleviz.trial.guards.onethread import replaced
 
 _FORK_TRIES = 100
 _HEADER_BYTES = 8
@@ -159,13 +161,7 @@ def _deferring_interrupts() -> Iterator[None]:
 
 @contextmanager
 def _environment(variables: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in variables}
-    os.environ.update(variables)
-    try:
+    with ExitStack() as stack:
+        for name, value in variables.items():
+            stack.enter_context(replaced(os.environ, name, value))
         yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
