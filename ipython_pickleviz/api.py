@@ -85,6 +85,7 @@ class Watch:
         self._caller: FrameType | None = None
         self._quiet, self._used = quiet, False
         self._run = Run(settings, self._variables, self._show)
+        self._run.quiet = quiet
 
     def _variables(self) -> Mapping[str, object]:
         return {} if self._caller is None else variables_of(self._caller)

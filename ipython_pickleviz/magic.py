@@ -176,7 +176,7 @@ class Extension:
 
     def _explain(self, settings: Settings, name: str | None) -> None:
         from ipython_pickleviz.boundaries.dumps import ASK
-        from ipython_pickleviz.boundaries.postmortem import explain, is_ours_to_explain
+        from ipython_pickleviz.boundaries.postmortem import explain, explain_stop, is_ours_to_explain
 
         error = getattr(sys, "last_value", None)
         verdict, self._verdict, self._explained = self._verdict, None, settings
@@ -191,8 +191,10 @@ class Extension:
             report.show()
             return
         run = self._run(settings)
+        run.explains_earlier_error = True
         with run.watcher.contained("the error"):
-            explain(error, run.watcher)
+            if not run.watcher.failed(explain(error, run.watcher)):
+                explain_stop(error, run.watcher)
         if not run.watcher.trials and not run.watcher.notes and is_ours_to_explain(error):
             print(f"What the last error ({type(error).__name__}) was about cannot be found {ASK}.")
             return

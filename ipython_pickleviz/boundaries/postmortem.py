@@ -12,12 +12,16 @@ from ipython_pickleviz.boundaries import dumps
 from ipython_pickleviz.boundaries.core import results
 from ipython_pickleviz.boundaries.core.libraries import libraries
 from ipython_pickleviz.boundaries.core.naming import is_users
-from ipython_pickleviz.boundaries.core.tracebacks import Frames
+from ipython_pickleviz.boundaries.core.tracebacks import Frames, where
 from ipython_pickleviz.boundaries.core.watcher import Watcher
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.report.errors import PickleCheckError
 
 _SIGNS = ("pickl", "serializ", "fds_to_keep", "too many fds", "semlock")
+_WITH_WORKERS = (
+    *("torch.utils.data.dataloader", "torch.utils.data._utils", "torchdata.stateful_dataloader"),
+    *("multiprocessing.pool", "multiprocess.pool", "concurrent.futures", "joblib.parallel"),
+)
 _DIED = re.compile(
     r"(?<![a-z_/])pickl(e|ing)(?!check|viz)|unpicklable|exited unexpectedly|BrokenProcessPool"
     r"|TerminatedWorker|ProcessExited|abruptly|killed by signal|MaybeEncodingError|un-serialize|bootstrapping phase"
@@ -74,6 +78,23 @@ def explain(error: BaseException, watcher: Watcher, *, libraries_too: bool = Tru
         if not libraries_too:  # nothing says that an error which was handled on the way matters
             break
     return []
+
+
+def explain_stop(error: BaseException, watcher: Watcher) -> None:
+    """For an error that was not about pickling, and was raised while no check was watching."""
+    frames = list(traceback.walk_tb(error.__traceback__))
+    watcher.traceback = frames[::-1]
+    try:
+        for library in libraries():
+            library.explain_stop(error, frames, watcher)
+    finally:
+        watcher.traceback = None
+
+
+def came_through_workers(error: BaseException) -> bool:
+    """Whether it has left a loader or a pool."""
+    frames = (frame for link in chain(error) for frame, _ in traceback.walk_tb(link.__traceback__))
+    return any(where(frame)[0].startswith(_WITH_WORKERS) for frame in frames)
 
 
 def _of_a_library(error: BaseException, frames: Frames, watcher: Watcher) -> list[int]:

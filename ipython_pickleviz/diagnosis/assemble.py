@@ -15,6 +15,7 @@ from ipython_pickleviz.repair.workspace import Workspace
 from ipython_pickleviz.report.cells import cell_name
 from ipython_pickleviz.report.facts import FILE, Problem, Site, Trial
 from ipython_pickleviz.report.model import Crossing, ReportData, Unchecked, Verdict
+from ipython_pickleviz.rules.registry import RULES
 
 MAX_FINDINGS = 50
 MAX_CROSSINGS = 50
@@ -37,7 +38,9 @@ def assemble(
     trials: Sequence[Trial], notes: Sequence[Unchecked], workspace: Workspace, *, safe_only: bool = False
 ) -> tuple[ReportData, dict[int, int]]:
     """The report, and the identity of the live object behind each node."""
-    found = [problems_of(trial) for trial in trials]
+    seen = [problems_of(trial) for trial in trials]
+    found = [[problem for problem in problems if not RULES[problem.rule].is_remark] for problems in seen]
+    remarks = (RULES[it.rule].message(it) for problems in seen for it in problems if RULES[it.rule].is_remark)
     entries = _merged(found)
     unchecked = [*dict.fromkeys([*(item for trial in trials for item in trial.outcome.unchecked), *notes])]
     if len(entries) > MAX_FINDINGS:
@@ -79,8 +82,25 @@ def assemble(
         silenced=len({pair for trial in trials for pair in trial.silenced}),
         costs=next((trial.outcome.costs for trial in trials if trial.outcome.costs), ()),
         saving=next((trial.outcome.saving for trial in trials if trial.outcome.saving), None),
+        watched=_watched(trials),
+        remarks=tuple(dict.fromkeys(remarks))[:MAX_FINDINGS],
     )
     return data, picture.identities
+
+
+def _watched(trials: Sequence[Trial]) -> str:
+    """A tick must say what was looked at."""
+    watched = [trial for trial in trials if trial.epochs_watched]
+    if not watched:
+        return ""
+    workers, epochs = sum(trial.site.workers for trial in watched), max(trial.epochs_watched for trial in watched)
+    who = "1 worker" if workers == 1 else f"{workers} workers"
+    when = "1 epoch" if epochs == 1 else f"{epochs} epochs"
+    if len({trial.epochs_watched for trial in watched}) > 1:
+        when = f"up to {when}"
+    sentence = f"Watched the first items of {who} in {when}"
+    has_found = any(trial.silenced or any(it.observation for it in trial.outcome.culprits) for trial in watched)
+    return sentence if has_found else f"{sentence}: no repeats, and no lost changes"
 
 
 def verdict_of(trial: Trial, problems: Sequence[Problem]) -> Verdict:

@@ -28,7 +28,7 @@ def propose(
 ) -> tuple[list[tuple[Fix, ...]], Repair | None, list[Unchecked]]:
     """Return the fixes of each problem, best first, the repair that composes the best of them, and our faults."""
     faults = []
-    if any(problem.culprit.stage != "cost" and _has_source(problem, workspace) for problem in problems):
+    if any(_may_have_an_edit(problem) and _has_source(problem, workspace) for problem in problems):
         try:
             fixers = [(*RULES[problem.rule].fixes, fixed_fingerprint) for problem in problems[:_MAX_PROBLEMS]]
             offers = Offers(problems, [*fixers, *[()] * len(problems[_MAX_PROBLEMS:])], workspace)
@@ -36,6 +36,12 @@ def propose(
         except Exception as error:  # it costs the fixes, and never the findings
             faults.append(fault("", error))
     return [() for _ in problems], None, faults
+
+
+def _may_have_an_edit(problem: Problem) -> bool:
+    if problem.culprit.stage == "run":
+        return bool(RULES[problem.rule].fixes)
+    return problem.culprit.stage != "cost"
 
 
 def _has_source(problem: Problem, workspace: Workspace) -> bool:

@@ -8,7 +8,9 @@ import os
 import re
 import signal
 import traceback
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from types import FrameType, TracebackType
 
@@ -34,8 +36,13 @@ def raised_stack(outermost: TracebackType | None) -> tuple[Frame, ...]:
 
 
 def _frames(entries: list[tuple[FrameType, int]]) -> tuple[Frame, ...]:
-    frames = (Frame(frame.f_code.co_filename, line or 0, frame.f_code.co_name) for frame, line in entries)
-    return tuple(frame for frame in frames if not is_ours(frame.file))[:_MAX_FRAMES]
+    return _of_worker(Frame(frame.f_code.co_filename, line or 0, frame.f_code.co_name) for frame, line in entries)
+
+
+def _of_worker(frames: Iterable[Frame]) -> tuple[Frame, ...]:
+    """A forked worker still has the frames of the main process above its own."""
+    own = takewhile(lambda frame: frame.function != "_bootstrap", frames)
+    return tuple(frame for frame in own if not is_ours(frame.file))[:_MAX_FRAMES]
 
 
 def dump_stack_on_crash(path: Path) -> None:
@@ -53,11 +60,20 @@ def dumped_stack(path: Path) -> tuple[Frame, ...]:
     with suppress(FileNotFoundError):
         text = path.read_text("ascii", "replace")
     last = text.rpartition("(most recent call first)")[2]
-    frames = (Frame(_unescaped(file), int(line), _unescaped(name)) for file, line, name in _DUMPED_FRAME.findall(last))
-    return tuple(frame for frame in frames if not is_ours(frame.file))[:_MAX_FRAMES]
+    entries = _DUMPED_FRAME.findall(last)
+    return _of_worker(Frame(_unescaped(file), int(line), _unescaped(name)) for file, line, name in entries)
 
 
 def _unescaped(text: str) -> str:
     """faulthandler escapes what is not ASCII, but leaves the backslashes of a Windows path as they are."""
     escape = r"\\(x[89a-f][0-9a-f]|u[0-9a-f]{4}|U[0-9a-f]{8})"
     return re.sub(escape, lambda match: codecs.decode(match[0], "unicode_escape"), text)
+
+
+def remove_our_frames(error: BaseException) -> None:
+    """Make the traceback read as it would without a check. Its first frame has caught the error, and so stays."""
+    entry = error.__traceback__
+    while entry is not None:
+        while entry.tb_next is not None and is_ours(entry.tb_next.tb_frame.f_code.co_filename):
+            entry.tb_next = entry.tb_next.tb_next
+        entry = entry.tb_next

@@ -19,6 +19,7 @@ from ipython_pickleviz.report.model import (
     Unchecked,
     Verdict,
 )
+from ipython_pickleviz.report.sizes import size_text as size_text
 
 _WORDS: dict[str, dict[str, str]] = json.loads(Path(__file__).with_suffix(".json").read_bytes())
 MARKS, VERDICTS, SAFETY = _WORDS["marks"], _WORDS["verdicts"], _WORDS["safety"]
@@ -56,17 +57,6 @@ def clip(text: str, limit: int) -> str:
 def counted(number: int, noun: str) -> str:
     """Such as "1 worker" or "1,000 items"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def size_text(size: int, *, estimated: bool = False) -> str:
-    """Bytes in decimal units."""
-    value, unit = float(size), "B"
-    for larger in ("kB", "MB", "GB", "TB"):
-        if value < 999.5:
-            break
-        value, unit = value / 1000, larger
-    digits = 1 if unit != "B" and value < 99.95 else 0
-    return f"{'~' if estimated else ''}{value:.{digits}f} {unit}"
 
 
 def split_findings(data: ReportData) -> tuple[list[tuple[int, Finding]], list[tuple[int, Finding]]]:

@@ -344,6 +344,8 @@ class Trial:
     times: int = 1
     silenced: tuple[tuple[str, str], ...] = ()
     """The rule and the path of each finding whose culprits have been taken out."""
+    epochs_watched: int = 0
+    """In how many epochs the first items of a loader's real workers were recorded."""
 
     def is_error(self, culprit: Culprit) -> bool:
         """Whether the culprit is sure to fail the call, or to change its data, as it is configured."""

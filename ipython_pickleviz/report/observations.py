@@ -87,6 +87,8 @@ class OddItem:
     has: str
     others_have: str
     others: int
+    """How many items have that."""
+    batch_size: int
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,8 @@ class WorkersWait(Stop):
     """``at`` is the worker whose batch is due."""
 
     seconds: float
-    ended_by: Literal["timeout", "interrupt"]
+    ended_by: Literal["timeout", "interrupt", "late"]
+    """With ``late``, the loader goes on waiting."""
     others: tuple[Whereabouts, ...]
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from importlib import import_module
 
+from ipython_pickleviz.recording.record import Record
+from ipython_pickleviz.report.observations import Observation, Stop
 from ipython_pickleviz.rules.rule import Rule
 
 _MODULES = (
@@ -43,6 +45,29 @@ _MODULES = (
     "stale_module_state",
     "large_payload",
     "many_objects",
+    # Of the rules on a loader that has failed, the first that finds its case in the record gives the cause.
+    "out_of_files",
+    "out_of_shared_memory",
+    "child_of_daemon",
+    "cuda_after_fork",
+    "worker_died",
+    "lost_in_fork",
+    "workers_wait",
+    "collate_raised",
+    "item_raised",
+    "repeated_stream",
+    "ignored_index",
+    "repeated_random",
+    "same_seeds",
+    "stale_workers",
+    "lost_writes",
+    "lost_cache",
     "unknown",
 )
 RULES: dict[str, Rule] = {rule.id: rule for rule in (import_module(f"{__package__}.{name}").RULE for name in _MODULES)}
+
+
+def observations_in(record: Record) -> list[Observation]:
+    found = [observation for rule in RULES.values() for observation in rule.ask(record)]
+    stops = [observation for observation in found if isinstance(observation, Stop)]
+    return [*stops[:1], *(observation for observation in found if not isinstance(observation, Stop))]

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from ipython_pickleviz.recording.record import Record
 from ipython_pickleviz.repair.request import Fixer
 from ipython_pickleviz.report.facts import Culprit, Problem, Thing
-from ipython_pickleviz.report.observations import Observation
+from ipython_pickleviz.report.observations import Observation, Whereabouts
 
 PICKLING_FAILS = "Pickling fails"
 NOT_THE_SAME = "Not the same in a worker"
+STOPPED = "The work stopped"
+COPIES_APART = "Each worker has its own copy"
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,10 @@ class Rule:
     """The position in the chain of the object to blame, or ``None`` if the culprit is of another kind."""
     observes: type[Observation] | None = None
     """In place of ``recognise``: the kind of observation of real workers that this rule explains."""
+    ask: Callable[[Record], Iterable[Observation]] = lambda _: ()
+    """The question that it puts to the record of a loader's run."""
+    is_remark: bool = False
+    """True if the data is right all the same. Its message then stands in the report, but is no finding."""
     fixes: tuple[Fixer, ...] = ()
     """Best first. Each is asked in turn, and may decline."""
     special_advice: Callable[[Problem], str] = lambda _: ""
@@ -104,3 +111,7 @@ def variable_of(problem: Problem) -> str:
 def pickler_of(problem: Problem) -> str:
     site = problem.site
     return "the fingerprint of datasets" if site.action == "hash" else site.pickler
+
+
+def worker_of(at: Whereabouts) -> str:
+    return "A worker" if at.worker is None else f"Worker {at.worker}"

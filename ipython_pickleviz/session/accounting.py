@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ipython_pickleviz.boundaries import postmortem
+from ipython_pickleviz.boundaries.core.observing import has_stopped
 from ipython_pickleviz.boundaries.core.watcher import Watcher
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.report.errors import PickleCheckError
@@ -24,7 +25,9 @@ def account_for(error: BaseException | None, watcher: Watcher) -> Account:
     if any(isinstance(link, PickleCheckError) for link in links):  # ours, however wrapped, or another check's
         return Account(True, any(link is watcher.stop for link in links))
     likely = postmortem.looks_like_pickling(error, *([str(watcher.stop)] if watcher.stop else []))
-    foreseen = likely and any(trial.fails and trial.site.started for trial in watcher.trials)
+    foreseen = likely and any(trial.stops and trial.site.started for trial in watcher.trials)
+    if not foreseen and any(map(has_stopped, watcher.trials)) and postmortem.came_through_workers(error):
+        return Account(True)
     if foreseen and not watcher.options.past_loaders:
         return Account(True, True)
     numbers, notes = [], len(watcher.notes)
@@ -33,7 +36,8 @@ def account_for(error: BaseException | None, watcher: Watcher) -> Account:
     if foreseen or watcher.failed(numbers):
         return Account(True, not any(watcher.trials[number].site.does.supposed for number in numbers))
     said = any(item.limit for item in watcher.notes[notes:]) or any(trial.silenced for trial in watcher.trials)
-    if not said and postmortem.is_ours_to_explain(error):
+    is_from_workers = bool(watcher.trials) and postmortem.came_through_workers(error)
+    if not said and (is_from_workers or postmortem.is_ours_to_explain(error)):
         kind = reflect.class_qualname(type(error))
         watcher.note("", f"it ended with {kind}, from pickling or a worker, and the check found no cause", limit=True)
     return Account()

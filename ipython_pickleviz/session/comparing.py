@@ -16,7 +16,7 @@ from ipython_pickleviz.boundaries import hooks
 from ipython_pickleviz.boundaries.core.listener import Listener
 from ipython_pickleviz.boundaries.core.probes import task
 from ipython_pickleviz.boundaries.core.watcher import Options, Watcher, watchers
-from ipython_pickleviz.boundaries.torch import dataloader, probes
+from ipython_pickleviz.boundaries.torch import probes, sent
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof.throwaway import Answer, NoAnswerError, in_copy
 from ipython_pickleviz.proof.verdict import Proof, judge
@@ -116,7 +116,7 @@ class Comparer(Listener):
             except NameError:  # it was local to a function
                 pass
             else:
-                if dataloader.is_loader(obj):
+                if sent.is_loader(obj):
                     return probes.loader(call.target, obj, question)
                 return probes.obj(call.target, call.expression, obj, question)
         if call.target in (FILE, *_PICKLERS):

@@ -10,7 +10,7 @@ from ipython_pickleviz.boundaries.adapters.tensors import FORKSERVER_DESCRIPTORS
 from ipython_pickleviz.boundaries.core import jobs, targets
 from ipython_pickleviz.boundaries.core.naming import Expression, Scope
 from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher
-from ipython_pickleviz.boundaries.torch import comparing, dataloader, traffic
+from ipython_pickleviz.boundaries.torch import comparing, dataloader, sent, traffic
 from ipython_pickleviz.diagnosis.assemble import verdict_of
 from ipython_pickleviz.diagnosis.blame import problems_of
 from ipython_pickleviz.report.facts import Behaviour, Site, Trial
@@ -26,7 +26,7 @@ _HASH_SECONDS = 5
 def check_object(obj: object, watcher: Watcher, expression: Expression | None = None) -> None:
     scope, watcher.figures = watcher.scope(), "all if it pickles" if expression is None else "all"
     with watcher.contained("the object"):
-        if not dataloader.is_loader(obj):
+        if not sent.is_loader(obj):
             site, arguments = _subject(obj, scope, expression)
             numbers = watcher.run([targets.plan(site, arguments, scope, watcher.options)])
             comparing.dataset(obj, numbers, arguments[0], watcher)
@@ -37,14 +37,14 @@ def check_object(obj: object, watcher: Watcher, expression: Expression | None = 
                     watcher.note(arguments[0].path, "it has no items to sample")
             return
         plans = dataloader.plans(obj, scope, watcher.options, started=False, asked=True, owner=expression)
-        comparing.loader(obj, watcher.run(plans), watcher, dataloader.describe(obj, scope, expression)[1][0])
+        comparing.loader(obj, watcher.run(plans), watcher, sent.describe(obj, scope, expression)[1][0])
         if plans[0][1] is not None and not watcher.options.sample:
             watcher.note(plans[0][0].owner, dataloader.RETURN_UNCHECKED)
 
 
 def _subject(obj: object, scope: Scope, expression: Expression | None) -> tuple[Site, list[Argument]]:
-    if dataloader.is_loader(obj):
-        return dataloader.describe(obj, scope, expression)
+    if sent.is_loader(obj):
+        return sent.describe(obj, scope, expression)
     path, exact = expression or scope.expression(obj, "obj")
     site = Site(
         Behaviour(supposed=True),

@@ -3,29 +3,40 @@
 from __future__ import annotations
 
 import dataclasses
+import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from ipython_pickleviz import plugins
 from ipython_pickleviz.boundaries import hooks
+from ipython_pickleviz.boundaries.core import observing
 from ipython_pickleviz.boundaries.core.libraries import libraries
 from ipython_pickleviz.boundaries.core.listener import Listener
 from ipython_pickleviz.boundaries.core.watcher import Options, Watcher
 from ipython_pickleviz.diagnosis.assemble import assemble
+from ipython_pickleviz.diagnosis.blame import problems_of
+from ipython_pickleviz.diagnosis.findings import message_of
 from ipython_pickleviz.diagnosis.places import Places
 from ipython_pickleviz.diagnosis.shares import shares_of
 from ipython_pickleviz.diagnosis.silencing import remove_silenced
 from ipython_pickleviz.known.types import known_types
 from ipython_pickleviz.notebook.history import History
 from ipython_pickleviz.notebook.shell import running_shell
+from ipython_pickleviz.recording import stacks
+from ipython_pickleviz.recording.record import Record
 from ipython_pickleviz.render.progress import Progress
+from ipython_pickleviz.render.words import printable
 from ipython_pickleviz.repair.workspace import Workspace
 from ipython_pickleviz.report.errors import PickleCheckError
 from ipython_pickleviz.report.facts import Trial
+from ipython_pickleviz.report.legible import legible
 from ipython_pickleviz.report.model import Cost, Destination, ReportData, Unchecked
+from ipython_pickleviz.report.observations import Observation
+from ipython_pickleviz.rules.registry import observations_in
 from ipython_pickleviz.session import accounting
 from ipython_pickleviz.session.applying import with_proof
 from ipython_pickleviz.session.baseline import read_baseline, write_baseline
@@ -95,6 +106,8 @@ class Run(Listener):
         )
         self.watcher = Watcher(options, self)
         self.inspection = False
+        self.explains_earlier_error = False
+        self.quiet = False
         self.safe_only = False
         """Whether the repair is composed of safe fixes alone."""
         self.explained = False
@@ -119,8 +132,10 @@ class Run(Listener):
         watcher = self.watcher
         hooks.close_watcher(watcher)
         try:
+            watcher.finish_watching()
             with self._ending:
                 self._ranks.collect(watcher)
+            self._settle_stops(error)
             replaced = error is not None and self.account_for(error)
             if not isinstance(error, KeyboardInterrupt):
                 watcher.run_deferred()
@@ -138,6 +153,16 @@ class Run(Listener):
             return None
         report = self.report()
         return PickleCheckError(summary(report), report)
+
+    def _settle_stops(self, error: BaseException | None) -> None:
+        stopped = [number for number, trial in enumerate(self.watcher.trials) if observing.has_stopped(trial)]
+        if self.inspection or self.explains_earlier_error or not stopped:
+            return
+        if error is None or (isinstance(error, SystemExit) and not error.code):
+            for number in stopped:
+                self.watcher.log.update(number, observing.with_stops_handled)
+        else:
+            stacks.remove_our_frames(error)
 
     def account_for(self, error: BaseException | None) -> bool:
         """Find what an error came from. True if our own error can stand for it."""
@@ -157,6 +182,7 @@ class Run(Listener):
         watcher = self.watcher
         state = (
             tuple(trial.times for trial in watcher.trials),
+            watcher.log.updates,
             len(watcher.notes),
             len(watcher.compared),
             self.inspection,
@@ -222,6 +248,19 @@ class Run(Listener):
         self._since = self._since or time.monotonic() - 0.5
         if (seconds := time.monotonic() - self._since) >= 1:
             self._progress.update(seconds, _DOING.get(phase, "loading it as a worker would"))
+
+    def say(self, text: str) -> None:
+        if not self.quiet:
+            with suppress(AttributeError, OSError, ValueError):  # The program may have closed the stream.
+                print(legible("picklecheck: " + printable(text, keep="\n"), sys.stderr), file=sys.stderr, flush=True)
+
+    def say_at_once(self, trial: Trial, observation: Observation) -> None:
+        for problem in problems_of(remove_silenced(trial, self.settings.ignore)[0]):
+            if problem.culprit.observation is observation:
+                self.say(message_of(problem, Places(_workspace())).replace("\n", "\n  "))
+
+    def observations_in(self, record: Record) -> list[Observation]:
+        return observations_in(record)
 
     def without_silenced(self, trial: Trial) -> Trial:
         trial, mistakes = remove_silenced(trial, self.settings.ignore)

@@ -44,6 +44,8 @@ class Library:
     """Recovers a call of its own from one frame of a traceback."""
     in_traceback: Callable[[Frames, Watcher], list[Plan]] = lambda *_: []
     """The same from all the frames, where no library could from one."""
+    explain_stop: Callable[[BaseException, Frames, Watcher], None] = lambda *_: None
+    """Reports what an error of an earlier cell still shows of a worker that has died or raised."""
     signs: tuple[str, ...] = ()
     """Words of its errors that mean a failure to send, and do not mention pickling."""
     owns: Callable[[Any], bool] = lambda _: False

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
+from ipython_pickleviz.recording.record import Record
 from ipython_pickleviz.report.errors import PickleCheckError
 from ipython_pickleviz.report.facts import Trial
+from ipython_pickleviz.report.observations import Observation
 
 
 class Listener:
@@ -24,6 +26,16 @@ class Listener:
 
     def show_report_now(self) -> None:
         """Show the report at once, because this process is about to be killed."""
+
+    def say(self, text: str) -> None:
+        """Tell the user something while the program goes on."""
+
+    def say_at_once(self, trial: Trial, observation: Observation) -> None:
+        """The same for an observation of this trial, in the words of its rule."""
+
+    def observations_in(self, record: Record) -> list[Observation]:
+        """Put the question of each rule to the record of a loader's run."""
+        return []
 
     def without_silenced(self, trial: Trial) -> Trial:
         """Return the trial without the findings that the user has silenced."""

@@ -19,6 +19,8 @@ class TrialLog:
     def __init__(self, listener: Listener) -> None:
         self.trials: list[Trial] = []
         self.notes: list[Unchecked] = []
+        self.updates = 0
+        """How often a trial has been changed."""
         self.lock = threading.RLock()
         self._listener = listener
         self._numbers: dict[Hashable, int] = {}
@@ -41,6 +43,7 @@ class TrialLog:
         """Give a trial what has been seen since it ran."""
         with self.lock:
             self.trials[number] = self._listener.without_silenced(change(self.trials[number]))
+            self.updates += 1
             self._listener.on_trials_changed()
 
     def note(self, item: Unchecked) -> None:

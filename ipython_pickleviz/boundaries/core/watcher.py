@@ -55,6 +55,10 @@ class Watcher:
     """While an error is being explained, its frames take the place of the running ones."""
     deferred: dict[Hashable, Callable[[], Sequence[Plan]]] = field(default_factory=dict)
     """Checks to run at the end, unless their objects cross before that."""
+    on_finish: dict[Hashable, Callable[[Watcher], None]] = field(default_factory=dict)
+    """For workers that still run when the check ends: each reports what they have done so far."""
+    kept: dict[Hashable, object] = field(default_factory=dict)
+    """What a library's hooks remember from one call to the next, for as long as this check lasts."""
     compared: dict[str, None] = field(default_factory=dict)
     """A sentence for each comparison of items."""
     stop: PickleCheckError | None = None
@@ -161,6 +165,12 @@ class Watcher:
     def _lets_it_go_on(self, numbers: Sequence[int]) -> bool:
         are_loaders = all(self.trials[number].site.does.fetches_items for number in numbers)
         return self.options.keep_going or (self.options.past_loaders and are_loaders)
+
+    def finish_watching(self) -> None:
+        while self.on_finish:
+            with self.runner.working(), self.contained("what the workers did"):
+                self.on_finish.pop(next(iter(self.on_finish)))(self)
+        self.kept.clear()
 
     def run_deferred(self) -> None:
         while self.deferred:

@@ -18,14 +18,22 @@ from ipython_pickleviz.boundaries.core.libraries import Library
 from ipython_pickleviz.boundaries.core.memory import outline
 from ipython_pickleviz.boundaries.core.naming import Scope, is_users, locals_of, user_stack
 from ipython_pickleviz.boundaries.core.patching import Patches
-from ipython_pickleviz.boundaries.core.tracebacks import where
+from ipython_pickleviz.boundaries.core.tracebacks import Frames, where
 from ipython_pickleviz.boundaries.core.watcher import Options, Plan, Watcher, active
-from ipython_pickleviz.boundaries.torch import comparing, probes, traffic
+from ipython_pickleviz.boundaries.torch import comparing, iterating, probes, traffic
 from ipython_pickleviz.boundaries.torch.queues import LostMessage
+from ipython_pickleviz.boundaries.torch.sent import (
+    built_at,
+    describe,
+    is_iterator,
+    is_loader,
+    label_of,
+    loader_from_iterator,
+)
 from ipython_pickleviz.boundaries.torch.unstarted import SENT, UnstartedLoader
-from ipython_pickleviz.objects import reflect
-from ipython_pickleviz.report.facts import START_METHODS, Behaviour, Place, Site
-from ipython_pickleviz.trial.arguments import Argument
+from ipython_pickleviz.boundaries.torch.watching import WHAT, watch_of
+from ipython_pickleviz.recording.worker import RecordedLoop
+from ipython_pickleviz.report.facts import START_METHODS
 from ipython_pickleviz.trial.run import forks
 
 _MAX_DEFERRED = 32
@@ -33,56 +41,7 @@ _STACKED = "functions with out=... arguments don't support automatic differentia
 """How a worker fails to put tensors with a graph into shared memory, before it gets to pickle them."""
 RETURN_UNCHECKED = "what the workers send back is checked only while they run, or with `--sample`"
 
-_built_at: dict[int, tuple[UnstartedLoader, tuple[Place, ...]]] = {}
 _starting = threading.local()
-
-
-def is_loader(obj: object) -> bool:
-    return "torch.utils.data.dataloader.DataLoader" in reflect.lineage(type(obj))
-
-
-def is_iterator(obj: object) -> bool:
-    return "torch.utils.data.dataloader._BaseDataLoaderIter" in reflect.lineage(type(obj))
-
-
-def describe(loader: Any, scope: Scope, owner: tuple[str, bool] | None = None) -> tuple[Site, list[Argument]]:
-    """The loader's site under its own settings, and exactly what it hands to a worker."""
-    owner = owner or scope.expression(loader, "loader")
-    arguments = []
-    for name in SENT:
-        if (value := getattr(loader, name)) is not None:
-            wrapped = "torch.utils.data.datapipes.datapipe._DataPipeSerializationWrapper" in reflect.lineage(
-                type(value)
-            )
-            shown = value._datapipe if wrapped and scope.variable(value._datapipe) else None
-            arguments.append(scope.argument(name, value, (f"{owner[0]}.{name}", owner[1]), shown))
-    method, workers = start_method(loader.multiprocessing_context), int(loader.num_workers)
-    site = Site(
-        Behaviour(fetches_items=True, can_hang=True),
-        _label(loader),
-        "none" if not workers else "inherit" if method == "fork" else "send",
-        method,
-        workers=workers,
-        owner=owner[0],
-        exact_owner=owner[1],
-        stack=scope.stack,
-        built_at=_built_at[id(loader)][1] if id(loader) in _built_at else (),
-    )
-    return site, arguments
-
-
-def _label(loader: object) -> str:
-    return reflect.class_qualname(type(loader)).rpartition(".")[2]
-
-
-def loader_from_iterator(iterator: Any) -> Any:
-    """What an iterator remembers of a loader that is gone, in the shape of one."""
-    workers = getattr(iterator, "_workers", ())
-    method = getattr(workers[0], "_start_method", None) if workers else None
-    loader = type("DataLoader", (), {})()
-    vars(loader).update({name: getattr(iterator, f"_{name}", None) for name in (*SENT, "num_workers")})
-    loader.multiprocessing_context = multiprocessing.get_context(method) if method else None
-    return loader
 
 
 def plans(
@@ -118,12 +77,12 @@ def _on_build(original: Callable[..., None], loader: Any, *args: Any, **kwargs: 
     with watcher.contained("a DataLoader"):
         key = id(loader)
         places = user_stack()
-        for earlier in list(_built_at) if _is_built_by_library() else ():
-            if earlier in watcher.deferred and (entry := _built_at.get(earlier)) and entry[0].is_wrapped_by(loader):
+        for earlier in list(built_at) if _is_built_by_library() else ():
+            if earlier in watcher.deferred and (entry := built_at.get(earlier)) and entry[0].is_wrapped_by(loader):
                 places = entry[1]
                 del watcher.deferred[earlier]
-        _built_at[key] = (unstarted := UnstartedLoader(loader)), places
-        weakref.finalize(loader, _built_at.pop, key, None).atexit = False
+        built_at[key] = (unstarted := UnstartedLoader(loader)), places
+        weakref.finalize(loader, built_at.pop, key, None).atexit = False
         # It is judged when it starts its workers or else at the end, since its objects may change until then.
         if key in watcher.deferred:  # one that is gone had the same identity
             watcher.deferred[object()] = watcher.deferred.pop(key)
@@ -162,7 +121,8 @@ def _on_iterate(original: Callable[..., None], iterator: Any, loader: Any, *args
     if (watcher := active()) is not None:
         try:
             with watcher.contained("a DataLoader"):
-                _judge(loader, watcher)
+                numbers = _judge(loader, watcher)
+                watch_of(iterator).begin(iterator, loader, watcher, numbers[0])
         except BaseException:
             iterator._shutdown = True  # or its `__del__` complains of being half built
             raise
@@ -171,15 +131,15 @@ def _on_iterate(original: Callable[..., None], iterator: Any, loader: Any, *args
         _starting.watch = weakref.ref(iterator), weakref.ref(loader)
 
 
-def _judge(loader: Any, watcher: Watcher) -> None:
+def _judge(loader: Any, watcher: Watcher) -> list[int]:
     __tracebackhide__ = True
     watcher.deferred.pop(id(loader), None)
     values = [getattr(loader, name) for name in SENT]
     workers, method = loader.num_workers, start_method(loader.multiprocessing_context)
-    watcher.count_call(_label(loader), partial(probes.loader, watcher.start_method(method), loader))
+    watcher.count_call(label_of(loader), partial(probes.loader, watcher.start_method(method), loader))
     key = id(loader), workers, method, *map(id, values), outline(values) if workers or watcher.options.target else None
     is_new = watcher.recall(key) is None
-    like = _label(loader), bool(workers), method, user_stack()[:1], key[-1]
+    like = label_of(loader), bool(workers), method, user_stack()[:1], key[-1]
     numbers = watcher.cross(
         lambda: plans(loader, watcher.scope(), watcher.options, started=True), key, [loader], like=like
     )
@@ -188,6 +148,7 @@ def _judge(loader: Any, watcher: Watcher) -> None:
     if is_new and watcher.options.compare:
         watcher.checked.add(key, [loader], numbers)
         comparing.loader(loader, numbers, watcher, describe(loader, watcher.scope())[1][0])
+    return numbers
 
 
 def _on_reset(original: Callable[..., None], iterator: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
@@ -202,23 +163,29 @@ def _on_reset(original: Callable[..., None], iterator: Any, loader: Any, *args: 
                     owner,
                     "its persistent workers were started before the check, so what they get and send back is not seen",
                 )
+    if watcher is not None and loader.num_workers and getattr(iterator, "_persistent_workers", False):
+        with iterating.examining(watcher):
+            watch_of(iterator).on_reset(iterator, loader, watcher)
     original(iterator, loader, *args, **kwargs)
 
 
 def _on_start(original: Callable[..., None], process: Any) -> None:
-    """Have a worker that is about to start report what it cannot send or receive."""
+    """Have a worker that is about to start keep a record, and report what it cannot send or receive."""
     __tracebackhide__ = True
     watcher, starting = active(), getattr(_starting, "watch", None)
     if watcher is not None and starting is not None and is_worker(process):
-        with watcher.contained("what DataLoader workers send back"):
+        with watcher.contained(WHAT):
             iterator, loader = starting[0](), starting[1]()
             if iterator is not None and process._args[3] is iterator._worker_result_queue:
+                watch_of(iterator).record_worker(iterator, process, watcher)
                 traffic.watch(iterator, loader, process._args[2])
     original(process)
 
 
 def is_worker(process: Any) -> bool:
     target = getattr(process, "_target", None)
+    if type(target) is RecordedLoop:
+        return True
     module = str(getattr(target, "__module__", ""))
     return module.startswith(("torch.", "torchdata.")) and getattr(target, "__name__", "") == "_worker_loop"
 
@@ -226,7 +193,7 @@ def is_worker(process: Any) -> bool:
 def _on_fetch(original: Callable[..., Any], iterator: Any, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
     try:
-        return original(iterator, *args, **kwargs)
+        return iterating.wait_for_batch(original, iterator, *args, **kwargs)
     finally:
         if (lost := traffic.take_lost_message(iterator)) is not None and (watcher := active()) is not None:
             _stop(iterator, lost, watcher)
@@ -261,6 +228,12 @@ def _at_frame(frame: FrameType, error: BaseException, watcher: Watcher) -> list[
     return [(dataclasses.replace(site, started=True), job) for site, job in found]
 
 
+def _explain_stop(error: BaseException, frames: Frames, watcher: Watcher) -> None:
+    selves = (locals_of(frame).get("self") for frame, _ in frames if where(frame)[1] == "__next__")
+    if (iterator := next(filter(is_iterator, selves), None)) is not None:
+        watch_of(iterator).explain(iterator, _loader_of(iterator, watcher.scope()), error, watcher)
+
+
 def _loader_of(iterator: Any, scope: Scope) -> Any:
     candidates = (value for within in (*scope.inner, scope.variables) for value in list(within.values()))
     loaders: list[Any] = list(filter(is_loader, candidates))
@@ -274,11 +247,13 @@ def _install_torch(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module.DataLoader, "__init__", _on_build)
     patches.wrap(module._MultiProcessingDataLoaderIter, "_try_get_data", _on_fetch)
     patches.wrap(multiprocessing.process.BaseProcess, "start", _on_start)
+    iterating.install(module, patches)
 
 
 def _install_stateful(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module.StatefulDataLoader, "__init__", _on_build)
     patches.wrap(module._StatefulMultiProcessingDataLoaderIter, "_try_get_data", _on_fetch)
+    iterating.install_for_workers(module._StatefulMultiProcessingDataLoaderIter, patches)
 
 
 LIBRARY = Library(
@@ -287,6 +262,7 @@ LIBRARY = Library(
         "torchdata.stateful_dataloader.stateful_dataloader": _install_stateful,
     },
     at_frame=_at_frame,
+    explain_stop=_explain_stop,
     signs=(_STACKED,),
     owns=is_worker,
 )

@@ -5,6 +5,7 @@ A spawned worker imports this module, so it imports the trial only once somethin
 
 from __future__ import annotations
 
+import errno
 import multiprocessing.queues
 import os
 import queue
@@ -18,6 +19,7 @@ from multiprocessing.reduction import ForkingPickler
 from typing import TYPE_CHECKING, Any
 
 from ipython_pickleviz.boundaries.torch.layout import Layout
+from ipython_pickleviz.recording.worker import note_unsent_batch
 
 if TYPE_CHECKING:
     from ipython_pickleviz.report.facts import Outcome
@@ -133,13 +135,17 @@ class WatchedQueue(_Queue):  # type: ignore[misc]
 
 
 def _unsendable(watched: WatchedQueue | None, error: Exception, message: object) -> None:
-    from ipython_pickleviz.boundaries.torch.messages import examine_unsendable
+    has_run_out = isinstance(error, OSError) and error.errno == errno.EMFILE  # A trial needs files too.
+    outcome = None
+    if watched is not None and not has_run_out:
+        from ipython_pickleviz.boundaries.torch.messages import examine_unsendable
 
-    text = "".join(traceback.format_exception(error))
-    outcome = None if watched is None else examine_unsendable(message, watched)
+        outcome = examine_unsendable(message, watched)
     if watched is None or outcome is None:
+        note_unsent_batch(error)
         _Queue._on_queue_feeder_error(error, message)
         return
+    text = "".join(traceback.format_exception(error))
     lost = LostMessage(outcome, outbound=watched.results is not None, fatal=False, traceback=text)
     if watched.results is not None:
         watched.results.put(lost)  # this is the parent, whose main thread is waiting on that queue

@@ -1,0 +1,83 @@
+"""The hooks around a DataLoader's iterator by which its run is watched. They add little to a healthy batch."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ipython_pickleviz.boundaries.core.patching import Patches
+from ipython_pickleviz.boundaries.core.watcher import Watcher, active
+from ipython_pickleviz.boundaries.torch.watching import WHAT, watch_of
+from ipython_pickleviz.recording import fetching, slot
+from ipython_pickleviz.report.errors import PickleCheckError
+
+
+@contextmanager
+def examining(watcher: Watcher) -> Iterator[None]:
+    """The order matters: torch's error for a worker that dies meanwhile must not pass for a fault of ours."""
+    with watcher.runner.working(), watcher.contained(WHAT):
+        yield
+
+
+def _on_next(original: Callable[..., Any], iterator: Any) -> Any:
+    __tracebackhide__ = True
+    watch = watch_of(iterator)
+    watch.waiting_since = time.monotonic()
+    try:
+        return original(iterator)
+    except (StopIteration, PickleCheckError):
+        raise
+    except (Exception, KeyboardInterrupt) as error:
+        if (watcher := active()) is not None:
+            with examining(watcher):
+                watch.on_error(iterator, error, watcher)
+        raise
+    finally:
+        watch.waiting_since = None
+
+
+def wait_for_batch(original: Callable[..., Any], iterator: Any, timeout: float = 5.0) -> Any:
+    """Call torch's ``_try_get_data``, and break its wait in two if the batch becomes late during it."""
+    __tracebackhide__ = True
+    watch, watcher = watch_of(iterator), active()
+    if watcher is None or (until_late := watch.seconds_until_late(watcher.options.timeout)) >= timeout:
+        return original(iterator, timeout)
+    deadline = time.monotonic() + timeout
+    success, data = original(iterator, max(until_late, 0))
+    if success:
+        return success, data
+    with examining(watcher):
+        watch.on_late(iterator, watcher)
+    return wait_for_batch(original, iterator, max(deadline - time.monotonic(), 0))
+
+
+def _on_shutdown(original: Callable[..., None], iterator: Any) -> None:
+    __tracebackhide__ = True
+    watcher = None if sys.is_finalizing() or getattr(iterator, "_shutdown", True) else active()
+    if watcher is None:
+        return original(iterator)
+    with examining(watcher):
+        watch_of(iterator).before_shutdown(iterator, watcher)
+    original(iterator)
+    with examining(watcher):
+        watch_of(iterator).after_shutdown(iterator, watcher)
+    return None
+
+
+def _on_fetch(original: Callable[..., Any], fetcher: Any, indices: Any) -> Any:
+    """With no workers, the position in the batch is kept in this process."""
+    __tracebackhide__ = True
+    return fetching.fetch_and_follow(original, fetcher, indices, [slot.WHOLE_BATCH])
+
+
+def install(module: Any, patches: Patches) -> None:
+    patches.wrap(module._BaseDataLoaderIter, "__next__", _on_next)
+    patches.wrap(module._utils.fetch._MapDatasetFetcher, "fetch", _on_fetch)
+    install_for_workers(module._MultiProcessingDataLoaderIter, patches)
+
+
+def install_for_workers(iterator_class: type, patches: Patches) -> None:
+    patches.wrap(iterator_class, "_shutdown_workers", _on_shutdown)

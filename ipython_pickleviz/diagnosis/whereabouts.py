@@ -1,0 +1,36 @@
+"""Say where each worker was when its loader or pool stopped."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ipython_pickleviz.diagnosis.places import Places
+from ipython_pickleviz.objects import origins
+from ipython_pickleviz.report.facts import Place
+from ipython_pickleviz.report.observations import Frame, Observation, Stop, Whereabouts, WorkersWait
+
+_MAX_FRAMES, _MAX_WORKERS = 4, 16
+
+
+def lines_on_workers(observation: Observation | None, places: Places) -> Iterator[str]:
+    if isinstance(observation, WorkersWait):
+        workers = sorted((observation.at, *observation.others[: _MAX_WORKERS - 1]), key=lambda at: at.worker or 0)
+        yield from (_on_one(at, places) for at in workers)
+    elif isinstance(observation, Stop) and (stack := _stack_text(observation.at.stack, places)):
+        yield f"It was in {stack}."
+
+
+def _on_one(at: Whereabouts, places: Places) -> str:
+    if at.phase == "idle":
+        return f"Worker {at.worker} has nothing to do."
+    doing = {"starting": "is still starting", "fetching": f"is on {at.item}", "collating": f"collates {at.item}"}
+    stack = _stack_text(at.stack, places)
+    return f"Worker {at.worker} {doing[at.phase]}{f', in {stack}' if stack else ''}."
+
+
+def _stack_text(stack: tuple[Frame, ...], places: Places) -> str:
+    """The innermost frame, whoever's it is, and then the user's own."""
+    named = [frame for frame in stack if frame.function not in ("<listcomp>", "<dictcomp>", "<genexpr>")]
+    frames = [*named[:1], *(frame for frame in named[1:] if origins.file_origin(frame.file) == "user")]
+    texts = (f"`{frame.function}` ({places.of(Place(frame.file, frame.line))})" for frame in frames[:_MAX_FRAMES])
+    return ", called from ".join(texts)

@@ -1,0 +1,103 @@
+"""Digest the state that fetching reaches, so that two moments, two workers or two epochs can be compared."""
+
+from __future__ import annotations
+
+import _thread
+import operator
+import random
+import sys
+import types
+import zlib
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from ipython_pickleviz.objects import links, reflect
+from ipython_pickleviz.recording.items import digest_of, is_instance_of
+from ipython_pickleviz.recording.reach import CACHED_FUNCTION, SMALL_CONTAINER, Reach
+from ipython_pickleviz.recording.record import Snapshot, State
+from ipython_pickleviz.report.observations import GeneratorKind, Route
+
+_LOCKS = (_thread.LockType, type(_thread.RLock()))
+
+
+def snapshot(roots: Mapping[str, object]) -> Snapshot:
+    reach, generators = Reach(roots), _global_generators()
+    states: dict[Route, State] = {(name,): _state_of(generator, ()) for name, generator in generators.items()}
+    for route, reached in reach.found.items():
+        if not any(reached.obj is generator for generator in generators.values()):
+            states[route] = _state_of(reached.obj, reach.mentions)
+    return states
+
+
+def _global_generators() -> dict[str, object]:
+    found: dict[str, object] = {"random": vars(random)["_inst"], "torch": sys.modules["torch"].default_generator}
+    if (mtrand := sys.modules.get("numpy.random.mtrand")) is not None:
+        found["numpy.random"] = mtrand._rand
+    return found
+
+
+def _state_of(obj: Any, mentions: Collection[str]) -> State:
+    if obj is None:
+        return State("none")
+    if (generator := _generator_state(obj)) is not None:
+        return State("generator", generator[1], identity=id(obj), generator=generator[0])
+    if type(obj) in _LOCKS:
+        return State("lock", int(repr(obj).startswith("<locked")))
+    if type(obj) is CACHED_FUNCTION:
+        return State("cache", length=obj.cache_info().currsize)
+    if (length := links.length(obj)) is not None:
+        return _container_state(obj, length, mentions)
+    if reflect.class_attribute(type(obj), "__next__") is not None:
+        is_builtin = reflect.class_module(type(obj)) == "builtins"
+        return State("iterator", length=operator.length_hint(obj) if is_builtin else 0)
+    if not _is_shared_memory(obj) and (digest := digest_of(obj)) is not None:
+        return State("value", digest)
+    name = obj.__qualname__ if type(obj) is types.FunctionType else reflect.class_qualname(type(obj))
+    return State("other", zlib.crc32(name.encode("utf-8", "replace")))
+
+
+def _container_state(container: Any, length: int, mentions: Collection[str]) -> State:
+    entries = links.items(container, links.leading(SMALL_CONTAINER if length <= SMALL_CONTAINER else 1))
+    if any(_is_handle(link.target) for link in entries):
+        return State("handles", length=length)
+    if any(type(link.step.key) is str and link.step.key in mentions for link in entries):
+        return State("container", length=length)  # These are settings. Each that the code reads has its own state.
+    digest = None if any(_is_shared_memory(link.target) for link in entries) else digest_of(container)
+    return State("container", length if digest is None else digest, length)
+
+
+def _is_handle(obj: object) -> bool:
+    is_image = reflect.class_module(type(obj)).startswith("PIL.")
+    return reflect.class_attribute(type(obj), "close") is not None and not is_image
+
+
+def _is_shared_memory(obj: Any) -> bool:
+    """Every process sees a change to it."""
+    if is_instance_of(obj, "torch", "Tensor"):
+        torch = sys.modules["torch"]
+        with torch._C.DisableTorchFunction():
+            if obj.layout is not torch.strided or not obj.is_cpu:
+                return True  # It cannot be read cheaply, so no change to it is seen either.
+            return bool(obj.is_shared() or not obj.untyped_storage().resizable())
+    if not is_instance_of(obj, "numpy", "ndarray"):
+        return False
+    while is_instance_of(obj, "numpy", "ndarray") and obj.base is not None:
+        obj = obj.base
+    return not is_instance_of(obj, "numpy", "ndarray") and not reflect.is_scalar(obj)
+
+
+def _generator_state(obj: Any) -> tuple[GeneratorKind, int] | None:
+    if reflect.is_a(obj, random.Random) and not reflect.is_a(obj, random.SystemRandom):
+        return "random.Random", hash(random.Random.getstate(obj)[1])
+    if is_instance_of(obj, "numpy.random", "Generator"):
+        return "numpy.Generator", _numpy_digest(obj.bit_generator.state)
+    if is_instance_of(obj, "numpy.random", "RandomState"):
+        return "numpy.RandomState", _numpy_digest(obj.get_state(legacy=False))
+    if is_instance_of(obj, "torch", "Generator") and obj.device.type == "cpu":
+        return "torch.Generator", zlib.crc32(bytes(obj.get_state().tolist()))
+    return None
+
+
+def _numpy_digest(state: Mapping[str, Any]) -> int:
+    parts = [*state["state"].values(), state.get("has_uint32", 0), state.get("buffer_pos", 0)]
+    return hash(tuple(part if type(part) is int else zlib.crc32(part.tobytes()) for part in parts))

@@ -1,0 +1,92 @@
+"""Read how the user's fetching code uses each name, to tell a cache from notes for the main process."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+import types
+import warnings
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Literal
+
+from ipython_pickleviz.objects import bytecode
+from ipython_pickleviz.recording.reach import Reach
+from ipython_pickleviz.recording.record import FetchCode
+
+_FILLS = ("append", "appendleft", "extend", "add", "update", "insert")
+_Use = Literal["reads", "sets", "collects"]
+
+
+def fetch_code(reach: Reach) -> FetchCode:
+    names: dict[_Use, set[str]] = {"reads": set(), "sets": set(), "collects": set()}
+    for function in reach.users_functions:
+        if (definition := _definition_of(function)) is None:
+            names["reads"].update(*(code.co_names for code in bytecode.nested_codes(function.__code__)))
+            names["sets"].update(bytecode.changed_names(function.__code__))
+        else:
+            for name, use in _uses(definition):
+                names[use].add(name)
+    writes = names["sets"] | names["collects"]
+    return FetchCode(frozenset(reach.mentions), frozenset(writes), frozenset(names["collects"] - names["reads"]))
+
+
+def _definition_of(function: types.FunctionType) -> ast.AST | None:
+    code = function.__code__
+    definitions = _definitions("".join(linecache.getlines(code.co_filename)))
+    return definitions.get((code.co_name, code.co_firstlineno))
+
+
+@lru_cache(16)
+def _definitions(source: str) -> dict[tuple[str, int], ast.AST]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            nodes = list(ast.walk(ast.parse(source)))
+        except (SyntaxError, ValueError):  # The file has been edited since it was imported.
+            return {}
+    functions = (node for node in nodes if isinstance(node, ast.FunctionDef))
+    return {(node.name, min([node.lineno, *(it.lineno for it in node.decorator_list)])): node for node in functions}
+
+
+def _uses(function: ast.AST) -> Iterator[tuple[str, _Use]]:
+    """``self.count = self.count + 1`` only collects, like ``self.count += 1``: that read serves the write alone."""
+    part_of_a_write: set[ast.AST] = set()
+    for statement in ast.walk(function):
+        for target, value in _writes(statement):
+            names = [name for node in _spine(target) if (name := _name_of(node))]
+            own_reads = [node for node in ast.walk(value) if _name_of(node) in names[:1]]
+            is_replaced = isinstance(statement, ast.Assign) and not isinstance(target, ast.Subscript)
+            is_flag = isinstance(value, ast.Constant) and value.value is True
+            part_of_a_write.update(_spine(target), own_reads)
+            for name in names[:1]:
+                yield name, "sets" if is_replaced and not own_reads and not is_flag else "collects"
+    for node in ast.walk(function):
+        if node not in part_of_a_write and (name := _name_of(node)):
+            yield name, "reads"
+
+
+def _writes(statement: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:
+    """What a statement writes to, and the value."""
+    match statement:
+        case ast.Assign(targets, value):
+            for target in targets:
+                parts = target.elts if isinstance(target, ast.Tuple) else [target]
+                yield from ((part, value) for part in parts)
+        case ast.AugAssign(target, _, value):
+            yield target, value
+        case ast.Expr(ast.Call(ast.Attribute(target, method), arguments)) if method in _FILLS:
+            yield target, ast.Tuple(arguments, ast.Load())
+
+
+def _spine(target: ast.expr) -> list[ast.expr]:
+    """For ``self.stats["bad"]``: that, ``self.stats`` and ``self``."""
+    if isinstance(target, (ast.Subscript, ast.Attribute)):
+        return [target, *_spine(target.value)]
+    return [target]
+
+
+def _name_of(node: ast.AST) -> str:
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    return node.id if isinstance(node, ast.Name) else ""

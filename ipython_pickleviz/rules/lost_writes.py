@@ -1,0 +1,53 @@
+"""What workers write into their own copy, and the main process then lacks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ipython_pickleviz.recording.record import Record, name_in
+from ipython_pickleviz.report.facts import Problem
+from ipython_pickleviz.report.observations import Route, WritesLost
+from ipython_pickleviz.rules.rule import COPIES_APART, Rule
+
+
+def _ask(record: Record) -> Iterator[WritesLost]:
+    writers: dict[Route, set[int]] = {}
+    for run in record.epochs.values():
+        last = run.at_end or run.after_first_batch
+        for route in run.changes():
+            is_data = last[route].kind in ("value", "container") and route in run.at_start
+            if is_data and name_in(route) in record.code.collects:
+                writers.setdefault(route, set()).add(run.worker)
+    for route, workers in writers.items():
+        if not any(route[:length] in writers for length in range(len(route))):
+            yield WritesLost(tuple(sorted(workers)), route=route)
+
+
+def _message(problem: Problem) -> str:
+    workers = problem.observed(WritesLost).workers
+    who = (
+        f"Worker {workers[0]} wrote to its own copy"
+        if len(workers) == 1
+        else f"{len(workers)} workers wrote to their own copies"
+    )
+    return f"{who} of `{problem.blamed.path}`. Nothing is sent back but the items, so the main process never sees that."
+
+
+RULE = Rule(
+    id="lost-writes",
+    title="What workers write here is lost",
+    headline=COPIES_APART,
+    explanation=(
+        "A list of skipped files or a counter that `__getitem__` fills works with `num_workers=0`. With workers, each "
+        "fills its own copy, which ends with the worker. A file that each worker opens on first use is right, and is "
+        "not reported."
+    ),
+    symptoms=("An attribute that __getitem__ changes stays empty in the main process",),
+    advice=(
+        "Return the information as part of the item, and collect it in the training loop. Or write it to a "
+        "`multiprocessing.Manager().list()`, a tensor in shared memory or a log."
+    ),
+    observes=WritesLost,
+    ask=_ask,
+    message=_message,
+)
