@@ -35,7 +35,8 @@ def _parser() -> argparse.ArgumentParser:
         prog="picklecheck",
         usage="picklecheck [options] (script.py | -m module) [ARGS ...]\n       picklecheck [options] notebook.ipynb",
         description="Run a program, and report what cannot be pickled, reach its workers or be fingerprinted.",
-        epilog="Exit status: 1 on an error finding, 2 on bad usage, else the program's own. "
+        epilog="Exit status: 1 on an error finding, or with --strict on a warning; 2 on bad usage; "
+        "else the program's own. "
         "With --fix, 0 only if the last run was clean.",
         allow_abbrev=False,
     )
@@ -51,6 +52,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--kernel", metavar="NAME", help="run a notebook in this kernel, and not in the one that it names")
     add("--json", metavar="FILE", help="write the report as JSON")
     add("--html", metavar="FILE", help="write the report as a page")
+    add("--strict", action="store_true", help="exit with 1 on a warning too")
     add("--exit-zero", action="store_true", help="stop no call, and exit with the program's own status")
     add("--version", action="version", version=__version__)
     for option in _PRIVATE:
@@ -162,7 +164,8 @@ def _in_process(arguments: argparse.Namespace, program: list[str], run: Run, mod
         Path(arguments.round).write_text(json.dumps(outcome.written()), encoding="utf-8")
         return outcome.status
     run.present()
-    return _saved(arguments, run.report(), outcome.exit_status(exit_zero=arguments.exit_zero))
+    status = outcome.exit_status(strict=run.settings.strict, exit_zero=arguments.exit_zero)
+    return _saved(arguments, run.report(), status)
 
 
 def _from_outside(arguments: argparse.Namespace, argv: Sequence[str], words: list[str], settings: Settings) -> int:
@@ -187,14 +190,15 @@ def _from_outside(arguments: argparse.Namespace, argv: Sequence[str], words: lis
     except KeyboardInterrupt:
         return 130
     _print(report := Report(outcome.data))
+    is_clean = outcome.is_clean(strict=settings.strict)
     if arguments.fix:
         edited = ", ".join(map(rounds.near, changes)) or "no file"
-        rounds.say(f"edited {edited}. The last run was {'clean' if outcome.is_clean else 'not clean'}.")
+        rounds.say(f"edited {edited}. The last run was {'clean' if is_clean else 'not clean'}.")
     if arguments.diff:
         sys.stdout.buffer.write(patch(changes))
         sys.stdout.flush()
-    status = outcome.exit_status(exit_zero=arguments.exit_zero)
-    return _saved(arguments, report, status or int(arguments.fix and not outcome.is_clean))
+    status = outcome.exit_status(strict=settings.strict, exit_zero=arguments.exit_zero)
+    return _saved(arguments, report, status or int(arguments.fix and not is_clean))
 
 
 def _saved(arguments: argparse.Namespace, report: Report, status: int) -> int:

@@ -11,14 +11,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add(
         "--picklecheck-target", metavar="TARGET", help="the same, and fail a test that would fail there, as under spawn"
     )
+    add("--picklecheck-strict", action="store_true", help="the same, and fail a test that passes with a warning")
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    target = config.getoption("picklecheck_target")
-    if config.getoption("picklecheck") or target is not None:
+    target, strict = config.getoption("picklecheck_target"), config.getoption("picklecheck_strict")
+    if config.getoption("picklecheck") or target is not None or strict:
         from ipython_pickleviz.command.in_pytest import Watching
 
         try:
-            config.pluginmanager.register(Watching(target, config.rootpath))
+            config.pluginmanager.register(Watching(target, config.rootpath, strict=strict))
         except ValueError as error:
             raise pytest.UsageError(f"picklecheck: {error}") from None

@@ -10,12 +10,15 @@ import pytest
 
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.report.facts import Trial
+from ipython_pickleviz.report.observations import Stop
+from ipython_pickleviz.rules.registry import RULES
 from ipython_pickleviz.session.options import Settings
 from ipython_pickleviz.session.public import Report
 from ipython_pickleviz.session.run import Run
 
 _Wrapper = Generator[None, Any, None]
-_REPORT = pytest.StashKey[tuple[Report, bool]]()
+_REPORT = pytest.StashKey[tuple[Report, str]]()
+"""With the reason to fail the test although it passes, if there is one."""
 
 
 def _fails_only_there(trial: Trial) -> bool:
@@ -25,11 +28,26 @@ def _fails_only_there(trial: Trial) -> bool:
     return any(failing) or any(item.limit for item in trial.outcome.unchecked)
 
 
+def _gives_other_data(trial: Trial) -> bool:
+    """Such an error raises nothing, so a test that passes has not expected it."""
+    return any(trial.is_error(culprit) and culprit.details.goes_on for culprit in trial.outcome.culprits)
+
+
+def _has_unexpected_warning(report: Report) -> bool:
+    """If a worker has stopped and the test passes, then the test has expected that error."""
+    for finding in report.findings:
+        observes = RULES[finding.rule].observes
+        is_expected = observes is not None and issubclass(observes, Stop)
+        if finding.severity == "warning" and not finding.elsewhere and not is_expected:
+            return True
+    return False
+
+
 class Watching:
     """No call is stopped, unless it would hang: a test may be waiting for the real error."""
 
-    def __init__(self, target: str | None, root: Path) -> None:
-        self._settings = Settings(target, keep_going=True).within(root, Path.cwd())
+    def __init__(self, target: str | None, root: Path, *, strict: bool) -> None:
+        self._settings = Settings(target, keep_going=True, strict=strict).within(root, Path.cwd())
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> _Wrapper:
@@ -40,7 +58,15 @@ class Watching:
         of_unittest = [each.value for each in getattr(item, "_excinfo", None) or ()]
         run.finish(outcome.excinfo[1] if outcome.excinfo else next(iter(of_unittest), None))
         if run.has_trouble_here():
-            item.stash[_REPORT] = run.report(), any(map(_fails_only_there, run.watcher.trials))
+            item.stash[_REPORT] = run.report(), self._objection(run)
+
+    def _objection(self, run: Run) -> str:
+        target, trials = self._settings.target, run.watcher.trials
+        if target and any(map(_fails_only_there, trials)):
+            return f"It passes here, but not under {target}."
+        if self._settings.strict and (_has_unexpected_warning(run.report()) or any(map(_gives_other_data, trials))):
+            return "It passes, but picklecheck is strict and has found this."
+        return ""
 
     pytest_runtest_setup = pytest_runtest_teardown = pytest_runtest_call
 
@@ -49,13 +75,13 @@ class Watching:
         result = (yield).get_result()
         if _REPORT not in item.stash:
             return
-        report, only_there = item.stash[_REPORT]
+        report, objection = item.stash[_REPORT]
         del item.stash[_REPORT]
         text = report.to_text()
         if result.failed and hasattr(result.longrepr, "addsection"):
             result.longrepr.addsection("picklecheck", text)
-        elif result.passed and self._settings.target and only_there and not hasattr(result, "wasxfail"):
+        elif result.passed and objection and not hasattr(result, "wasxfail"):
             result.outcome = "failed"
-            result.longrepr = f"It passes here, but not under {self._settings.target}.\n\n{text}"
+            result.longrepr = f"{objection}\n\n{text}"
         else:
             result.sections.append(("picklecheck", text))

@@ -56,11 +56,16 @@ class Outcome:
     def failed(self) -> bool:
         return any(finding.severity == "error" for finding in self.data.findings)
 
-    @property
-    def is_clean(self) -> bool:
-        return self.data.ok and not self.failed and not self.status
+    def is_clean(self, *, strict: bool) -> bool:
+        return self.data.ok and not self._is_refused(strict=strict) and not self.status
 
-    def exit_status(self, *, exit_zero: bool) -> int:
+    def exit_status(self, *, strict: bool, exit_zero: bool) -> int:
         if self.has_mistakes:
             return 2
-        return 1 if self.failed and not exit_zero else self.status
+        if self._is_refused(strict=strict) and not exit_zero:
+            return 1
+        return self.status
+
+    def _is_refused(self, *, strict: bool) -> bool:
+        """What would fail only under another start method is left to ``--target``."""
+        return self.failed or (strict and any(not finding.elsewhere for finding in self.data.findings))

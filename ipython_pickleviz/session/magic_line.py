@@ -47,6 +47,7 @@ def _parser() -> _Parser:
     parser.add_argument("-h", "--help", action="store_true", help="show this text")
     parser.add_argument("-o", dest="output", metavar="NAME", help="store the report in this variable")
     add_options(parser)
+    parser.set_defaults(strict=False)  # A cell has no exit status, so the magics lack this option.
     return parser
 
 

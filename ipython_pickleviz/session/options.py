@@ -32,6 +32,8 @@ class Settings:
     baseline: str | Path | None = None
     compare: int | bool = 0
     ignore: tuple[str, ...] = ()
+    strict: bool = False
+    """Whether a warning fails the command, or a test."""
 
     def __post_init__(self) -> None:
         if self.target is not None and self.target not in TARGETS and self.target not in (known := _all_targets()):
@@ -75,7 +77,12 @@ class Settings:
             defaults = Settings(table.get("target"), ignore=tuple(table.get("ignore", ())))
         except ValueError as error:
             raise ValueError(f"{file}: {error}") from None
-        return replace(self, target=self.target or defaults.target, ignore=(*self.ignore, *defaults.ignore))
+        return replace(
+            self,
+            target=self.target or defaults.target,
+            ignore=(*self.ignore, *defaults.ignore),
+            strict=self.strict or table.get("strict", False),
+        )
 
 
 def _all_targets() -> list[str]:

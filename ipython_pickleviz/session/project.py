@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-_KINDS = {"target": "a string", "ignore": "a list of strings"}
+_KINDS = {"target": "a string", "ignore": "a list of strings", "strict": "true or false"}
 
 
 def settings(*folders: Path) -> tuple[Path | None, dict[str, Any]]:
@@ -40,7 +40,12 @@ def _checked(table: object) -> dict[str, Any]:
         if key not in _KINDS:
             [close] = difflib.get_close_matches(key, _KINDS, n=1, cutoff=0)
             raise ValueError(f"unknown key {key!r} in [tool.picklecheck]. Did you mean {close!r}?")
-        words = value if key == "ignore" else [value]
-        if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
+        if not _is_of_its_kind(key, value):
             raise ValueError(f"{key!r} in [tool.picklecheck] must be {_KINDS[key]}, not {value!r}")
     return table
+
+
+def _is_of_its_kind(key: str, value: object) -> bool:
+    if key == "ignore":
+        return isinstance(value, list) and all(isinstance(rule, str) for rule in value)
+    return isinstance(value, bool if key == "strict" else str)
