@@ -22,8 +22,10 @@ def abridgements(data: ReportData) -> Iterator[ReportData]:
         ("", partial(prune, limit=300)),
         ("", partial(prune, limit=200)),
         ("", partial(prune, limit=120)),
+        ("the workers' batches in later findings", partial(_strip_lanes, keep=2)),
         ("the edits of single fixes", partial(_strip_fixes, code=False)),
         ("the code of single fixes", partial(_strip_fixes, code=True)),
+        ("the workers' batches", partial(_strip_lanes, keep=0)),
         ("the ends of long texts", partial(_shorten, length=400, items=50)),
         ("part of the graph", partial(prune, limit=40)),
         ("the composed repair", lambda data: replace(data, repair=None)),
@@ -93,6 +95,15 @@ def _choose(tree: Tree, limit: int) -> set[int]:
             if tree.nodes[edge.target].status != "more":
                 heapq.heappush(frontier, rank(edge.target))
     return kept
+
+
+def _strip_lanes(data: ReportData, *, keep: int) -> ReportData:
+    """A finding keeps all its lanes or none, since some of them could hide a repeat or a dead worker."""
+    with_lanes = [index for index, finding in enumerate(data.findings) if finding.lanes]
+    findings = list(data.findings)
+    for index in with_lanes[keep:]:
+        findings[index] = replace(findings[index], lanes=())
+    return replace(data, findings=tuple(findings))
 
 
 def _strip_fixes(data: ReportData, *, code: bool) -> ReportData:

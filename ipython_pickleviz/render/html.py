@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import base64
 import re
+from collections.abc import Sequence
 from html import escape
 
-from ipython_pickleviz.render import words
+from ipython_pickleviz.render import lanes, words
 from ipython_pickleviz.render.dot import to_svg
 from ipython_pickleviz.render.fold import fold, walk
 from ipython_pickleviz.render.outline import outline
-from ipython_pickleviz.report.model import Finding, Fix, ReportData
+from ipython_pickleviz.report.model import Batch, Finding, Fix, Lane, ReportData
 
 MAX_PICTURED = 120
 """With more nodes than this, a picture is slow to lay out and too small to read."""
@@ -20,6 +21,9 @@ _SHORT_DIFF = 20
 
 # Middle tones, which stand out from light and dark backgrounds alike. Text keeps the page's own colour.
 _TONES = {"fails": "#e5484d", "warns": "#c98a00", "ok": "#2f9e5b", "unchecked": "#8b949e"}
+_REPEATS = ("47,129,247", "219,97,162", "20,163,163", "163,113,247", "112,168,40", "224,130,61")
+_BOX = "display:inline-block;margin:2px 0;padding:0 6px;border-radius:4px"
+_LANE = "text-align:left;vertical-align:baseline;padding:0 10px 0 0;font-weight:normal"
 _LINES = {"+": "rgba(47,158,91,0.18)", "-": "rgba(229,72,77,0.18)"}
 _PRE = "margin:4px 0;padding:6px 8px;overflow:auto;white-space:pre;background-color:rgba(128,128,128,0.08)"
 _PAGE = """<!doctype html>
@@ -44,6 +48,8 @@ def to_html(data: ReportData, *, picture: bool = True, anchor: str = "") -> str:
         )
     else:
         body = _prose(words.quiet_text(data))
+    if words.is_quiet(data):
+        body += _remarks(data)
     return f'<div class="{escape(f"pickleviz-static {anchor}".strip())}" style="line-height:1.5">{body}</div>'
 
 
@@ -67,6 +73,15 @@ def _prose(text: str) -> str:
     return "".join(_code(part) if index % 2 else _text(part) for index, part in enumerate(parts))
 
 
+def _lines(text: str) -> str:
+    """Prose that keeps its line breaks and indentation, also where a notebook strips styles."""
+    lines = []
+    for line in text.replace("\r\n", "\n").split("\n"):
+        content = line.lstrip(" ")
+        lines.append("&nbsp;" * (len(line) - len(content)) + _prose(content))
+    return "<br>".join(lines)
+
+
 def _row(content: str) -> str:
     return f'<div style="margin:3px 0">{content}</div>' if content else ""
 
@@ -78,8 +93,11 @@ def _details(summary: str, content: str, *, opened: bool = False) -> str:
 def _body(data: ReportData, *, picture: bool) -> str:
     here, elsewhere = words.split_findings(data)
     parts = [_row(_prose(words.crossing_text(crossing))) for crossing in data.crossings]
+    parts.append(_row(_prose(data.watched)))
     parts += [_row("✓ " + _prose(words.say("verified", fixes=title))) for title in data.verified]
     parts.append(_row(_prose(data.compared)))
+    if not words.is_quiet(data):
+        parts.append(_remarks(data))
     parts += [_finding(number, finding) for number, finding in here]
     if elsewhere:
         cards = "".join(_finding(number, finding) for number, finding in elsewhere)
@@ -95,12 +113,17 @@ def _body(data: ReportData, *, picture: bool) -> str:
     return "".join(parts) + _row(_prose(data.abridged))
 
 
+def _remarks(data: ReportData) -> str:
+    return "".join(_row(_prose(line)) for line in words.remark_lines(data))
+
+
 def _finding(number: int, finding: Finding) -> str:
     tone = _TONES["fails" if finding.severity == "error" else "warns"]
     parts = [
         _row(f"<b>#{number} {finding.severity}: {_prose(words.finding_title(finding))}</b>"),
         _row(f"{_code(finding.path)} ({_text(', '.join(words.finding_facts(finding)))})"),
-        _row(_prose(finding.message)),
+        _row(_lines(finding.message)),
+        _lanes(finding.lanes),
         _row(_prose(finding.advice)),
     ]
     if details := words.finding_details(finding):
@@ -111,6 +134,32 @@ def _finding(number: int, finding: Finding) -> str:
         opened = number == 1 and not position and fix.diff.count("\n") < _SHORT_DIFF
         parts.append(_details(heading, content, opened=opened) if content else _row(heading))
     return f'<div style="margin:10px 0;padding:0 10px;border-left:3px solid {tone}">{"".join(parts)}</div>'
+
+
+def _lanes(drawn: Sequence[Lane]) -> str:
+    """A row for each worker. Its batches are equally wide, so they stand in columns and can still wrap."""
+    if not drawn:
+        return ""
+    column = max((len(lanes.batch_text(batch)) for lane in drawn for batch in lane.batches), default=0)
+    rows = []
+    for lane in drawn:
+        boxes = [_batch(batch, column) for batch in lane.batches]
+        if rest := lanes.rest_text(lane):
+            boxes.append(f'<span style="{_BOX}">{rest}</span>')
+        if lane.end:
+            border = f"dashed {_TONES['warns']}" if lane.end == "waits" else f"solid {_TONES['fails']}"
+            boxes.append(f'<b style="{_BOX};border:2px {border}">{_text(lanes.end_text(lane))}</b>')
+        name = f'<th scope="row" style="{_LANE};white-space:nowrap">{lanes.lane_name(lane, drawn)}</th>'
+        rows.append(f'<tr style="background:none">{name}<td style="{_LANE}">{" ".join(boxes)}</td></tr>')
+    return _row(lanes.caption(drawn)) + f'<table style="margin:0 0 6px;table-layout:auto">{"".join(rows)}</table>'
+
+
+def _batch(batch: Batch, column: int) -> str:
+    colour = "128,128,128" if batch.repeat is None else _REPEATS[batch.repeat % len(_REPEATS)]
+    fill = 0.06 if batch.repeat is None else 0.25
+    paint = f"border:1px solid rgb({colour});background-color:rgba({colour},{fill})"
+    width = f"min-width:{column}ch;box-sizing:content-box"
+    return f'<code style="{_BOX};{paint};{width}">{_text(lanes.batch_text(batch))}</code>'
 
 
 def _fix(fix: Fix, advice: str) -> str:

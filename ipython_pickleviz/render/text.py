@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from ipython_pickleviz.render import words
+from ipython_pickleviz.render import lanes, words
 from ipython_pickleviz.render.outline import outline
-from ipython_pickleviz.report.model import Finding, Fix, ReportData
+from ipython_pickleviz.report.model import Batch, Finding, Fix, Lane, ReportData
 
 _WIDTH = 100
 _STYLES = {
@@ -21,11 +21,17 @@ _STYLES = {
     "path": "1",
     "dim": "2",
 }
+_REPEATS = ("34", "35", "36", "32", "94", "95")
+_STYLES |= {f"repeat{number}": code for number, code in enumerate(_REPEATS)}
 
 
 def to_text(data: ReportData, *, color: bool = False, diffs: bool = True) -> str:
     """The verdict, the findings with their fixes, and the tree. A healthy cell's report is one line."""
     return "\n".join(_Writer(data, color=color, diffs=diffs).lines())
+
+
+def _style_of(batch: Batch) -> str:
+    return "" if batch.repeat is None else f"repeat{batch.repeat % len(_REPEATS)}"
 
 
 class _Writer:
@@ -39,21 +45,25 @@ class _Writer:
     def prose(self, text: str, indent: int, style: str = "") -> Iterator[str]:
         for paragraph in text.replace("\r\n", "\n").split("\n"):
             plain = words.printable(paragraph)
-            for line in textwrap.wrap(plain, _WIDTH - indent, break_long_words=False, break_on_hyphens=False):
-                yield " " * indent + self.paint(line, style)
+            margin = indent + min(len(plain) - len(plain.lstrip(" ")), _WIDTH // 2)  # A stack's lines are indented.
+            for line in textwrap.wrap(plain.lstrip(), _WIDTH - margin, break_long_words=False, break_on_hyphens=False):
+                yield " " * margin + self.paint(line, style)
 
     def lines(self) -> Iterator[str]:
         data, verdict = self.data, words.verdict(self.data)
         mark = words.MARKS[verdict]
         if words.is_quiet(data):
             yield self.paint(f"{mark} {words.quiet_text(data)}", "dim")
+            yield from self.remarks()
             return
         yield self.paint(f"{mark} {words.headline(data)}", "good" if verdict == "ok" else verdict)
         for crossing in data.crossings:
             yield from self.prose(words.crossing_text(crossing), 2, "dim")
+        yield from self.prose(data.watched, 2, "dim")
         for title in data.verified:
             yield from self.prose("✓ " + words.say("verified", fixes=title), 2, "good")
         yield from self.prose(data.compared, 2, "dim")
+        yield from self.remarks()
         for number, finding in words.split_findings(data)[0]:
             yield ""
             yield from self.finding(number, finding)
@@ -69,17 +79,46 @@ class _Writer:
                 yield ""
                 yield from lines
 
+    def remarks(self) -> Iterator[str]:
+        for line in words.remark_lines(self.data):
+            yield from self.prose(line, 2)
+
     def finding(self, number: int, finding: Finding) -> Iterator[str]:
         style = "fails" if finding.severity == "error" else "warns"
         yield self.paint(f"#{number} {finding.severity}: {words.finding_title(finding)}", style)
         facts = ", ".join(words.finding_facts(finding))
         yield f"   {self.paint(finding.path, 'path')}  {self.paint(f'({facts})', 'dim')}"
         yield from self.prose(finding.message, 3)
+        if finding.lanes:
+            yield from self.prose(lanes.caption(finding.lanes), 3, "dim")
+            yield from self.lanes(finding.lanes)
         for label, value in words.finding_details(finding):
             yield from self.prose(f"{label}: {value}", 3, "dim")
         yield from self.prose(finding.advice, 3)
         for position, fix in enumerate(words.finding_fixes(finding)):
             yield from self.fix(fix, position, finding.advice)
+
+    def lanes(self, drawn: Sequence[Lane]) -> Iterator[str]:
+        """A line for each worker, with the batches in columns. A lane that is too long goes on below."""
+        names = [lanes.lane_name(lane, drawn) for lane in drawn]
+        margin = 5 + max(map(len, names))
+        column = max((len(lanes.batch_text(batch)) for lane in drawn for batch in lane.batches), default=0)
+        for name, lane in zip(names, drawn, strict=True):
+            cells = [(lanes.batch_text(batch).ljust(column), _style_of(batch)) for batch in lane.batches]
+            cells += [
+                (lanes.rest_text(lane), "dim"),
+                (lanes.end_text(lane), "warns" if lane.end == "waits" else "fails"),
+            ]
+            line, used = f"     {name}".ljust(margin), margin
+            for text, style in cells:
+                if not text:
+                    continue
+                if used > margin and used + 2 + len(text) > _WIDTH:
+                    yield line.rstrip()
+                    line, used = " " * margin, margin
+                line += "  " + self.paint(text, style)
+                used += 2 + len(text)
+            yield line.rstrip()
 
     def fix(self, fix: Fix, position: int, advice: str) -> Iterator[str]:
         yield from self.prose(words.fix_heading(fix, position), 3, "good")

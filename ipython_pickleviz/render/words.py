@@ -23,6 +23,7 @@ from ipython_pickleviz.report.sizes import size_text as size_text
 
 _WORDS: dict[str, dict[str, str]] = json.loads(Path(__file__).with_suffix(".json").read_bytes())
 MARKS, VERDICTS, SAFETY = _WORDS["marks"], _WORDS["verdicts"], _WORDS["safety"]
+LANE_ENDS = _WORDS["laneEnds"]
 USUAL_WORKERS = 4
 _NOISE = 5_000_000
 """The check itself touches nearly so much memory."""
@@ -143,12 +144,18 @@ def quiet_text(data: ReportData) -> str:
     elif data.crossings:
         labels = dict.fromkeys(crossing.label for crossing in data.crossings)
         parts.append(f"{counted(len(data.crossings), 'call')}: {clip(', '.join(labels), 80)}")
+    parts.append(data.watched.rstrip("."))
     if data.verified:
         parts.append(say("verified", fixes="; ".join(data.verified)))
     parts.append(data.compared.rstrip("."))
     if data.unchecked:
         parts.append(say("uncheckedCount", count=len(data.unchecked)))
     return " · ".join(filter(None, [*parts, elsewhere_text(data)]))
+
+
+def remark_lines(data: ReportData) -> list[str]:
+    """What is right but wasteful. These follow even a healthy cell's one line."""
+    return [say("remark", remark=remark) for remark in data.remarks]
 
 
 def unchecked_text(item: Unchecked) -> str:

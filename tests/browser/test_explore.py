@@ -9,9 +9,21 @@ import pytest
 from playwright.sync_api import expect
 
 from ipython_pickleviz.render import words
-from ipython_pickleviz.report.model import Crossing, Fix, ReportData, Unchecked
+from ipython_pickleviz.report.codec import to_json
+from ipython_pickleviz.report.model import MIME_TYPE, Crossing, Fix, ReportData, Unchecked
 from tests.browser.lab import Notebook, showing
-from tests.render.reports import MARKUP, failing, finding, healthy, hostile, inspection
+from tests.render.reports import (
+    MARKUP,
+    REMARK,
+    WATCHED,
+    failing,
+    finding,
+    healthy,
+    hostile,
+    inspection,
+    repeating,
+    stopped,
+)
 
 
 @pytest.fixture(scope="module")
@@ -236,11 +248,54 @@ def test_a_healthy_cell_is_a_line_that_opens(show):
     expect(notebook.node(".rows")).to_be_visible()
 
 
+def lane(notebook, name):
+    return notebook.view.get_by_role("list", name=name, exact=True).get_by_role("listitem")
+
+
+def test_repeats_share_a_letter_and_a_colour(show):
+    notebook = show(repeating())
+    first, last = lane(notebook, "epoch 0, worker 0"), lane(notebook, "epoch 1, worker 1")
+    expect(last).to_have_text(["A2, 3", "B6, 7", "10, 11", "+1,200 more"])
+    expect(notebook.view.get_by_role("img", name="repeat A")).to_have_count(4)
+    fills = "batches => batches.slice(0, 3).map(batch => getComputedStyle(batch).backgroundColor)"
+    assert first.evaluate_all(fills) == last.evaluate_all(fills)
+    assert len(set(first.evaluate_all(fills))) == 3
+
+
+def test_a_lane_ends_where_its_worker_stopped_also_in_a_narrow_pane(show):
+    notebook = show(stopped())
+    notebook.view.evaluate("element => element.style.width = '320px'")
+    expect(lane(notebook, "worker 0")).to_have_text(["3, 8, 1, …", "12, 0, 7, …", "+15 more", "✗ died at item 137"])
+    ends = ["! waits at item 4", "✗ raised an error", "batches sent: 2", "no batch"]
+    for worker, end in enumerate(ends, 1):
+        expect(lane(notebook, f"worker {worker}").last).to_have_text(end)
+    assert notebook.view.locator(".report").evaluate("element => element.scrollWidth - element.clientWidth") == 0
+    assert "It was here:\n  train.py, line 9, in decode\n" in notebook.view.locator(".message").inner_text()
+
+
+def test_a_remark_shows_once_and_without_a_click(show):
+    notebook = show(replace(healthy(), watched=WATCHED, remarks=(REMARK,)))
+    expect(notebook.view.get_by_text("Note: Each epoch fills")).to_be_visible()
+    notebook.view.get_by_text("Watched 2 workers").click()
+    expect(notebook.node(".rows")).to_be_visible()
+    expect(notebook.view.get_by_text("Note: Each epoch fills")).to_have_count(1)
+
+
+def test_a_report_of_an_earlier_release_still_draws(shared):
+    findings = to_json(failing().findings)
+    for each in findings:
+        del each["lanes"]
+    saved = {name: value for name, value in to_json(failing()).items() if name not in ("watched", "remarks")}
+    shared.edit(0, f"display({ {MIME_TYPE: {**saved, 'findings': findings}}!r}, raw=True)")
+    expect(shared.run(0).node("['lock'] lock ✗ fails #2")).to_be_visible()
+
+
 def test_the_browser_and_python_give_the_same_verdicts(show):
     warning = finding(severity="warning")
     forked = (Crossing("DataLoader", "inherit", "fork", "warns", times=100),)
     quiet = [
         ReportData(),
+        replace(healthy(), watched=WATCHED),
         replace(healthy(), crossings=forked, findings=(replace(warning, elsewhere=True),) * 2),
         replace(healthy(), crossings=healthy().crossings * 2, verified=("A fix",), unchecked=(Unchecked("", "x"),)),
     ]

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from ipython_pickleviz.report.model import (
+    Batch,
     CellEdit,
     Cost,
     Crossing,
@@ -11,6 +12,7 @@ from ipython_pickleviz.report.model import (
     Finding,
     Fix,
     Graph,
+    Lane,
     Node,
     Repair,
     ReportData,
@@ -130,17 +132,66 @@ def inspection():
     )
 
 
+WATCHED = "Watched 2 workers for 2 epochs: no repeats in their first items, and no lost changes."
+REMARK = "Each epoch fills `frames.cache` anew."
+
+
+def observed(*lanes, **fields):
+    """One finding that was seen while the workers ran."""
+    fields = {
+        "stage": "run",
+        "severity": "warning",
+        "headline": "The workers repeat each other",
+        "title": "Every worker has the same generator",
+        "type": "Generator",
+        "path": "frames.rng",
+        "message": "Each worker draws the same numbers.",
+        "detail": "",
+        **fields,
+    }
+    return replace(healthy(), ok=fields["severity"] == "warning", findings=(finding(lanes=lanes, **fields),))
+
+
+def repeating():
+    """Two workers that repeat each other in two epochs, but for their last batches."""
+    lanes = []
+    for epoch in range(2):
+        for worker in range(2):
+            first = 2 * worker
+            batches = [Batch(f"{at}, {at + 1}", turn) for turn, at in enumerate((first, first + 4))]
+            lanes.append(Lane(worker, epoch, (*batches, Batch(f"{first + 8}, {first + 9}")), more=1200))
+    return observed(*lanes)
+
+
+def stopped():
+    """Each way in which a lane can end."""
+    return observed(
+        Lane(0, batches=(Batch("3, 8, 1, …"), Batch("12, 0, 7, …")), more=15, end="died", last_item="item 137"),
+        Lane(1, batches=(Batch("5, 9, 2, …"),), end="waits", last_item="item 4"),
+        Lane(2, end="raised"),
+        Lane(3, more=2),
+        Lane(4),
+        severity="error",
+        headline="A worker stops",
+        title="A worker died",
+        message="Worker 0 was killed. It was here:\n  `train.py`, line 9, in `decode`\n  `train.py`, line 14",
+    )
+
+
 def hostile(text=MARKUP):
     """Has `text` in every place that shows words of the user's."""
     build = Builder("path")
     build.add(0, text, text, "culprit", findings=(0,), defined_at=text)
     fix = Fix(text, "review", note=text + ".", diff=f"+{text}", snippet=text)
+    lane = Lane(0, batches=(Batch(text, 0),), end="died", last_item=text)
     texts = dict.fromkeys(("type", "path", "title", "message", "advice", "detail", "defined_at"), text)
     return ReportData(
         ok=False,
-        findings=(finding(**texts, more_paths=(text,), fixes=(fix,), node=1),),
+        findings=(finding(**texts, more_paths=(text,), fixes=(fix,), node=1, lanes=(lane,)),),
         graph=build.graph(),
         crossings=(Crossing(text, "send", text, "fails", text, node=0),),
         destinations=(Destination(text, "fails", text),),
         verified=(text,),
+        watched=text,
+        remarks=(text,),
     )

@@ -1,6 +1,7 @@
 /** The findings, worst first. */
 import { useState } from "preact/hooks";
 import type { Host } from "./host";
+import { Lanes } from "./Lanes";
 import { Disclosure, Facts, Prose } from "./parts";
 import { FixRow } from "./Repair";
 import { type Finding, type Report, hasEdits } from "./report";
@@ -87,9 +88,10 @@ function Card({ index, finding, report, selected, onSelect, host }: Props & { in
           <span class="muted">{printable([...findingFacts(finding), ...(call ? [call] : [])].join(" · "))}</span>
         </p>
       </div>
-      <p>
+      <p class="message">
         <Prose text={finding.message} />
       </p>
+      {!!finding.lanes?.length && <Lanes lanes={finding.lanes} />}
       {!repairable && advice}
       {best && <FixRow fix={best} open={open} advice={finding.advice} host={host} />}
       {((repairable && advice) || others.length > 0 || details.some(([, value]) => value)) && (

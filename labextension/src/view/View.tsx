@@ -22,6 +22,15 @@ interface Props {
 
 export function View({ report, host }: Props) {
   if (!isQuiet(report)) return <Body report={report} host={host} />;
+  return (
+    <>
+      <QuietLine report={report} host={host} />
+      <Remarks report={report} />
+    </>
+  );
+}
+
+function QuietLine({ report, host }: Props) {
   const line = (
     <>
       <Mark verdict={verdict(report)} /> <Prose text={quietText(report)} />
@@ -32,6 +41,18 @@ export function View({ report, host }: Props) {
     <Disclosure class="quiet" summary={line}>
       <Body report={report} host={host} />
     </Disclosure>
+  );
+}
+
+function Remarks({ report }: Props) {
+  return (
+    <>
+      {report.remarks?.map((remark) => (
+        <p>
+          <Prose text={say("remark", { remark })} />
+        </p>
+      ))}
+    </>
   );
 }
 
@@ -47,6 +68,11 @@ function Header({ report }: Props) {
       <div class="grow">
         <h3>{headline(report)}</h3>
         {lines.length > MAX_CROSSINGS ? <Disclosure summary={`${lines.length} calls`}>{lines}</Disclosure> : lines}
+        {report.watched && (
+          <p class="muted">
+            <Prose text={report.watched} />
+          </p>
+        )}
         {report.verified.map((title) => (
           <p>
             <Mark verdict="ok" /> <Prose text={say("verified", { fixes: title })} />
@@ -57,6 +83,7 @@ function Header({ report }: Props) {
             <Prose text={report.compared} />
           </p>
         )}
+        {!isQuiet(report) && <Remarks report={report} />}
       </div>
     </header>
   );

@@ -53,6 +53,20 @@ export interface Repair extends Edits {
   covers: number[];
 }
 
+export interface Batch {
+  items: string;
+  repeat: number | null;
+}
+
+export interface Lane {
+  worker: number;
+  epoch: number;
+  batches: Batch[];
+  more: number;
+  end: "" | "died" | "raised" | "waits";
+  last_item: string;
+}
+
 export interface Finding {
   rule: string;
   stage: string;
@@ -77,6 +91,7 @@ export interface Finding {
   node: number | null;
   ranks: number[];
   headline?: string;
+  lanes?: Lane[];
 }
 
 export interface GraphNode {
@@ -151,6 +166,8 @@ export interface Report {
   abridged?: string;
   shares?: Share[];
   silenced?: number;
+  watched?: string;
+  remarks?: string[];
   costs?: Cost[];
   saving?: { path: string; rows: number; size: number; form: "array" | "table" } | null;
 }

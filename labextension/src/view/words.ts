@@ -3,6 +3,7 @@ import words from "../../../ipython_pickleviz/render/words.json";
 import type { Crossing, Finding, Fix, GraphNode, Report, Status, Verdict } from "./report";
 
 export const { marks: MARKS, verdicts: VERDICTS, safety: SAFETY, methods: METHODS, once: ONCE, forms: FORMS } = words;
+export const LANE_ENDS = words.laneEnds;
 /** The check itself touches nearly so much memory. */
 const NOISE = 5_000_000;
 const FLAGS: Partial<Record<Status, string>> = words.flags;
@@ -113,6 +114,7 @@ export function quietText(report: Report): string {
     const labels = [...new Set(report.crossings.map(({ label }) => label))];
     parts.push(`${counted(report.crossings.length, "call")}: ${clip(labels.join(", "), 80)}`);
   } else if (first) parts.push(crossingText(first));
+  parts.push(report.watched?.replace(/\.$/, "") ?? "");
   if (report.verified.length) parts.push(say("verified", { fixes: report.verified.join("; ") }));
   parts.push(report.compared?.replace(/\.$/, "") ?? "");
   if (report.unchecked.length) parts.push(say("uncheckedCount", { count: report.unchecked.length }));
