@@ -35,7 +35,7 @@ def test_a_scripted_model_is_made_inside_the_generator(kernel):
     first = notebook.reports[0]
     assert first.repair.rerun == ("c0", "c1", "c2")  # by hand, `net` must be the plain model again
     assert "fingerprint" not in first.repair.diff
-    skipping = [fix.safety for fix in first.findings[0].fixes if "stale" in fix.note]
+    skipping = [fix.safety for fix in first.findings[0].fixes if fix.id == "fixed-fingerprint"]
     assert skipping == ["review"] * ("fingerprint" in inspect.signature(datasets.Dataset.from_generator).parameters)
 
 

@@ -5,39 +5,50 @@ import pytest
 from tests.repair.harness import Variant, declined, opened, prove_variant, variants
 
 LINES = """
-            import bz2, csv, gzip
-            from torch.utils.data import DataLoader, IterableDataset
-            text = "é1\\r\\né2\\r\\n" + "".join(f"{{n}}\\r\\n" for n in range(5000))
-            for name, opener in (("t.txt", open), ("t.gz", gzip.open)):
-                with opener(name, "wb") as out:
-                    out.write(text.encode())
-            class Lines(IterableDataset):
-                def __init__(self, path, skip):
-                    self.rows = {opened}
-                    for _ in range(skip):
-                        next(self.rows)
-                def __iter__(self):
-                    return (row for row, _ in zip(self.rows, range(2)))
-            lines = Lines("{name}", 2)
-            next(lines.rows)
-            # %%
-            loader = DataLoader(lines, batch_size=None, num_workers=1, multiprocessing_context="{method}")
-            result = [*loader, *loader]
-            """
+import csv, gzip
+text = "é1\\r\\né2\\r\\n" + "".join(f"{{n}}\\r\\n" for n in range(5000))
+for name, opener in (("t.txt", open), ("t.gz", gzip.open)):
+    with opener(name, "wb") as out:
+        out.write(text.encode())
+class Lines({base}):
+    def __init__(self, path, skip):
+        self.rows = {opened}
+        for _ in range(skip):
+            next(self.rows)
+    def __iter__(self):
+        return (row for row, _ in zip(self.rows, range(2)))
+lines = Lines("{name}", 2)
+next(lines.rows)
+# %%
+"""
+TWO_EPOCHS = """\
+loader = torch.utils.data.DataLoader(lines, batch_size=None, num_workers=1, multiprocessing_context="{method}")
+result = [*loader, *loader]
+"""
+TWO_TASKS = """\
+import multiprocessing
+with multiprocessing.get_context("spawn").Pool(1) as pool:
+    result = pool.apply(list, [lines]) + pool.apply(list, [lines])
+"""
 
 
-def lines(opened, first, name="t.txt", method="spawn"):
-    return Variant(LINES.format(opened=opened, name=name, method=method), first * 2)
+def in_a_loader(method):
+    text = LINES.format(base="torch.utils.data.IterableDataset", opened='open(path, encoding="utf-8")', name="t.txt")
+    return Variant("import torch" + text + TWO_EPOCHS.format(method=method), ["1\n", "2\n"] * 2)
+
+
+def in_a_pool(opened, first, name="t.txt"):
+    return Variant(LINES.format(base="object", opened=opened, name=name) + TWO_TASKS, first * 2)
 
 
 KEPT = {
     "a position": (
         "rebuild-attribute",
-        lines('open(path, encoding="utf-8")', ["1\n", "2\n"]),
-        lines('open(path, encoding="utf-8")', ["1\n", "2\n"], method="fork"),
-        lines('open(path, "rb")', [b"1\r\n", b"2\r\n"]),
-        lines('gzip.open(path, "rt", encoding="utf-8", newline="")', ["1\r\n", "2\r\n"], "t.gz"),
-        lines('csv.reader(open(path, encoding="utf-8"))', [["1"], ["2"]]),
+        in_a_loader("spawn"),
+        in_a_loader("fork"),
+        in_a_pool('open(path, "rb")', [b"1\r\n", b"2\r\n"]),
+        in_a_pool('gzip.open(path, "rt", encoding="utf-8", newline="")', ["1\r\n", "2\r\n"], "t.gz"),
+        in_a_pool('csv.reader(open(path, encoding="utf-8"))', [["1"], ["2"]]),
     ),
     "gains": (
         "rebuild-attribute",
@@ -127,7 +138,7 @@ KEPT = {
         ),
     ),
     "a logger's sinks": (
-        "remake-global",
+        "make-inside-function",
         Variant(
             """
             # %% file site-packages/logs.py

@@ -185,26 +185,6 @@ SPAWNING = {
             """,
             [5],
         ),
-        Variant(
-            f"""{SETTINGS}
-            setattr(tuning, "GAIN", 3)
-            def make_loader():
-                return DataLoader([2], collate_fn=tuning.scaled, {SPAWN})
-            # %%
-            result = list(make_loader())
-            """,
-            [6],
-        ),
-        Variant(
-            f"""{SETTINGS}
-            from tuning import Rows, shift
-            tuning.GAIN += 1
-            # %%
-            loader = DataLoader(Rows(), worker_init_fn=shift, {SPAWN})
-            result = [row for row in loader]
-            """,
-            [102],
-        ),
     ),
     "torch generator": (
         "rebuild-attribute",
@@ -266,6 +246,29 @@ CHOICES = """
             import omegaconf
             from choices import *"""
 ALTERNATIVES = {
+    "module state": (
+        "set-in-workers",
+        Variant(
+            f"""{SETTINGS}
+            setattr(tuning, "GAIN", 3)
+            def make_loader():
+                return DataLoader([2], collate_fn=tuning.scaled, {SPAWN})
+            # %%
+            result = list(make_loader())
+            """,
+            [6],
+        ),
+        Variant(
+            f"""{SETTINGS}
+            from tuning import Rows, shift
+            tuning.GAIN += 1
+            # %%
+            loader = DataLoader(Rows(), worker_init_fn=shift, {SPAWN})
+            result = [row for row in loader]
+            """,
+            [102],
+        ),
+    ),
     "plain config": (
         "plain-config",
         Variant(

@@ -11,6 +11,7 @@ import pytest
 from ipython_pickleviz import check
 from ipython_pickleviz.boundaries.core.memory import outline
 from ipython_pickleviz.boundaries.core.naming import Scope
+from ipython_pickleviz.diagnosis import proposals
 from ipython_pickleviz.objects.links import among, links
 from tests.support.findings import gist
 from tests.support.samples import Box, Rows
@@ -21,6 +22,12 @@ KINDS = [dict, OrderedDict, list, Rows, set, deque]
 @pytest.fixture(autouse=True)
 def in_process(monkeypatch):
     monkeypatch.setenv("PICKLECHECK_IN_PROCESS", "1")
+
+
+@pytest.fixture(autouse=True)
+def without_fixes(monkeypatch):
+    """Fixes read source and no live object, and under a profiler they would take most of the time."""
+    monkeypatch.setattr(proposals, "_has_source", lambda *_: False)
 
 
 def resize(busy, length):
