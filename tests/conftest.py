@@ -69,5 +69,6 @@ def datasets(tmp_path, monkeypatch):
     """The library, with a cache of this test's own."""
     module = pytest.importorskip("datasets")
     monkeypatch.setattr(module.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+    monkeypatch.setattr(os, "environ", os.environ)  # `map` with workers puts a copy in its place
     module.utils.logging.disable_progress_bar()
     return module

@@ -10,6 +10,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+from ipython_pickleviz.boundaries.adapters import inherited
 from ipython_pickleviz.boundaries.adapters.starting import start_method
 from ipython_pickleviz.boundaries.core import jobs, probes
 from ipython_pickleviz.boundaries.core.arguments import call_arguments
@@ -45,7 +46,8 @@ def _roots(batch: Any) -> dict[str, object]:
 def _pool_plans(tasks: list[tuple[Any, Any, Any]], watcher: Watcher, pool: Any = None) -> list[Plan]:
     scope, method = watcher.scope(), watcher.start_method(start_method(pool and pool._ctx))
     site = Site(_DOES, "joblib.Parallel", "send", method, workers=pool._processes if pool else 0, stack=scope.stack)
-    return [(site, jobs.queue_job(site.label, _arguments(tasks, scope), scope, Worker(fresh=method != "fork")))]
+    worker, handles = Worker(fresh=method != "fork"), inherited.for_globals(method)
+    return [(site, jobs.queue_job(site.label, _arguments(tasks, scope), scope, worker, also=handles))]
 
 
 def _on_pool_submit(original: Callable[..., Any], backend: Any, batch: Any, *args: Any, **kwargs: Any) -> Any:

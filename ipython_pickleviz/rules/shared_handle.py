@@ -16,6 +16,11 @@ def _recognise(culprit: Culprit) -> int | None:
 
 
 def _message(problem: Problem) -> str:
+    if problem.site.target == "forkserver":
+        return (
+            f"The fork server opens this {short_type(problem.blamed)} once, as it imports your code, and every worker "
+            "is forked from there. They all share its position or its connection, so reads can return the wrong data."
+        )
     return (
         f"Every forked worker inherits this open {short_type(problem.blamed)}, and shares its position or its "
         "connection with the others. Reads can then return the wrong data."
@@ -29,7 +34,9 @@ RULE = Rule(
     explanation=(
         "Fork pickles nothing, so an open file or connection gets into every worker. But they all share one position "
         "in the file, or one stream, with each other and with the parent. The result is garbled data or errors that "
-        "come and go. Memory maps, loggers and files that are open for appending are safe, and are not reported."
+        "come and go. Under forkserver, the same holds for what is opened at the top of the script, or of a module "
+        "that it imports there: Python 3.14 imports the script once, and forks each worker from that process. Memory "
+        "maps, loggers and files that are open for appending are safe, and are not reported."
     ),
     symptoms=(
         "zipfile.BadZipFile: Bad CRC-32",

@@ -83,8 +83,9 @@ def destinations(
     inherited = jobs.make_job(site.label, arguments, scope, NoEngine(), Inherited())
     fork = trial("fork", plan=(dataclasses.replace(site, action="inherit", target="fork"), inherited))
     spawn = trial("spawn")
-    # A fork server differs from spawn only in how many descriptors it takes.
-    forkserver = trial("forkserver") if spawn.outcome.descriptors > FORKSERVER_DESCRIPTORS else spawn
+    # A fork server differs from spawn only in how many descriptors it takes, and in sharing the code's own files.
+    code_has_files = any(thing.kind in ("class", "function") for it in fork.outcome.culprits for thing in it.chain)
+    forkserver = trial("forkserver") if code_has_files or spawn.outcome.descriptors > FORKSERVER_DESCRIPTORS else spawn
     if costs := [culprit for culprit in spawn.outcome.culprits if culprit.cause == "many-objects"]:
         culprits = (*fork.outcome.culprits, *costs)  # a forked worker copies each page whose objects it touches
         fork = dataclasses.replace(fork, outcome=dataclasses.replace(fork.outcome, culprits=culprits))

@@ -6,6 +6,7 @@ import dataclasses
 import sys
 from collections.abc import Sequence
 
+from ipython_pickleviz.boundaries.adapters import inherited
 from ipython_pickleviz.boundaries.adapters.devices import DevicesUnderFork
 from ipython_pickleviz.boundaries.core import jobs
 from ipython_pickleviz.boundaries.core.naming import Scope
@@ -19,6 +20,7 @@ def send_plan(site: Site, arguments: Sequence[Argument], scope: Scope, method: s
     pickler = sys.modules["multiprocess.reduction"].ForkingPickler
     # A pool that the user built earlier may have forked before the accelerator was first used, which is harmless.
     forks_now = method == "fork" and site.does.pool_starts != "when built"
-    adapters = [DevicesUnderFork()] if forks_now else []
+    adapters = inherited.for_globals(method, "multiprocess", None if forks_now else frozenset())
+    adapters += [DevicesUnderFork()] if forks_now else []
     job = jobs.dill_job(site.label, arguments, scope, pickler, Worker(fresh=method != "fork"), *adapters)
     return dataclasses.replace(site, action="send", target=method, pickler="dill"), job

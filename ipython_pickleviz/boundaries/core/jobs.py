@@ -9,11 +9,10 @@ from collections.abc import Sequence
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
-from ipython_pickleviz.boundaries.adapters import shared
+from ipython_pickleviz.boundaries.adapters import inherited, shared
 from ipython_pickleviz.boundaries.adapters.arrays import Arrays
 from ipython_pickleviz.boundaries.adapters.by_value import ByValue
 from ipython_pickleviz.boundaries.adapters.devices import DevicesUnderFork
-from ipython_pickleviz.boundaries.adapters.inherited import Inherited
 from ipython_pickleviz.boundaries.adapters.starting import Starting
 from ipython_pickleviz.boundaries.adapters.tensors import Tensors
 from ipython_pickleviz.boundaries.core.naming import Scope
@@ -49,7 +48,8 @@ def start_job(
     """Objects that go with a process as it starts. Under fork, the dump says what other start methods would do."""
     inherits = method == "fork"
     adapters: list[Adapter] = [Starting(as_if=as_if or inherits), Tensors(sharing=True, start=method)]
-    adapters += [Inherited(), DevicesUnderFork()] if inherits else []
+    adapters += [inherited.Inherited(), DevicesUnderFork()] if inherits else []
+    adapters += inherited.for_globals(method)
     if (sharing := shared.pickler(starting=True)) is not None:
         sent = {id(argument.value) for argument in arguments}
         named = [argument for argument in shared.arguments() if id(argument.value) not in sent]
@@ -62,11 +62,16 @@ def start_job(
 
 
 def queue_job(
-    label: str, arguments: Sequence[Argument], scope: Scope, worker: Worker | None, stage: Stage = "dump"
+    label: str,
+    arguments: Sequence[Argument],
+    scope: Scope,
+    worker: Worker | None,
+    stage: Stage = "dump",
+    also: Sequence[Adapter] = (),
 ) -> Job:
     """Objects that go through a queue to a process that is running."""
     sharing = shared.pickler(starting=False) if stage == "dump" else None
-    adapters = [Tensors(sharing=True), *([shared.Tasks()] if sharing else [])]
+    adapters = [Tensors(sharing=True), *([shared.Tasks()] if sharing else []), *also]
     adapters += [DevicesUnderFork(running=True)] if stage == "dump" and worker and not worker.fresh else []
     details = {"worker": worker, "rehearse": worker is not None, "stage": stage}
     return make_job(label, arguments, scope, _forking_engine(sharing), *adapters, **details)

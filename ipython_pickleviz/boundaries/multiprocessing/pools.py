@@ -12,7 +12,7 @@ from contextlib import suppress
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from ipython_pickleviz.boundaries.adapters import shared
+from ipython_pickleviz.boundaries.adapters import inherited, shared
 from ipython_pickleviz.boundaries.adapters.starting import start_method
 from ipython_pickleviz.boundaries.core import jobs, probes, results
 from ipython_pickleviz.boundaries.core.arguments import call_arguments
@@ -38,6 +38,7 @@ _MAIN_NAMES = "list(vars(__import__('sys').modules['__main__']))"
 _PATIENCE = 2
 _SIZED = (list, tuple, range, set, dict, str)
 _main_at_start: weakref.WeakKeyDictionary[Any, frozenset[str]] = weakref.WeakKeyDictionary()
+_open_at_start: weakref.WeakKeyDictionary[Any, frozenset[int]] = weakref.WeakKeyDictionary()
 _mapped: weakref.WeakKeyDictionary[Any, tuple[object, ...]] = weakref.WeakKeyDictionary()
 """The executors that are submitting the tasks of lists, with those lists until they have been judged."""
 
@@ -77,7 +78,8 @@ def task_plan(label: str, pool: Any, arguments: list[Argument], scope: Scope, wa
     site = Site(_behaviour(pool), label, "send", method, workers=workers, owner=owner, stack=scope.stack)
     initializer = (pool._initializer, pool._initargs) if pool._initializer else None
     worker = Worker(method != "fork", _main_at_start.get(pool), initializer=initializer)
-    return site, jobs.queue_job(label, arguments, scope, worker)
+    handles = inherited.for_globals(method, open_at_fork=_open_at_start.get(pool, frozenset()))
+    return site, jobs.queue_job(label, arguments, scope, worker, also=handles)
 
 
 def _like(label: str, pool: Any, function: object, tasks: object) -> Hashable:
@@ -138,6 +140,7 @@ def _on_pool(original: Callable[..., None], pool: Any, *args: Any, **kwargs: Any
             initializer = given.get("initializer"), given.get("initargs", ())
             workers = given.get("processes") or 0
             _main_at_start[pool] = _judge_start("Pool", given.get("context"), *initializer, workers, watcher)
+            _open_at_start[pool] = inherited.open_descriptors()
     original(pool, *args, **kwargs)
 
 
@@ -239,6 +242,7 @@ def _judge_submission(executor: Any, function: Any, args: Any, kwargs: Any, watc
         initializer = executor._initializer, executor._initargs
         context, workers = executor._mp_context, executor._max_workers
         _main_at_start[executor] = _judge_start("ProcessPoolExecutor", context, *initializer, workers, watcher)
+        _open_at_start[executor] = inherited.open_descriptors()
     if type(function) is functools.partial and getattr(function.func, "__name__", "") == "_process_chunk":
         chunk = args[0]
         label, function, args = "ProcessPoolExecutor.map", function.args[0], chunk[0] if len(chunk) == 1 else chunk
