@@ -41,6 +41,15 @@ SCRIPTS = {
             with multiprocessing.get_context("spawn").Pool(1) as pool:
                 print(pool.map(lambda n: add(n * extra), [4]))
     """,
+    "a function and its value, both under the guard": """
+        import multiprocessing, sys
+        if __name__ == "__main__":
+            extra = sys.argv.count("job.py")
+            def task(n):
+                return n + extra
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(pool.map(task, [4]))
+    """,
     "in main": """
         import multiprocessing, threading
         def main():
