@@ -5,6 +5,7 @@ from __future__ import annotations
 import multiprocessing
 import pickle
 import sys
+import weakref
 from collections.abc import Callable
 from functools import partial
 from types import ModuleType
@@ -12,7 +13,7 @@ from typing import Any
 
 from ipython_pickleviz.boundaries.adapters import inherited
 from ipython_pickleviz.boundaries.adapters.starting import start_method
-from ipython_pickleviz.boundaries.core import jobs, probes
+from ipython_pickleviz.boundaries.core import jobs, pool_record, probes, supervisors
 from ipython_pickleviz.boundaries.core.arguments import call_arguments
 from ipython_pickleviz.boundaries.core.carriers import Carrier, unwrapped
 from ipython_pickleviz.boundaries.core.libraries import Library
@@ -24,6 +25,7 @@ from ipython_pickleviz.boundaries.core.tracebacks import Frames, on_line, where
 from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher, active
 from ipython_pickleviz.objects import origins, reflect
 from ipython_pickleviz.proof.view import Question, View
+from ipython_pickleviz.recording.tasks import Chunk
 from ipython_pickleviz.report.facts import Behaviour, Site
 from ipython_pickleviz.trial.arguments import Argument, Worker
 from ipython_pickleviz.trial.picklers.depth import stack_depth
@@ -31,6 +33,8 @@ from ipython_pickleviz.trial.picklers.native import NativeEngine
 
 _LOKY = "joblib.externals.loky"
 _DOES = Behaviour(runs_function=True, wrapper="delayed", pickles_in_thread=True)
+_first_chunk: weakref.WeakKeyDictionary[Any, Chunk] = weakref.WeakKeyDictionary()
+"""For each backend, of the call that it is running."""
 
 
 def _arguments(tasks: list[tuple[Any, Any, Any]], scope: Scope) -> list[Argument]:
@@ -43,6 +47,19 @@ def _roots(batch: Any) -> dict[str, object]:
     return dict(zip(("function", "args", "kwargs"), batch.items[0], strict=True))
 
 
+def _begin(backend: Any, pool: Any, batch: Any, trial: int, watcher: Watcher) -> None:
+    if backend.parallel.n_dispatched_tasks == len(batch):
+        _first_chunk[backend] = pool_record.record_for(pool, watcher).begin_map(watcher, trial, batch.items[0][0], None)
+
+
+def _carry(backend: Any, batch: Any, task: Task | None = None) -> None:
+    """``Parallel`` has counted this batch's tasks already."""
+    if (chunk := _first_chunk.get(backend)) is not None:
+        chunk = chunk._replace(first=backend.parallel.n_dispatched_tasks - len(batch))
+        carriers = {id(function): Carrier(function, chunk, task) for function, _, _ in batch.items}
+        batch.items = [(carriers[id(function)], args, kwargs) for function, args, kwargs in batch.items]
+
+
 def _pool_plans(tasks: list[tuple[Any, Any, Any]], watcher: Watcher, pool: Any = None) -> list[Plan]:
     scope, method = watcher.scope(), watcher.start_method(start_method(pool and pool._ctx))
     site = Site(_DOES, "joblib.Parallel", "send", method, workers=pool._processes if pool else 0, stack=scope.stack)
@@ -52,13 +69,17 @@ def _pool_plans(tasks: list[tuple[Any, Any, Any]], watcher: Watcher, pool: Any =
 
 def _on_pool_submit(original: Callable[..., Any], backend: Any, batch: Any, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
-    if (watcher := active()) is not None and user_stack():
+    if (watcher := active()) is not None:
         with watcher.contained("`joblib.Parallel`"):
-            pool = backend._pool
-            context = multiprocessing.get_context(watcher.start_method(start_method(pool._ctx)))
-            watcher.count_call("joblib.Parallel", partial(probes.task, context, _roots(batch)))
-            like = "joblib's pool", outline(batch.items[0])
-            watcher.cross(lambda: _pool_plans(batch.items, watcher, pool), (id(pool), like), [pool], like=like)
+            if user_stack():
+                pool = backend._pool
+                context = multiprocessing.get_context(watcher.start_method(start_method(pool._ctx)))
+                watcher.count_call("joblib.Parallel", partial(probes.task, context, _roots(batch)))
+                like = "joblib's pool", outline(batch.items[0])
+                planned = partial(_pool_plans, batch.items, watcher, pool)
+                (trial,) = watcher.cross(planned, (id(pool), like), [pool], like=like)
+                _begin(backend, pool, batch, trial, watcher)
+            _carry(backend, batch)
     return original(backend, batch, *args, **kwargs)
 
 
@@ -75,24 +96,25 @@ def plans(tasks: list[tuple[Any, Any, Any]], watcher: Watcher, workers: int = 0)
 def _on_submit(original: Callable[..., Any], backend: Any, batch: Any, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
     # Later batches are sent from one of loky's own threads, which must not be stopped.
-    sent = batch
     if (watcher := active()) is not None:
         with watcher.contained("`joblib.Parallel`"):
             if user_stack():
                 watcher.count_call("joblib.Parallel", partial(_probe, _roots(batch)))
                 like = "joblib.Parallel", outline(batch.items[0])
-                workers = backend._workers._max_workers
-                watcher.cross(lambda: plans(batch.items, watcher, workers), (id(backend), like), [backend], like=like)
+                planned = partial(plans, batch.items, watcher, backend._workers._max_workers)
+                (trial,) = watcher.cross(planned, (id(backend), like), [backend], like=like)
+                _begin(backend, backend._workers, batch, trial, watcher)
             places = f"{_LOKY}.process_executor", f"{_LOKY}.backend.reduction:get_loky_pickler"
-            sent = Carrier(batch, Task(_DOES, "joblib.Parallel", "loky", name_of(batch.items[0][0]), True, *places))
-    return original(backend, sent, *args, **kwargs)
+            _carry(backend, batch, Task(_DOES, "joblib.Parallel", "loky", name_of(batch.items[0][0]), True, *places))
+    return original(backend, batch, *args, **kwargs)
 
 
 def _on_unsendable(original: Callable[..., None], queue: Any, error: Exception, item: Any) -> None:
     """A later task has failed. The cell is about to get loky's own error, which the trial explains."""
     if (watcher := active()) is not None:
         with watcher.contained("`joblib.Parallel`"):
-            watcher.run(plans(unwrapped(item.fn).items, watcher))
+            tasks = [(unwrapped(function), args, kwargs) for function, args, kwargs in item.fn.items]
+            watcher.run(plans(tasks, watcher))
     original(queue, error, item)
 
 
@@ -127,8 +149,9 @@ def _install(module: ModuleType, patches: Patches) -> None:
     name = "submit" if "submit" in vars(backends.LokyBackend) else "apply_async"
     patches.wrap(backends.LokyBackend, name, _on_submit)
     patches.wrap(backends.MultiprocessingBackend, name, _on_pool_submit)
-    queue = sys.modules[f"{_LOKY}.process_executor"]._SafeQueue
-    patches.wrap(queue, "_on_queue_feeder_error", _on_unsendable)
+    executors = sys.modules[f"{_LOKY}.process_executor"]
+    patches.wrap(executors._SafeQueue, "_on_queue_feeder_error", _on_unsendable)
+    supervisors.watch_executors(executors, patches)
 
 
 LIBRARY = Library(hooks={"joblib": _install}, in_traceback=_in_traceback, owns=_owns)

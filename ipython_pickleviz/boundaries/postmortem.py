@@ -21,6 +21,7 @@ _SIGNS = ("pickl", "serializ", "fds_to_keep", "too many fds", "semlock")
 _WITH_WORKERS = (
     *("torch.utils.data.dataloader", "torch.utils.data._utils", "torchdata.stateful_dataloader"),
     *("multiprocessing.pool", "multiprocess.pool", "concurrent.futures", "joblib.parallel"),
+    "datasets.utils.py_utils.iflatmap_unordered",
 )
 _DIED = re.compile(
     r"(?<![a-z_/])pickl(e|ing)(?!check|viz)|unpicklable|exited unexpectedly|BrokenProcessPool"
@@ -94,7 +95,7 @@ def explain_stop(error: BaseException, watcher: Watcher) -> None:
 def came_through_workers(error: BaseException) -> bool:
     """Whether it has left a loader or a pool."""
     frames = (frame for link in chain(error) for frame, _ in traceback.walk_tb(link.__traceback__))
-    return any(where(frame)[0].startswith(_WITH_WORKERS) for frame in frames)
+    return any(".".join(where(frame)).startswith(_WITH_WORKERS) for frame in frames)
 
 
 def _of_a_library(error: BaseException, frames: Frames, watcher: Watcher) -> list[int]:

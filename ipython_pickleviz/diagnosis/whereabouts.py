@@ -8,6 +8,7 @@ from ipython_pickleviz.diagnosis.places import Places
 from ipython_pickleviz.objects import origins
 from ipython_pickleviz.report.facts import Place
 from ipython_pickleviz.report.observations import Frame, Observation, Stop, Whereabouts, WorkersWait
+from ipython_pickleviz.rules.rule import worker_of
 
 _MAX_FRAMES, _MAX_WORKERS = 4, 16
 
@@ -22,10 +23,10 @@ def lines_on_workers(observation: Observation | None, places: Places) -> Iterato
 
 def _on_one(at: Whereabouts, places: Places) -> str:
     if at.phase == "idle":
-        return f"Worker {at.worker} has nothing to do."
+        return f"{worker_of(at)} has nothing to do."
     doing = {"starting": "is still starting", "fetching": f"is on {at.item}", "collating": f"collates {at.item}"}
     stack = _stack_text(at.stack, places)
-    return f"Worker {at.worker} {doing[at.phase]}{f', in {stack}' if stack else ''}."
+    return f"{worker_of(at)} {doing[at.phase]}{f', in {stack}' if stack else ''}."
 
 
 def _stack_text(stack: tuple[Frame, ...], places: Places) -> str:

@@ -45,13 +45,14 @@ def _of_worker(frames: Iterable[Frame]) -> tuple[Frame, ...]:
     return tuple(frame for frame in own if not is_ours(frame.file))[:_MAX_FRAMES]
 
 
-def dump_stack_on_crash(path: Path) -> None:
+def dump_stack_on_crash(path: Path) -> int:
     """In a worker. Handlers that are installed already still run afterwards, and the user's own dumps stay theirs."""
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     if not faulthandler.is_enabled():
         faulthandler.enable(descriptor, all_threads=False)
     if DUMP_SIGNAL is not None and signal.getsignal(DUMP_SIGNAL) == signal.SIG_DFL:
         faulthandler.register(DUMP_SIGNAL, descriptor, all_threads=False)
+    return descriptor
 
 
 def dumped_stack(path: Path) -> tuple[Frame, ...]:

@@ -30,6 +30,8 @@ def _message(problem: Problem) -> str:
 def _advice(problem: Problem) -> str:
     if problem.observed(ItemRaised).at.phase == "starting":
         return "Look at that line: it runs in `worker_init_fn`, or as the stream's `__iter__` is called."
+    if not problem.site.does.fetches_items:
+        return "Call the function on that input by itself to see the error again. Then repair it, or leave it out."
     return ""
 
 

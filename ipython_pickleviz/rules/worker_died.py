@@ -55,7 +55,7 @@ def _message(problem: Problem) -> str:
     at, (happened, meaning) = died.at, _how(died.status)
     when = {
         "starting": " while it was starting",
-        "idle": " between two batches",
+        "idle": " between two batches" if problem.site.does.fetches_items else " between two tasks",
         "fetching": f" while it worked on {at.item}" if at.item else "",
         "collating": f" while it collated {at.item}",
     }[at.phase]
@@ -65,6 +65,15 @@ def _message(problem: Problem) -> str:
     if at.phase == "fetching" and not at.item:
         sentences.append("To see the item, run the cell under `%%picklecheck`.")
     return " ".join(filter(None, sentences))
+
+
+def _advice(problem: Problem) -> str:
+    if problem.site.does.fetches_items:
+        return ""
+    return (
+        "Call the function on that input by itself, in a new process. If it dies there too, repair the input or leave "
+        "it out. If it does not, memory has probably run out: use fewer workers."
+    )
 
 
 RULE = Rule(
@@ -88,4 +97,5 @@ RULE = Rule(
     observes=WorkerDied,
     ask=_ask,
     message=_message,
+    special_advice=_advice,
 )

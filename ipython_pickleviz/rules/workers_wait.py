@@ -33,6 +33,9 @@ def _ask(record: Record) -> Iterator[WorkersWait]:
 
 def _message(problem: Problem) -> str:
     wait = problem.observed(WorkersWait)
+    if not problem.site.does.fetches_items:
+        after = f" after {wait.seconds:g} s" if wait.seconds else ""
+        return f"The wait for a result of `{problem.site.label}` timed out{after}."
     batch = f"{wait.seconds:.0f} s for a batch from worker {wait.at.worker}"
     if wait.ended_by == "late":
         return f"The {problem.site.label} has waited {batch}, and goes on waiting."
@@ -43,7 +46,7 @@ def _message(problem: Problem) -> str:
 
 RULE = Rule(
     id="workers-wait",
-    title="The loader waits for a worker",
+    title="A worker keeps the program waiting",
     headline=STOPPED,
     explanation=(
         "Batches arrive in order, so one worker that hangs on one item stops the whole loader. After `--timeout` "
@@ -53,7 +56,7 @@ RULE = Rule(
     symptoms=("DataLoader timed out after 60 seconds", "Training hangs, and works with num_workers=0"),
     advice=(
         "Look at the line on which that worker stands, and load its item by itself. Give reads and requests a time "
-        "limit of their own. If the item is merely slow, raise the loader's `timeout`."
+        "limit of their own. If the item is merely slow, raise the `timeout`."
     ),
     observes=WorkersWait,
     ask=_ask,

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from ipython_pickleviz import plugins
-from ipython_pickleviz.boundaries import hooks
+from ipython_pickleviz.boundaries import hooks, postmortem
 from ipython_pickleviz.boundaries.core import observing
 from ipython_pickleviz.boundaries.core.libraries import libraries
 from ipython_pickleviz.boundaries.core.listener import Listener
@@ -132,7 +132,7 @@ class Run(Listener):
         watcher = self.watcher
         hooks.close_watcher(watcher)
         try:
-            watcher.finish_watching()
+            watcher.finish_watching(list(postmortem.chain(error)) if isinstance(error, Exception) else ())
             with self._ending:
                 self._ranks.collect(watcher)
             self._settle_stops(error)
@@ -193,7 +193,7 @@ class Run(Listener):
             self._root = workspace.root
             notes = [*watcher.notes, *_plugin_faults()]
             data, identities = _without_callers(
-                lambda: assemble(watcher.trials, notes, workspace, safe_only=self.safe_only)
+                lambda: assemble(list(watcher.trials), notes, workspace, safe_only=self.safe_only)
             )
             data = self._inspected(data) if self.inspection else data
             if self._built is not None:

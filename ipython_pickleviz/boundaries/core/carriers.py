@@ -1,4 +1,4 @@
-"""Have a pool's worker examine a result that it cannot send back. A healthy result costs nothing more than before.
+"""Go to a pool's worker with its task: to note where it is, and to examine a result that it cannot send back.
 
 Workers import this module, so it imports the trial only once something has failed.
 """
@@ -13,18 +13,23 @@ from contextlib import suppress
 from typing import Any
 
 from ipython_pickleviz.boundaries.core.tasks import Task
+from ipython_pickleviz.recording.tasks import Chunk, followed
 
 _current: list[Task] = []
 
 
 class Carrier:
-    """Takes the place of a task's function, and arrives as that very function."""
+    """Takes the place of a task's function, and arrives as one that does the same."""
 
-    def __init__(self, function: Any, task: Task) -> None:
-        self.function, self.task = function, task
+    def __init__(self, function: Any, chunk: Chunk, task: Task | None = None) -> None:
+        """Without ``task``, results are not examined."""
+        self.function, self.chunk, self.task = function, chunk, task
+
+    def starting_at(self, position: int) -> Carrier:
+        return Carrier(self.function, self.chunk._replace(first=position), self.task)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, (self.function, tuple(self.task))
+        return _arrive, (self.function, tuple(self.chunk), self.task and tuple(self.task))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
@@ -34,12 +39,13 @@ def unwrapped(function: Any) -> Any:
     return function.function if type(function) is Carrier else function
 
 
-def _arrive(function: object, task: tuple[Any, ...]) -> object:
-    if not _current:
-        with suppress(AttributeError):
-            _install(Task(*task))
-    _current[:] = [Task(*task)]
-    return function
+def _arrive(function: Any, chunk: tuple[Any, ...], task: tuple[Any, ...] | None) -> object:
+    if task is not None:
+        if not _current:
+            with suppress(AttributeError):
+                _install(Task(*task))
+        _current[:] = [Task(*task)]
+    return followed(function, Chunk(*chunk))
 
 
 def _install(task: Task) -> None:

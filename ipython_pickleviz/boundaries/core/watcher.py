@@ -57,6 +57,8 @@ class Watcher:
     """Checks to run at the end, unless their objects cross before that."""
     on_finish: dict[Hashable, Callable[[Watcher], None]] = field(default_factory=dict)
     """For workers that still run when the check ends: each reports what they have done so far."""
+    ended_with: Sequence[BaseException] = ()
+    """While those report, the error that has ended the program, and those that are chained to it."""
     kept: dict[Hashable, object] = field(default_factory=dict)
     """What a library's hooks remember from one call to the next, for as long as this check lasts."""
     compared: dict[str, None] = field(default_factory=dict)
@@ -166,11 +168,13 @@ class Watcher:
         are_loaders = all(self.trials[number].site.does.fetches_items for number in numbers)
         return self.options.keep_going or (self.options.past_loaders and are_loaders)
 
-    def finish_watching(self) -> None:
+    def finish_watching(self, errors: Sequence[BaseException] = ()) -> None:
+        self.ended_with = errors
         while self.on_finish:
             with self.runner.working(), self.contained("what the workers did"):
                 self.on_finish.pop(next(iter(self.on_finish)))(self)
         self.kept.clear()
+        self.ended_with = ()
 
     def run_deferred(self) -> None:
         while self.deferred:

@@ -23,7 +23,7 @@ from ipython_pickleviz.boundaries.core.naming import Scope, library_frames, loca
 from ipython_pickleviz.boundaries.core.patching import Hook, Patches
 from ipython_pickleviz.boundaries.core.tracebacks import where
 from ipython_pickleviz.boundaries.core.watcher import Options, Plan, Watcher, active
-from ipython_pickleviz.boundaries.datasets import probes
+from ipython_pickleviz.boundaries.datasets import probes, shards
 from ipython_pickleviz.boundaries.datasets.stability import Stability
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof.view import Question, View
@@ -48,6 +48,8 @@ class _Call:
     label: str
     given: dict[str, Any]
     watcher: Watcher
+    sending: int | None = None
+    """The number of the trial of what goes to its workers, once it has started those."""
 
     @property
     def dataset(self) -> Any:
@@ -212,8 +214,18 @@ def _on_pool(original: Callable[..., None], pool: Any, *args: Any, **kwargs: Any
         with call.watcher.contained(f"`{call.label}`"):
             workers = (args[0] if args else kwargs.get("processes")) or 1
             context = kwargs.get("context")
-            call.watcher.cross(lambda: _sending(call, call.watcher.scope(), workers, context), *call.key("send"))
+            plans = partial(_sending, call, call.watcher.scope(), workers, context)
+            call.sending = next(iter(call.watcher.cross(plans, *call.key("send"))), None)
     original(pool, *args, **kwargs)
+
+
+def _on_shard(original: Callable[..., Any], pool: Any, func: Any, args: Any = (), *more: Any, **kwargs: Any) -> Any:
+    __tracebackhide__ = True
+    call: _Call | None = getattr(_calls, "current", None)
+    if call is not None and call.watcher is active() and call.sending is not None and not call.builds:
+        with call.watcher.contained(f"`{call.label}`"):
+            args = shards.with_rows_followed(args, pool, call.dataset, call.sending, call.watcher)
+    return original(pool, func, args, *more, **kwargs)
 
 
 def _at_frame(frame: FrameType, _: BaseException, watcher: Watcher) -> list[Plan]:
@@ -248,6 +260,7 @@ def _install(module: ModuleType, patches: Patches) -> None:
 
 def _install_pool(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module.Pool, "__init__", _on_pool)
+    patches.wrap(module.Pool, "apply_async", _on_shard)
 
 
 LIBRARY = Library(

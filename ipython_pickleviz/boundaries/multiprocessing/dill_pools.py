@@ -10,8 +10,9 @@ from types import ModuleType
 from typing import Any
 
 from ipython_pickleviz.boundaries.adapters.starting import start_method
-from ipython_pickleviz.boundaries.core import probes
+from ipython_pickleviz.boundaries.core import probes, supervisors
 from ipython_pickleviz.boundaries.core.arguments import call_arguments
+from ipython_pickleviz.boundaries.core.carriers import Carrier
 from ipython_pickleviz.boundaries.core.dill_workers import send_plan
 from ipython_pickleviz.boundaries.core.libraries import Library
 from ipython_pickleviz.boundaries.core.memory import kinds, outline
@@ -19,15 +20,22 @@ from ipython_pickleviz.boundaries.core.naming import Scope, locals_of
 from ipython_pickleviz.boundaries.core.patching import Patches
 from ipython_pickleviz.boundaries.core.tracebacks import Frames, where
 from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher, active
-from ipython_pickleviz.boundaries.multiprocessing.pools import task_arguments, task_in, uses_processes, wrap_tasks
+from ipython_pickleviz.boundaries.multiprocessing.pools import (
+    first_chunk,
+    task_arguments,
+    task_in,
+    uses_processes,
+    wrap_tasks,
+)
 from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.recording.tasks import Chunk
 from ipython_pickleviz.report.facts import Behaviour, Site
 from ipython_pickleviz.trial.arguments import Argument
 
 _DOES = Behaviour(runs_function=True, pool_starts="when built", pickles_in_thread=True)
 _PATHOS = ("map", "imap", "uimap", "amap", "pipe", "apipe")
-_in_pathos: weakref.WeakSet[Any] = weakref.WeakSet()
-"""The pools to which pathos is handing a call that has been judged in its own terms."""
+_in_pathos: weakref.WeakKeyDictionary[Any, Chunk | None] = weakref.WeakKeyDictionary()
+"""The pools to which pathos is handing a call that has been judged in its own terms, with that call's first chunk."""
 
 
 def _plan(label: str, pool: Any, arguments: list[Argument], scope: Scope, watcher: Watcher) -> list[Plan]:
@@ -36,23 +44,32 @@ def _plan(label: str, pool: Any, arguments: list[Argument], scope: Scope, watche
     return [send_plan(site, arguments, scope, method)]
 
 
-def _cross(label: str, pool: Any, values: dict[str, Any], arguments: Callable[[Scope], list[Argument]]) -> None:
+def _cross(
+    label: str, pool: Any, values: dict[str, Any], arguments: Callable[[Scope], list[Argument]], watcher: Watcher
+) -> int:
+    """Returns the number of the trial."""
     __tracebackhide__ = True
-    if (watcher := active()) is None:
-        return
     package = sys.modules["multiprocess"]
     context = package.get_context(watcher.start_method(start_method(pool._ctx, package)))
     watcher.count_call(label, partial(probes.task, context, values, pickler=package.reduction.ForkingPickler))
     like = label, id(pool), outline([values["func"]]), kinds(list(values.values()))
-    watcher.cross(lambda: _plan(label, pool, arguments(scope := watcher.scope()), scope, watcher), like=like)
+    return watcher.cross(lambda: _plan(label, pool, arguments(scope := watcher.scope()), scope, watcher), like=like)[0]
 
 
 def _judge(label: str, pool: Any, given: dict[str, Any], watcher: Watcher) -> None:
     __tracebackhide__ = True
+    chunk = _in_pathos.get(pool)
     if pool not in _in_pathos:
         values = {name: given.get(name) for name in ("func", "args", "kwds")}
         values["iterable"] = given["iterable"] if type(given.get("iterable")) in (list, tuple) else None
-        _cross(f"multiprocess.{label}", pool, values, partial(task_arguments, given, watcher))
+        trial = _cross(f"multiprocess.{label}", pool, values, partial(task_arguments, given, watcher), watcher)
+        chunk = first_chunk(pool, given, trial, watcher)
+    if chunk is not None:
+        given["func"] = Carrier(given["func"], chunk)
+
+
+def _pathos_arguments(function: object, args: list[Any], kwargs: dict[str, Any], scope: Scope) -> list[Argument]:
+    return call_arguments(scope, "f", function, args, kwargs)
 
 
 def _on_pathos(name: str) -> Callable[..., Any]:
@@ -67,13 +84,18 @@ def _on_pathos(name: str) -> Callable[..., Any]:
             sent = [each for each in args[1:] if not maps or type(each) in (list, tuple)]
             keywords = {} if maps else kwargs
             values = {"func": args[0], "args": sent, "kwds": keywords}
+            chunk = None
             if not maps or all(sent):
-                _cross(f"ProcessPool.{name}", pool, values, lambda it: call_arguments(it, "f", args[0], sent, keywords))
-            _in_pathos.add(pool)
+                arguments = partial(_pathos_arguments, args[0], sent, keywords)
+                trial = _cross(f"ProcessPool.{name}", pool, values, arguments, watcher)
+                given = {"func": args[0], "iterable": args[1]} if maps and args[1:] else {"func": args[0]}
+                chunk = first_chunk(pool, given, trial, watcher)
+            _in_pathos[pool] = chunk
         try:
             return original(outer, *args, **kwargs)
         finally:
-            _in_pathos.difference_update(filter(None, [pool]))
+            if pool is not None:
+                _in_pathos.pop(pool, None)
 
     return hook
 
@@ -94,6 +116,11 @@ def _in_traceback(frames: Frames, watcher: Watcher) -> list[Plan]:
     return _plan("multiprocess.Pool", pool, arguments, scope, watcher)
 
 
+def _install_pool(module: ModuleType, patches: Patches) -> None:
+    wrap_tasks(module.Pool, patches, _judge)
+    supervisors.watch_pools(module, patches)
+
+
 def _install_pathos(module: ModuleType, patches: Patches) -> None:
     for name in _PATHOS:
         patches.wrap(module.ProcessPool, name, _on_pathos(name))
@@ -101,7 +128,7 @@ def _install_pathos(module: ModuleType, patches: Patches) -> None:
 
 LIBRARY = Library(
     hooks={
-        "multiprocess.pool": lambda module, patches: wrap_tasks(module.Pool, patches, _judge),
+        "multiprocess.pool": _install_pool,
         "pathos.multiprocessing": _install_pathos,
     },
     in_traceback=_in_traceback,

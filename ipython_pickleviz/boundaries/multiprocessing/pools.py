@@ -7,14 +7,14 @@ import inspect
 import multiprocessing
 import sys
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from ipython_pickleviz.boundaries.adapters import inherited, shared
 from ipython_pickleviz.boundaries.adapters.starting import start_method
-from ipython_pickleviz.boundaries.core import jobs, probes, results
+from ipython_pickleviz.boundaries.core import jobs, pool_record, probes, results, supervisors
 from ipython_pickleviz.boundaries.core.arguments import call_arguments
 from ipython_pickleviz.boundaries.core.carriers import Carrier
 from ipython_pickleviz.boundaries.core.libraries import Library, is_owned
@@ -27,6 +27,7 @@ from ipython_pickleviz.boundaries.core.tracebacks import Frames, on_line, where
 from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher, active
 from ipython_pickleviz.boundaries.multiprocessing.processes import starting_plan
 from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.recording.tasks import Chunk
 from ipython_pickleviz.report.facts import Behaviour, Site
 from ipython_pickleviz.trial.arguments import Argument, Worker
 from ipython_pickleviz.trial.loading import script
@@ -41,6 +42,8 @@ _main_at_start: weakref.WeakKeyDictionary[Any, frozenset[str]] = weakref.WeakKey
 _open_at_start: weakref.WeakKeyDictionary[Any, frozenset[int]] = weakref.WeakKeyDictionary()
 _mapped: weakref.WeakKeyDictionary[Any, tuple[object, ...]] = weakref.WeakKeyDictionary()
 """The executors that are submitting the tasks of lists, with those lists until they have been judged."""
+_next_chunk: weakref.WeakKeyDictionary[Any, Chunk] = weakref.WeakKeyDictionary()
+"""For each call of an executor's ``map``, by the function that it submits with every chunk."""
 
 
 def _main_now() -> frozenset[str]:
@@ -151,15 +154,37 @@ def _on_queues(original: Callable[..., None], pool: Any) -> None:
             pool._quick_get = results.pool_receiver(pool)
 
 
-def _carried(pool: Any, label: str, context: Any, function: Any, own: Any, *, chunked: bool) -> Carrier:
-    results.last_task[pool] = task = Task(_behaviour(pool), label, start_method(context), name_of(own), chunked)
-    return Carrier(function, task)
+def _carried(pool: Any, label: str, context: Any, function: Any, chunk: Chunk, *, chunked: bool) -> Carrier:
+    results.last_task[pool] = task = Task(_behaviour(pool), label, start_method(context), name_of(function), chunked)
+    return Carrier(function, chunk, task)
+
+
+def first_chunk(pool: Any, given: dict[str, Any], trial: int, watcher: Watcher) -> Chunk:
+    """For a call of a ``Pool``, with its arguments by name."""
+    record = pool_record.record_for(pool, watcher)
+    if "iterable" in given:
+        return record.begin_map(watcher, trial, given["func"], given["iterable"])
+    return record.begin_task(watcher, trial, given["func"])
+
+
+def _on_messages(original: Callable[..., Iterator[Any]], *args: Any, **kwargs: Any) -> Iterator[Any]:
+    """Tell each message of a map where its tasks stand. One holds a task, or a function with a chunk of tasks."""
+    position = 0
+    for job, number, function, arguments, keywords in original(*args, **kwargs):
+        if type(function) is Carrier:
+            function = function.starting_at(number)
+        elif name_of(function) in ("mapstar", "starmapstar") and type(arguments[0][0]) is Carrier:
+            carrier, chunk = arguments[0]
+            arguments = ((carrier.starting_at(position), chunk),)
+            position += len(chunk)
+        yield job, number, function, arguments, keywords
 
 
 def wrap_tasks(cls: type, patches: Patches, judge: _Judge) -> None:
     """``judge`` is given each call that sends tasks, with its arguments by name. It may replace those."""
     for name in (*_MAPS, *_LAZY_MAPS, "apply_async"):
         patches.wrap(cls, name, _on_tasks(name, judge))
+    patches.wrap(cls, "_guarded_task_generation", _on_messages)
 
 
 def _on_tasks(name: str, judge: _Judge) -> Hook:
@@ -207,9 +232,11 @@ def _judge_tasks(label: str, pool: Any, given: dict[str, Any], watcher: Watcher)
         watcher,
     )
     key = None if listed else (id(pool), label, outline(values))
-    watcher.cross(plans, key, [pool], like=_like(label, pool, values[0], (*values[1:], tasks if listed else None)))
+    like = _like(label, pool, values[0], (*values[1:], tasks if listed else None))
+    (trial,) = watcher.cross(plans, key, [pool], like=like)
     chunked = label.removeprefix("Pool.") in _MAPS or given.get("chunksize", 1) != 1
-    given["func"] = _carried(pool, label, pool._ctx, given["func"], given["func"], chunked=chunked)
+    chunk = first_chunk(pool, given, trial, watcher)
+    given["func"] = _carried(pool, label, pool._ctx, given["func"], chunk, chunked=chunked)
 
 
 def _on_map(original: Callable[..., Any], executor: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -244,8 +271,8 @@ def _judge_submission(executor: Any, function: Any, args: Any, kwargs: Any, watc
         _main_at_start[executor] = _judge_start("ProcessPoolExecutor", context, *initializer, workers, watcher)
         _open_at_start[executor] = inherited.open_descriptors()
     if type(function) is functools.partial and getattr(function.func, "__name__", "") == "_process_chunk":
-        chunk = args[0]
-        label, function, args = "ProcessPoolExecutor.map", function.args[0], chunk[0] if len(chunk) == 1 else chunk
+        tasks = args[0]
+        label, function, args = "ProcessPoolExecutor.map", function.args[0], tasks[0] if len(tasks) == 1 else tasks
 
     def plans() -> list[Plan]:
         scope = watcher.scope()
@@ -258,13 +285,20 @@ def _judge_submission(executor: Any, function: Any, args: Any, kwargs: Any, watc
 
     listed = _mapped.get(executor, ())
     _count_call(label, executor, {"fn": function, "args": listed or args, "kwargs": kwargs}, watcher)
+    trials: list[int] = []
     if executor not in _mapped:
         like = _like(label, executor, function, (args, kwargs))
-        watcher.cross(plans, (id(executor), like), [executor], like=like)
+        trials = watcher.cross(plans, (id(executor), like), [executor], like=like)
     elif listed:
         _mapped[executor] = ()
-        watcher.cross(whole, like=_like(label, executor, function, listed))
-    return _carried(executor, label, executor._mp_context, given, function, chunked=given is not function)
+        trials = watcher.cross(whole, like=_like(label, executor, function, listed))
+    record, context = pool_record.record_for(executor, watcher), executor._mp_context
+    if given is function:
+        chunk = record.begin_task(watcher, trials[0], function)
+        return _carried(executor, label, context, function, chunk, chunked=False)
+    chunk = _next_chunk.get(given) or record.begin_map(watcher, trials[0], function, listed[0] if listed else None)
+    _next_chunk[given] = chunk._replace(first=chunk.first + len(tasks))
+    return functools.partial(given.func, _carried(executor, label, context, function, chunk, chunked=True))
 
 
 def _in_traceback(frames: Frames, watcher: Watcher) -> list[Plan]:
@@ -300,11 +334,13 @@ def _install_pool(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module.Pool, "__init__", _on_pool)
     patches.wrap(module.Pool, "_setup_queues", _on_queues)
     wrap_tasks(module.Pool, patches, _judge_tasks)
+    supervisors.watch_pools(module, patches)
 
 
 def _install_executor(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module.ProcessPoolExecutor, "submit", _on_submit)
     patches.wrap(module.ProcessPoolExecutor, "map", _on_map)
+    supervisors.watch_executors(module, patches)
 
 
 LIBRARY = Library(

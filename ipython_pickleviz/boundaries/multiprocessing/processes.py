@@ -10,7 +10,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from ipython_pickleviz.boundaries.adapters.starting import start_method
-from ipython_pickleviz.boundaries.core import jobs, probes
+from ipython_pickleviz.boundaries.core import jobs, probes, supervisors
 from ipython_pickleviz.boundaries.core.arguments import call_arguments
 from ipython_pickleviz.boundaries.core.libraries import Library, is_owned
 from ipython_pickleviz.boundaries.core.memory import outline
@@ -87,6 +87,7 @@ def _judge(process: Any, watcher: Watcher) -> None:
 
 def _install(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module.BaseProcess, "start", _on_start)
+    supervisors.watch_processes(module, patches)
 
 
 def _at_frame(frame: FrameType, _: BaseException, watcher: Watcher) -> list[Plan]:
