@@ -52,8 +52,16 @@ def _state_of(obj: Any, mentions: Collection[str]) -> State:
         return State("iterator", length=operator.length_hint(obj) if is_builtin else 0)
     if not _is_shared_memory(obj) and (digest := digest_of(obj)) is not None:
         return State("value", digest)
-    name = obj.__qualname__ if type(obj) is types.FunctionType else reflect.class_qualname(type(obj))
-    return State("other", zlib.crc32(name.encode("utf-8", "replace")))
+    return State("other", zlib.crc32(_name_of(obj).encode("utf-8", "replace")))
+
+
+def _name_of(obj: Any) -> str:
+    """It tells one transform from another. What each holds has states of its own."""
+    if type(obj) is types.FunctionType:
+        return f"{obj.__qualname__} {obj.__code__.co_firstlineno}"
+    if type(obj) is types.BuiltinFunctionType:
+        return obj.__name__
+    return reflect.qualified(obj if reflect.is_a(obj, type) else type(obj))
 
 
 def _container_state(container: Any, length: int, mentions: Collection[str]) -> State:

@@ -157,10 +157,9 @@ class Recorder:
             self._interrupted_at = stacks.raised_stack(interrupt.__traceback__)
             self.log_error(files.Answer(sys.maxsize, self._interrupted_at, self._held_locks))
             raise
-        except Exception as error:
-            numbers[slot.POSITION] = slot.IDLE
-            if is_stream and isinstance(error, StopIteration):
-                self._is_exhausted = True
+        except StopIteration:
+            if is_stream:
+                numbers[slot.POSITION], self._is_exhausted = slot.IDLE, True
                 with self.contained():
                     self.end_epoch()
             raise
@@ -198,6 +197,7 @@ class Recorder:
                 stop = stop or WorkerStop(starting, error=reflect.error_text(error))
                 self.log_error(files.Raised(max(self._epoch, 0), stop))
         finally:
+            self._numbers[slot.POSITION] = slot.IDLE
             stacks.remove_our_frames(error)
 
     def _answer_questions(self) -> None:

@@ -36,7 +36,9 @@ def failure_of(iterator: Any, records: WorkerRecords | None, error: BaseExceptio
         return replace(failure, due=stop)
     raiser = _FROM_WORKER.search(text)
     if how != "raised" and records is not None:
-        records.ask(processes, needs_stack=True)
+        records.ask(processes)
+        if how != "late":
+            records.force_stacks(processes)
     elif how == "raised" and not raiser:  # A dying worker's pipe may break before the system tells of its end.
         multiprocessing.connection.wait([process.sentinel for process in processes], _SECONDS_TO_DIE)
     workers = workers_now(iterator, records)

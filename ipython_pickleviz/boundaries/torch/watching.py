@@ -132,7 +132,7 @@ class Watch:
             return
         self.before_shutdown(iterator, watcher)
         if self._epoch < RECORDED_EPOCHS:
-            self._workers.ask(iterator._workers, needs_stack=False)
+            self._workers.ask(iterator._workers)
         if self._workers.first_epoch < RECORDED_EPOCHS:
             self._examine(iterator, watcher)
 

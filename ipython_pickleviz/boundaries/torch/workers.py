@@ -8,7 +8,7 @@ import tempfile
 import time
 import weakref
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -73,23 +73,29 @@ class WorkerRecords:
                         faults.append(error)
         return list(found.values()), faults
 
-    def ask(self, processes: Sequence[Any], *, needs_stack: bool) -> None:
+    def ask(self, processes: Sequence[Any]) -> None:
         """Have each worker write down its stack and its state now."""
         with open(files.questions_file(self._folder), "ab") as questions:
             questions.write(b"?")
         self._questions += 1
+        deadline = time.monotonic() + _SECONDS_TO_ANSWER
+        while self._silent(processes) and time.monotonic() < deadline:
+            time.sleep(0.02)
 
-        def silent() -> list[int]:
-            started = (worker for worker in range(self.count) if self.reading(worker) is not None)
-            return [worker for worker in started if processes[worker].is_alive() and self._answer(worker) is None]
+    def force_stacks(self, processes: Sequence[Any]) -> None:
+        """A worker cannot answer while native code holds the GIL, but a signal still gets its stack.
 
-        _wait_while(silent, _SECONDS_TO_ANSWER)
-        # In a worker that has not answered, native code holds the GIL.
-        if needs_stack and stacks.DUMP_SIGNAL is not None and (workers := silent()):
-            for worker in workers:
+        The signal may cut a system call short, so this is only for a loader that has failed already.
+        """
+        if stacks.DUMP_SIGNAL is not None and (silent := self._silent(processes)):
+            for process in silent:
                 with suppress(ProcessLookupError):
-                    os.kill(processes[worker].pid, stacks.DUMP_SIGNAL)
+                    os.kill(process.pid, stacks.DUMP_SIGNAL)
             time.sleep(_SECONDS_TO_DUMP)
+
+    def _silent(self, processes: Sequence[Any]) -> list[Any]:
+        started = (worker for worker in range(self.count) if self.reading(worker) is not None)
+        return [processes[worker] for worker in started if processes[worker].is_alive() and not self._answer(worker)]
 
     def _answer(self, worker: int) -> files.Answer | None:
         answers = self._entries(worker, files.Answer)
@@ -121,9 +127,3 @@ class WorkerRecords:
             batches=reading.batches,
             held_locks=answer.held_locks if answer else (),
         )
-
-
-def _wait_while(condition: Callable[[], object], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while condition() and time.monotonic() < deadline:
-        time.sleep(0.02)

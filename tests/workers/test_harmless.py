@@ -1,0 +1,100 @@
+"""Watching changes nothing that a program can see, keeps nothing alive, and leaves nothing behind."""
+
+import gc
+import random
+import tempfile
+import weakref
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import Dataset, Subset
+
+import ipython_pickleviz as pv
+from tests.workers.loaders import QUICKEST, loader_of, needs_fork
+
+
+class Augmented(Dataset):
+    def __len__(self):
+        return 20
+
+    def __getitem__(self, index):
+        return {
+            "index": index,
+            "noise": torch.rand(3, 20, 20).transpose(0, 2),
+            "more": (random.random(), np.random.rand()),
+        }
+
+
+class Touchy:
+    """Any look at it through its own code is an error."""
+
+    def __getattr__(self, name):
+        raise SystemExit(name)
+
+    def __repr__(self):
+        raise SystemExit("repr")
+
+    __len__ = __iter__ = __eq__ = __hash__ = __bool__ = __repr__
+
+
+def two_epochs(**options):
+    random.seed(1), np.random.seed(1), torch.manual_seed(1)
+    loader = loader_of(Subset(Subset(Augmented(), range(19, 0, -1)), range(18)), shuffle=True, batch_size=4, **options)
+    batches = [batch for _ in range(2) for batch in loader]
+    data = [(it["index"].tolist(), it["noise"].tolist(), [part.tolist() for part in it["more"]]) for it in batches]
+    return data, random.random(), np.random.rand(), torch.rand(1).item()
+
+
+@pytest.mark.parametrize("options", [{"num_workers": 0}, {}, {"persistent_workers": True}], ids=str)
+def test_batches_their_order_and_random_states_are_the_same(options):
+    if QUICKEST != "fork" and not options:
+        pytest.skip("starting eight workers takes long, and persistent ones show the same")
+    with pv.watch(quiet=True) as watch:
+        checked = two_epochs(**options)
+    assert checked == two_epochs(**options)
+    assert watch.ok
+
+
+@needs_fork
+def test_no_code_of_the_users_objects_runs():
+    class Holder(Augmented):
+        def __getitem__(self, index):
+            return self.touchy, [self.touchy], {"key": self.touchy}
+
+    dataset = Holder()
+    dataset.touchy = Touchy()
+    loader = loader_of(dataset, collate_fn=len, persistent_workers=True)
+    with pv.watch(quiet=True, target="fork") as watch:
+        assert sum(loader) + sum(loader) == 40
+    assert watch.report.to_dict()["watched"]
+
+
+@needs_fork
+def test_nothing_is_kept_alive_or_left_on_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    dataset = Augmented()
+    reference = weakref.ref(dataset)
+    gc.disable()
+    try:
+        with pv.watch(quiet=True):
+            for options in ({"num_workers": 0}, {}, {"persistent_workers": True}):
+                next(iter(loader_of(dataset, **options)))
+            del dataset
+            assert reference() is None
+    finally:
+        gc.enable()
+    assert not list(tmp_path.glob("picklecheck-workers-*"))
+
+
+@needs_fork
+def test_the_record_stops_growing(tmp_path, monkeypatch):
+    def size_after(epochs):
+        for _ in range(epochs):
+            list(loader)
+        return sum(file.stat().st_size for file in tmp_path.glob("picklecheck-workers-*/*"))
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    loader = loader_of(list(range(400)), batch_size=10, persistent_workers=True)
+    with pv.watch(quiet=True):
+        assert 0 < size_after(5) == size_after(10)
