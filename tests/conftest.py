@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+pytest.register_assert_rewrite("tests.repair.harness")
 os.environ["PICKLEVIZ_STRICT"] = "1"  # a fault of ours fails the test, instead of becoming a line of the report
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell has a background job ignore Ctrl-C
 

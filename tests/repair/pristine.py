@@ -7,6 +7,7 @@ import copyreg
 import csv
 import gc
 import importlib
+import linecache
 import multiprocessing
 import os
 import sys
@@ -49,6 +50,7 @@ class Pristine:
         copyreg.dispatch_table.update(self.reducers)
         for name in modules:
             del sys.modules[name]
+        linecache.clearcache()  # it holds the cells, which a check reads
         sys.path_importer_cache.clear()
         importlib.invalidate_caches()
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.repair.harness import MAGIC, opened, start
+from ipython_pickleviz.report.codec import to_json
+from tests.repair.harness import MAGIC, opened, start, without_helper
 
 POOL = "import multiprocessing as mp\nwith mp.get_context('spawn').Pool(1) as pool:\n    "
 BOX = """
@@ -135,10 +136,11 @@ def test_moving_a_class_whose_values_have_changed_is_taken_back(kernel):
     # %%
     result = SPAWNED(f)
     """
-    notebook = opened(kernel, text)
-    reply = kernel.ask("repair", edits=notebook.last.report["findings"][0]["fixes"][1])
+    notebook = opened(kernel, without_helper(text))
+    files = notebook.sources()
+    reply = kernel.ask("repair", edits=to_json(notebook.fix("move-definition")))
     assert "`fn → CFG.cols` is sequence of 0, not sequence of 1" in reply["error"]
-    assert (notebook.sources(), kernel.value("f.__module__")) == ({}, "__main__")
+    assert (notebook.sources(), kernel.value("f.__module__")) == (files, "__main__")
 
 
 def test_data_that_differs_by_itself_is_not_compared_and_not_verified(kernel):
