@@ -47,9 +47,10 @@ def _roots(batch: Any) -> dict[str, object]:
     return dict(zip(("function", "args", "kwargs"), batch.items[0], strict=True))
 
 
-def _begin(backend: Any, pool: Any, batch: Any, trial: int, watcher: Watcher) -> None:
-    if backend.parallel.n_dispatched_tasks == len(batch):
-        _first_chunk[backend] = pool_record.record_for(pool, watcher).begin_map(watcher, trial, batch.items[0][0], None)
+def _begin(backend: Any, pool: Any, batch: Any, trials: list[int], watcher: Watcher) -> None:
+    if trials and backend.parallel.n_dispatched_tasks == len(batch):
+        record = pool_record.record_for(pool, watcher)
+        _first_chunk[backend] = record.begin_map(watcher, trials[0], batch.items[0][0], None)
 
 
 def _carry(backend: Any, batch: Any, task: Task | None = None) -> None:
@@ -77,8 +78,8 @@ def _on_pool_submit(original: Callable[..., Any], backend: Any, batch: Any, *arg
                 watcher.count_call("joblib.Parallel", partial(probes.task, context, _roots(batch)))
                 like = "joblib's pool", outline(batch.items[0])
                 planned = partial(_pool_plans, batch.items, watcher, pool)
-                (trial,) = watcher.cross(planned, (id(pool), like), [pool], like=like)
-                _begin(backend, pool, batch, trial, watcher)
+                trials = watcher.cross(planned, (id(pool), like), [pool], like=like)
+                _begin(backend, pool, batch, trials, watcher)
             _carry(backend, batch)
     return original(backend, batch, *args, **kwargs)
 
@@ -102,8 +103,8 @@ def _on_submit(original: Callable[..., Any], backend: Any, batch: Any, *args: An
                 watcher.count_call("joblib.Parallel", partial(_probe, _roots(batch)))
                 like = "joblib.Parallel", outline(batch.items[0])
                 planned = partial(plans, batch.items, watcher, backend._workers._max_workers)
-                (trial,) = watcher.cross(planned, (id(backend), like), [backend], like=like)
-                _begin(backend, backend._workers, batch, trial, watcher)
+                trials = watcher.cross(planned, (id(backend), like), [backend], like=like)
+                _begin(backend, backend._workers, batch, trials, watcher)
             places = f"{_LOKY}.process_executor", f"{_LOKY}.backend.reduction:get_loky_pickler"
             _carry(backend, batch, Task(_DOES, "joblib.Parallel", "loky", name_of(batch.items[0][0]), True, *places))
     return original(backend, batch, *args, **kwargs)

@@ -23,7 +23,7 @@ from ipython_pickleviz.boundaries.core.tracebacks import where
 from ipython_pickleviz.boundaries.core.watcher import Watcher
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.recording import slot, stacks, tasks
-from ipython_pickleviz.report.facts import Step, Thing
+from ipython_pickleviz.report.facts import Definition, Step, Thing
 from ipython_pickleviz.report.observations import (
     ChildOfDaemon,
     CudaAfterFork,
@@ -37,6 +37,7 @@ from ipython_pickleviz.trial.arguments import Argument
 from ipython_pickleviz.trial.locating.describe import Describer
 
 _KEPT_CALLS = 1000
+_NO_DEFINITION = Definition("builtins", "object", "stdlib")
 _REPORTED_DEATHS = 5
 _ORDINARY_ENDS = (None, 0, 1, -signal.SIGINT)
 """The statuses of an idle worker that has done its share, or was interrupted."""
@@ -66,7 +67,7 @@ class _Call:
         if self.rows is None and subject.kind != "container":
             return _Place(self, at, (subject,), position)
         step, path = Step("item", at.index, label), subject.path + label
-        item = Thing(step, path, subject.exact, hash(path), "instance", "item", (), subject.definition)
+        item = Thing(step, path, subject.exact, hash(path), "instance", "item", (), _NO_DEFINITION)
         return _Place(self, at, (subject, item), position)
 
 

@@ -46,14 +46,13 @@ def _plan(label: str, pool: Any, arguments: list[Argument], scope: Scope, watche
 
 def _cross(
     label: str, pool: Any, values: dict[str, Any], arguments: Callable[[Scope], list[Argument]], watcher: Watcher
-) -> int:
-    """Returns the number of the trial."""
+) -> list[int]:
     __tracebackhide__ = True
     package = sys.modules["multiprocess"]
     context = package.get_context(watcher.start_method(start_method(pool._ctx, package)))
     watcher.count_call(label, partial(probes.task, context, values, pickler=package.reduction.ForkingPickler))
     like = label, id(pool), outline([values["func"]]), kinds(list(values.values()))
-    return watcher.cross(lambda: _plan(label, pool, arguments(scope := watcher.scope()), scope, watcher), like=like)[0]
+    return watcher.cross(lambda: _plan(label, pool, arguments(scope := watcher.scope()), scope, watcher), like=like)
 
 
 def _judge(label: str, pool: Any, given: dict[str, Any], watcher: Watcher) -> None:
@@ -62,8 +61,8 @@ def _judge(label: str, pool: Any, given: dict[str, Any], watcher: Watcher) -> No
     if pool not in _in_pathos:
         values = {name: given.get(name) for name in ("func", "args", "kwds")}
         values["iterable"] = given["iterable"] if type(given.get("iterable")) in (list, tuple) else None
-        trial = _cross(f"multiprocess.{label}", pool, values, partial(task_arguments, given, watcher), watcher)
-        chunk = first_chunk(pool, given, trial, watcher)
+        trials = _cross(f"multiprocess.{label}", pool, values, partial(task_arguments, given, watcher), watcher)
+        chunk = first_chunk(pool, given, trials, watcher)
     if chunk is not None:
         given["func"] = Carrier(given["func"], chunk)
 
@@ -87,9 +86,9 @@ def _on_pathos(name: str) -> Callable[..., Any]:
             chunk = None
             if not maps or all(sent):
                 arguments = partial(_pathos_arguments, args[0], sent, keywords)
-                trial = _cross(f"ProcessPool.{name}", pool, values, arguments, watcher)
+                trials = _cross(f"ProcessPool.{name}", pool, values, arguments, watcher)
                 given = {"func": args[0], "iterable": args[1]} if maps and args[1:] else {"func": args[0]}
-                chunk = first_chunk(pool, given, trial, watcher)
+                chunk = first_chunk(pool, given, trials, watcher)
             _in_pathos[pool] = chunk
         try:
             return original(outer, *args, **kwargs)

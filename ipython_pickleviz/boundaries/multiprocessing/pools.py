@@ -159,12 +159,14 @@ def _carried(pool: Any, label: str, context: Any, function: Any, chunk: Chunk, *
     return Carrier(function, chunk, task)
 
 
-def first_chunk(pool: Any, given: dict[str, Any], trial: int, watcher: Watcher) -> Chunk:
-    """For a call of a ``Pool``, with its arguments by name."""
+def first_chunk(pool: Any, given: dict[str, Any], trials: list[int], watcher: Watcher) -> Chunk | None:
+    """For a call of a ``Pool``, with its arguments by name. A call that Apply replays has no trial, and no record."""
+    if not trials:
+        return None
     record = pool_record.record_for(pool, watcher)
     if "iterable" in given:
-        return record.begin_map(watcher, trial, given["func"], given["iterable"])
-    return record.begin_task(watcher, trial, given["func"])
+        return record.begin_map(watcher, trials[0], given["func"], given["iterable"])
+    return record.begin_task(watcher, trials[0], given["func"])
 
 
 def _on_messages(original: Callable[..., Iterator[Any]], *args: Any, **kwargs: Any) -> Iterator[Any]:
@@ -233,10 +235,10 @@ def _judge_tasks(label: str, pool: Any, given: dict[str, Any], watcher: Watcher)
     )
     key = None if listed else (id(pool), label, outline(values))
     like = _like(label, pool, values[0], (*values[1:], tasks if listed else None))
-    (trial,) = watcher.cross(plans, key, [pool], like=like)
+    trials = watcher.cross(plans, key, [pool], like=like)
     chunked = label.removeprefix("Pool.") in _MAPS or given.get("chunksize", 1) != 1
-    chunk = first_chunk(pool, given, trial, watcher)
-    given["func"] = _carried(pool, label, pool._ctx, given["func"], chunk, chunked=chunked)
+    if (chunk := first_chunk(pool, given, trials, watcher)) is not None:
+        given["func"] = _carried(pool, label, pool._ctx, given["func"], chunk, chunked=chunked)
 
 
 def _on_map(original: Callable[..., Any], executor: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -292,11 +294,14 @@ def _judge_submission(executor: Any, function: Any, args: Any, kwargs: Any, watc
     elif listed:
         _mapped[executor] = ()
         trials = watcher.cross(whole, like=_like(label, executor, function, listed))
+    chunk = None if given is function else _next_chunk.get(given)
+    if not trials and chunk is None:
+        return given
     record, context = pool_record.record_for(executor, watcher), executor._mp_context
     if given is function:
         chunk = record.begin_task(watcher, trials[0], function)
         return _carried(executor, label, context, function, chunk, chunked=False)
-    chunk = _next_chunk.get(given) or record.begin_map(watcher, trials[0], function, listed[0] if listed else None)
+    chunk = chunk or record.begin_map(watcher, trials[0], function, listed[0] if listed else None)
     _next_chunk[given] = chunk._replace(first=chunk.first + len(tasks))
     return functools.partial(given.func, _carried(executor, label, context, function, chunk, chunked=True))
 
