@@ -10,6 +10,7 @@ from typing import Any
 
 from ipython_pickleviz.boundaries.core.patching import Patches
 from ipython_pickleviz.boundaries.core.watcher import Watcher, active
+from ipython_pickleviz.boundaries.torch import traffic
 from ipython_pickleviz.boundaries.torch.watching import WHAT, watch_of
 from ipython_pickleviz.recording import fetching, slot
 from ipython_pickleviz.report.errors import PickleCheckError
@@ -47,7 +48,7 @@ def wait_for_batch(original: Callable[..., Any], iterator: Any, timeout: float =
         return original(iterator, timeout)
     deadline = time.monotonic() + timeout
     success, data = original(iterator, max(until_late, 0))
-    if success:
+    if success or traffic.has_lost_message(iterator):
         return success, data
     with examining(watcher):
         watch.on_late(iterator, watcher)

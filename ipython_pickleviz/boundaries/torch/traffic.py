@@ -48,10 +48,10 @@ def is_watched(iterator: Any) -> bool:
 
 
 def take_lost_message(iterator: Any) -> LostMessage | None:
-    return iterator._worker_result_queue.lost.popleft() if _has_lost_message(iterator) else None
+    return iterator._worker_result_queue.lost.popleft() if has_lost_message(iterator) else None
 
 
-def _has_lost_message(iterator: Any) -> bool:
+def has_lost_message(iterator: Any) -> bool:
     return is_watched(iterator) and bool(iterator._worker_result_queue.lost)
 
 
