@@ -5,6 +5,7 @@ import sys
 import textwrap
 import uuid
 from importlib import import_module, invalidate_caches
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,13 @@ def pytest_configure(config):
     """Under `PYTHONDONTWRITEBYTECODE`, each of some thousand processes would compile the package anew."""
     if not hasattr(config, "workerinput"):
         compileall.compile_dir(Path(__file__).parents[1] / "ipython_pickleviz", quiet=2)
+
+
+@pytest.fixture(autouse=True)
+def _views_of_dicts_fail(monkeypatch):
+    """Once any test has imported `multiprocessing.managers`, they would reach a worker as lists."""
+    for view in ({}.keys(), {}.values(), {}.items()):
+        monkeypatch.delitem(ForkingPickler._extra_reducers, type(view), raising=False)
 
 
 @pytest.fixture(params=["forked", "in process"])

@@ -30,6 +30,8 @@ class Pristine:
         os.environ.clear()
         os.environ.update(self.environment)
         reduction.dump, reduction.ForkingPickler.dumps = self.dumping
+        for view in ({}.keys(), {}.values(), {}.items()):  # importing `multiprocessing.managers` makes them picklable
+            reduction.ForkingPickler._extra_reducers.pop(type(view), None)
         sys.setrecursionlimit(self.recursion_limit)
         csv.field_size_limit(self.field_size_limit)
         for name in ("last_exc", "last_type", "last_value", "last_traceback"):
