@@ -86,11 +86,11 @@ def _shuffled_list(program: Program, function: Function) -> Source | None:
 
 
 def _buffered(program: Program, function: Function) -> Source | None:
-    """One loop that passes its items through a shuffle buffer."""
+    """One loop that passes its items through a shuffle buffer, or shuffles those of each turn."""
     loop = next(iter(find(function, ast.For)), None)
     if loop is None or not any(_ORDERS.fullmatch(callee(call)) for call in find(loop, ast.Call)):
         return None
-    return Source([loop.iter]) if _buffers(function, loop) and _is_plain_loop(program, function, loop) else None
+    return Source([loop.iter]) if _is_plain_loop(program, function, loop) else None
 
 
 def _handed_to_buffer(program: Program, function: Function) -> Source | None:
