@@ -19,7 +19,7 @@ from ipython_pickleviz.repair.files import planned
 from ipython_pickleviz.report.errors import RepairConflictError
 from ipython_pickleviz.report.facts import FILE
 from ipython_pickleviz.report.legible import legible
-from ipython_pickleviz.report.model import Repair, Unchecked
+from ipython_pickleviz.report.model import Finding, Repair, Unchecked
 from ipython_pickleviz.session.applying import apply
 
 ROUNDS = 3
@@ -102,6 +102,8 @@ class Fixer:
             with self.program(safe_only=self.safe_only) as attempt:
                 if last and (harm := _harm(last.before, last.repair, attempt.outcome)):
                     raise RunError(harm)
+                if last and _is_confirmed(last, attempt.outcome):
+                    say(f"round {number - 1} holds: the workers ran again, and what it fixes was not seen any more.")
                 for path, (before, after) in last.changes.items() if last else ():
                     self.changes[path] = self.changes.get(path, (before,))[0], after
                 following = self._repair(attempt, number)
@@ -164,9 +166,28 @@ def _harm(before: Outcome, repair: Repair, after: Outcome) -> str:
     covered = {(it.rule, it.path, it.stage) for at, it in enumerate(before.data.findings) if at in repair.covers}
     if covered <= left and not _are_others(before, after):
         return "its findings were all still there"
+    for finding in _seen_in_workers(before, repair):  # such a fix changes the data, and has no other proof
+        if _count_of(finding, after) >= _count_of(finding, before):
+            return f"{finding.rule} was still there, at {finding.path}"
     if after.failed and not before.failed:
         return "the program had warnings before, and then an error"
     return ""
+
+
+def _seen_in_workers(outcome: Outcome, repair: Repair) -> list[Finding]:
+    """The findings of a repair that only running workers can show."""
+    covered = (outcome.data.findings[at] for at in repair.covers)
+    return [finding for finding in covered if finding.stage == "run"]
+
+
+def _count_of(finding: Finding, outcome: Outcome) -> int:
+    return sum(it.count for it in outcome.data.findings if (it.rule, it.path) == (finding.rule, finding.path))
+
+
+def _is_confirmed(last: _Round, after: Outcome) -> bool:
+    """Whether a round mends what workers were seen to do, and the next run has come far enough to show that."""
+    ran_again = not after.status and not after.failed and _calls(last.before) <= _calls(after)
+    return ran_again and bool(_seen_in_workers(last.before, last.repair))
 
 
 def _calls(outcome: Outcome) -> set[str]:
