@@ -173,6 +173,7 @@ class SameSeeds(Observation):
     generator: Literal["random", "numpy.random", "torch"]
     across_workers: bool
     across_epochs: bool
+    may_order_a_stream: bool = False
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ipython_pickleviz.recording.record import GLOBAL_GENERATORS, Record
+from ipython_pickleviz.repair.fixes.seeding import seed_in_workers
 from ipython_pickleviz.report.facts import Problem
 from ipython_pickleviz.report.observations import GeneratorRepeats
 from ipython_pickleviz.rules import generators
@@ -56,6 +57,6 @@ RULE = Rule(
     observes=GeneratorRepeats,
     ask=_ask,
     message=_message,
-    fixes=(),
+    fixes=(seed_in_workers,),
     special_advice=_advice,
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ipython_pickleviz.recording.record import Record, WorkerEpoch
+from ipython_pickleviz.repair.fixes.streams import split_stream
 from ipython_pickleviz.report.facts import Problem
 from ipython_pickleviz.report.observations import StreamRepeats
 from ipython_pickleviz.rules import generators, repeats
@@ -67,5 +68,5 @@ RULE = Rule(
     observes=StreamRepeats,
     ask=_ask,
     message=_message,
-    fixes=(),
+    fixes=(split_stream,),
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ipython_pickleviz.recording.record import GLOBAL_GENERATORS, Record
+from ipython_pickleviz.repair.fixes.seeding import seed_in_workers, use_worker_seed
 from ipython_pickleviz.report.facts import Problem
 from ipython_pickleviz.report.observations import SameSeeds
 from ipython_pickleviz.rules import generators
@@ -19,7 +20,8 @@ def _ask(record: Record) -> Iterator[SameSeeds]:
             is_from_start = generators.digest_in(one.at_start, (name,)) == generators.digest_in(other.at_start, (name,))
             route = ("worker_init_fn",) if record.has_init_fn and is_from_start else record.source
             lanes = generators.lanes_with_repeats(pairs, (name,))
-            yield SameSeeds(name, bool(workers), bool(epochs), route=route, lanes=lanes)
+            may_order = generators.may_order_a_stream(record, (name,))
+            yield SameSeeds(name, bool(workers), bool(epochs), may_order, route=route, lanes=lanes)
             return
 
 
@@ -49,5 +51,5 @@ RULE = Rule(
     observes=SameSeeds,
     ask=_ask,
     message=_message,
-    fixes=(),
+    fixes=(use_worker_seed, seed_in_workers),
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ipython_pickleviz.recording.record import Record, name_in
+from ipython_pickleviz.repair.fixes.loaders import restart_workers
 from ipython_pickleviz.report.facts import Problem
 from ipython_pickleviz.report.observations import ChangeNotSeen
 from ipython_pickleviz.rules.rule import COPIES_APART, Rule
@@ -46,5 +47,5 @@ RULE = Rule(
     observes=ChangeNotSeen,
     ask=_ask,
     message=_message,
-    fixes=(),
+    fixes=(restart_workers,),
 )

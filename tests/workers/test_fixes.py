@@ -7,9 +7,10 @@ import textwrap
 import pytest
 
 from ipython_pickleviz.repair.edits.share import helper_text
-from tests.repair.conftest import kernel, running_kernels  # noqa: F401
+from tests.repair import conftest
 from tests.repair.harness import declined, opened, prove
 
+kernel, running_kernels = conftest.kernel, conftest.running_kernels
 pytest.importorskip("torch")
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the loaders fork")
 
@@ -241,6 +242,18 @@ SEEDED = {
         "result = distinct(DataLoader(Rows(draw), batch_size=2, worker_init_fn=set_seed, FORK))",
         16,
     ),
+    "a function that seeds every library": (
+        """
+        def seed_worker(worker_id):
+            random.seed(worker_id)
+            torch.manual_seed(worker_id)
+        def draw():
+            return torch.rand((), dtype=torch.float64).item()
+        loader = DataLoader(Rows(draw, lambda: random.random()), 2, worker_init_fn=seed_worker, FORK)
+        """,
+        "result = distinct(loader)",
+        32,
+    ),
     "a lambda that seeds by rank": (
         "rank = 1\ndef draw():\n    return np.random.rand()",
         "result = distinct(DataLoader(Rows(draw), 2, worker_init_fn=lambda w: np.random.seed(9 * rank + w), FORK))",
@@ -254,14 +267,26 @@ def test_no_number_repeats_once_the_workers_are_seeded(kernel, cell, checked, ex
     prove(kernel, notebook_of(NOISE, cell, checked), expected, verified=False)
 
 
-def test_a_generator_that_orders_a_split_stream_is_left_alone(kernel):
-    body = """
-    def __iter__(self):
-        rows, worker = self.rng.sample(self.rows, 12), get_worker_info()
-        return iter(rows[worker.id :: worker.num_workers] if worker else rows)
+@pytest.mark.parametrize(("generator", "init"), [("self.rng", "None"), ("random", "lambda _: random.seed(0)")])
+def test_a_generator_that_orders_a_split_stream_is_left_alone(kernel, generator, init):
+    cell = f"""
+    class Lines(IterableDataset):
+        def __init__(self):
+            self.rng = random.Random(0)
+        def __iter__(self):
+            rows, worker = {generator}.sample(range(12), 12), get_worker_info()
+            return iter(rows[worker.id :: worker.num_workers])
     """
-    report = opened(kernel, stream(body, "lines.rng = random.Random(0)")).report
-    assert not [fix.id for finding in report.findings if not finding.elsewhere for fix in finding.fixes if fix.diff]
+    checked = f"loader = DataLoader(Lines(), worker_init_fn={init}, FORK)\nlist(loader), list(loader)"
+    assert "have to agree" in declined(kernel, notebook_of(cell, checked))
+
+
+def test_a_stream_is_not_split_and_reseeded_at_once(kernel):
+    body = "def __iter__(self):\n    yield from self.rng.sample(self.rows, 12)"
+    notebook = opened(kernel, stream(body, "lines.rng = random.Random(0)"))
+    assert "seed-in-workers" not in notebook.report.repair.fix_ids
+    notebook.apply(notebook.fix("split-stream"))
+    assert kernel.value("result") == [list(range(12))] * 2
 
 
 def test_the_fixes_work_under_spawn_in_a_notebook(kernel):

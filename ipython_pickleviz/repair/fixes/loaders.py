@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from itertools import pairwise
 
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import AddArgument, Op, Replace, Wrap
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.inference import effects
 from ipython_pickleviz.repair.request import Request, fixer
+from ipython_pickleviz.repair.syntax import classes
 from ipython_pickleviz.repair.syntax.document import document_of, end, find, segment
 from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import arguments_of, callee, keyword, last_word, root_name, value_of
@@ -26,9 +28,7 @@ def on_purpose(title: str, *notes: str) -> Change:
 @fixer("restart-workers")
 def restart_workers(request: Request) -> Change | None:
     """New workers get a new copy of the dataset."""
-    details, has_cells = request.culprit.details, bool(request.program.cells)
-    is_sent = has_cells and details.module == "__main__"  # a notebook's variables travel with the code that reads them
-    is_imported = any(thing.step.kind in ("global", "class") for thing in request.chain) and not is_sent
+    is_imported = _is_imported(request)
     if is_imported and request.site.target != "fork":
         raise CannotFixError(
             f"a worker started by {request.site.target} imports this value anew, so a new worker would miss the change "
@@ -47,6 +47,18 @@ def restart_workers(request: Request) -> Change | None:
     if loader := live_loader(request):
         change.carry(f'_objects.set({loader}, "persistent_workers", False)', *without_old_workers(request))
     return change
+
+
+def _is_imported(request: Request) -> bool:
+    """Whether the value belongs to a module or a class. Those of a notebook travel with the code that reads them."""
+    if module := request.culprit.details.module:
+        return module != "__main__" or not request.program.cells
+    for at, (holder, thing) in enumerate(pairwise(request.chain)):
+        name = str(thing.step.key)
+        of_class = name not in holder.traits.attributes and classes.class_variable(request.tracer.lineage(at), name)
+        if of_class and holder.definition.origin != "notebook":
+            return True
+    return False
 
 
 def loader_call(request: Request) -> ast.Call:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -32,11 +33,13 @@ from ipython_pickleviz.repair.syntax.scopes import (
     keyword,
     last_word,
     receivers,
+    value_of,
 )
-from ipython_pickleviz.report.observations import GeneratorRepeats, SameSeeds
+from ipython_pickleviz.report.observations import GeneratorRepeats, SameSeeds, StreamRepeats
 
 _NAME = "seed_generators"
 _SEEDERS = {"random": "random.seed", "numpy.random": "numpy.random.seed", "torch": "torch.manual_seed"}
+_SHUFFLES = ("shuffle", "permutation", "randperm", "sample", "pop")
 _RESEEDS = {
     "random.Random": "{}.seed(seeds.getrandbits(64))",
     "numpy.RandomState": "{}.seed(seeds.getrandbits(32))",
@@ -47,7 +50,7 @@ _RESEEDS = {
 _FOLLOWS_TORCH = "The numbers now follow torch's seed: call `torch.manual_seed` to repeat a run."
 _MAY_ORDER = (
     "the workers may have to agree on these numbers, to shuffle the stream alike before they split it; "
-    "seed that shuffle from the epoch, and give other draws a generator that is seeded from `get_worker_info().seed`"
+    "seed that shuffle with `info.seed - info.id`, from `info = get_worker_info()`, which is new in each epoch"
 )
 
 
@@ -70,7 +73,7 @@ def use_worker_seed(request: Request) -> Change | None:
 
 
 def _own_seeding(request: Request) -> list[ast.Call]:
-    """Return the calls by which a ``worker_init_fn`` seeds the generator, if that is all and only workers run them."""
+    """Return the calls by which a ``worker_init_fn`` seeds, unless other code has a part in that or runs it too."""
     seen, program = request.culprit.observation, request.program
     function = request.tracer.function(0) if request.culprit.argument == "worker_init_fn" else None
     if function is None or not isinstance(seen, SameSeeds):
@@ -80,7 +83,8 @@ def _own_seeding(request: Request) -> list[ast.Call]:
     calls = find(function, ast.Call)
     if any(program.called(call) or callee(call) in ("seed_everything", "set_seed") for call in calls):
         return []
-    return [call for call in calls if program.dotted(call.func) == _SEEDERS[seen.generator] and call.args]
+    seeding = [call for call in calls if program.dotted(call.func) in _SEEDERS.values() and call.args]
+    return seeding if any(program.dotted(call.func) == _SEEDERS[seen.generator] for call in seeding) else []
 
 
 @fixer("seed-in-workers")
@@ -111,8 +115,18 @@ def seed_in_workers(request: Request) -> Change | None:
 
 
 def _require_free_draws(request: Request) -> None:
+    """Workers that shuffle a stream differently before they split it lose items, and nothing would show that."""
     seen = request.culprit.observation
-    if isinstance(seen, GeneratorRepeats) and seen.may_order_a_stream:
+    if isinstance(seen, (GeneratorRepeats, SameSeeds)) and seen.may_order_a_stream:
+        raise CannotFixError(_MAY_ORDER)
+    if request.culprit.argument == "collate_fn":
+        return
+    at_this_loader = (item.culprit.observation for item in request.siblings if item.site == request.site)
+    if any(isinstance(item, StreamRepeats) for item in at_this_loader):
+        raise CannotFixError("split the stream by worker first, since these numbers may decide its order")
+    is_in_stream = any(thing.is_a("torch.utils.data.dataset.IterableDataset") for thing in request.chain[:-2])
+    holder = request.tracer.lineage(request.index - 1) if is_in_stream else []
+    if any(callee(call) in _SHUFFLES for owner in holder for call in find(owner, ast.Call)):
         raise CannotFixError(_MAY_ORDER)
 
 
@@ -134,9 +148,9 @@ def _reseeding(request: Request, change: Change, call: ast.Call) -> str:
     """Return the statements that seed one generator."""
     program, seen = request.program, request.culprit.observation
     if isinstance(seen, SameSeeds):
-        module, _, seeder = _SEEDERS[seen.generator].partition(".")
-        return f"{_module(program, change, module, call)}.{seeder}(seeds.getrandbits(32))"
+        return _global_reseeding(request, change, call)
     assert isinstance(seen, GeneratorRepeats)
+    _require_at_start(request, call)
     text = _RESEEDS[seen.kind].format(_generator(request, change, call))
     if not _builds_several(program, call) or _global_step(request):
         return text
@@ -144,6 +158,32 @@ def _reseeding(request: Request, change: Change, call: ast.Call) -> str:
         raise CannotFixError(f"the same call may build the loader of a stream, and there {_MAY_ORDER}")
     guard = change.name(program, "contextlib:suppress", outermost(call))
     return f"with {guard}(AttributeError, LookupError, TypeError):  # not every loader has it\n{indent(text)}"
+
+
+def _global_reseeding(request: Request, change: Change, call: ast.Call) -> str:
+    """Return the statements that seed all global generators, since the finding names only the first that repeats."""
+    if request.culprit.argument != "worker_init_fn":
+        raise CannotFixError(
+            "the dataset seeds as it fetches, which undoes any `worker_init_fn`; take that call out, since torch "
+            "seeds each worker, or draw what must repeat from a generator of its own"
+        )
+    seeders = (seeder.partition(".") for seeder in _SEEDERS.values())
+    return "\n".join(
+        f"{_module(request.program, change, module, call)}.{function}(seeds.getrandbits(32))"
+        for module, _, function in seeders
+        if module in sys.modules
+    )
+
+
+def _require_at_start(request: Request, call: ast.Call) -> None:
+    """Refuse a generator that does not exist yet when a worker starts."""
+    if request.blamed.type not in ("object", "NoneType"):
+        return
+    given = keyword(call, "worker_init_fn")
+    earlier = request.program.resolve(given) if given else None
+    assigned = [node.attr for node in find(earlier, ast.Attribute) if value_of(node)] if earlier else []
+    if request.blamed.step.key not in assigned:
+        raise CannotFixError("each worker makes this generator itself; seed it there from `get_worker_info().seed`")
 
 
 def _generator(request: Request, change: Change, call: ast.Call) -> str:
