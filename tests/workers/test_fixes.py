@@ -115,6 +115,32 @@ NOT_SPLIT = {
         "",
         "before it is shuffled",
     ),
+    "a source that shuffles": (
+        """
+        def __iter__(self):
+            rows = list(self.source)
+            random.shuffle(rows)
+            yield from rows
+        def read(self, source):
+            self.source = source
+        """,
+        "class Source:\n    def __iter__(self):\n        return iter(random.sample(range(12), 12))\nlines.read(Source())",
+        "before it is shuffled",
+    ),
+    "a header before the buffer": (
+        """
+        def __iter__(self):
+            yield from [-1]
+            buffer = []
+            for row in self.rows:
+                buffer.append(row)
+                if len(buffer) == 6:
+                    yield buffer.pop(random.randrange(6))
+            yield from buffer
+        """,
+        "",
+        "before it is shuffled",
+    ),
     "a count before the buffer": (
         """
         def __iter__(self):

@@ -9,13 +9,21 @@ from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import Append, Insert, Op, Rename, Replace, Wrap
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.fixes import loaders
-from ipython_pickleviz.repair.inference import effects, shuffles
+from ipython_pickleviz.repair.inference import shuffles
 from ipython_pickleviz.repair.inference.flow import Flow
 from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax import classes
 from ipython_pickleviz.repair.syntax.document import find, outermost, parent
 from ipython_pickleviz.repair.syntax.program import Program, unused
-from ipython_pickleviz.repair.syntax.scopes import Function, arguments_of, callee, is_generator, names_in, results
+from ipython_pickleviz.repair.syntax.scopes import (
+    Function,
+    arguments_of,
+    callee,
+    function_of,
+    is_generator,
+    names_in,
+    results,
+)
 from ipython_pickleviz.report.observations import StreamRepeats
 
 _SPLIT = '''\
@@ -80,11 +88,8 @@ def _require_one_split(program: Program, function: Function, family: Sequence[as
     methods = [item for member in family for item in classes.methods(member)]
     if any(item.name == "state_dict" for item in methods):
         raise CannotFixError(f"its `state_dict` would not know of the split; split its source with {_HOW}")
-    called = {program.called(call) for item in methods for call in effects.calls_in(program, item)}
-    code = [*methods, *filter(None, called)]
-    if any(callee(call) == "get_worker_info" for item in code for call in find(item, ast.Call)) and any(
-        node.attr == "num_workers" for item in code for node in find(item, ast.Attribute)
-    ):
+    asks = (call for call in shuffles.calls_of(program, methods) if callee(call) == "get_worker_info")
+    if any(node.attr == "num_workers" for call in asks for node in find(function_of(call) or call, ast.Attribute)):
         raise CannotFixError("it has code to split itself by worker already; see why that does not take effect here")
     for call in (call for item in methods for call in find(item, ast.Call) if callee(call) == "__iter__"):
         if program.called(call) is function:

@@ -15,11 +15,11 @@ from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import (
     Function,
     callee,
+    function_of,
     is_generator,
     keyword,
     locals_of,
     names_in,
-    results,
     value_of,
 )
 
@@ -34,12 +34,16 @@ class Source(NamedTuple):
     """For a list that is shuffled whole, the statement that does so. Otherwise a shuffle buffer reads it."""
 
 
+def calls_of(program: Program, functions: Sequence[Function]) -> list[ast.Call]:
+    """Return the calls in these functions, and in the user's functions that they call."""
+    direct = [call for function in functions for call in find(function, ast.Call)]
+    return list(dict.fromkeys(inner for call in direct for inner in (call, *effects.calls_in(program, call))))
+
+
 def may_differ(program: Program, family: Sequence[ast.ClassDef]) -> bool:
     """Whether some object of these classes may give each worker another order, as with ``shuffle=True``."""
     held = [node for owner in family for node in classes.own_attributes(owner)]
-    calls = [
-        call for item in _methods([*family, *_classes_of(program, held)]) for call in effects.calls_in(program, item)
-    ]
+    calls = calls_of(program, _methods([*family, *_classes_of(program, held)]))
     ordering = [call for call in calls if _ORDERS.fullmatch(callee(call))]
     if any(program.dotted(call.func) and not keyword(call, "generator") for call in ordering):
         return True  # torch seeds the global generators differently in each worker
@@ -80,7 +84,7 @@ def _shuffled_list(program: Program, function: Function) -> Source | None:
     if isinstance(reader, ast.For):
         is_plain = _is_plain_loop(program, function, reader)
     else:
-        is_plain = results(function) == [reader if callee(reader) == "iter" else uses[1]]
+        is_plain = _given(function) == [reader if callee(reader) == "iter" else uses[1]]
         is_plain &= not isinstance(reader, ast.Yield) and not enclosing(uses[1], ast.For, ast.While)
     return Source(uses, statement) if is_plain else None
 
@@ -95,7 +99,7 @@ def _buffered(program: Program, function: Function) -> Source | None:
 
 def _handed_to_buffer(program: Program, function: Function) -> Source | None:
     """``return shuffled(source)`` or ``yield from shuffled(source)``, where that function is a shuffle buffer."""
-    given = results(function)
+    given = _given(function)
     call = given[0] if len(given) == 1 else None
     if not isinstance(call, ast.Call) or isinstance(parent(call), ast.Yield) or enclosing(call, ast.For, ast.While):
         return None
@@ -138,8 +142,8 @@ def _is_plain_loop(program: Program, function: Function, loop: ast.For) -> bool:
         return False
     if any(isinstance(node, ast.Break) and enclosing(node, ast.For, ast.While) is loop for node in body):
         return False
-    outside = [value for value in results(function) if not inside(value, loop)]
-    if outside == results(function) or not all(_empties(value, buffers) for value in outside):
+    outside = [value for value in _given(function) if not inside(value, loop)]
+    if outside == _given(function) or not all(_empties(value, buffers) for value in outside):
         return False
     called = {program.called(call) for call in effects.calls_in(program, loop)}
     code = [loop, *(item for item in called if item and item.name not in classes.CONSTRUCTORS)]
@@ -147,6 +151,12 @@ def _is_plain_loop(program: Program, function: Function, loop: ast.For) -> bool:
         return False
     earlier = {name for name, nodes in locals_of(function).items() if start(nodes[0]) < start(loop)} - buffers
     return not any(_changes_state(node) for node in names if node.id in earlier and not classes.is_self(node))
+
+
+def _given(function: Function) -> list[ast.expr]:
+    """Return what a function returns, yields or yields from."""
+    exits: list[ast.Return | ast.Yield | ast.YieldFrom] = find(function, ast.Return, ast.Yield, ast.YieldFrom)
+    return [node.value for node in exits if node.value and function_of(node) is function]
 
 
 def _empties(value: ast.expr, buffers: set[str]) -> bool:
@@ -175,7 +185,8 @@ def _has_one_order(program: Program, source: ast.expr) -> bool:
             return False
         if isinstance(node, ast.Call) and "shuffle" in f"{callee(node)} {[item.arg for item in node.keywords]}":
             return False
-    return not any(effects.is_random(program, item) for item in _methods(_classes_of(program, parts)))
+    code = (statement for item in _methods(_classes_of(program, parts)) for statement in item.body)
+    return not any(effects.is_random(program, statement) for statement in code)
 
 
 def _classes_of(program: Program, values: Sequence[ast.expr]) -> list[ast.ClassDef]:
