@@ -124,7 +124,8 @@ NOT_SPLIT = {
         def read(self, source):
             self.source = source
         """,
-        "class Source:\n    def __iter__(self):\n        return iter(random.sample(range(12), 12))\nlines.read(Source())",
+        "class Source:\n    def __iter__(self):\n        return iter(random.sample(range(12), 12))\n"
+        "lines.read(Source())",
         "before it is shuffled",
     ),
     "a header before the buffer": (
