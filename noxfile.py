@@ -13,7 +13,7 @@ nox.options.default_venv_backend = "micromamba|mamba|conda"
 nox.options.reuse_venv = "yes"
 nox.options.error_on_external_run = True
 
-TESTS = ("tests/trial", "tests/rules", "tests/boundaries", "tests/entry", "tests/repair")
+TESTS = ("tests/trial", "tests/rules", "tests/boundaries", "tests/entry", "tests/repair", "tests/workers")
 TOOLS = ("-r", "requirements/matrix.txt")
 WITHOUT_FORK = ("@tests/portable.txt",)
 CHANNEL = "conda-forge"
