@@ -56,7 +56,7 @@ jobs:
           torch torchdata datasets "tokenizers<1" "$KERNEL"
       - name: Test the engine, the libraries, the entry points and the repairs
         if: runner.os == 'Linux'
-        run: python -m pytest -n auto tests/trial tests/rules tests/boundaries tests/entry tests/repair
+        run: python -m pytest -n auto tests/trial tests/rules tests/boundaries tests/entry tests/repair tests/workers
       - name: Test what needs no fork
         if: runner.os != 'Linux'
         run: python -m pytest @tests/portable.txt

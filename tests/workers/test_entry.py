@@ -45,7 +45,11 @@ def here(run):
 
 @needs_fork
 def test_an_interrupt_says_where_each_worker_was(kernel):
-    cell = "%%picklecheck\nfor n, _ in enumerate(load(stuck, 2)):\n    if n == 1:\n        __import__('threading').Timer(2, print, ['now']).start()"
+    cell = """%%picklecheck
+for number, _ in enumerate(load(stuck, 2)):
+    if number == 1:
+        __import__("threading").Timer(2, print, ["now"]).start()
+"""
     run = kernel.run(cell, interrupt_on="now")
     [finding] = here(run)
     assert run.error.startswith("KeyboardInterrupt")
