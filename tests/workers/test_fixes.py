@@ -416,3 +416,23 @@ def test_the_command_takes_back_a_round_of_which_one_finding_stays(tmp_path):
     done = fixed(tmp_path, text)
     assert "round 1 was taken back" in done.stderr
     assert (tmp_path / "job.py").read_text() == notebook_of(text) + "\n"
+
+
+def test_loaders_that_an_earlier_cell_has_built_in_a_comprehension_are_brought_up_to_date(kernel):
+    built = """
+    splits = {"train": Rows(Noise()), "test": Rows(float, Noise())}
+    loaders = {name: DataLoader(rows, batch_size=2, FORK) for name, rows in splits.items()}
+    """
+    checked = "result = distinct(loaders['train']), distinct(loaders['test'])"
+    prove(kernel, notebook_of(NOISE, built, checked), (16, 17), verified=False)
+
+
+def test_only_the_loader_with_the_finding_is_edited(kernel):
+    built = """
+    other = DataLoader(Rows(float), batch_size=2, FORK)
+    train = DataLoader(Rows(Noise()), batch_size=4, FORK)
+    """
+    notebook = prove(
+        kernel, notebook_of(NOISE, built, "result = distinct(other), distinct(train)"), (1, 16), verified=False
+    )
+    assert notebook.text.count("worker_init_fn=") == 1
