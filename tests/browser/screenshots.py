@@ -41,6 +41,27 @@ stages = {f"layer{n + 1}": stage(64 << n, blocks) for n, blocks in enumerate([3,
 model = nn.Sequential(OrderedDict(conv1=nn.Conv2d(3, 64, 7), **stages, fc=nn.Linear(512, 1000)))"""
 
 
+NOISE = """\
+import numpy as np
+from torch.utils.data import DataLoader
+
+
+class Crops:
+    def __init__(self):
+        self.rng = np.random.default_rng()
+
+    def __len__(self):
+        return 32
+
+    def __getitem__(self, index):
+        return self.rng.random()
+
+
+crops = Crops()
+loader = DataLoader(crops, batch_size=2, num_workers=2, multiprocessing_context="fork")"""
+EPOCHS = "%%picklecheck\nfor epoch in range(2):\n    batches = list(loader)"
+
+
 def open_a_row(notebook):
     notebook.view.get_by_role("textbox", name="Workers").fill("8")
     notebook.view.locator(".share").first.click()
@@ -60,6 +81,7 @@ PICTURES = [
     ("report", "Light", LOADER, None),
     ("inspector", "Dark", [LOAD, CORPUS, "%picklecheck corpus"], open_a_row),
     ("model", "Light", [LOAD, MODEL, "%picklecheck model"], find_a_layer),
+    ("lanes", "Light", [LOAD, NOISE, EPOCHS], None),
 ]
 
 

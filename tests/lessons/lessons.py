@@ -119,4 +119,22 @@ LESSONS = [
         prints={"raw": "LATIN CAPITAL LETTER A"},
         repairs=(),
     ),
+    Lesson(
+        "10-every-worker-has-a-copy",
+        raw="",
+        result="12 items, 12 of them different",
+        findings={
+            "check": {("repeated-stream", "lines")},
+            "repaired": set(),
+            "random": {("repeated-random", "noise.rng")},
+            "writes": {("lost-writes", "clips.empty")},
+            "exercise": set(),
+        },
+        prints={
+            "raw": "12 items, 12 of them different\n24 items, 12 of them different",
+            "random": "12 items, 6 of them different",
+            "writes": "Empty clips: []",
+        },
+        repairs=("check", "random"),
+    ),
 ]

@@ -45,6 +45,9 @@ class Executed:
     def error(self, name):
         return "".join(f"{each.ename}: {each.evalue}" for each in self.cells[name].outputs if "ename" in each)
 
+    def text(self, name):
+        return "".join(output.data["text/plain"] for output in self.cells[name].outputs if "data" in output)
+
     def printed(self, name):
         return "".join(output.text for output in self.cells[name].outputs if output.get("name") == "stdout")
 
@@ -53,6 +56,9 @@ ANSWERS = {
     "01-tour": lambda cell: f"%%picklecheck\n{cell}",
     "02-start-methods": lambda cell: f"%%picklecheck --target spawn\n{cell}",
     "04-stateful-dataloader": lambda cell: cell.replace("range(1)", "range(2)"),
+    "10-every-worker-has-a-copy": lambda cell: cell.replace('{"length"', '{"index": index, "length"').replace(
+        "pass", 'empty += batch["index"][batch["length"] == 0].tolist()'
+    ),
 }
 
 
@@ -90,7 +96,7 @@ def test_it_has_no_outputs_and_teaches_in_order(lesson):
 @pytest.mark.parametrize(
     "lesson",
     [
-        pytest.param(it, id=it.name, marks=() if it.name[:2] in ("01", "02", "09") else pytest.mark.slow)
+        pytest.param(it, id=it.name, marks=() if it.name[:2] in ("01", "02", "09", "10") else pytest.mark.slow)
         for it in LESSONS
     ],
 )
@@ -103,7 +109,7 @@ def test_it_fails_finds_and_repairs_as_it_says(execute, lesson):
     assert {name: gist(report) for name, report in run.reports.items() if name != "answer"} == lesson.findings
     for name in lesson.repairs:
         report = run.reports[name]
-        assert run.error(name).startswith("PickleCheckError")
+        assert report.ok or run.error(name).startswith("PickleCheckError")
         assert report.repair.covers == tuple(range(len(report.findings)))
     assert run.reports["repaired"].ok
     for name, text in [("repaired", lesson.result), *lesson.prints.items()]:
@@ -169,3 +175,13 @@ def test_a_table_costs_a_fraction_of_the_rows_and_a_column_of_lists_does_not(exe
     assert rows.costs[0].memory > 5 * table.costs[0].memory
     assert frame.shares[0].path == "frame['words']"
     assert frame.costs[0].memory > 3 * table.costs[0].memory
+
+
+def test_the_lanes_show_the_repeats_and_an_item_carries_the_index_back(execute):
+    run = execute("10")
+    stream, numbers = (only(run.reports[name]).lanes for name in ("check", "random"))
+    assert stream[0].batches == stream[1].batches
+    assert [(batch.items, batch.repeat) for lane in numbers for batch in lane.batches[:1]] == [("0, 1", 0), ("2, 3", 0)]
+    assert "A [0, 1]" in run.text("random")
+    assert "2 workers" in run.reports["repaired"].watched
+    assert (run.printed("answer"), gist(run.reports["answer"])) == ("Empty clips: [2, 5]\n", set())
