@@ -60,7 +60,7 @@ def dumped_stack(path: Path) -> tuple[Frame, ...]:
     text = ""
     with suppress(FileNotFoundError):
         text = path.read_text("ascii", "replace")
-    last = text.rpartition("(most recent call first)")[2]
+    last = text.rpartition("Stack (most recent call first)")[2]  # From Python 3.14, a "C stack trace" follows it.
     entries = _DUMPED_FRAME.findall(last)
     return _of_worker(Frame(_unescaped(file), int(line), _unescaped(name)) for file, line, name in entries)
 

@@ -17,6 +17,7 @@ import pytest
 
 from ipython_pickleviz import watch
 from tests.support.findings import gist, only
+from tests.support.kernel import Kernel
 
 FORK = multiprocessing.get_context("fork")
 TASKS = """
@@ -35,6 +36,9 @@ def work(item, *_):
         time.sleep(3)
     if item == "pool":
         multiprocessing.Pool(1)
+    if item == "loader":
+        import torch
+        list(torch.utils.data.DataLoader([0], num_workers=1))
     return item
 
 def on_row(row):
@@ -98,6 +102,19 @@ def test_a_crash_leaves_its_line(tasks):
     message = only(watched.report).message
     assert "SIGSEGV while it worked on task 3." in message
     assert "`work`" in message
+
+
+def test_a_crash_in_a_notebooks_forked_worker_leaves_its_line(tmp_path):
+    with Kernel(tmp_path) as kernel:
+        kernel.ok(f"%load_ext ipython_pickleviz\n{TASKS}\nfrom concurrent.futures import ProcessPoolExecutor")
+        run = kernel.run(
+            "%%picklecheck\nitems = ['fine', 'crash']\n"
+            "with ProcessPoolExecutor(1, multiprocessing.get_context('fork')) as pool: list(pool.map(work, items))"
+        )
+    (finding,) = run.report["findings"]
+    assert run.error.startswith("BrokenProcessPool")
+    assert finding["path"] == "items[1]"
+    assert "`work`" in finding["message"]
 
 
 def test_a_pool_that_hangs_says_so_at_once_and_reports_on_an_interrupt(tasks, tmp_path):
@@ -212,8 +229,11 @@ def test_of_equal_errors_the_one_that_is_not_handled_is_named(tasks):
     assert "on task 1." in only(watched.report).message
 
 
-def test_a_pool_inside_a_pools_worker(tasks):
-    items = items_with("pool")
+@pytest.mark.parametrize("inside", ["pool", "loader"])
+def test_workers_inside_a_pools_worker(tasks, inside):
+    if inside == "loader":
+        pytest.importorskip("torch")
+    items = items_with(inside)
     with pytest.raises(AssertionError, match="daemonic"), watch(quiet=True) as watched, FORK.Pool(2) as pool:
         pool.map(tasks.work, items)
     assert gist(watched.report) == {("child-of-daemon", "items[13]")}
