@@ -8,13 +8,14 @@ from __future__ import annotations
 import enum
 import pathlib
 import sys
+import types
 import zlib
 from collections import Counter, UserDict, deque
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from ipython_pickleviz.objects import links, reflect
+from ipython_pickleviz.objects import links, origins, reflect
 from ipython_pickleviz.recording.record import Digests
 from ipython_pickleviz.report.observations import OddItem
 
@@ -33,17 +34,29 @@ def fields_of(item: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, 
     """Each field, with the expression that follows the item to give it."""
     if reflect.is_a(item, UserDict):  # A tokenizer's output is one.
         item = reflect.instance_dict(item).get("data")
+    if reflect.is_scalar(item):
+        yield path, item
+        return
     length = links.length(item)
     has_fields = reflect.is_a(item, dict, tuple) or (type(item) is list and _is_record(item, depth))
     if depth < _MAX_DEPTH and length and length <= _MAX_FIELDS and has_fields:
         parts = [links.by_position(item, link) for link in links.items(item, links.leading(_MAX_FIELDS))]
-    elif depth < _MAX_DEPTH and "__dataclass_fields__" in reflect.class_dict(type(item)):
+    elif depth < _MAX_DEPTH and _has_plain_attributes(item):
         parts = [link for link in links.links(item, links.leading(0)) if link.step.kind == "attribute"]
     else:
         yield path, item
         return
     for link in parts:
         yield from fields_of(link.target, path + link.step.label, depth + 1)
+
+
+def _has_plain_attributes(item: object) -> bool:
+    """Whether its attributes are all that it holds, which is not so for many of a library's objects."""
+    cls = type(item)
+    if cls is types.SimpleNamespace or "__dataclass_fields__" in reflect.class_dict(cls):
+        return True
+    modules = (reflect.class_module(base) for base in reflect.mro(cls)[:-1])
+    return cls is not object and all(origins.module_origin(module) in origins.USER_ORIGINS for module in modules)
 
 
 def _is_record(values: list[object], depth: int) -> bool:

@@ -26,7 +26,6 @@ _ENTRY_POINTS = (
 """The methods that a loader calls, and the attributes through which partials and bound methods call others."""
 _CLOSED = ("multiprocessing.", "multiprocess.", "logging.", "threading.", "_ctypes.", "mmap.", "tqdm.", "asyncio.")
 """Modules whose objects are shared between processes, or keep books that are no data."""
-_USERS = ("notebook", "script", "user")
 CACHED_FUNCTION = type(functools.cache(len))
 
 
@@ -96,7 +95,7 @@ class Reach:
             if _is_users_class(code):
                 self._open_class(code, owner)
                 self._read(reflect.class_attribute(code, "__init__"), owner)
-        elif origins.module_origin(module := reflect.module_name(code)) in _USERS:
+        elif origins.module_origin(module := reflect.module_name(code)) in origins.USER_ORIGINS:
             for name, value in list(reflect.instance_dict(code).items()):
                 if not name.startswith("__"):
                     self._offer(_global(owner, module, name, value), name)
@@ -182,7 +181,7 @@ def _is_class_data(member: object) -> bool:
 
 
 def _is_users_class(cls: type) -> bool:
-    return origins.module_origin(reflect.class_module(cls)) in _USERS
+    return origins.module_origin(reflect.class_module(cls)) in origins.USER_ORIGINS
 
 
 def _is_data(value: object) -> bool:

@@ -82,6 +82,8 @@ class FetchCode:
     """The attributes and globals that the user's code assigns or fills."""
     collects: frozenset[str] = frozenset()
     """Those that it counts up or fills, and never reads. They can only be meant for the main process."""
+    may_be_endless: bool = True
+    """Whether it has a ``while True``, or names something that repeats for ever."""
 
 
 @dataclass(frozen=True)

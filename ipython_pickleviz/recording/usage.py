@@ -15,20 +15,28 @@ from ipython_pickleviz.recording.reach import Reach
 from ipython_pickleviz.recording.record import FetchCode
 
 _FILLS = ("append", "appendleft", "extend", "add", "update", "insert")
+_ENDLESS = {"cycle", "count", "repeat"}
 _Use = Literal["reads", "sets", "collects"]
 
 
 def fetch_code(reach: Reach) -> FetchCode:
     names: dict[_Use, set[str]] = {"reads": set(), "sets": set(), "collects": set()}
+    may_be_endless = not _ENDLESS.isdisjoint(reach.mentions)
     for function in reach.users_functions:
         if (definition := _definition_of(function)) is None:
             names["reads"].update(*(code.co_names for code in bytecode.nested_codes(function.__code__)))
             names["sets"].update(bytecode.changed_names(function.__code__))
         else:
+            may_be_endless = may_be_endless or any(map(_is_while_true, ast.walk(definition)))
             for name, use in _uses(definition):
                 names[use].add(name)
     writes = names["sets"] | names["collects"]
-    return FetchCode(frozenset(reach.mentions), frozenset(writes), frozenset(names["collects"] - names["reads"]))
+    collects = names["collects"] - names["reads"]
+    return FetchCode(frozenset(reach.mentions), frozenset(writes), frozenset(collects), may_be_endless)
+
+
+def _is_while_true(node: ast.AST) -> bool:
+    return isinstance(node, ast.While) and isinstance(node.test, ast.Constant)
 
 
 def _definition_of(function: types.FunctionType) -> ast.AST | None:

@@ -153,6 +153,12 @@ class StreamRepeats(Observation):
 
 
 @dataclass(frozen=True)
+class StreamNotJudged(Observation):
+    overlaps: bool
+    """True if its workers share items but it may be endless; false if its items cannot be read."""
+
+
+@dataclass(frozen=True)
 class CursorIgnoresIndex(Observation):
     pass
 

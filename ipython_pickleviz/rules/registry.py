@@ -56,6 +56,7 @@ _MODULES = (
     "collate_raised",
     "item_raised",
     "repeated_stream",
+    "stream_not_judged",
     "ignored_index",
     "repeated_random",
     "same_seeds",

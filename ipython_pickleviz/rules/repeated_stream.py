@@ -33,7 +33,7 @@ def _repeat(record: Record, one: WorkerEpoch, other: WorkerEpoch) -> tuple[bool,
         # An endless stream of random items has nothing to split. Its generator is the cause.
         return None if is_drawn and not have_ended and not record.has_length else (True, None)
     # Each worker may well go through an endless stream in an order of its own.
-    if not have_ended and not record.has_length:
+    if not have_ended and not record.has_length and (may_split or record.code.may_be_endless):
         return None
     if repeats.overlap(ours, theirs, are_complete=have_ended and one.batches == len(one.sent)):
         return False, None

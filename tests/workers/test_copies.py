@@ -1,5 +1,6 @@
 """Each worker has its own copy of the dataset: what goes wrong, and what only looks as if it did."""
 
+import fractions
 import functools
 import itertools
 import random
@@ -88,6 +89,7 @@ def test_a_stream_that_each_worker_yields_whole(method, monkeypatch):
         pytest.param(lambda _: buffered(map(str, range(6000)), 2000), id="a large shuffle buffer"),
         pytest.param(lambda _: ((torch.rand(3), name) for name in "abcdefgh"), id="augmented"),
         pytest.param(lambda _: ({"x": np.full((40, 40), n)} for n in range(9)), id="arrays"),
+        pytest.param(lambda _: map(Noise, range(9)), id="objects of the user's"),
     ],
 )
 def test_a_repeated_stream_in_disguise(items):
@@ -124,6 +126,30 @@ def test_an_endless_stream_is_reported_only_if_its_workers_are_in_step():
 
     assert first_batches(lambda _: itertools.count()) == {("repeated-stream",)}
     assert first_batches(reshuffled) == set()
+
+
+@needs_fork
+def test_a_shuffled_stream_that_the_program_leaves_early():
+    def endless(_):
+        while True:
+            yield from random.sample(range(900), 900)
+
+    def report_on(items):
+        with pv.watch(quiet=True) as watch:
+            list(itertools.islice(loader_of(Stream(items), batch_size=50), 16))
+        return watch.report
+
+    assert only(report_on(lambda _: buffered(range(10**6), 500))).rule == "repeated-stream"
+    saved = report_on(endless).to_dict()
+    assert "right only if the stream is endless" in saved["remarks"][0]
+    assert "no repeats" not in saved["watched"]
+
+
+@needs_fork
+def test_items_that_cannot_be_compared_are_said_to_be_so():
+    saved = watched(Stream(lambda _: map(fractions.Fraction, range(9))), collate_fn=len).to_dict()
+    assert "cannot be compared" in saved["remarks"][0]
+    assert "no repeats" not in saved["watched"]
 
 
 @needs_fork

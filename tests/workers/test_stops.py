@@ -236,6 +236,14 @@ def test_a_slow_item_is_said_at_once_and_is_no_fault(capfd):
 
 
 @needs_fork
+def test_a_stateful_loader_that_waits_for_its_workers_to_start(capfd):
+    kind = pytest.importorskip("torchdata.stateful_dataloader").StatefulDataLoader
+    with pv.watch(timeout=1):
+        iter(loader_of(Clips(None), kind=kind, worker_init_fn=lambda _: time.sleep(3)))
+    assert "Worker 1 is still starting, in `<lambda>`" in capfd.readouterr().err
+
+
+@needs_fork
 def test_a_lock_that_was_held_at_the_fork():
     def guarded(clips):
         with clips.guard:

@@ -46,7 +46,7 @@ def failure_of(iterator: Any, records: WorkerRecords | None, error: BaseExceptio
     if raiser and records is not None and (raised := records.next_error(int(raiser[1]), epoch)):
         due = workers[int(raiser[1])] = replace(raised, at=replace(raised.at, worker=int(raiser[1])))
     elif how != "raised" and records is not None:
-        task = iterator._task_info.get(iterator._rcvd_idx)
+        task = getattr(iterator, "_task_info", {}).get(getattr(iterator, "_rcvd_idx", None))
         busy = (worker for worker in workers if worker.at.phase != "idle")
         due = workers[task[0]] if task else next(busy, workers[0])
     return replace(failure, workers=tuple(workers), due=due)

@@ -44,6 +44,8 @@ def wait_for_batch(original: Callable[..., Any], iterator: Any, timeout: float =
     """Call torch's ``_try_get_data``, and break its wait in two if the batch becomes late during it."""
     __tracebackhide__ = True
     watch, watcher = watch_of(iterator), active()
+    if watch.waiting_since is None:  # A loader also waits as an epoch begins, for workers to say that they are ready.
+        watch.waiting_since = time.monotonic()
     if watcher is None or (until_late := watch.seconds_until_late(watcher.options.timeout)) >= timeout:
         return original(iterator, timeout)
     deadline = time.monotonic() + timeout

@@ -42,14 +42,14 @@ class _History:
     """Each message on a late batch doubles the wait for the next one."""
 
 
-def watch_of(iterator: Any) -> Watch:
+def watch_of(iterator: Any) -> LoaderWatch:
     """It lives on the iterator, and so does not keep that or the user's objects alive."""
     if (watch := vars(iterator).get(_ATTRIBUTE)) is None:
-        watch = vars(iterator)[_ATTRIBUTE] = Watch(iterator)
+        watch = vars(iterator)[_ATTRIBUTE] = LoaderWatch(iterator)
     return watch  # type: ignore[no-any-return]
 
 
-class Watch:
+class LoaderWatch:
     def __init__(self, iterator: Any) -> None:
         self.waiting_since: float | None = None
         self._iterator = weakref.ref(iterator)

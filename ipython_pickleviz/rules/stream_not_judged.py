@@ -1,0 +1,46 @@
+"""A stream of which the record cannot tell whether its workers repeat each other."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ipython_pickleviz.recording.record import Record
+from ipython_pickleviz.report.facts import Problem
+from ipython_pickleviz.report.observations import StreamNotJudged
+from ipython_pickleviz.rules import repeated_stream, repeats
+from ipython_pickleviz.rules.rule import COPIES_APART, Rule
+
+
+def _ask(record: Record) -> Iterator[StreamNotJudged]:
+    if not record.is_stream or any(repeated_stream.RULE.ask(record)):
+        return
+    for one, other in record.worker_pairs():
+        ours, theirs = repeats.whole_items(one), repeats.whole_items(other)
+        if not ours or repeats.overlap(ours, theirs, are_complete=False):
+            yield StreamNotJudged(overlaps=bool(ours), route=record.source)
+            return
+
+
+def _message(problem: Problem) -> str:
+    path = problem.blamed.path
+    if problem.observed(StreamNotJudged).overlaps:
+        return f"The workers of `{path}` sent some of the same items, which is right only if the stream is endless"
+    return f"The items of `{path}` hold objects that cannot be compared, so a stream that repeats would not show"
+
+
+RULE = Rule(
+    id="stream-not-judged",
+    title="A stream may be repeated",
+    headline=COPIES_APART,
+    explanation=(
+        "Workers may each go through an endless stream in an order of their own, so shared items prove nothing until "
+        "the stream ends. And items that hold a library's objects, such as PIL images, cannot be compared at all. "
+        "This is only a remark in the report, and the tick stays."
+    ),
+    symptoms=("An epoch has more batches with workers than without",),
+    advice="Count the items of one epoch with and without workers. The two numbers should be equal.",
+    observes=StreamNotJudged,
+    ask=_ask,
+    message=_message,
+    is_remark=True,
+)
