@@ -27,6 +27,8 @@ def account_for(error: BaseException | None, watcher: Watcher) -> Account:
     likely = postmortem.looks_like_pickling(error, *([str(watcher.stop)] if watcher.stop else []))
     foreseen = likely and any(trial.stops and trial.site.started for trial in watcher.trials)
     if not foreseen and any(map(has_stopped, watcher.trials)) and postmortem.came_through_workers(error):
+        with watcher.contained("the error"):  # The code for the item may itself have pickled or copied something.
+            postmortem.explain(error, watcher, libraries_too=False)
         return Account(True)
     if foreseen and not watcher.options.past_loaders:
         return Account(True, True)

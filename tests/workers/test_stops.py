@@ -1,6 +1,7 @@
 """A worker dies, raises, waits or runs out of something."""
 
 import asyncio
+import copy
 import ctypes
 import multiprocessing
 import os
@@ -174,6 +175,11 @@ def test_errors_that_the_program_handles_are_warnings():
             except OSError:
                 continue
     assert (batches, watch.ok, gist(watch.report, "rule", "severity")) == (29, True, {("item-raised", "warning")})
+
+
+def test_an_item_that_fails_to_copy_something_gets_that_culprit_too():
+    report, _ = failing(Clips(copy.deepcopy, guard=threading.Lock()), TypeError, num_workers=0)
+    assert gist(report) == {("item-raised", "dataset[37]"), ("concurrency", "dataset.guard")}
 
 
 def test_no_tick_where_the_sampler_raises():

@@ -21,6 +21,7 @@ from ipython_pickleviz.boundaries.core.patching import Patches
 from ipython_pickleviz.boundaries.core.tracebacks import Frames, where
 from ipython_pickleviz.boundaries.core.watcher import Options, Plan, Watcher, active
 from ipython_pickleviz.boundaries.torch import comparing, iterating, probes, traffic
+from ipython_pickleviz.boundaries.torch.failures import GRAPH_IN_BATCH
 from ipython_pickleviz.boundaries.torch.queues import LostMessage
 from ipython_pickleviz.boundaries.torch.sent import (
     built_at,
@@ -37,8 +38,6 @@ from ipython_pickleviz.report.facts import START_METHODS
 from ipython_pickleviz.trial.run import forks
 
 _MAX_DEFERRED = 32
-_STACKED = "functions with out=... arguments don't support automatic differentiation"
-"""How a worker fails to put tensors with a graph into shared memory, before it gets to pickle them."""
 RETURN_UNCHECKED = "what the workers send back is checked only while they run, or with `--sample`"
 
 _starting = threading.local()
@@ -219,7 +218,7 @@ def _at_frame(frame: FrameType, error: BaseException, watcher: Watcher) -> list[
         return []
     scope = watcher.scope()
     loader = this if is_loader(this) else _loader_of(this, scope)
-    if _STACKED in str(error) and is_loader(loader):
+    if GRAPH_IN_BATCH in str(error) and is_loader(loader):
         site, arguments = describe(loader, scope)
         items = getattr(loader, "batch_size", None) or 1
         return [traffic.sample_plan(loader, site, arguments[0], scope, items, collated=False)]
@@ -263,6 +262,6 @@ LIBRARY = Library(
     },
     at_frame=_at_frame,
     explain_stop=_explain_stop,
-    signs=(_STACKED,),
+    signs=(GRAPH_IN_BATCH,),
     owns=is_worker,
 )

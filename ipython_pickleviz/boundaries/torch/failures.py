@@ -19,6 +19,8 @@ from ipython_pickleviz.recording.reach import Reach
 from ipython_pickleviz.recording.record import Failure, WorkerStop
 from ipython_pickleviz.report.observations import Route, Whereabouts
 
+GRAPH_IN_BATCH = "functions with out=... arguments don't support automatic differentiation"
+"""How a worker fails to put tensors with a graph into shared memory. A trial of their way back then finds them."""
 _FROM_WORKER = re.compile(r"Caught \w+ in DataLoader worker process (\d+)")
 _SECONDS_TO_DIE = 0.5
 
@@ -29,7 +31,7 @@ def is_stream(iterator: Any) -> bool:
 
 def failure_of(iterator: Any, records: WorkerRecords | None, error: BaseException | None, epoch: int) -> Failure:
     """With no ``error``, the loader is still waiting. With no ``records``, its workers were not watched."""
-    text, how = _text_of(error), _how(error)
+    text, how = text_of(error), _how(error)
     failure = with_limits(Failure(how, "" if error is None else _last_error(error), epoch=epoch), iterator, records)
     if not (processes := getattr(iterator, "_workers", ())):
         stop = None if error is None or how != "raised" else fetching.stop_in(error, iterator._num_yielded)
@@ -73,7 +75,7 @@ def workers_now(iterator: Any, records: WorkerRecords | None) -> list[WorkerStop
     return [records.stop_of(worker, status, is_stream=is_stream(iterator)) for worker, status in enumerate(statuses)]
 
 
-def _text_of(error: BaseException | None) -> str:
+def text_of(error: BaseException | None) -> str:
     with suppress(Exception):
         return str(error)
     return ""
@@ -84,12 +86,12 @@ def _how(error: BaseException | None) -> Literal["raised", "timeout", "interrupt
         return "late"
     if isinstance(error, KeyboardInterrupt):
         return "interrupt"
-    return "timeout" if _text_of(error).startswith("DataLoader timed out") else "raised"
+    return "timeout" if text_of(error).startswith("DataLoader timed out") else "raised"
 
 
 def _last_error(error: BaseException) -> str:
     """torch puts a worker's whole traceback into the message, and the error itself stands at its end."""
-    text = _text_of(error)
+    text = text_of(error)
     if not _FROM_WORKER.search(text):
         return reflect.error_text(error)
     after_frames = re.split(r"\n  .*(?=\n\S)", text)[-1]

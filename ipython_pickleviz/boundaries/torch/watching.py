@@ -155,7 +155,8 @@ class LoaderWatch:
         history.failures += 1
         if history.failures == _MAX_FAILURES + 1:
             watcher.note("", f"of a loader's errors, only the first {_MAX_FAILURES} were examined")
-        if history.failures <= _MAX_FAILURES and not watcher.stopped([self._number]):
+        is_about_pickling = watcher.stopped([self._number]) or failures.GRAPH_IN_BATCH in failures.text_of(error)
+        if history.failures <= _MAX_FAILURES and not is_about_pickling:
             self._examine(iterator, watcher, self._failure(iterator, error))
         else:
             self._death_is_reported = True
