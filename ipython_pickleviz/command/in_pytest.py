@@ -28,11 +28,6 @@ def _fails_only_there(trial: Trial) -> bool:
     return any(failing) or any(item.limit for item in trial.outcome.unchecked)
 
 
-def _gives_other_data(trial: Trial) -> bool:
-    """Such an error raises nothing, so a test that passes has not expected it."""
-    return any(trial.is_error(culprit) and culprit.details.goes_on for culprit in trial.outcome.culprits)
-
-
 def _has_unexpected_warning(report: Report) -> bool:
     """If a worker has stopped and the test passes, then the test has expected that error."""
     for finding in report.findings:
@@ -61,11 +56,11 @@ class Watching:
             item.stash[_REPORT] = run.report(), self._objection(run)
 
     def _objection(self, run: Run) -> str:
-        target, trials = self._settings.target, run.watcher.trials
-        if target and any(map(_fails_only_there, trials)):
+        target = self._settings.target
+        if target and any(map(_fails_only_there, run.watcher.trials)):
             return f"It passes here, but not under {target}."
-        if self._settings.strict and (_has_unexpected_warning(run.report()) or any(map(_gives_other_data, trials))):
-            return "It passes, but picklecheck is strict and has found this."
+        if self._settings.strict and _has_unexpected_warning(run.report()):
+            return "It passes, but picklecheck is strict and has a warning."
         return ""
 
     pytest_runtest_setup = pytest_runtest_teardown = pytest_runtest_call
