@@ -74,8 +74,7 @@ def compose(program: Program, changes: Sequence[Change], module: str, last: Coll
     pairs = [(old, new) for old in program.documents if (new := after.document(old.key)) and new.source != old.source]
     pairs.sort(key=lambda pair: pair[0].kind == "cell")
     _check(program, after, pairs, exported.module)
-    requested = [key for change in changes for key in change.rerun]
-    if not pairs and not requested:
+    if not pairs:
         raise CannotFixError("")
 
     parts = _Parts(program)
@@ -91,6 +90,7 @@ def compose(program: Program, changes: Sequence[Change], module: str, last: Coll
 
     runs, live = [], None
     if program.cells:
+        requested = [key for change in changes for key in change.rerun]
         runs = rerun.cells_to_run(program, after, [*requested, *(edit.id for edit in parts.cells)], last, reload)
         versions = [(old, edited.document(old.key) or old, new) for old, new in pairs]
         changes_magics = any(steps.changes_magics(old, new) for old, new, _ in versions)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ipython_pickleviz.repair.fixes import dynamic, groups, importable, local, paths, share
+from ipython_pickleviz.repair.fixes import dynamic, groups, local, paths, share
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if, name_of, raised_in_dump, short_type
 
@@ -42,16 +42,13 @@ RULE = Rule(
     ),
     symptoms=("Can't pickle <class '__main__.MyDataset'>: it's not the same object as __main__.MyDataset",),
     advice=(
-        "After running a definition again, make the objects that use it again too. For a decorator, give the wrapper "
-        "a name of its own, or use `functools.wraps` and pass the decorated function."
+        "After running a definition again or reloading its module, make the objects that use it again too. For a "
+        "decorator, use `functools.wraps`, or keep both names: `def _step(...)`, and then `step = decorator(_step)`."
     ),
     recognise=_recognise,
     message=_message,
     fixes=(
         share.share_definition,
-        importable.remake_after_reload,
-        importable.renew,
-        importable.own_name,
         local.lift_definition,
         dynamic.name_wrapper,
         paths.load_by_own_name,

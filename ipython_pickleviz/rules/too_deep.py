@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ipython_pickleviz.repair.fixes import depth, loading
+from ipython_pickleviz.repair.fixes import loading
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if, short_type
 
@@ -30,8 +30,11 @@ RULE = Rule(
         "RecursionError: maximum recursion depth exceeded while pickling an object",
         "maximum recursion depth exceeded while calling a Python object",
     ),
-    advice="Store the nodes in a flat list and link them by index, or flatten them in `__getstate__`.",
+    advice=(
+        "Store the nodes in a flat list and link them by index, or flatten them in `__getstate__`. For dill, and for "
+        "pickle before Python 3.12, `sys.setrecursionlimit(20_000)` makes room for a few thousand levels."
+    ),
     recognise=_recognise,
     message=_message,
-    fixes=(loading.guard_getattr, loading.plain_string, depth.raise_limit),
+    fixes=(loading.guard_getattr, loading.plain_string),
 )

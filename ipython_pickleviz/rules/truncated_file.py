@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ipython_pickleviz.repair.fixes import sharing
 from ipython_pickleviz.report.facts import Culprit, Problem
 from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if
 
@@ -27,5 +26,4 @@ RULE = Rule(
     advice="Pass the file's name and open it for appending in the function, or close over nothing but the path.",
     recognise=_recognise,
     message=_message,
-    fixes=(sharing.append_to_file,),
 )

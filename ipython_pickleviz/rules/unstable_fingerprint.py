@@ -47,7 +47,6 @@ RULE = Rule(
     message=_message,
     fixes=(
         stability.thaw,
-        stability.keep_as_keys,
         stability.sort,
         stability.seed,
         *groups.NARROWED,

@@ -6,10 +6,10 @@ from importlib.metadata import version
 import datasets
 import pytest
 
-from tests.repair.harness import opened, prove, repair_each
+from tests.repair.harness import prove, repair_each
 
 OLD_DATASETS = version("datasets").startswith("2.11.")
-"""It sorts no set, and `from_generator` takes no fingerprint."""
+"""It sorts no set."""
 MODEL = """
     import torch
     from datasets import Dataset
@@ -140,11 +140,6 @@ def test_generators_given_in_place_of_their_functions(kernel):
 def test_unstable_fingerprints(kernel):
     prelude = "import numpy as np\nfrom datasets import Dataset\ndata = Dataset.from_dict({'w': ['b']})"
     cells = [
-        (
-            "STOP = frozenset(['a', 'b', 'c'])\nresult = data.map(lambda r: {'v': r['w'] in STOP})[0]['v']",
-            True,
-            "dict.fromkeys(sorted(" if OLD_DATASETS else "= set([",
-        ),
         ("def f(r):\n    return {'v': r['w'] in {'a', 'b', 'c'}}\nresult = data.map(f)[0]['v']", True, "in ('a', 'b'"),
         (
             "import string\nids = {w: n for n, w in enumerate(set(string.ascii_lowercase))}\n"
@@ -154,25 +149,10 @@ def test_unstable_fingerprints(kernel):
         ),
         ("rng = np.random.default_rng()\nresult = data.map(lambda r: {'v': rng.random() < 2})[0]['v']", True, "rng(0)"),
     ]
+    if not OLD_DATASETS:
+        frozen = "STOP = frozenset(['a', 'b', 'c'])\nresult = data.map(lambda r: {'v': r['w'] in STOP})[0]['v']"
+        cells.append((frozen, True, "= set(["))
     repair_each(kernel, prelude, cells)
-
-
-@pytest.mark.skipif(not OLD_DATASETS, reason="newer releases sort a set before hashing it")
-def test_a_set_that_datasets_does_not_sort_becomes_a_dict_if_only_its_members_are_read(kernel):
-    prelude = "from datasets import Dataset\ndata = Dataset.from_dict({'w': ['b']})"
-    text = "STOP = {'a', 'b', None}\nresult = data.map(lambda r: {'v': r['w'] not in STOP})[0]['v']"
-    kernel.ok(prelude)
-    notebook = opened(kernel, text)
-    notebook.apply(notebook.report.repair)
-    assert (notebook.report.findings, kernel.value("result")) == ((), False)
-    for at, members in enumerate(["WORDS", "sorted(WORDS)"]):
-        looping = f"WORDS = {{'c', 'a', 'b'}}\ndef rows():\n    for w in {members}:\n        yield {{'w': w}}\n"
-        looped = opened(kernel, looping + "result = Dataset.from_generator(rows)['w']", prefix=f"loop{at}")
-        looped.apply(looped.report.repair)
-        assert (looped.report.findings, kernel.value("result")) == ((), ["a", "b", "c"])
-    compared = opened(kernel, text.replace("r['w'] not in", "{r['w']} <="), prefix="other")
-    assert compared.report.findings
-    assert compared.report.repair is None
 
 
 def test_globals_that_stay_behind_under_spawn(kernel):

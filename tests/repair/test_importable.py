@@ -138,18 +138,6 @@ def test_cells_that_ran_before_the_extension_was_loaded(tmp_path):
     assert "lambda" not in early.after
 
 
-def test_an_object_of_a_class_whose_cell_ran_again_needs_no_edit(kernel):
-    text = "class A:\n    n = 1\n# %%\na = A()\n# %%\nunrelated = 1\n# %%\nresult = SPAWNED(getattr, a, 'n')"
-    notebook = opened(kernel, text)
-    notebook.cells["c3"] = notebook.cells["c3"].replace("spawn", "fork")
-    notebook.run("c0", "c3")
-    repair = notebook.fix("remake-from-current-class")
-    assert (repair.cells, repair.files, repair.rerun) == ((), (), ("c1", "c3"))
-    notebook.apply(repair)
-    assert kernel.value("result") == 1
-    assert notebook.report.verified
-
-
 def test_an_object_keeps_the_definition_that_it_was_made_from(kernel):
     text = """
     class A:

@@ -80,8 +80,6 @@ def snapshot_of(fix, rule, folder):
             parts.append(f"@@ {HELPER} is written\n")
         else:
             parts.append(before_and_after(path.relative_to(folder).as_posix(), before, path.read_text("utf-8")))
-    if not fix.cells and not fix.files:
-        parts.append(f"@@ no edit; run again: {', '.join(fix.rerun)}\n")
     return "".join(parts)
 
 

@@ -43,8 +43,6 @@ class Export:
 
     document: str
     name: str
-    supersede: bool = False
-    """True if earlier definitions of the name give way to the last."""
     leaves_script: bool = False
     """True if other programs must find it, so that the top of a script will not do."""
 
@@ -126,10 +124,10 @@ class Change:
             return function
         return f"{self.name(program, 'functools:partial', at)}({function}, {', '.join(arguments)})"
 
-    def export(self, name: str, at: ast.AST, *, supersede: bool = False) -> None:
+    def export(self, name: str, at: ast.AST) -> None:
         """Let workers look up a global, if they have to import it. One in a module they already can."""
         if document_of(at).kind != "file":
-            self.exports.append(Export(document_of(at).key, name, supersede))
+            self.exports.append(Export(document_of(at).key, name))
 
 
 def _is_ready(program: Program, binding: ast.AST, spelling: str, at: ast.AST) -> bool:

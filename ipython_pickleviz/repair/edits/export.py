@@ -79,7 +79,7 @@ def export(program: Program, wishes: Sequence[Export], module: str) -> Exported:
 def _leave(result: Exported, wishes: Sequence[Export], module: str) -> None:
     closure = _settle(result, wishes, leaves=True)
     if closure.moved:
-        _move(result, closure, module, {wish.name for wish in wishes if wish.supersede})
+        _move(result, closure, module)
 
 
 def _document(program: Program, key: str) -> Document:
@@ -166,7 +166,7 @@ def _lift(result: Exported, closure: Closure) -> None:
     result.program = program.edited(rewrite(edits))
 
 
-def _move(result: Exported, closure: Closure, module: str, superseding: set[str]) -> None:
+def _move(result: Exported, closure: Closure, module: str) -> None:
     program = closure.program
     moved = sorted(closure.moved, key=program.order)
     in_cell = closure.main.kind == "cell"
@@ -181,8 +181,7 @@ def _move(result: Exported, closure: Closure, module: str, superseding: set[str]
     for statement in moved:
         for name in _names(statement):
             for earlier in map(statement_of, program.bindings(name, closure.main.tree)):
-                same = ast.dump(earlier) == ast.dump(statement)
-                if earlier not in gone and (same or (name in superseding and isinstance(earlier, Definition))):
+                if earlier not in gone and ast.dump(earlier) == ast.dump(statement):
                     gone.append(earlier)
     gone.sort(key=program.order)
     _check_changes(program, gone, closure.main)

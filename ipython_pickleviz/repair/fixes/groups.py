@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ipython_pickleviz.repair.fixes import dynamic, inside, items, iterators, lazy, library, local, narrowing, rebuild
+from ipython_pickleviz.repair.fixes import dynamic, inside, items, iterators, lazy, library, narrowing, rebuild
 from ipython_pickleviz.repair.request import Fixer, Request
 
 NARROWED: tuple[Fixer, ...] = (narrowing.take_only_values, narrowing.pass_only_values)
@@ -25,7 +25,7 @@ REMADE: tuple[Fixer, ...] = (
     lazy.leave_behind,
 )
 """Every way to do without sending the culprit itself."""
-NAMED: tuple[Fixer, ...] = (dynamic.name_after_variable, dynamic.make_at_top, local.rebuild_by_factory)
+NAMED: tuple[Fixer, ...] = (dynamic.name_after_variable, dynamic.make_at_top)
 """Ways to give a class a name that can be looked up."""
 
 

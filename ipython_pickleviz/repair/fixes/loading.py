@@ -58,7 +58,8 @@ def guard_getattr(request: Request) -> Change | None:
 @fixer("send-plain-string")
 def plain_string(request: Request) -> Change | None:
     """A library's string, such as that of bs4, may hold on to the whole document that it came from."""
-    index = library_string(request)
+    strings = (at for at, thing in enumerate(request.chain) if thing.is_a("str"))
+    index = next((at for at in strings if request.chain[at].definition.origin == "installed"), None)
     if index is None:
         return None
     short = request.chain[index].definition.qualname
@@ -66,12 +67,6 @@ def plain_string(request: Request) -> Change | None:
     change.notes.append(f"Every `{short}` that this process pickles or copies becomes a `str`, without its attributes.")
     _register(replace(request, index=index), change, 'str, ("".join(obj),)')
     return change
-
-
-def library_string(request: Request) -> int | None:
-    """Return the index of a library's subclass of ``str`` on the way to the culprit."""
-    things = enumerate(request.chain)
-    return next((at for at, thing in things if thing.is_a("str") and thing.definition.origin == "installed"), None)
 
 
 def _register(request: Request, change: Change, value: str) -> None:

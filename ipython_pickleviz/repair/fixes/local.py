@@ -5,12 +5,11 @@ from __future__ import annotations
 import ast
 
 from ipython_pickleviz.repair.edits.change import Change
-from ipython_pickleviz.repair.edits.ops import Append, Decorate, Insert, Replace
+from ipython_pickleviz.repair.edits.ops import Decorate, Insert, Replace
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.fixes.hoisting import Hoister
 from ipython_pickleviz.repair.inference.effects import is_static
 from ipython_pickleviz.repair.request import Request, fixer
-from ipython_pickleviz.repair.syntax import classes
 from ipython_pickleviz.repair.syntax.document import (
     document_of,
     enclosing,
@@ -30,12 +29,9 @@ from ipython_pickleviz.repair.syntax.scopes import (
     function_of,
     home,
     last_word,
-    locals_of,
     owner_of,
     parameters,
-    results,
 )
-from ipython_pickleviz.repair.wording import snake, tuple_text
 from ipython_pickleviz.report.facts import FILE
 
 _EMPTY = ("[]", "{}", "set()", "list()", "dict()")
@@ -159,35 +155,4 @@ def wrap_decorated(request: Request) -> Change | None:
     for node in decorated:
         if node.name in request.blamed.variables:
             change.export(node.name, node)
-    return change
-
-
-@fixer("rebuild-by-factory")
-def rebuild_by_factory(request: Request) -> Change | None:
-    """Let instances of a class that a function makes travel as a call of that function."""
-    source, program = _local_source(request), request.program
-    factory = function_of(source) if source else None
-    if not isinstance(source, ast.ClassDef) or not isinstance(factory, Function) or request.blamed.kind == "class":
-        return None
-    names = [item.arg for item in (*parameters(factory), *factory.args.kwonlyargs)]
-    plain = not (factory.args.vararg or factory.args.kwarg) and all(
-        len(locals_of(factory)[name]) == 1 for name in names
-    )
-    hooks = classes.method([source], "__reduce__", "__getstate__", "__new__")
-    if factory is not top_statement(factory) or [last_word(item) for item in results(factory)] != [source.name]:
-        return None
-    if not plain or hooks or "self" in names or request.blamed.traits.length is not None:
-        return None
-    helper = program.fresh(f"_blank_{snake(source.name)}", (source, "blank"), source)
-    given = ", ".join(
-        [*names[: len(parameters(factory))], *(f"{name}={name}" for name in names[len(parameters(factory)) :])]
-    )
-    arguments = tuple_text(names)
-    change = Change(f"Make `{source.name}` again in each worker by calling `{factory.name}`")
-    text = f"def {helper}({', '.join(names)}):\n    cls = {factory.name}({given})\n    return cls.__new__(cls)"
-    change.edits.append(Insert(factory, text, after=True))
-    change.edits.append(Append(source, f"def __reduce__(self):\n    return {helper}, {arguments}, self.__dict__"))
-    change.remakes = request.is_kept(source)  # only a new call of the factory gives the hook its arguments
-    change.notes.append(f"`{factory.name}` runs again for each object that is loaded, which gets a class of its own.")
-    change.export(helper, source)
     return change

@@ -1,4 +1,4 @@
-"""Make locks, queues, shared values and files in a way that the workers can use."""
+"""Make locks, queues and shared values in a way that the workers can use."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import ast
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import Replace
 from ipython_pickleviz.repair.fixes.holders import is_settled
-from ipython_pickleviz.repair.inference.effects import write_mode
 from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax.document import segment
 from ipython_pickleviz.repair.syntax.scopes import arguments_of, callee
@@ -75,14 +74,3 @@ def use_manager(request: Request) -> Change | None:
         module = change.name(request.program, "multiprocessing", call)
         change.edits.append(Replace(call.func, f"{module}.Manager().{callee(call)}"))
     return _replaced(request, change, makers, "Manager()")
-
-
-@fixer("append-to-file")
-def append_to_file(request: Request) -> Change | None:
-    """Open a file for appending, so that opening it again does not empty it."""
-    makers = _makers(request, {"open"})
-    modes = [mode for call in makers if (mode := write_mode(call))]
-    if not modes:
-        return None
-    note = "The file is no longer emptied when this code runs, and the workers' lines may interleave."
-    return Change("Open the file for appending", [note], [Replace(mode, f'"a{str(mode.value)[1:]}"') for mode in modes])

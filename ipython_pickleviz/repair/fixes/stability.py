@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from ipython_pickleviz.repair.edits.change import Change
-from ipython_pickleviz.repair.edits.ops import AddArgument, Insert, Op, Replace, Wrap
+from ipython_pickleviz.repair.edits.ops import AddArgument, Insert, Replace, Wrap
 from ipython_pickleviz.repair.inference.effects import mutations
 from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax.document import enclosing, find, parent, segment
@@ -13,7 +13,6 @@ from ipython_pickleviz.repair.syntax.scopes import arguments_of, callee, keyword
 from ipython_pickleviz.repair.wording import tuple_text
 
 _GENERATORS = {"Random", "default_rng", "RandomState"}
-_READERS = {"sorted", "list", "tuple", "set", "frozenset", "enumerate", "len", "join"}
 
 
 @fixer("replace-frozenset")
@@ -45,34 +44,6 @@ def _without_set_literals(request: Request) -> Change | None:
             items = tuple_text([segment(item) for item in node.elts])
             change.edits.append(Replace(node, items if tested else f"set({items})"))
     return change.carry() if change.edits else None
-
-
-@fixer("set-as-dict-keys")
-def keep_as_keys(request: Request) -> Change | None:
-    """Where ``datasets`` sorts no set, put a dict in place of one that is only searched, counted or looped over."""
-    if request.culprit.details.sorts_sets or request.blamed.type not in ("set", "frozenset"):
-        return None
-    made = [node for node in request.tracer.trail(request.index) if _makes_set(node)]
-    uses = [use for name in request.blamed.variables for node in made for use in request.program.uses(name, node)]
-    if not uses or not all(map(_reads_keys, uses)):
-        return None
-    note = "It becomes a dict: `in` answers as before and loops take a fixed order, but the methods of a set are gone."
-    edits: list[Op] = [Wrap(node, "dict.fromkeys(sorted(", ", key=repr))") for node in made]
-    change = Change("Keep the members as the sorted keys of a `dict`", [note], edits)
-    change.alters = not all(isinstance(parent(use), ast.Compare) for use in uses)
-    return request.converted(change, "_objects.replace($, dict.fromkeys(sorted($, key=repr)))")
-
-
-def _reads_keys(node: ast.AST) -> bool:
-    """Whether a dict would serve in this place as a set does."""
-    above = parent(node)
-    if isinstance(above, (ast.For, ast.comprehension)):
-        return above.iter is node
-    if isinstance(above, ast.Call):
-        return callee(above) in _READERS and above.args[:1] == [node]
-    return (
-        isinstance(above, ast.Compare) and above.comparators == [node] and isinstance(above.ops[0], (ast.In, ast.NotIn))
-    )
 
 
 def _makes_set(node: ast.AST) -> bool:
