@@ -25,7 +25,7 @@ class History:
         self._owners: dict[str, str] = {}
         """The cell id for each file name."""
         self._renamed: dict[str, str] = {}
-        self._running: list[tuple[object, str]] = []
+        self._running: list[object] = []
         self.awaited: set[str] = set()
         """The cells that a repair has left to run, until they do."""
         self._has_ids = bool(requested_cell(current_request(shell)))
@@ -179,15 +179,14 @@ class History:
         for deleted in request.get("metadata", {}).get("deletedCells") or ():  # from JupyterLab
             self._cells.pop(deleted, None)
         count = len(self._shell.history_manager.input_hist_raw) if info.store_history else None
-        self._running.append((info, self._add(key, source, count).id))
+        self._add(key, source, count)
+        self._running.append(info)
 
     def _after(self, result: Any) -> None:
         if self.is_hidden():
             self._claim_files(hidden=True)
-        elif self._running and (result is None or result.info is self._running[0][0]):
-            _, key = self._running.pop()
-            if key in self._cells and (result is None or not result.success):
-                self._cells[key] = replace(self._cells[key], failed=True)
+        elif self._running and (result is None or result.info is self._running[0]):
+            self._running.pop()
 
 
 def _cached_text(filename: str) -> str:

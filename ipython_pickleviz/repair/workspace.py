@@ -23,7 +23,6 @@ class Cell:
     source: str
     """The whole raw source, with any magic line."""
     execution_count: int | None = None
-    failed: bool = False
 
 
 @dataclass(frozen=True)

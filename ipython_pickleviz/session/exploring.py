@@ -20,7 +20,7 @@ from ipython_pickleviz.report.model import Node, ReportData
 from ipython_pickleviz.trial.locating.contents import Contents, node_of
 from ipython_pickleviz.trial.locating.describe import follow
 from ipython_pickleviz.trial.locating.finder import MAX_HITS, MAX_SECONDS, Finder, Route, is_code
-from ipython_pickleviz.trial.sizing.meter import OverrunError, Tally
+from ipython_pickleviz.trial.record import OverrunError, Sink
 
 _MAX_OPEN, _MAX_PAGE = 200, 100
 _MEASURED = 1 << 20
@@ -199,7 +199,7 @@ def _size(obj: Any) -> int | None:
     if not reflect.is_container(obj):
         return look(obj).nbytes
     try:
-        _PlainPickler(tally := Tally(_MEASURED)).dump(obj)
+        _PlainPickler(sink := Sink(keep=False, limit=_MEASURED)).dump(obj)
     except (OverrunError, RecursionError, pickle.PicklingError):
         return None
-    return tally.written
+    return sink.size

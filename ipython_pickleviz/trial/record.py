@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,16 +47,22 @@ class Gap:
     limit: bool = False
 
 
+class OverrunError(Exception):
+    """More bytes have been written than the limit allows."""
+
+
 class Sink:
     """Counts what a pickler writes, and keeps it if it is to be loaded."""
 
-    def __init__(self, *, keep: bool) -> None:
-        self.size = 0
+    def __init__(self, *, keep: bool, limit: int = sys.maxsize) -> None:
+        self.size, self._limit = 0, limit
         self.chunks: list[Any] | None = [] if keep else None
 
     def write(self, data: Any) -> int:
         length = len(data) if type(data) is bytes else memoryview(data).nbytes
         self.size += length
+        if self.size > self._limit:
+            raise OverrunError
         if self.chunks is not None:
             self.chunks.append(data)
         return length

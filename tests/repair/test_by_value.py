@@ -130,7 +130,7 @@ def test_an_in_memory_database_travels_as_a_copy(kernel):
 def test_generators_given_in_place_of_their_functions(kernel):
     prelude = "from datasets import Dataset\ndef count(ns, by=1):\n    for n in ns:\n        yield {'n': int(n) * by}"
     cells = [
-        ("result = list(Dataset.from_generator(count('12', by=2))['n'])", [2, 4], "gen_kwargs="),
+        ("result = list(Dataset.from_generator(count('12', by=2))['n'])", [2, 4], "partial(count"),
         ("rows = count([1, 2])\n# %%\nresult = list(Dataset.from_generator(generator=rows)['n'])", [1, 2], "partial("),
         ("result = list(Dataset.from_generator({'n': n} for n in range(2))['n'])", [0, 1], "yield from"),
     ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from ipython_pickleviz.repair.edits.change import Change
-from ipython_pickleviz.repair.edits.ops import AddArgument, Insert, Replace, Wrap
+from ipython_pickleviz.repair.edits.ops import Insert, Replace, Wrap
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.inference import effects
 from ipython_pickleviz.repair.request import Request, fixer
@@ -63,22 +63,10 @@ def pass_function(request: Request) -> Change | None:
     change = Change("Pass the generator's function, not the generator")
     if maker is not given and request.blamed.traits.started:
         raise CannotFixError("rows have been taken from the generator, and its function would give them again")
-    function = program.called(maker) if isinstance(maker, ast.Call) else None
-    if isinstance(maker, ast.Call) and function:
-        names = [item.arg for item in function.args.args]
-        if isinstance(parent(function), ast.ClassDef):
-            names = names[1:]
-        pairs = [*zip(names, maker.args, strict=False), *((item.arg, item.value) for item in maker.keywords)]
-        # A list in `gen_kwargs` would be split into shards.
-        plain = len(pairs) == len(maker.args) + len(maker.keywords) and not function.args.posonlyargs
-        if plain and all(name and isinstance(value, ast.Constant) for name, value in pairs):
-            change.edits.append(Replace(given, segment(maker.func)))
-            entries = ", ".join(f'"{name}": {segment(value)}' for name, value in pairs)
-            if pairs:
-                change.edits.append(AddArgument(call, "gen_kwargs", f"{{{entries}}}"))
-        else:
-            values = [segment(item) for item in (*maker.args, *maker.keywords)]
-            change.edits.append(Replace(given, change.partial(program, segment(maker.func), values, given)))
+    if isinstance(maker, ast.Call) and program.called(maker):
+        # Not `gen_kwargs`, in which a list would be split into shards.
+        values = [segment(item) for item in (*maker.args, *maker.keywords)]
+        change.edits.append(Replace(given, change.partial(program, segment(maker.func), values, given)))
         return change
     name = program.fresh("generate_rows", maker, call)
     text = f"def {name}():\n{indent(f'yield from {expression(maker)}')}"

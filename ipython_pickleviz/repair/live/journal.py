@@ -56,7 +56,7 @@ class Journal:
     def running(self, namespace: dict[str, Any]) -> Iterator[None]:
         """Note the globals that some statements bind, and the process-wide settings that a fix may make."""
         tables = [(table, dict(table)) for table in (namespace, vars(copyreg)["dispatch_table"])]
-        path, limit = list(sys.path), sys.getrecursionlimit()
+        path = list(sys.path)
         pickling = reduction.dump, vars(reduction.ForkingPickler)["dumps"]
         sharing = sys.modules.get("torch.multiprocessing")
         strategy = sharing and sharing.get_sharing_strategy()
@@ -69,8 +69,6 @@ class Journal:
                         self.on_undo(_put_back, table, key, value, before.get(key, _ABSENT))
             for entry in set(sys.path) - set(path):
                 self.on_undo(_leave_path, entry)
-            if limit != sys.getrecursionlimit():
-                self.on_undo(sys.setrecursionlimit, limit)
             if reduction.dump is not pickling[0]:
                 self.on_undo(setattr, reduction, "dump", pickling[0])
                 self.on_undo(setattr, reduction.ForkingPickler, "dumps", pickling[1])

@@ -24,10 +24,12 @@ from ipython_pickleviz.trial.loading.digests import digest
 from ipython_pickleviz.trial.loading.literals import literals
 from ipython_pickleviz.trial.loading.worker_code import WorkerCode
 from ipython_pickleviz.trial.locating.describe import is_user_name
+from ipython_pickleviz.trial.record import OverrunError, Sink
 
 _MAX_DEFINITIONS = 40
 _MAX_OBJECTS = 5000
 _MAX_BYTES = 4 << 20
+"""A larger dump is too much for a check that only informs the fixes."""
 _EVALUATES = frozenset({"eval", "exec", "query", "globals", "__main__"})
 _LOOKS_UP = frozenset({"eval", "exec", "globals", "__main__", "modules"})
 
@@ -131,16 +133,16 @@ class _Dependencies:
         if origins.module_file("__main__") or visit.job.stage == "return":
             return ""
         left_out = {id(self.namespace[name]) for name in self.variables if not reflect.is_scalar(self.namespace[name])}
-        file = _BoundedFile()
+        sink = Sink(keep=True, limit=_MAX_BYTES)
         try:
             with _helper() as base:
-                _pickler_without(base, left_out)(file).dump(self.start)
+                _pickler_without(base, left_out)(sink).dump(self.start)
             if not visit.job.rehearse or not visit.isolated:
                 return "dumps"
             unpickler = type("Unpickler", (pickle.Unpickler,), {"persistent_load": lambda *_: None})
             with rehearsal.new_interpreter({}):
-                unpickler(io.BytesIO(file.getvalue())).load()
-        except _TooLargeError:
+                unpickler(io.BytesIO(b"".join(sink.chunks or ()))).load()
+        except OverrunError:
             return ""
         except Exception:
             return "fails"
@@ -158,8 +160,8 @@ def _is_plain(value: object) -> bool:
     if origins.definition_of(value).origin == "installed" and not _is_bulk(value):
         return False
     try:
-        _pickler_without(pickle.Pickler, set())(_BoundedFile()).dump(value)
-    except _TooLargeError:
+        _pickler_without(pickle.Pickler, set())(Sink(keep=False, limit=_MAX_BYTES)).dump(value)
+    except OverrunError:
         return True
     except Exception:
         return False
@@ -178,17 +180,6 @@ def _pickler_without(base: type, left_out: set[int]) -> Any:
         return 0 if id(obj) in left_out or (not builtin and _is_bulk(obj)) else None
 
     return type("Pickler", (base,), {"persistent_id": persistent_id})
-
-
-class _TooLargeError(Exception):
-    """The dump has passed ``_MAX_BYTES``, which is too much for a check that only informs the fixes."""
-
-
-class _BoundedFile(io.BytesIO):
-    def write(self, data: Any) -> int:
-        if self.tell() > _MAX_BYTES:
-            raise _TooLargeError
-        return super().write(data)
 
 
 @contextmanager

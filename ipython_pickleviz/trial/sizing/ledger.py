@@ -17,7 +17,8 @@ from typing import Any
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.trial.guards.limits import TimeUp
 from ipython_pickleviz.trial.job import Visit
-from ipython_pickleviz.trial.sizing.meter import Meter, OverrunError
+from ipython_pickleviz.trial.record import OverrunError
+from ipython_pickleviz.trial.sizing.meter import Meter
 
 SHORT, LEADING = 200, 25
 """A container of up to ``SHORT`` entries is measured entry by entry. Of a longer one, only ``LEADING`` are."""
@@ -109,7 +110,7 @@ class Ledger:
                 if _is_tracked(obj):
                     self._accounts[id(obj)] = account
                 found[at] = account.size if account.holder else None
-        self._bytes_left -= meter.tally.written
+        self._bytes_left -= meter.sink.size
         return found
 
     def measure_alone(self, obj: object) -> int | None:
@@ -145,7 +146,7 @@ class Ledger:
             self._bytes_left -= len(run)
             sizes = zip(run, map(meter.measure, run), strict=True)
             found = {id(obj): _Account(obj, account, size) for obj, size in sizes if size >= self.heavy_bytes}
-            self._bytes_left -= meter.tally.written
+            self._bytes_left -= meter.sink.size
             self.has_outliers |= bool(found)
             self._record(found, [])
             return
@@ -162,7 +163,7 @@ class Ledger:
         if counted > known * 1.05 + _MIN_BYTES:  # It shares objects with parts outside this pass.
             for inner in sweep.accounts.values():
                 inner.size, inner.estimated = inner.size * known // counted, True
-        self._bytes_left -= sweep.meter.tally.written
+        self._bytes_left -= sweep.meter.sink.size
         self._record(sweep.accounts, sweep.heavy_runs)
 
     def _record(self, accounts: dict[int, _Account], runs: list[tuple[_Account, list[Any] | None]]) -> None:

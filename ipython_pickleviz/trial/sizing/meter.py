@@ -7,42 +7,27 @@ from collections.abc import Iterable
 from typing import Any
 
 from ipython_pickleviz.trial.job import PLACEHOLDER, Visit, with_iterators
+from ipython_pickleviz.trial.record import Sink
 
 _ENVELOPE, _FRAME = 3, 9
 """The bytes that every dump adds for its protocol and its end, and that all but the shortest add for a frame."""
-
-
-class OverrunError(Exception):
-    """More bytes have been written than the limit allows."""
-
-
-class Tally:
-    """A file that only counts."""
-
-    def __init__(self, limit: int) -> None:
-        self.written, self._limit = 0, limit
-
-    def write(self, data: Any) -> None:
-        self.written += len(data) if type(data) is bytes else memoryview(data).nbytes
-        if self.written > self._limit:
-            raise OverrunError
 
 
 class Meter(pickle.Pickler):
     """Counts an object's bytes the first time, and a memo reference after that. The ``paid`` objects count as seen."""
 
     def __init__(self, visit: Visit, names: dict[int, tuple[str, str]], paid: Iterable[object], limit: int) -> None:
-        self.tally = Tally(limit)
-        super().__init__(self.tally, getattr(visit.job.engine, "protocol", pickle.DEFAULT_PROTOCOL))
+        self.sink = Sink(keep=False, limit=limit)
+        super().__init__(self.sink, getattr(visit.job.engine, "protocol", pickle.DEFAULT_PROTOCOL))
         self.memo = {id(obj): (number, obj) for number, obj in enumerate(paid)}
         self._visit, self._names, self._bulk = visit, names, 0
         self._reduces = isinstance(visit.pickler, pickle.Pickler)
 
     def measure(self, obj: object) -> int:
         """Its pickled bytes, and those of the arrays in it."""
-        written, bulk = self.tally.written, self._bulk
+        written, bulk = self.sink.size, self._bulk
         self.dump(obj)
-        size = self.tally.written - written - _ENVELOPE
+        size = self.sink.size - written - _ENVELOPE
         if size > _FRAME:
             size -= _FRAME
         return size + self._bulk - bulk
