@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipython_pickleviz.diagnosis.blame import count_of
 from ipython_pickleviz.diagnosis.places import Places
-from ipython_pickleviz.diagnosis.whereabouts import lines_on_workers
+from ipython_pickleviz.diagnosis.whereabouts import lines_on_item, lines_on_workers
 from ipython_pickleviz.report.facts import Problem
 from ipython_pickleviz.report.model import MAX_MORE_PATHS, Finding, Fix
 from ipython_pickleviz.rules.registry import RULES
@@ -54,7 +54,7 @@ def finding_of(problem: Problem, fixes: tuple[Fix, ...], places: Places) -> Find
 
 def message_of(problem: Problem, places: Places) -> str:
     cause = f"{RULES[problem.rule].message(problem)} {_consequence(problem)}".strip()
-    return "\n".join([cause, *lines_on_workers(problem.culprit.observation, places)])
+    return "\n".join([cause, *lines_on_item(problem), *lines_on_workers(problem.culprit.observation, places)])
 
 
 def _headline(problem: Problem) -> str:

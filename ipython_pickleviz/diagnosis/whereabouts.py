@@ -6,11 +6,18 @@ from collections.abc import Iterator
 
 from ipython_pickleviz.diagnosis.places import Places
 from ipython_pickleviz.objects import origins
-from ipython_pickleviz.report.facts import Place
+from ipython_pickleviz.report.facts import Place, Problem
 from ipython_pickleviz.report.observations import Frame, Observation, Stop, Whereabouts, WorkersWait
 from ipython_pickleviz.rules.rule import worker_of
 
 _MAX_FRAMES, _MAX_WORKERS = 4, 16
+
+
+def lines_on_item(problem: Problem) -> Iterator[str]:
+    """A ``Subset`` or a ``ConcatDataset`` gives an item another number than the dataset that has it."""
+    observation, item = problem.culprit.observation, problem.blamed
+    if isinstance(observation, Stop) and item.type == "item" and len(problem.holders) > 1:
+        yield f"The loader's {observation.at.item} is `{item.path}`."
 
 
 def lines_on_workers(observation: Observation | None, places: Places) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -125,19 +126,29 @@ def stop_in(error: BaseException, batches: int) -> WorkerStop | None:
         is_collating = fetcher.ended or len(items or ()) == size
     odd = None
     if is_collating and fetcher.auto_collation and type(items) is list:
-        is_torchs = any(
-            frame.f_globals.get("__name__") == "torch.utils.data._utils.collate" for frame in frames[start:]
+        modules = (frame.f_globals.get("__name__") for frame in frames[start:])
+        odd = odd_item(items, may_pad="torch.utils.data._utils.collate" not in modules)
+    keys = keys_of(list(indices) if fetcher.auto_collation and not isinstance(indices, list) else indices)
+
+    def at_position(position: int) -> Whereabouts:
+        if not is_stream:
+            return whereabouts(keys, position, len(keys))
+        is_item = position < size
+        return Whereabouts(
+            item=in_stream(batches * size + position, 1) if is_item else f"batch {batches} of its stream"
         )
-        odd = odd_item(items, needs_majority=not is_torchs)
-    if is_stream:
-        position = odd.position if odd else len(items or ()) if fetcher.auto_collation else 0
-        at = Whereabouts(item=in_stream(batches * size + position, 1))
-        if is_collating and not odd:
-            at = Whereabouts(item=f"batch {batches} of its stream")
+
+    if odd is not None:
+        odd = replace(odd, other_item=at_position(odd.other_position).item)
+        at = at_position(odd.position)
+        if not odd.stands_out:
+            at = replace(at, index=None)
+    elif is_collating:
+        at = at_position(sys.maxsize)
+    elif is_stream:
+        at = at_position(len(items or ()))
     else:
-        keys = keys_of(list(indices) if fetcher.auto_collation and not isinstance(indices, list) else indices)
-        position = odd.position if odd else len(keys) if is_collating else _position(indices, frames[start + 1 :])
-        at = whereabouts(keys, position, len(keys))
+        at = at_position(_position(indices, frames[start + 1 :]))
     at = replace(at, phase="collating" if is_collating else "fetching", stack=_below_fetch(error.__traceback__))
     return WorkerStop(at, error=reflect.error_text(error), odd=odd, batches=batches)
 

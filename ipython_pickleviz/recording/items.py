@@ -5,6 +5,7 @@ Nothing here runs the user's code, and a large value costs no more than a small 
 
 from __future__ import annotations
 
+import ctypes
 import enum
 import pathlib
 import sys
@@ -21,7 +22,10 @@ from ipython_pickleviz.report.observations import OddItem
 
 _MAX_FIELDS, _MAX_DEPTH, _SHORT_LIST = 32, 3, 8
 _SAMPLED_NUMBERS, _SAMPLED_ENTRIES, _SAMPLED_CHARACTERS = 128, 16, 4096
+_DENSELY_SAMPLED_NUMBERS = 1 << 18
+"""For an array whose first sample is mostly one value. Two masks may differ in a few pixels."""
 _MAX_COMPARED_ITEMS = 4096
+_ABSENT = ("None", "missing")
 
 
 def is_instance_of(obj: object, module: str, name: str) -> bool:
@@ -65,7 +69,19 @@ def _is_record(values: list[object], depth: int) -> bool:
 
 
 def digests_of(item: object) -> Digests:
-    return {path: digest_of(value) for path, value in islice(fields_of(item), _MAX_FIELDS)}
+    return {path: _digest_of_field(value) for path, value in islice(fields_of(item), _MAX_FIELDS)}
+
+
+def _digest_of_field(value: Any) -> float | str | None:
+    """A number stays one, so that a counter can be told from labels."""
+    if _is_array(value) or is_instance_of(value, "numpy", "generic"):
+        is_plain = reflect.class_module(type(value)) in ("torch", "numpy") and getattr(value, "is_cpu", True)
+        if is_plain and value.ndim == 0:
+            value = value.item()
+    if type(value) in (int, float) and value == value:
+        return value  # type: ignore[no-any-return]
+    digest = digest_of(value)
+    return None if digest is None else hex(digest)
 
 
 def digest_of(value: object) -> int | None:
@@ -82,9 +98,7 @@ def _sample(value: Any, depth: int) -> str | None:
     if is_instance_of(value, "torch", "Tensor"):
         return _sample_tensor(value)
     if is_instance_of(value, "numpy", "ndarray") or is_instance_of(value, "numpy", "generic"):
-        array = sys.modules["numpy"].asarray(value)
-        picked = array.flat[:: array.size // _SAMPLED_NUMBERS + 1]
-        return _sample(picked.tolist(), depth) if array.dtype.hasobject else f"{array.shape} {picked.tobytes().hex()}"
+        return _sample_array(sys.modules["numpy"].asarray(value), depth)
     if reflect.is_a(value, enum.Enum):
         return str(reflect.instance_dict(value).get("_name_"))
     if type(value) in (range, pathlib.PosixPath, pathlib.WindowsPath):
@@ -110,24 +124,49 @@ def _some_entries(container: Any, length: int) -> list[object]:
     return [link.target for link in links.items(container, links.leading(length))] if length <= _SAMPLED_ENTRIES else []
 
 
+def _step(count: int, wanted: int) -> int:
+    """An odd step does not stay in one column of an image."""
+    return count // wanted | 1
+
+
+def _is_mostly_one_value(numbers: list[object]) -> bool:
+    return bool(numbers) and 2 * max(Counter(numbers).values()) >= len(numbers)
+
+
+def _sample_array(array: Any, depth: int) -> str | None:
+    picked = array.flat[:: _step(array.size, _SAMPLED_NUMBERS)]
+    if array.dtype.hasobject:
+        return _sample(picked.tolist(), depth)
+    if array.dtype.kind in "biuf" and picked.size < array.size and _is_mostly_one_value(picked.tolist()):
+        step = _step(array.size, _DENSELY_SAMPLED_NUMBERS)
+        picked = array if step == 1 else array.flat[::step]
+    return f"{array.shape} {zlib.crc32(picked.tobytes())}"
+
+
 def _sample_tensor(tensor: Any) -> str | None:
     torch = sys.modules["torch"]
     with torch._C.DisableTorchFunction():
         if not tensor.is_cpu or tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
             return None
-        plain, count = tensor.detach(), tensor.numel()
-        if count > _SAMPLED_NUMBERS:
-            step = count // _SAMPLED_NUMBERS | 1  # An odd step does not stay in one column of an image.
-            if plain.is_contiguous():
-                plain = plain.view(-1)[::step]
-            else:
-                plain = plain[torch.unravel_index(torch.arange(0, count, step, device="cpu"), plain.shape)]
-        return f"{tuple(tensor.shape)} {hash(tuple(_flat_numbers(plain)))}"
+        picked = _spread_over(tensor.detach(), _SAMPLED_NUMBERS)
+        if picked.numel() < tensor.numel() and _is_mostly_one_value(picked.tolist()):
+            picked = _spread_over(tensor.detach(), _DENSELY_SAMPLED_NUMBERS)
+        # Its `numpy()` would leave a mark: a tensor cannot be resized afterwards.
+        data = (ctypes.c_char * (picked.numel() * picked.element_size())).from_address(picked.data_ptr())
+        return f"{tuple(tensor.shape)} {zlib.crc32(data)}"
 
 
-def _flat_numbers(tensor: Any) -> Iterator[object]:
-    """The hash of a number is the same in every process, but that of NaN is not."""
-    return (number if number == number else 0 for number in tensor.reshape(-1).tolist())
+def _spread_over(tensor: Any, wanted: int) -> Any:
+    """About so many of its numbers, as a contiguous tensor. One that is not contiguous is not copied whole."""
+    torch, step = sys.modules["torch"], _step(tensor.numel(), wanted)
+    if step == 1 or tensor.is_contiguous():
+        return tensor.reshape(-1)[::step].contiguous()
+    positions = torch.arange(0, tensor.numel(), step, device="cpu")
+    coordinates = []
+    for size in reversed(tensor.shape):
+        coordinates.append(positions % size)
+        positions = positions // size
+    return tensor[tuple(reversed(coordinates))].contiguous()
 
 
 def bytes_of(item: object) -> int:
@@ -140,20 +179,24 @@ def _is_array(value: object) -> bool:
     return is_instance_of(value, "torch", "Tensor") or is_instance_of(value, "numpy", "ndarray")
 
 
-def odd_item(batch: Sequence[object], *, needs_majority: bool) -> OddItem | None:
-    """Of all fields in which the items differ, the one in which most of them agree, and the first item that does not.
+def odd_item(batch: Sequence[object], *, may_pad: bool) -> OddItem | None:
+    """The first item that differs from most others, in the field in which most of them agree.
 
-    A ``collate_fn`` of the user's may pad, so there a field in which most items differ says nothing.
+    A ``collate_fn`` of the user's may pad, so there a shape counts only if all items but one share it.
     """
-    items = [dict(islice(fields_of(item), _MAX_FIELDS)) for item in islice(batch, _MAX_COMPARED_ITEMS)]
-    if odd := _odd_among([_form_of_item(item) for item in islice(batch, len(items))], ""):
+    batch = batch[:_MAX_COMPARED_ITEMS]
+    if odd := _odd_among([_form_of_item(item) for item in batch], ""):
         return odd
+    items = [dict(islice(fields_of(item), _MAX_FIELDS)) for item in batch]
     paths = list(dict.fromkeys(path for item in items for path in item))
-    for describe in (_form_of, _dtype_of):
-        forms = {path: [describe(item[path]) if path in item else "missing" for item in items] for path in paths}
-        found = [odd for path in paths if (odd := _odd_among(forms[path], path))]
-        best = max(found, key=lambda odd: odd.others, default=None)
-        if best is not None and (not needs_majority or 2 * best.others >= len(items)):
+    for describe in (_kind_of, _form_of, _dtype_of):
+        found = []
+        for path in paths:
+            if len({describe(item[path]) if path in item else "missing" for item in items}) > 1:
+                in_words = _dtype_of if describe is _dtype_of else _form_of
+                found.append(_odd_among([in_words(item[path]) if path in item else "missing" for item in items], path))
+        best = max(filter(None, found), key=lambda odd: odd.others, default=None)
+        if best is not None and (describe is _kind_of or not may_pad or best.others == len(items) - 1 > 1):
             return best
     return None
 
@@ -162,9 +205,17 @@ def _odd_among(forms: list[str], field: str) -> OddItem | None:
     counts = Counter(forms)
     if len(counts) < 2:
         return None
-    [(usual, others)] = counts.most_common(1)
-    position = next(position for position, form in enumerate(forms) if form != usual)
-    return OddItem(position, field, forms[position], usual, others, len(forms))
+    usual = max(counts, key=lambda form: (form not in _ABSENT, counts[form]))
+    absent = (position for position, form in enumerate(forms) if form in _ABSENT and form != usual)
+    position = next(absent, next(position for position, form in enumerate(forms) if form != usual))
+    stands_out = forms[position] in _ABSENT or 2 * counts[usual] > len(forms)
+    return OddItem(position, field, forms[position], usual, counts[usual], len(forms), forms.index(usual), stands_out)
+
+
+def _kind_of(value: object) -> str:
+    if _is_array(value):
+        return "an array"
+    return "a container" if links.length(value) is not None else _form_of(value)
 
 
 def _form_of_item(item: object) -> str:
@@ -177,7 +228,8 @@ def _form_of(value: Any) -> str:
         return str(tuple(value.shape))
     if (length := links.length(value)) is not None:
         return f"a {reflect.class_qualname(type(value))} of {length}"
-    return "a number" if type(value) in (int, float, bool) else _form_of_item(value)
+    is_number = type(value) in (int, float, bool) or is_instance_of(value, "numpy", "number")
+    return "a number" if is_number else _form_of_item(value)
 
 
 def _dtype_of(value: Any) -> str:

@@ -15,8 +15,8 @@ RECORDED_EPOCHS = 3
 GLOBAL_GENERATORS: tuple[Literal["random", "numpy.random", "torch"], ...] = ("numpy.random", "random", "torch")
 """Each stands in a snapshot under a route of its own name."""
 
-Digests = Mapping[str, int | None]
-"""For each field of an item, a digest of its value; ``None`` for an object that cannot be read."""
+Digests = Mapping[str, float | str | None]
+"""For each field of an item: a number as it is, else a digest of its value; ``None`` if that cannot be read."""
 
 
 class State(NamedTuple):
@@ -64,6 +64,11 @@ class WorkerEpoch:
         return [item for batch in self.sent for item in batch.items]
 
     @property
+    def item_count(self) -> int | None:
+        """How many items it sent, if all its batches were noted."""
+        return sum(batch.size for batch in self.sent) if len(self.sent) == self.batches else None
+
+    @property
     def first_keys(self) -> tuple[Key, ...]:
         return self.sent[0].keys if self.sent else ()
 
@@ -82,6 +87,12 @@ class FetchCode:
     """The attributes and globals that the user's code assigns or fills."""
     collects: frozenset[str] = frozenset()
     """Those that it counts up or fills, and never reads. They can only be meant for the main process."""
+    caches: frozenset[str] = frozenset()
+    """Those in which it stores values by key, and which it reads."""
+    counts: frozenset[str] = frozenset()
+    """Those that it counts up or fills, whether or not it reads them."""
+    streams: frozenset[Route] = frozenset()
+    """The objects that have an ``__iter__`` of their own, as opposed to transforms."""
     may_be_endless: bool = True
     """Whether it has a ``while True``, or names something that repeats for ever."""
 

@@ -20,12 +20,15 @@ from ipython_pickleviz.report.observations import GeneratorKind, Route
 _LOCKS = (_thread.LockType, type(_thread.RLock()))
 
 
-def snapshot(roots: Mapping[str, object]) -> Snapshot:
+def snapshot(roots: Mapping[str, object], kept: list[object] | None = None) -> Snapshot:
+    """Generators are added to ``kept``, so that a later one cannot get the same ``id()``."""
     reach, generators = Reach(roots), _global_generators()
     states: dict[Route, State] = {(name,): _state_of(generator, ()) for name, generator in generators.items()}
     for route, reached in reach.found.items():
         if not any(reached.obj is generator for generator in generators.values()):
             states[route] = _state_of(reached.obj, reach.mentions)
+            if kept is not None and states[route].kind == "generator":
+                kept.append(reached.obj)
     return states
 
 

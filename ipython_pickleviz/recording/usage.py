@@ -6,21 +6,22 @@ import ast
 import linecache
 import types
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Literal
 
-from ipython_pickleviz.objects import bytecode
+from ipython_pickleviz.objects import bytecode, reflect
 from ipython_pickleviz.recording.reach import Reach
 from ipython_pickleviz.recording.record import FetchCode
 
 _FILLS = ("append", "appendleft", "extend", "add", "update", "insert")
 _ENDLESS = {"cycle", "count", "repeat"}
-_Use = Literal["reads", "sets", "collects"]
+_Use = Literal["reads", "sets", "collects", "stores by key", "numbers"]
 
 
 def fetch_code(reach: Reach) -> FetchCode:
-    names: dict[_Use, set[str]] = {"reads": set(), "sets": set(), "collects": set()}
+    names: defaultdict[_Use, set[str]] = defaultdict(set)
     may_be_endless = not _ENDLESS.isdisjoint(reach.mentions)
     for function in reach.users_functions:
         if (definition := _definition_of(function)) is None:
@@ -30,9 +31,20 @@ def fetch_code(reach: Reach) -> FetchCode:
             may_be_endless = may_be_endless or any(map(_is_while_true, ast.walk(definition)))
             for name, use in _uses(definition):
                 names[use].add(name)
-    writes = names["sets"] | names["collects"]
-    collects = names["collects"] - names["reads"]
-    return FetchCode(frozenset(reach.mentions), frozenset(writes), frozenset(collects), may_be_endless)
+    filled = names["collects"] | names["stores by key"]
+    return FetchCode(
+        mentions=frozenset(reach.mentions),
+        writes=frozenset(names["sets"] | names["numbers"] | filled),
+        collects=frozenset((filled - names["reads"]) | names["numbers"]),
+        caches=frozenset((names["stores by key"] & names["reads"]) - names["numbers"]),
+        counts=frozenset(names["collects"]),
+        streams=frozenset(route for route, reached in reach.found.items() if _is_stream(reached.obj)),
+        may_be_endless=may_be_endless,
+    )
+
+
+def _is_stream(obj: object) -> bool:
+    return type(reflect.class_attribute(type(obj), "__iter__")) is types.FunctionType
 
 
 def _is_while_true(node: ast.AST) -> bool:
@@ -58,20 +70,32 @@ def _definitions(source: str) -> dict[tuple[str, int], ast.AST]:
 
 
 def _uses(function: ast.AST) -> Iterator[tuple[str, _Use]]:
-    """``self.count = self.count + 1`` only collects, like ``self.count += 1``: that read serves the write alone."""
-    part_of_a_write: set[ast.AST] = set()
+    """A read that serves only a write, as in ``self.count = self.count + 1``, is none. Nor is taking a length."""
+    not_reads = {argument for node in ast.walk(function) for argument in _measured_by(node)}
     for statement in ast.walk(function):
         for target, value in _writes(statement):
-            names = [name for node in _spine(target) if (name := _name_of(node))]
-            own_reads = [node for node in ast.walk(value) if _name_of(node) in names[:1]]
-            is_replaced = isinstance(statement, ast.Assign) and not isinstance(target, ast.Subscript)
-            is_flag = isinstance(value, ast.Constant) and value.value is True
-            part_of_a_write.update(_spine(target), own_reads)
-            for name in names[:1]:
-                yield name, "sets" if is_replaced and not own_reads and not is_flag else "collects"
+            if name := next(filter(None, map(_name_of, _spine(target))), ""):
+                own_reads = [node for node in ast.walk(value) if _name_of(node) == name]
+                not_reads.update(_spine(target), own_reads)
+                yield name, _kind_of_write(statement, target, value, own_reads)
     for node in ast.walk(function):
-        if node not in part_of_a_write and (name := _name_of(node)):
+        if node not in not_reads and (name := _name_of(node)):
             yield name, "reads"
+
+
+def _kind_of_write(statement: ast.AST, target: ast.expr, value: ast.expr, own_reads: list[ast.AST]) -> _Use:
+    if not isinstance(statement, ast.Assign):
+        return "collects"
+    if isinstance(target, ast.Subscript):
+        # In `ids[word] = len(ids)`, each worker makes up a numbering of its own. That is no cache.
+        return "numbers" if own_reads and _measured_by(value) == own_reads else "stores by key"
+    is_flag = isinstance(value, ast.Constant) and value.value is True
+    return "collects" if own_reads or is_flag else "sets"
+
+
+def _measured_by(node: ast.AST) -> list[ast.AST]:
+    """The argument, if this is a call of ``len``."""
+    return list(node.args) if isinstance(node, ast.Call) and _name_of(node.func) == "len" else []
 
 
 def _writes(statement: ast.AST) -> Iterator[tuple[ast.expr, ast.expr]]:

@@ -18,13 +18,15 @@ from typing import Any
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.recording import fetching, files, slot, stacks
 from ipython_pickleviz.recording.items import bytes_of, digests_of
-from ipython_pickleviz.recording.record import RECORDED_EPOCHS, SentBatch, Snapshot, WorkerStop
+from ipython_pickleviz.recording.record import RECORDED_EPOCHS, Digests, SentBatch, Snapshot, WorkerStop
 from ipython_pickleviz.recording.snapshots import snapshot
 from ipython_pickleviz.report.observations import Frame, Route, Whereabouts
 
 ITEMS, STREAM_ITEMS, BATCHES = 32, 512, 6
 """A worker digests so many items, and notes at least so many batches. A shuffle buffer hides repeats among few."""
 _MAX_ERRORS = 20
+_DIGEST_SECONDS = 0.1
+"""Of processor time in each epoch, after which no more items are digested."""
 _POLL_SECONDS = 0.1
 _recorders: dict[int, Recorder] = {}
 """By process id, since a process that the worker forks is no worker."""
@@ -68,6 +70,8 @@ class Recorder:
         self._held_locks: tuple[Route, ...] = ()
         self._interrupted_at: tuple[Frame, ...] = ()
         self._items_left = self._errors = 0
+        self._seconds_left = 0.0
+        self._generators: list[object] = []
         self._batch = SentBatch(0, (), ())
         self._has_failed = self._is_exhausted = False
 
@@ -117,6 +121,7 @@ class Recorder:
         fetcher.fetch = functools.partial(self._fetch, fetcher, is_stream)
         if self._is_recording:
             self._items_left = STREAM_ITEMS if is_stream else ITEMS
+            self._seconds_left = _DIGEST_SECONDS
         fetcher.collate_fn = functools.partial(self._collate, fetcher, fetcher.collate_fn)
         self._numbers[slot.POSITION] = slot.IDLE
         return fetcher
@@ -131,7 +136,7 @@ class Recorder:
         if is_first:
             stacks.dump_stack_on_crash(self._files.dump)
         if is_first or self._is_recording:
-            state = snapshot(self._roots)
+            state = snapshot(self._roots, self._generators)
             if is_first:
                 self._held_locks = tuple(route for route, it in state.items() if it.kind == "lock" and it.digest)
             if self._is_recording:
@@ -141,7 +146,9 @@ class Recorder:
     def end_epoch(self) -> None:
         if self._is_recording:
             batches = self._numbers[slot.BATCHES]
-            self._write(files.EpochEnded(self._epoch, batches, self._is_exhausted, snapshot(self._roots)))
+            self._write(
+                files.EpochEnded(self._epoch, batches, self._is_exhausted, snapshot(self._roots, self._generators))
+            )
 
     def _fetch(self, fetcher: Any, is_stream: bool, indices: Any) -> Any:
         numbers = self._numbers
@@ -178,12 +185,23 @@ class Recorder:
                 items = data if fetcher.auto_collation and type(data) is list else [data]
                 if not batches and items:
                     self._numbers[slot.BATCH_BYTES] = bytes_of(items[0]) * len(items)
-                digested, self._items_left = items[: self._items_left], max(self._items_left - len(items), 0)
-                self._batch = SentBatch(len(items), (), tuple(map(digests_of, digested)))
+                self._batch = SentBatch(len(items), (), self._digests(items[: self._items_left]))
         return collate_fn(data)
 
+    def _digests(self, items: list[object]) -> tuple[Digests, ...]:
+        digests = []
+        for item in items:
+            start = time.thread_time()
+            digests.append(digests_of(item))
+            self._items_left -= 1
+            self._seconds_left -= time.thread_time() - start
+            if self._seconds_left <= 0:
+                self._items_left = 0
+                break
+        return tuple(digests)
+
     def _note_batch(self, keys: tuple[slot.Key, ...]) -> None:
-        state: Snapshot | None = None if self._numbers[slot.BATCHES] else snapshot(self._roots)
+        state: Snapshot | None = None if self._numbers[slot.BATCHES] else snapshot(self._roots, self._generators)
         self._write(files.BatchSent(self._epoch, self._batch._replace(keys=keys), state))
         self._batch = SentBatch(0, (), ())
 

@@ -89,6 +89,12 @@ class OddItem:
     others: int
     """How many items have that."""
     batch_size: int
+    other_position: int
+    """Of one of those."""
+    stands_out: bool
+    """False if no form is that of most items, so that none can be called the wrong one."""
+    other_item: str = ""
+    """The one at ``other_position``, in words."""
 
 
 @dataclass(frozen=True)
@@ -150,12 +156,16 @@ class CudaAfterFork(Stop):
 class StreamRepeats(Observation):
     workers: int
     same_order: bool
+    field: str | None = None
+    """The one field that is the same, where the others are drawn at random or cannot be read."""
+    is_split: bool = False
+    """True if its code does ask which worker it runs in."""
 
 
 @dataclass(frozen=True)
 class StreamNotJudged(Observation):
-    overlaps: bool
-    """True if its workers share items but it may be endless; false if its items cannot be read."""
+    why: Literal["overlaps", "counts", "unreadable"]
+    """Its workers share some items; or they share a field that only counts; or its items cannot be read."""
 
 
 @dataclass(frozen=True)
@@ -193,6 +203,8 @@ class ChangeNotSeen(Observation):
 @dataclass(frozen=True)
 class WritesLost(Observation):
     workers: tuple[int, ...]
+    repeats_epoch: bool = False
+    """True for a count of the passes, whose loss makes each epoch like the first."""
 
 
 @dataclass(frozen=True)

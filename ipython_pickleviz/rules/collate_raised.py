@@ -23,16 +23,22 @@ def _message(problem: Problem) -> str:
     if (odd := raised.odd) is None:
         return f"`collate_fn` raised on {raised.at.item}. None of its items stands out by type, shape or length."
     subject = f"{raised.at.item}, `{odd.field}`" if odd.field else raised.at.item
-    if odd.others == odd.batch_size - 1:
+    if not odd.stands_out:
+        others = f"that of {odd.other_item} is" if odd.field else f"{odd.other_item} is"
+    elif odd.others == odd.batch_size - 1:
         others = "the other one is" if odd.others == 1 else f"the other {odd.others} are"
     else:
         others = f"{odd.others} of the other {odd.batch_size - 1} {'is' if odd.others == 1 else 'are'}"
-    return f"The items of a batch do not fit together: {subject} is {odd.has} and {others} {odd.others_have}."
+    message = f"The items of a batch do not fit together: {subject} is {odd.has} and {others} {odd.others_have}."
+    return message if odd.stands_out else f"{message} No one form is that of most items in this batch."
 
 
 def _advice(problem: Problem) -> str:
     if problem.observed(CollateRaised).odd is None:
-        return "Call `collate_fn` on a list of those items to see the error again."
+        return (
+            "The error may concern every item, as when images are not turned into tensors. Call `collate_fn` on a "
+            "list of those items to see it again."
+        )
     return ""
 
 

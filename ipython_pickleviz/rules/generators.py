@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from ipython_pickleviz.recording.record import Record, Snapshot, WorkerEpoch, name_in
+from ipython_pickleviz.recording.record import Record, Snapshot, WorkerEpoch
 from ipython_pickleviz.report.model import Lane
 from ipython_pickleviz.report.observations import Route
 from ipython_pickleviz.rules.lanes import lanes_of
+from ipython_pickleviz.rules.repeats import are_in_step, whole_items
 
 _RESEEDING = {"seed", "manual_seed", "setstate", "set_state", "set_rng_state", "advance", "jumped"}
-_MAKING = {"default_rng", "Random", "RandomState", "Generator"}
 _SHUFFLING = {"shuffle", "permutation", "randperm", "sample", "pop"}
 Pair = tuple[WorkerEpoch, WorkerEpoch]
 
@@ -27,9 +27,15 @@ def across_epochs(record: Record, route: Route) -> list[Pair]:
 
 def may_order_a_stream(record: Record, route: Route) -> bool:
     """Workers that shuffle a stream and then take their share of it must all shuffle it alike."""
-    mentions = record.code.mentions
-    is_own = len(route) <= len(record.source) + 1 and route[0] != "collate_fn"
-    return record.is_stream and is_own and "get_worker_info" in mentions and not _SHUFFLING.isdisjoint(mentions)
+    if not record.is_stream or _SHUFFLING.isdisjoint(record.code.mentions):
+        return False
+    is_of_a_transform = len(route) > 1 and route[:-1] not in record.code.streams
+    # Workers that send the same items, with no end in sight, take no shares.
+    are_alike = (
+        not one.exhausted and are_in_step(whole_items(one), whole_items(other), all_distinct=False)
+        for one, other in record.worker_pairs()
+    )
+    return not is_of_a_transform and not any(are_alike)
 
 
 def _repeats(record: Record, route: Route, one: WorkerEpoch, other: WorkerEpoch) -> bool:
@@ -40,18 +46,14 @@ def _repeats(record: Record, route: Route, one: WorkerEpoch, other: WorkerEpoch)
     draws_alike = first == digest_in(other.after_first_batch, route) and first != digest_in(one.at_start, route)
     if draws_alike and (one.first_keys != other.first_keys or one.worker != other.worker):
         return True
-    starts = one.at_start.get(route), other.at_start.get(route)
-    if starts[0] is None or starts[1] is None or starts[0].kind != "generator" or starts[0].digest != starts[1].digest:
-        return False
-    last = (one.at_end or one.after_first_batch)[route]
+    start, last = one.at_start.get(route), (one.at_end or one.after_first_batch)[route]
+    if start is None or start.kind != "generator":  # It is made on first use, and not anew for each item or pass.
+        is_kept = one.batches > 1 and route in one.after_first_batch
+        return (
+            draws_alike and is_kept and not record.is_stream and one.after_first_batch[route].identity == last.identity
+        )
     may_reseed = not _RESEEDING.isdisjoint(record.code.mentions)
-    is_replaced = last.identity != starts[0].identity or (len(route) > 1 and _is_remade(record, route))
-    return not may_reseed and not is_replaced
-
-
-def _is_remade(record: Record, route: Route) -> bool:
-    """A new generator may get the ``id()`` of the one that it replaces."""
-    return name_in(route) in record.code.writes and not _MAKING.isdisjoint(record.code.mentions)
+    return start.digest == digest_in(other.at_start, route) and start.identity == last.identity and not may_reseed
 
 
 def _advances(run: WorkerEpoch, route: Route) -> bool:

@@ -21,7 +21,7 @@ def _ask(record: Record) -> Iterator[CursorIgnoresIndex]:
             continue
         field = None
         if not repeats.are_in_step(repeats.whole_items(one), repeats.whole_items(other), all_distinct=True):
-            field = repeats.field_in_step(one, other, all_distinct=True)
+            field = next(iter(repeats.fields_in_step(one, other, all_distinct=True)), None)
             if field is None:
                 continue
         runs = [run for _, run in sorted(record.epochs.items()) if run.epoch == one.epoch and run.sent]

@@ -14,7 +14,8 @@ from ipython_pickleviz.rules.rule import STOPPED, Rule, worker_of
 def _ask(record: Record) -> Iterator[ItemRaised]:
     failure = record.failure
     if failure is not None and failure.how == "raised" and (stop := failure.due) is not None:
-        yield ItemRaised(at=stop.at, error=stop.error, lanes=lanes_at_stop(record, stop))
+        route = ("worker_init_fn",) if stop.at.phase == "starting" and record.has_init_fn else ("dataset",)
+        yield ItemRaised(at=stop.at, error=stop.error, route=route, lanes=lanes_at_stop(record, stop))
 
 
 def _message(problem: Problem) -> str:
@@ -22,6 +23,8 @@ def _message(problem: Problem) -> str:
     kind = raised.error.partition(":")[0] or "an exception"
     if raised.at.phase == "starting":
         return f"{worker_of(raised.at)} raised {kind} while it was starting, before it fetched any item."
+    if kind == "StopIteration" and problem.site.does.fetches_items:
+        return f"StopIteration was raised on {raised.at.item}. A `for` loop takes that for the end of the epoch."
     if raised.at.worker is None:
         return f"{kind} was raised on {raised.at.item}."
     return f"{worker_of(raised.at)} raised {kind} on {raised.at.item}."
@@ -37,7 +40,7 @@ def _advice(problem: Problem) -> str:
 
 RULE = Rule(
     id="item-raised",
-    title="An item raises an exception",
+    title="Your code raises an exception",
     headline=STOPPED,
     explanation=(
         "The exception reaches your program with the worker's traceback, but not with the index. With a shuffled "

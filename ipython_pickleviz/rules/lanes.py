@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from ipython_pickleviz.recording.record import Record, WorkerEpoch, WorkerStop
+from ipython_pickleviz.recording.record import Digests, Record, WorkerEpoch, WorkerStop
 from ipython_pickleviz.report.model import Batch, Lane
 
 MAX_LANES, MAX_BATCHES = 8, 6
@@ -36,17 +36,17 @@ def _lane(run: WorkerEpoch, mark: Mark) -> Lane:
 def by_equal_items(runs: list[WorkerEpoch], field: str | None) -> Mark:
     """Mark the batches that hold an item which another worker has sent too, or which has the same ``field``."""
 
-    def digests(items: Iterable[dict[str, int | None]]) -> set[object]:
+    def digests(items: Iterable[Digests]) -> set[object]:
         return {tuple(item.values()) if field is None else item.get(field) for item in items}
 
     first = runs[0]
-    groups = [digests(map(dict, batch.items)) for batch in first.sent[:MAX_BATCHES]]
-    elsewhere = set[object]().union(*(digests(map(dict, run.items)) for run in runs[1:]))
+    groups = [digests(batch.items) for batch in first.sent[:MAX_BATCHES]]
+    elsewhere = set[object]().union(*(digests(run.items) for run in runs[1:]))
 
     def mark(run: WorkerEpoch, number: int) -> int | None:
         if run is first:
             return number if groups[number] & elsewhere else None
-        own = digests(map(dict, run.sent[number].items))
+        own = digests(run.sent[number].items)
         if number < len(groups) and own == groups[number]:
             return number
         return next((group for group, items in enumerate(groups) if items & own), None)

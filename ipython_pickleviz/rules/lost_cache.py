@@ -14,7 +14,7 @@ def _ask(record: Record) -> Iterator[CacheLost]:
     if record.is_stream or (pair := next(record.epoch_pairs(), None)) is None:
         return
     for route in pair[1].changes():
-        is_kept_to_be_read = name_in(route) in record.code.writes - record.code.collects
+        is_kept_to_be_read = name_in(route) in record.code.caches
         if all(_grows(run, route, is_kept_to_be_read) for run in pair):
             yield CacheLost(route=route)
 

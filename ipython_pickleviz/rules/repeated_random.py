@@ -25,9 +25,15 @@ def _ask(record: Record) -> Iterator[GeneratorRepeats]:
             yield GeneratorRepeats(kind, bool(workers), bool(epochs), may_order, route=route, lanes=lanes)
 
 
+def _is_made_in_worker(problem: Problem) -> bool:
+    return problem.blamed.type in ("object", "NoneType")
+
+
 def _message(problem: Problem) -> str:
     seen = problem.observed(GeneratorRepeats)
     where = generators.where_it_repeats(workers=seen.across_workers, epochs=seen.across_epochs)
+    if _is_made_in_worker(problem):
+        return f"This generator gave the same random numbers {where}. Workers make it themselves, from the same seed."
     return (
         f"This generator gave the same random numbers {where}. A worker starts with a copy of it, and what the worker "
         "draws never advances the original. torch seeds only the global generators anew."
@@ -40,6 +46,8 @@ def _advice(problem: Problem) -> str:
             "The workers must agree on the order of a stream before they split it. Seed the generator in `__iter__` "
             "with `info.seed - info.id`, from `info = get_worker_info()`: that is new in each epoch, and equal in all."
         )
+    if _is_made_in_worker(problem):
+        return "Make it with the seed `torch.utils.data.get_worker_info().seed`, which is new in each worker and epoch."
     return ""
 
 
@@ -53,7 +61,10 @@ RULE = Rule(
         "state, in every epoch, so the same crops and the same noise come again and again."
     ),
     symptoms=("The augmentations are the same in every epoch", "The model trains worse with num_workers > 0"),
-    advice="Seed it in a `worker_init_fn`, from `torch.utils.data.get_worker_info().seed`.",
+    advice=(
+        "Seed it in a `worker_init_fn`, where `info = torch.utils.data.get_worker_info()` gives the worker's own copy "
+        "and a new seed. For example: `info.dataset.rng = numpy.random.default_rng(info.seed)`."
+    ),
     observes=GeneratorRepeats,
     ask=_ask,
     message=_message,

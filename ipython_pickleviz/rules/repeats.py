@@ -24,27 +24,40 @@ def are_in_step(one: Sequence[Hashable], other: Sequence[Hashable], *, all_disti
     return is_varied and one[:length] == other[:length]
 
 
-def field_in_step(one: WorkerEpoch, other: WorkerEpoch, *, all_distinct: bool) -> str | None:
-    """A field that is the same in both, where the others are unreadable or are drawn at random in each worker."""
+def fields_in_step(one: WorkerEpoch, other: WorkerEpoch, *, all_distinct: bool) -> list[str]:
+    """The fields that are the same in both, where the others are unreadable or are drawn at random in each worker."""
     items, others = one.items, other.items
     is_augmented = any(route[0] in GLOBAL_GENERATORS for route in one.changes())
     if not items or not (is_augmented or not whole_items(one)):
-        return None
-    for field in items[0]:
-        ours, theirs = [item.get(field) for item in items], [item.get(field) for item in others]
-        if None not in ours and are_in_step(ours, theirs, all_distinct=all_distinct):
-            return field
-    return None
+        return []
+    columns = {field: ([it.get(field) for it in items], [it.get(field) for it in others]) for field in items[0]}
+    return [
+        field
+        for field, (ours, theirs) in columns.items()
+        if None not in ours and are_in_step(ours, theirs, all_distinct=all_distinct)
+    ]
 
 
-def overlap(one: Sequence[Hashable], other: Sequence[Hashable], *, are_complete: bool) -> bool:
-    """Whether both hold the same items in another order.
+def only_counts(run: WorkerEpoch, field: str) -> bool:
+    """Whether a field's numbers only rise, only fall, or go round. Fresh random items may well carry such a field."""
+    numbers = [value for item in run.items if isinstance(value := item.get(field), (int, float))]
+    if len(numbers) < len(run.items):
+        return False
+    periods = range(1, len(numbers) // 2 + 1)
+    return sorted(numbers) in (numbers, numbers[::-1]) or any(numbers[n:] == numbers[:-n] for n in periods)
+
+
+def are_the_same_set(one: Sequence[Hashable], other: Sequence[Hashable]) -> bool:
+    """Whether both hold the same varied items, in any order."""
+    return Counter(one) == Counter(other) and 2 * len(set(one)) > max(len(one), 2)
+
+
+def overlap(one: Sequence[Hashable], other: Sequence[Hashable]) -> bool:
+    """Whether they share more items than chance explains.
 
     Items that are equal by nature, or are drawn with replacement, recur as often within one worker as between two.
     """
     ours, theirs = Counter(one), Counter(other)
-    if are_complete and ours == theirs and 2 * len(ours) > max(len(one), 2):
-        return True
     between = sum(1 for item, count in ours.items() if count == 1 and theirs[item] == 1)
     within = len(one) - len(ours) + len(other) - len(theirs)
     return between >= _CONVINCING_OVERLAP and between > 10 * within

@@ -46,7 +46,8 @@ RULE = Rule(
     symptoms=("The augmentations are the same in every epoch",),
     advice=(
         "Seed from `torch.utils.data.get_worker_info().seed % 2**32`, or leave the seeding to torch. For a run that "
-        "can be repeated, call `torch.manual_seed` once in the main process."
+        "can be repeated, call `torch.manual_seed` once in the main process. If every pass is meant to be the same, "
+        "as for validation, put `# picklecheck: ignore[same-seeds]` on the loader."
     ),
     observes=SameSeeds,
     ask=_ask,

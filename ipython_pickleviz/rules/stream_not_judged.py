@@ -16,16 +16,30 @@ def _ask(record: Record) -> Iterator[StreamNotJudged]:
         return
     for one, other in record.worker_pairs():
         ours, theirs = repeats.whole_items(one), repeats.whole_items(other)
-        if not ours or repeats.overlap(ours, theirs, are_complete=False):
-            yield StreamNotJudged(overlaps=bool(ours), route=record.source)
-            return
+        if not ours:
+            yield StreamNotJudged("unreadable", route=record.source)
+        elif repeats.overlap(ours, theirs):
+            yield StreamNotJudged("overlaps", route=record.source)
+        elif "get_worker_info" not in record.code.mentions and repeats.fields_in_step(one, other, all_distinct=False):
+            yield StreamNotJudged("counts", route=record.source)
+        return
 
 
 def _message(problem: Problem) -> str:
     path = problem.blamed.path
-    if problem.observed(StreamNotJudged).overlaps:
-        return f"The workers of `{path}` sent some of the same items, which is right only if the stream is endless"
-    return f"The items of `{path}` hold objects that cannot be compared, so a stream that repeats would not show"
+    return {
+        "overlaps": (
+            f"The workers of `{path}` sent some of the same items, which is right only if the stream is endless or a "
+            "random sample"
+        ),
+        "counts": (
+            f"The workers of `{path}` count through the same numbers and draw the rest at random; if those numbers "
+            "stand for rows, each row arrives once for each worker"
+        ),
+        "unreadable": (
+            f"The items of `{path}` hold objects that cannot be compared, so a stream that repeats would not show"
+        ),
+    }[problem.observed(StreamNotJudged).why]
 
 
 RULE = Rule(
@@ -34,7 +48,8 @@ RULE = Rule(
     headline=COPIES_APART,
     explanation=(
         "Workers may each go through an endless stream in an order of their own, so shared items prove nothing until "
-        "the stream ends. And items that hold a library's objects, such as PIL images, cannot be compared at all. "
+        "the stream ends. Nor does a counter beside random values. And items that hold a library's objects, such as "
+        "PIL images, cannot be compared at all. "
         "This is only a remark in the report, and the tick stays."
     ),
     symptoms=("An epoch has more batches with workers than without",),

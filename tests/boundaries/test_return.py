@@ -58,7 +58,7 @@ def test_an_item_of_a_stream():
     stream = items.Stream()
     with pytest.raises(PickleCheckError) as stopped, watch(quiet=True):
         list(loader_of(stream, batch_size=None))
-    finding = only(stopped.value.report)
+    [finding] = (finding for finding in stopped.value.report.findings if finding.severity == "error")
     assert (finding.rule, finding.exact) == ("generator", False)
     assert finding.path.startswith("stream")
     assert finding.path.endswith("['words']")

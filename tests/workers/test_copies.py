@@ -55,6 +55,12 @@ def buffered(items, size):
     yield from buffer
 
 
+def spot(number, library):
+    mask = library.zeros((200, 200))
+    mask[7, 2 * number + 1] = 1
+    return mask.T
+
+
 def twelve(stream):
     return range(12)
 
@@ -88,6 +94,10 @@ def test_a_stream_that_each_worker_yields_whole(method, monkeypatch):
         pytest.param(lambda _: buffered(range(12), 4), id="a small shuffle buffer"),
         pytest.param(lambda _: buffered(map(str, range(6000)), 2000), id="a large shuffle buffer"),
         pytest.param(lambda _: ((torch.rand(3), name) for name in "abcdefgh"), id="augmented"),
+        pytest.param(
+            lambda _: ((torch.rand(3), label) for label in [3, 1, 4, 1, 5, 9, 2]), id="augmented, with labels"
+        ),
+        pytest.param(lambda _: share(buffered(range(200), 200)), id="shuffled, then split"),
         pytest.param(lambda _: ({"x": np.full((40, 40), n)} for n in range(9)), id="arrays"),
         pytest.param(lambda _: map(Noise, range(9)), id="objects of the user's"),
     ],
@@ -106,6 +116,8 @@ def test_a_repeated_stream_in_disguise(items):
         pytest.param(lambda _: [0] * 12, id="equal by nature"),
         pytest.param(lambda _: (random.randrange(700) for _ in range(500)), id="drawn with replacement"),
         pytest.param(lambda _: (torch.rand(2) for _ in range(9)), id="random"),
+        pytest.param(lambda _: ((spot(n, torch), n // 2) for n in share(range(40))), id="sparse tensors"),
+        pytest.param(lambda _: ((spot(n, np), n // 2) for n in share(range(40))), id="sparse arrays"),
     ],
 )
 def test_streams_that_are_right(items):
@@ -143,6 +155,43 @@ def test_a_shuffled_stream_that_the_program_leaves_early():
     saved = report_on(endless).to_dict()
     assert "right only if the stream is endless" in saved["remarks"][0]
     assert "no repeats" not in saved["watched"]
+
+
+@needs_fork
+@pytest.mark.parametrize(
+    "items",
+    [lambda _: random.sample(range(1000), 200), lambda _: ((torch.rand(2), level) for level in np.linspace(0, 1, 30))],
+    ids=["a sample", "random items with a rising level"],
+)
+def test_streams_that_may_be_right_get_a_remark_and_no_fix(items):
+    report = watched(Stream(items), batch_size=10)
+    assert (gist(report), len(report.to_dict()["remarks"])) == (set(), 1)
+
+
+@needs_fork
+def test_a_generator_that_orders_a_stream_which_is_split_elsewhere():
+    def shuffled(stream):
+        order = list(range(20))
+        stream.rng.shuffle(order)
+        return order
+
+    def split(worker):
+        get_worker_info().dataset.first = worker
+
+    inner = Stream(shuffled, rng=random.Random(0))
+    assert is_quiet(watched(Stream(lambda stream: share(stream.inner), inner=inner)))
+    by_init_fn = Stream(lambda stream: shuffled(stream)[stream.first :: 2], rng=random.Random(0))
+    assert is_quiet(watched(by_init_fn, worker_init_fn=split))
+
+
+@needs_fork
+def test_a_stream_that_counts_its_own_epochs():
+    def items(stream):
+        stream.epoch += 1
+        return share(random.Random(stream.epoch).sample(range(20), 20))
+
+    assert gist(watched(Stream(items, epoch=0), epochs=2)) == {("lost-writes", "dataset.epoch")}
+    assert is_quiet(watched(Stream(items, epoch=0), epochs=2, persistent_workers=True))
 
 
 @needs_fork
@@ -243,6 +292,9 @@ def test_a_generator_that_draws_more_for_some_items_or_is_made_on_first_use():
 
     assert gist(watched(Rows(uneven, rng=random.Random(0)))) == {("repeated-random", "dataset.rng")}
     assert gist(watched(Rows(lazy, rng=None))) == {("repeated-random", "dataset.rng")}
+    finding = only(watched(Rows(lazy, rng=None), epochs=2, num_workers=1))
+    assert ("in every epoch. Workers make it themselves" in finding.message, finding.variable) == (True, "")
+    assert is_quiet(watched(Rows(remade_by_index, rng=None), epochs=2))
 
 
 @needs_fork
@@ -406,6 +458,18 @@ def test_a_write_long_after_the_first_items_is_lost(persistent):
 def test_counters_are_lost():
     report = watched(Rows(counting, stats={"seen": 0}, calls=0))
     assert gist(report) == {("lost-writes", "dataset.calls"), ("lost-writes", "dataset.stats['seen']")}
+
+
+@needs_fork
+def test_a_numbering_and_a_list_whose_length_is_logged_are_no_caches():
+    def fetch(rows, index):
+        if index not in rows.ids:
+            rows.ids[index] = len(rows.ids)
+        rows.skipped.append(index)
+        return index, rows.ids[index], f"{len(rows.skipped)} so far"
+
+    report = watched(Rows(fetch, ids={}, skipped=[]), epochs=2)
+    assert gist(report) == {("lost-writes", "dataset.ids"), ("lost-writes", "dataset.skipped")}
 
 
 @needs_fork

@@ -68,6 +68,10 @@ def truncated(_):
     raise OSError("image file is truncated")
 
 
+def ends(_):
+    return next(iter(()))
+
+
 def hangs(_):
     time.sleep(60)
 
@@ -205,6 +209,26 @@ def test_the_item_and_the_field_that_cannot_be_collated(workers, item, words):
     finding = only(failing(Clips(lambda _: item), num_workers=workers, batch_size=8)[0])
     assert (finding.rule, finding.path) == ("collate-raised", "dataset[37]")
     assert words in finding.message
+
+
+def test_no_item_is_blamed_where_no_shape_is_the_usual_one():
+    finding = only(failing([{"ids": torch.zeros(n)} for n in (4, 2, 3, 1)], num_workers=0, batch_size=4)[0])
+    assert "item 1, `['ids']` is (2,) and that of item 0 is (4,)" in finding.message
+    assert finding.path == "dataset"
+
+
+def test_a_wrong_type_counts_before_a_length():
+    items = [(torch.zeros(5 if index == 1 else 2), "cat" if index == 2 else 0) for index in range(4)]
+    finding = only(failing(items, num_workers=0, batch_size=4, collate_fn=truncated)[0])
+    assert "item 2, `[1]` is of type str and the other 3 are a number" in finding.message
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_stop_iteration_from_an_item_ends_the_epoch_silently(workers):
+    with pv.watch(quiet=True) as watch:
+        batches = list(loader_of(Clips(ends, bad=4), num_workers=workers))
+    assert (len(batches), gist(watch.report, "rule", "severity")) == (2, {("item-raised", "warning")})
+    assert "on item 4" in only(watch.report).message
 
 
 def test_a_collate_function_that_pads_is_not_blamed_on_the_lengths():

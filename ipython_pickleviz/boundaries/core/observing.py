@@ -16,7 +16,9 @@ def with_observation(
 ) -> Trial:
     """``chain`` leads to the object that it is about. It replaces an earlier one of its kind on that object."""
     # Two attributes that hold the number 0 are one object to Python, but not to the user.
-    chain = tuple(replace(it, identity=hash(it.path)) if it.type in _SHARED_CONSTANTS else it for it in chain)
+    chain = tuple(
+        replace(it, identity=hash(it.path), variables=()) if it.type in _SHARED_CONSTANTS else it for it in chain
+    )
     culprit = Culprit(
         "run", "observed", chain, observation.error, details=details or Details(), observation=observation
     )

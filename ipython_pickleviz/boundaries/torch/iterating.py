@@ -10,7 +10,7 @@ from typing import Any
 
 from ipython_pickleviz.boundaries.core.patching import Patches
 from ipython_pickleviz.boundaries.core.watcher import Watcher, active
-from ipython_pickleviz.boundaries.torch import traffic
+from ipython_pickleviz.boundaries.torch import failures, traffic
 from ipython_pickleviz.boundaries.torch.watching import WHAT, watch_of
 from ipython_pickleviz.recording import fetching, slot
 from ipython_pickleviz.report.errors import PickleCheckError
@@ -29,15 +29,22 @@ def _on_next(original: Callable[..., Any], iterator: Any) -> Any:
     watch.waiting_since = time.monotonic()
     try:
         return original(iterator)
-    except (StopIteration, PickleCheckError):
+    except PickleCheckError:
         raise
     except (Exception, KeyboardInterrupt) as error:
-        if (watcher := active()) is not None:
+        if not _is_end_of_epoch(iterator, error) and (watcher := active()) is not None:
             with examining(watcher):
                 watch.on_error(iterator, error, watcher)
         raise
     finally:
         watch.waiting_since = None
+
+
+def _is_end_of_epoch(iterator: Any, error: BaseException) -> bool:
+    """A ``StopIteration`` from ``__getitem__`` ends it too, but is an error. From a worker, it has a message."""
+    if type(error) is not StopIteration:
+        return False
+    return failures.is_stream(iterator) or not (error.args or fetching.stop_in(error, 0))
 
 
 def wait_for_batch(original: Callable[..., Any], iterator: Any, timeout: float = 5.0) -> Any:
