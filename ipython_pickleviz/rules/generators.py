@@ -14,9 +14,12 @@ Pair = tuple[WorkerEpoch, WorkerEpoch]
 
 
 def across_workers(record: Record, route: Route) -> list[Pair]:
-    if may_order_a_stream(record, route):
+    pairs = [pair for pair in record.worker_pairs() if _repeats(record, route, *pair)]
+    if not pairs or not _is_of_a_split_stream(record, route):
+        return pairs
+    if not _SHUFFLING.isdisjoint(record.code.mentions):
         return []
-    return [pair for pair in record.worker_pairs() if _repeats(record, route, *pair)]
+    return [pair for pair in pairs if _draws_for_its_own_items(route, *pair)]
 
 
 def across_epochs(record: Record, route: Route) -> list[Pair]:
@@ -26,16 +29,24 @@ def across_epochs(record: Record, route: Route) -> list[Pair]:
 
 
 def may_order_a_stream(record: Record, route: Route) -> bool:
-    """Workers that shuffle a stream and then take their share of it must all shuffle it alike."""
-    if not record.is_stream or _SHUFFLING.isdisjoint(record.code.mentions):
-        return False
+    """Workers that shuffle or mix a stream, and then take their share of it, must all draw the same numbers."""
+    return _is_of_a_split_stream(record, route) and not across_workers(record, route)
+
+
+def _is_of_a_split_stream(record: Record, route: Route) -> bool:
     is_of_a_transform = len(route) > 1 and route[:-1] not in record.code.streams
     # Workers that send the same items, with no end in sight, take no shares.
     are_alike = (
         not one.exhausted and are_in_step(whole_items(one), whole_items(other), all_distinct=False)
         for one, other in record.worker_pairs()
     )
-    return not is_of_a_transform and not any(are_alike)
+    return record.is_stream and not is_of_a_transform and not any(are_alike)
+
+
+def _draws_for_its_own_items(route: Route, one: WorkerEpoch, other: WorkerEpoch) -> bool:
+    """Workers that also draw for the items which they skip have drawn different amounts after their first batch."""
+    first = digest_in(one.after_first_batch, route)
+    return first == digest_in(other.after_first_batch, route) and digest_in(one.at_end, route) not in (None, first)
 
 
 def _repeats(record: Record, route: Route, one: WorkerEpoch, other: WorkerEpoch) -> bool:

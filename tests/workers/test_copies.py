@@ -185,6 +185,19 @@ def test_a_generator_that_orders_a_stream_which_is_split_elsewhere():
 
 
 @needs_fork
+def test_a_split_stream_may_mix_its_sources_alike_but_not_add_the_same_noise():
+    def mixed(stream):
+        sources = iter(range(100)), iter(range(100, 200))
+        return share(next(sources[stream.rng.random() < 0.5]) for _ in range(40))
+
+    def noisy(stream):
+        return (number + stream.rng.random() for number in share(range(40)))
+
+    assert is_quiet(watched(Stream(mixed, rng=random.Random(0))))
+    assert gist(watched(Stream(noisy, rng=random.Random(0)))) == {("repeated-random", "dataset.rng")}
+
+
+@needs_fork
 def test_a_stream_that_counts_its_own_epochs():
     def items(stream):
         stream.epoch += 1
