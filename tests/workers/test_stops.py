@@ -73,7 +73,7 @@ def ends(_):
 
 
 def hangs(_):
-    time.sleep(60)
+    time.sleep(600)
 
 
 # A worker dies
@@ -241,11 +241,17 @@ def test_a_collate_function_that_pads_is_not_blamed_on_the_lengths():
 
 
 def test_the_loaders_own_timeout():
-    report, error = failing(Clips(hangs, bad=5), RuntimeError, timeout=2 if QUICKEST == "fork" else 30)
-    finding = only(report)
+    def train():
+        batches = iter(loader_of(Clips(hangs, bad=5)))
+        next(batches), next(batches)
+        batches._timeout = 2  # It is set only now, because spawned workers take a while to start.
+        next(batches)
+
+    with pytest.raises(RuntimeError, match="timed out"), pv.watch(timeout=600, quiet=True) as watch:
+        train()
+    finding = only(watch.report)
     assert (finding.rule, finding.severity, finding.path) == ("workers-wait", "error", "dataset[5]")
     assert re.search(r"Worker 0 is on item 5, in `hangs` \(.*test_stops\.py:\d+\)", finding.message)
-    assert "timed out" in str(error)
 
 
 @needs_fork
