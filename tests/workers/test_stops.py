@@ -242,11 +242,12 @@ def test_a_collate_function_that_pads_is_not_blamed_on_the_lengths():
 
 def test_the_loaders_own_timeout():
     def train():
-        batches = iter(loader_of(Clips(hangs, bad=5)))
+        batches = iter(loader_of(dataset))
         next(batches), next(batches)
         batches._timeout = 2  # It is set only now, because spawned workers take a while to start.
         next(batches)
 
+    dataset = Clips(hangs, bad=5)
     with pytest.raises(RuntimeError, match="timed out"), pv.watch(timeout=600, quiet=True) as watch:
         train()
     finding = only(watch.report)
