@@ -64,10 +64,6 @@ def _counted(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
-def _shape(shape: Sequence[int]) -> str:
-    return f"[{', '.join(map(str, shape))}]"
-
-
 def _is_unset(value: object) -> bool:
     return value is None or value is False or length(value) == 0
 
@@ -77,13 +73,13 @@ def _tensor(tensor: Any) -> Look:
     with torch._C.DisableTorchFunction():
         shape, dtype, device = (getattr(torch.Tensor, name).__get__(tensor) for name in ("shape", "dtype", "device"))
         nbytes = shape.numel() * torch.Tensor.element_size(tensor)
-    return Look(f"{_shape(shape)} {str(dtype).removeprefix('torch.')} {device}", nbytes=nbytes)
+    return Look(f"{list(shape)} {str(dtype).removeprefix('torch.')} {device}", nbytes=nbytes)
 
 
 def _array(array: Any) -> Look:
     ndarray = sys.modules["numpy"].ndarray
     plain = ndarray.view(array, ndarray)
-    detail = f"{_shape(plain.shape)} {plain.dtype.name}"
+    detail = f"{list(plain.shape)} {plain.dtype.name}"
     if plain.dtype.kind == "O":
         return Look(detail, entries=(plain.ravel().tolist(), "" if plain.ndim == 1 else ".flat"))
     return Look(detail, nbytes=plain.nbytes)

@@ -96,13 +96,15 @@ def compose(program: Program, changes: Sequence[Change], module: str, last: Coll
         changes_magics = any(steps.changes_magics(old, new) for old, new, _ in versions)
         if requested or changes_magics or any(change.remakes for change in changes):
             earlier = [step.id for step in runs if step.id not in last]
-            live = steps.by_rerunning(changes, [step.id for step in runs], steps.variables_of(program, earlier))
+            resets = steps.variables_of(program, earlier)
+            live = replace(steps.plan(changes, [step.id for step in runs]), remakes=True, resets=resets)
             if earlier:
-                notes.append(_reset_note(program, earlier, live.resets))
+                notes.append(_reset_note(program, earlier, resets))
         else:
             patches = [patch for version in versions if (patch := parts.patch(*version, edits))]
             checked = [cell.key for cell in program.cells if cell.key in last]
-            live = steps.in_place(changes, checked, patches, exported.live)
+            code = dict.fromkeys([*(line for change in changes for line in change.live), *exported.live])
+            live = replace(steps.plan(changes, checked), patches=tuple(patches), code=tuple(code))
 
     safe = not notes and all(change.observed for change in changes)
     said = [change.observed for change in changes] if safe else notes or [_UNOBSERVED]

@@ -31,13 +31,9 @@ def hunks(before: str, after: str) -> tuple[Hunk, ...]:
     """Return the replacements that turn one text into the other."""
     old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
     found = [Hunk(i, j, "".join(new[k:m])) for i, j, k, m in _changes(old, new)]
-    last = found[-1] if found else None
-    if (
-        last
-        and (last.start, last.end) == (len(old) - 1, len(old))
-        and re.match(f"{re.escape(old[-1])}[\r\n]", last.text)
-    ):
-        found[-1] = Hunk(len(old), len(old), last.text.removeprefix(old[-1]))  # the last line only gains its newline
+    replaces_last_line = found and (found[-1].start, found[-1].end) == (len(old) - 1, len(old))
+    if replaces_last_line and re.match(f"{re.escape(old[-1])}[\r\n]", text := found[-1].text):
+        found[-1] = Hunk(len(old), len(old), text.removeprefix(old[-1]))  # the last line only gains its newline
     return tuple(found)
 
 

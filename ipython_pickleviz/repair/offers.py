@@ -18,7 +18,7 @@ from ipython_pickleviz.repair.syntax.document import document_of, parent
 from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import function_of
 from ipython_pickleviz.repair.workspace import Workspace
-from ipython_pickleviz.report.facts import FILE, Problem, Thing
+from ipython_pickleviz.report.facts import FILE, Problem
 from ipython_pickleviz.report.model import Fix, Repair, Unchecked
 
 T = TypeVar("T")
@@ -168,7 +168,9 @@ def _change(fixer: Fixer, request: Request) -> Change | None:
         shared = [wish for wish in change.exports if not wish.document.endswith(".py")]
         change.shares += [Share(request.crossing_statement(), (wish.name,)) for wish in shared]
         change.exports = [wish for wish in change.exports if wish not in shared]
-    if request.site.target == FILE and not any(_is_scripts(thing) for thing in request.chain[: request.index]):
+    # A file that names a holder of the script's loads only in that script, whatever a fix does.
+    held_by_script = any(thing.definition.origin == "script" for thing in request.chain[: request.index])
+    if request.site.target == FILE and not held_by_script:
         change.exports = [replace(wish, leaves_script=True) for wish in change.exports]
     making = [edit for edit in change.edits if edit not in change.carried and _bears_on_objects(edit)]
     change.remakes |= bool(change.rerun) or any(request.is_kept(edit.node) for edit in making)
@@ -182,17 +184,11 @@ def _change(fixer: Fixer, request: Request) -> Change | None:
     return change
 
 
-def _is_scripts(thing: Thing) -> bool:
-    """A file that names such a holder loads only in its script, whatever a fix does."""
-    return thing.definition.origin == "script"
-
-
 def _bears_on_objects(edit: Op) -> bool:
     """False for what reaches the kernel by itself: an import, a new method, a new statement of a cell or module."""
     at_top = isinstance(edit, Insert) and edit.runs and isinstance(parent(edit.node), ast.Module)
-    return not (
-        at_top or isinstance(edit, Import) or (isinstance(edit, Append) and isinstance(edit.node, ast.ClassDef))
-    )
+    is_method = isinstance(edit, Append) and isinstance(edit.node, ast.ClassDef)
+    return not (at_top or is_method or isinstance(edit, Import))
 
 
 def _fix(change: Change, composed: Composed) -> Fix:

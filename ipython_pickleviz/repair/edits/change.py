@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ipython_pickleviz.repair.edits.ops import Import, Op
-from ipython_pickleviz.repair.syntax.document import document_of, is_guarded, parent, statement_of
+from ipython_pickleviz.repair.syntax.document import document_of, parent, statement_of
 from ipython_pickleviz.repair.syntax.program import Program
-from ipython_pickleviz.repair.syntax.scopes import home, owner_of
+from ipython_pickleviz.repair.syntax.scopes import owner_of
 from ipython_pickleviz.report.model import Comparison
 
 
@@ -132,5 +132,5 @@ class Change:
 
 def _is_ready(program: Program, binding: ast.AST, spelling: str, at: ast.AST) -> bool:
     whole = "." not in spelling or (isinstance(binding, ast.alias) and binding.name == spelling)
-    top = isinstance(home(binding), ast.Module) and isinstance(parent(statement_of(binding)), ast.Module)
-    return whole and top and not is_guarded(binding) and program.order(binding) < program.order(at)
+    top = isinstance(parent(statement_of(binding)), ast.Module)
+    return whole and top and program.order(binding) < program.order(at)

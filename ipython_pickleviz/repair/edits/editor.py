@@ -196,11 +196,8 @@ def _under_guards(body: list[Statement], guarded: list[bool]) -> list[Statement]
         if is_guarded:
             blanks, comments = split_comments(run[0].leading_lines)
             block = cst.IndentedBlock([run[0].with_changes(leading_lines=comments), *run[1:]])
-            run = [
-                blank_lines(
-                    cst.If(parse_expression('__name__ == "__main__"'), block, leading_lines=blanks), int(bool(result))
-                )
-            ]
+            guard = cst.If(parse_expression('__name__ == "__main__"'), block, leading_lines=blanks)
+            run = [blank_lines(guard, 1 if result else 0)]
         result += run
     return result
 

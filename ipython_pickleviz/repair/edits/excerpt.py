@@ -21,7 +21,8 @@ class Excerpt:
         body = document.tree.body
         if any(isinstance(edit, ops.Import) for edit in edits):
             self._wanted |= {*body[:1], *(item for item in body if isinstance(item, (ast.Import, ast.ImportFrom)))}
-        self._model = next((item for item in body if any(map(self._starts_line, _leaders(item)))), None)
+        indented = (item for item in body if any(self._starts_line(block[0]) for block in _blocks(item)))
+        self._model = next(indented, None)
         """The first indented block, from which new code takes its indentation."""
         self._offsets = [0, *(found.end() for found in NEWLINE.finditer(document.text))]
         self._hidden: dict[str, str] = {}
@@ -81,7 +82,3 @@ def _blocks(node: ast.AST) -> Iterator[list[ast.stmt]]:
             yield from (child.body for child in children)
         elif children:
             yield children
-
-
-def _leaders(statement: ast.stmt) -> Iterator[ast.stmt]:
-    return (block[0] for block in _blocks(statement))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -20,6 +19,7 @@ from ipython_pickleviz.repair.syntax.document import (
     Document,
     document_of,
     find,
+    is_guard,
     is_guarded,
     outermost,
     parent,
@@ -27,6 +27,7 @@ from ipython_pickleviz.repair.syntax.document import (
     statement_of,
     with_comments,
 )
+from ipython_pickleviz.repair.syntax.modules import import_rank
 from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import (
     Definition,
@@ -61,8 +62,7 @@ def export(program: Program, wishes: Sequence[Export], module: str) -> Exported:
     for wish in wishes:
         groups.setdefault(program.namespace(_document(program, wish.document))[0].key, []).append(wish)
     for group in groups.values():
-        in_script = _document(program, group[0].document).kind == "script"
-        if not in_script:
+        if _document(program, group[0].document).kind != "script":
             _leave(result, group, module)
             continue
         if any(wish.leaves_script for wish in group):
@@ -142,12 +142,8 @@ def _check_changes(program: Program, gone: Sequence[ast.stmt], main: Document) -
 
 def _flat(statements: Sequence[ast.stmt]) -> list[ast.stmt]:
     """With those under a main guard in its place."""
-    bodies = (getattr(item, "body", []) for item in statements)
-    return [
-        inner
-        for item, body in zip(statements, bodies, strict=True)
-        for inner in (body if body and is_guarded(body[0]) else [item])
-    ]
+    blocks = (item.body if isinstance(item, ast.If) and is_guard(item) else [item] for item in statements)
+    return [item for block in blocks for item in block]
 
 
 def _reads(statement: ast.stmt, name: str) -> bool:
@@ -199,12 +195,8 @@ def _move(result: Exported, closure: Closure, module: str) -> None:
             if path:
                 result.live.append("_objects.extend_path(get_ipython().starting_dir)")
             reload = f"{change.name(program, 'importlib', first)}.reload({module})"
-            lines = [
-                *path,
-                f"import {module}",
-                f"{reload}  # after editing {module}.py, run again from this cell",
-                *lines,
-            ]
+            reload += f"  # after editing {module}.py, run again from this cell"
+            lines = [*path, f"import {module}", reload, *lines]
         change.edits.append(Replace(first, "\n".join(lines), takes_comments=True))
         change.edits += [Replace(statement, "", takes_comments=True) for statement in rest]
     result.live.append(f"_objects.adopt({', '.join(map(repr, [module, *moved_names]))})")
@@ -221,7 +213,7 @@ def _module_text(closure: Closure, moved: list[ast.stmt]) -> str:
         line.strip() for cell in program.cells for line in cell.lines if line.startswith("from __future__ import")
     }
     copied = sorted(set(closure.copied) - set(moved), key=program.order)
-    body = _joined(_sorted_imports(imports), copied + moved)
+    body = _joined(sorted(imports, key=import_rank), copied + moved)
     gap = "\n\n\n" if body.startswith(("def ", "async def ", "class ", "@")) else "\n\n"
     in_cell = closure.main.kind == "cell"
     source, readers = ("a notebook", "worker processes") if in_cell else ("a script", "other programs")
@@ -232,9 +224,7 @@ def _names(statement: ast.stmt) -> list[str]:
     """Return the globals that a statement binds."""
     table = locals_of(document_of(statement).tree)
     nodes = (node for node in ast.walk(statement) if node in table.get(bound_name(node) or "", ()))
-    return [
-        bound_name(node) or "" for node in nodes if function_of(node) is None and isinstance(home(node), ast.Module)
-    ]
+    return [bound_name(node) or "" for node in nodes if isinstance(home(node), ast.Module)]
 
 
 def _bound(program: Program, statement: ast.stmt) -> list[str]:
@@ -246,16 +236,6 @@ def _bound(program: Program, statement: ast.stmt) -> list[str]:
 def _from_import(module: str, names: Sequence[str]) -> str:
     line = f"from {module} import {', '.join(names)}"
     return line if len(line) <= 100 else f"from {module} import (\n" + "".join(f"    {name},\n" for name in names) + ")"
-
-
-def _sorted_imports(lines: set[str]) -> list[str]:
-    """Those from ``__future__`` come first, then the standard library's."""
-
-    def rank(line: str) -> tuple[bool, bool, bool, str]:
-        package = line.split()[1].split(".")[0]
-        return package != "__future__", package not in sys.stdlib_module_names, line.startswith("from"), line
-
-    return sorted(lines, key=rank)
 
 
 def _joined(imports: Sequence[str], statements: Sequence[ast.stmt]) -> str:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 import libcst as cst
+
+from ipython_pickleviz.repair.syntax.modules import import_rank
 
 Statement = cst.SimpleStatementLine | cst.BaseCompoundStatement
 
@@ -68,11 +69,7 @@ def with_import(module: cst.Module, text: str) -> cst.Module:
         last += 1
     if text in codes[first:last]:
         return module
-
-    def rank(code: str) -> tuple[bool, bool, str]:
-        return code.split()[1].split(".")[0].rstrip(",") not in sys.stdlib_module_names, code.startswith("from "), code
-
-    at = next((index for index in range(first, last) if rank(codes[index]) > rank(text)), last)
+    at = next((index for index in range(first, last) if import_rank(codes[index]) > import_rank(text)), last)
     new = parse_statements(text)[0]
     if at == first and at < len(body):
         blanks, comments = split_comments(body[at].leading_lines)
@@ -80,6 +77,6 @@ def with_import(module: cst.Module, text: str) -> cst.Module:
         body[at] = body[at].with_changes(leading_lines=comments)
     if at == last and at < len(body):
         body[at] = blank_lines(body[at], 2 if isinstance(body[at], (cst.FunctionDef, cst.ClassDef)) else 1)
-    elif at < last and rank(codes[at])[0] != rank(text)[0]:
+    elif at < last and import_rank(codes[at])[:2] != import_rank(text)[:2]:
         body[at] = blank_lines(body[at], 1)
     return module.with_changes(body=[*body[:at], new, *body[at:]])

@@ -9,12 +9,14 @@ import libcst as cst
 from ipython_pickleviz.repair.edits import ops
 from ipython_pickleviz.repair.edits.layout import parse_expression
 
+_TIGHT_EQUAL = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
+
 
 def with_parameter(parameters: cst.Parameters, edit: ops.AddParameter) -> cst.Parameters:
     """Return the parameters with one more."""
     new = cst.Param(cst.Name(edit.name))
     if edit.default:
-        new = new.with_changes(default=parse_expression(edit.default), equal=_tight_equal())
+        new = new.with_changes(default=parse_expression(edit.default), equal=_TIGHT_EQUAL)
     if not edit.leading:
         return parameters.with_changes(kwonly_params=[*parameters.kwonly_params, new])
     field = "posonly_params" if parameters.posonly_params else "params"
@@ -36,13 +38,9 @@ def without_parameter(parameters: cst.Parameters, name: str) -> cst.Parameters:
     return parameters.with_changes(params=kept(parameters.params), kwonly_params=named, star_arg=star)
 
 
-def _tight_equal() -> cst.AssignEqual:
-    return cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
-
-
 def with_argument(call: cst.Call, edit: ops.AddArgument) -> cst.Call:
     """Return the call with one more keyword argument, laid out like the others."""
-    new = cst.Arg(parse_expression(edit.value), keyword=cst.Name(edit.name), equal=_tight_equal())
+    new = cst.Arg(parse_expression(edit.value), keyword=cst.Name(edit.name), equal=_TIGHT_EQUAL)
     if not call.args:
         return call.with_changes(args=[new])
     last = call.args[-1]

@@ -12,16 +12,8 @@ from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.inference import effects
 from ipython_pickleviz.repair.inference.recipe import Recipe
 from ipython_pickleviz.repair.request import Request, fixer
-from ipython_pickleviz.repair.syntax.document import (
-    document_of,
-    expression,
-    find,
-    inside,
-    parent,
-    segment,
-    statement_of,
-)
-from ipython_pickleviz.repair.syntax.scopes import Function, callee, function_of, value_of
+from ipython_pickleviz.repair.syntax.document import document_of, expression, inside, parent, segment, statement_of
+from ipython_pickleviz.repair.syntax.scopes import Function, callee, function_of, names_in, value_of
 
 
 @dataclass
@@ -58,9 +50,7 @@ def compile_whole_model(request: Request) -> Change | None:
     return None
 
 
-def keep_weights(
-    request: Request, change: Change, recipe: Recipe, making: Making, binding: ast.Name, user: ast.AST | None
-) -> None:
+def keep_weights(request: Request, change: Change, recipe: Recipe, binding: ast.Name, user: ast.AST | None) -> None:
     """Only the compiling moves. The model itself stays outside, with its weights, and is fingerprinted."""
     program, name, statement = request.program, binding.id, statement_of(binding)
     call = value_of(binding)
@@ -81,7 +71,7 @@ def keep_weights(
     if effects.opens(program, model):
         recipe.refuse_checkpoints()
         return
-    recipe.steps = [step for step in recipe.steps if isinstance(step, tuple) or not _is_about(step, name)]
+    recipe.steps = [step for step in recipe.steps if isinstance(step, tuple) or name not in names_in(step)]
     recipe.notes = []
     if isinstance(model, (ast.Name, ast.Attribute)) and ast.unparse(model) != name:
         keep_mode(segment(model))
@@ -97,10 +87,6 @@ def keep_weights(
         change.live.append(f'_objects.bind("{eager}", _objects.eager({name}, lambda: {expression(maker)}))')
         change.carried += edits
     keep_mode(eager)
-
-
-def _is_about(step: ast.AST, name: str) -> bool:
-    return any(node.id == name for node in find(step, ast.Name))
 
 
 def _may_switch_mode(use: ast.Name) -> bool:

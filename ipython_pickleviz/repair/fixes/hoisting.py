@@ -176,12 +176,9 @@ class Hoister:
             return self.change.partial(self.program, type(number.value).__name__, [segment(body)], node)
         if isinstance(body, ast.Call) and not body.keywords and self.program.dotted(body.func) and len(body.args) < 2:
             inner = [self._factory(item) for item in body.args]
-            if not inner or (callee(body) == "defaultdict" and all(inner)):
-                return (
-                    self.change.partial(self.program, segment(body.func), inner, node)
-                    if callee(body)[:4] != "rand"
-                    else ""
-                )
+            is_plain = not inner or (callee(body) == "defaultdict" and all(inner))
+            if is_plain and not callee(body).startswith("rand"):
+                return self.change.partial(self.program, segment(body.func), inner, node)
         return ""
 
     def _captured(self, node: Definition | ast.Lambda, *, settled: bool = False) -> tuple[list[str], list[str]]:
@@ -242,20 +239,15 @@ class Hoister:
         owner = enclosing(node, ast.ClassDef)
         if not uses or owner is None:
             return given
-        crosses = any(owner in self.request.tracer.lineage(index) for index in range(self.request.index))
+        if any(owner in self.request.tracer.lineage(index) for index in range(self.request.index)):
+            return given  # the instance crosses in any case
         reads = [above for use in uses if isinstance(above := parent(use), ast.Attribute)]
-        if (
-            crosses
-            or getattr(node, "decorator_list", None)
-            or not all(isinstance(item.ctx, ast.Load) for item in reads)
-            or len(reads) < len(uses)
-            or not all(captures.is_settled(self.request, owner, item.attr, node) for item in reads)
-        ):
-            if not crosses:
-                self.change.notes.append(
-                    f"It uses `self` for more than fixed values, so the whole `{owner.name}` travels too."
-                )
-                self.change.export(getattr(top_statement(owner), "name", owner.name), owner)
+        only_reads = len(reads) == len(uses) and all(isinstance(item.ctx, ast.Load) for item in reads)
+        is_plain = only_reads and not getattr(node, "decorator_list", None)
+        if not is_plain or not all(captures.is_settled(self.request, owner, item.attr, node) for item in reads):
+            note = f"It uses `self` for more than fixed values, so the whole `{owner.name}` travels too."
+            self.change.notes.append(note)
+            self.change.export(getattr(top_statement(owner), "name", owner.name), owner)
             return given
         del given[uses[0].id]
         taken = names_in(node)
@@ -267,12 +259,8 @@ class Hoister:
 
 
 def _captured_defaults(function: Function) -> dict[str, str]:
-    local = (
-        item
-        for item in scopes.defaults(function).items()
-        if len(free_names(item[1])) > len(scopes.global_names(item[1]))
-    )
-    return {name: expression(value) for name, value in local}
+    given = scopes.defaults(function).items()
+    return {name: expression(value) for name, value in given if free_names(value) != scopes.global_names(value)}
 
 
 def _signature(node: ast.Lambda) -> tuple[str, list[str]]:

@@ -82,12 +82,8 @@ class Holder:
         target = classes.class_variable(self.lineage, self.attribute)
         declared = target is not None and not (inside(target, self.owner) and classes.gives_way(self.owner, target))
         shadowed = special or declared or "__" in self.attribute
-        return not (
-            shadowed
-            or classes.has_slots(self.lineage)
-            or classes.is_frozen(self.lineage)
-            or self._is_submodule(self.index)
-        )
+        is_rigid = classes.has_slots(self.lineage) or classes.is_frozen(self.lineage)
+        return not (shadowed or is_rigid or self._is_submodule())
 
     @property
     def constructions(self) -> list[ast.Call]:
@@ -108,8 +104,8 @@ class Holder:
             values += filter(None, [defaults(function).get(item.arg) if function else None])
         return any(ast.unparse(node) == "None" for node in values)
 
-    def _is_submodule(self, index: int) -> bool:
-        return all(thing.is_a(_TORCH_MODULE) for thing in self.request.chain[index : index + 2])
+    def _is_submodule(self) -> bool:
+        return all(thing.is_a(_TORCH_MODULE) for thing in self.request.chain[self.index : self.index + 2])
 
     def restore(
         self, save: str | None, load: list[str], line: int = 0, *, per_process: bool = False, condition: str = ""
@@ -130,7 +126,7 @@ class Holder:
             per_process=per_process,
             line=line,
             torch_module=self.request.chain[self.index].is_a(_TORCH_MODULE),
-            submodule=self._is_submodule(self.index),
+            submodule=self._is_submodule(),
         )
 
 
@@ -239,10 +235,7 @@ def constructor_argument(program: Program, binding: ast.AST | None) -> str:
     function = function_of(binding) if isinstance(binding, ast.arg) else None
     if not isinstance(binding, ast.arg) or not isinstance(function, Function):
         return ""
-    given = [
-        argument_for(call, function, binding.arg) or defaults(function).get(binding.arg)
-        for call in call_sites(program, function)
-    ]
+    given = [argument_for(call, function, binding.arg) for call in call_sites(program, function)]
     values = {_settled(program, value) if value else "" for value in given}
     return values.pop() if len(values) == 1 else ""
 

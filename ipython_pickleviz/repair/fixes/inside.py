@@ -162,10 +162,9 @@ def _making(request: Request, change: Change, binding: ast.AST, user: ast.AST | 
     if request.problem.rule == "network-client" and effects.changes_environment(program, binding):
         change.notes.append(f"`{binding.id}` is made from the environment variables as they have been changed since.")
     recipe = recipe_for(program, binding, request.unpicklable)
-    making = Making(binding.id, [])
     value = value_of(binding)
     if isinstance(value, ast.Call) and value.args and program.dotted(value.func) in effects.COMPILERS:
-        keep_weights(request, change, recipe, making, binding, user)
+        keep_weights(request, change, recipe, binding, user)
     else:
         _check_repeatable(request, recipe, binding, user, index)
         change.notes.append(
@@ -174,13 +173,12 @@ def _making(request: Request, change: Change, binding: ast.AST, user: ast.AST | 
         if request.site.does.caches:
             change.notes.append(_NOT_HASHED)
     change.notes += recipe.notes
-    making.inputs = [use for use in recipe.inputs(program) if not any(inside(use, node) for node in recipe.swaps)]
-    for use in making.inputs:
+    inputs = [use for use in recipe.inputs(program) if not any(inside(use, node) for node in recipe.swaps)]
+    for use in inputs:
         then, now = program.binding(use.id, use), program.bindings(use.id, use)
         if then and not isinstance(now[-1], ast.alias) and statements_differ([then, now[-1]]):
             raise CannotFixError(f"`{use.id}` has changed since `{binding.id}` was made from it")
-    making.lines = recipe.lines()
-    return making
+    return Making(binding.id, recipe.lines(), inputs)
 
 
 def _check_repeatable(request: Request, recipe: Recipe, binding: ast.Name, user: ast.AST | None, index: int) -> None:

@@ -39,9 +39,7 @@ def _makes_generator(request: Request, node: ast.expr) -> bool:
     if isinstance(node, ast.GeneratorExp):
         return made_by in ("", "<genexpr>") and not _is_consumed(node)
     function = request.program.called(node) if isinstance(node, ast.Call) else None
-    if function is not None:
-        return scopes.is_generator(function) and made_by in ("", function.name)
-    return False
+    return function is not None and scopes.is_generator(function) and made_by in ("", function.name)
 
 
 def _is_consumed(node: ast.expr) -> bool:
@@ -76,13 +74,8 @@ def pass_function(request: Request) -> Change | None:
 
 def _may_be_endless(request: Request, maker: ast.expr) -> bool:
     sources = request.tracer.follow([maker, *free_names(maker)])
-    roots: list[ast.AST] = [*sources]
-    roots += [
-        function
-        for node in sources
-        for call in effects.calls_in(request.program, node)
-        if (function := request.program.called(call))
-    ]
+    calls = (call for node in sources for call in effects.calls_in(request.program, node))
+    roots: list[ast.AST] = [*sources, *filter(None, map(request.program.called, calls))]
     if callee(maker) == "islice":
         return False
     for node in (item for root in roots for item in ast.walk(root)):

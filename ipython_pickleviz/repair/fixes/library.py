@@ -55,9 +55,8 @@ def register_reducer(request: Request) -> Change | None:
     change = Change(f"Tell pickle how to send a `{short}`", [known.note] if known.note else [], [*known.edits])
     change.notes.append(f"This holds for every `{short}` that this process pickles or copies.")
     parts = []
-    if not known.then and (
-        direct := re.fullmatch(r"(\w+|<(?:threading|struct|importlib|zipfile)>\.\w+)\(\$?\)", known.load)
-    ):
+    direct = re.fullmatch(r"(\w+|<(?:threading|struct|importlib|zipfile)>\.\w+)\(\$?\)", known.load)
+    if direct and not known.then:
         loader = fill(direct[1], request, change, at)
     else:
         loader = program.fresh(f"load_{snake(short)}", ("loader", short), at)
@@ -82,13 +81,11 @@ def register_reducer(request: Request) -> Change | None:
 def _made_by_library(request: Request) -> list[tuple[int, ast.Call]]:
     """Return the library's objects around the culprit, nearest first, each with the user's call that made it."""
     found = []
-    tracer = request.tracer
+    program, tracer = request.program, request.tracer
     for index in range(request.index, -1, -1):
         thing = request.chain[index]
-        calls = [
-            node for node in tracer.trail(index) if isinstance(node, ast.Call) and request.program.dotted(node.func)
-        ]
-        calls = [call for call in calls if request.program.resolve(call.func) is None]
+        calls = [node for node in tracer.trail(index) if isinstance(node, ast.Call)]
+        calls = [call for call in calls if program.dotted(call.func) and program.resolve(call.func) is None]
         if thing.kind == "instance" and thing.definition.origin in ("installed", "stdlib") and len(calls) == 1:
             found.append((index, calls[0]))
         if tracer.trail(index):  # the user's code made it, so what lies above did not
@@ -140,12 +137,8 @@ def subclass(request: Request) -> Change | None:
             node for node in find(document_of(call).tree, ast.Call) if ast.dump(node.func) == ast.dump(call.func)
         )
         change.edits += [Insert(top_statement(first), text), Replace(call.func, name)]
-        given = arguments_of(call)
-        if (
-            (obj := request.expression(index))
-            and all(is_settled(program, item) for item in given)
-            and document_of(call).kind == "cell"
-        ):
+        settled = all(is_settled(program, item) for item in arguments_of(call))
+        if (obj := request.expression(index)) and settled and document_of(call).kind == "cell":
             remake = ", ".join([name, *map(segment, [*call.args, *call.keywords])])
             change.carry(
                 f'_objects.set({obj}, "__class__", {name})',
@@ -189,11 +182,8 @@ def remake(request: Request) -> Change | None:
             change.live.append(f'_objects.set({name}, "__reduce_ex__", {name}.__reduce_ex__)')  # for undo
         else:
             register = f"{change.name(program, 'copyreg', at)}.pickle(type({name}), lambda _: ({maker}, ()))"
-        last = top_statement(recipe.nodes[-1])
-        late = program.order(last) >= program.order(at) or not all(
-            effects.is_static(program, use.id, use) for use in recipe.inputs(program)
-        )
-        if late:
+        late = program.order(top_statement(recipe.nodes[-1])) >= program.order(at)
+        if late or not all(effects.is_static(program, use.id, use) for use in recipe.inputs(program)):
             continue
         change.edits.append(Insert(at, f"def {maker}():\n{body}\n{register}"))
         change.export(maker, at)

@@ -12,7 +12,7 @@ from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.inference import effects
 from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax import classes
-from ipython_pickleviz.repair.syntax.document import document_of, end, find, segment
+from ipython_pickleviz.repair.syntax.document import document_of, find, segment
 from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import arguments_of, callee, keyword, last_word, root_name, value_of
 
@@ -66,9 +66,7 @@ def loader_call(request: Request) -> ast.Call:
     program, site, tracer = request.program, request.site, request.tracer
     found: list[ast.AST] = []
     if site.built_at:
-        document, line = program.locate(site.built_at[0])
-        calls = find(document.tree, ast.Call) if document else []
-        found += [call for call in calls if call.lineno <= line <= end(call)[0]]
+        found += tracer.calls_at(site.built_at[0])
     else:
         found += tracer.variable(site.owner) if site.owner.isidentifier() else []
         if not any(_builds_loader(program, node) for node in found):

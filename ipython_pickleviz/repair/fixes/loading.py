@@ -80,10 +80,10 @@ def _reduction(thing: Thing, subject: str) -> str | None:
     """Return a reduce value that rebuilds the object without calling its class's constructor."""
     state = f'getattr({subject}, "__dict__", None)' if not thing.traits.attributes else f"vars({subject})"
     builtin = next((base for base in thing.bases if "." not in base), "object")
+    if "OSError" in thing.bases:
+        return None
     if "BaseException" in thing.bases:
-        return (
-            f"{builtin}.__new__, (type({subject}), *{subject}.args), {state}" if "OSError" not in thing.bases else None
-        )
+        return f"{builtin}.__new__, (type({subject}), *{subject}.args), {state}"
     if builtin in _VALUES:
         plain = f"str.__str__({subject})" if builtin == "str" else f"{builtin}({subject})"
         return f"{builtin}.__new__, (type({subject}), {plain}), {state}"

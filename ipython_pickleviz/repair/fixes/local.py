@@ -88,12 +88,9 @@ def missing_keys(request: Request) -> Change | None:
     ]
     change.export(name, call)
     owner = request.index - 1
-    is_dict = owner >= 0 and request.chain[owner].is_a("collections.defaultdict")
-    return (
-        request.converted(change, f"_objects.replace($, {request.live_name(name, call)}($))", owner)
-        if is_dict
-        else change
-    )
+    if owner >= 0 and request.chain[owner].is_a("collections.defaultdict"):
+        return request.converted(change, f"_objects.replace($, {request.live_name(name, call)}($))", owner)
+    return change
 
 
 def _only_makes(outer: ast.Lambda, inner: ast.Lambda) -> bool:

@@ -114,13 +114,9 @@ def findable_method(request: Request) -> Change | None:
     owner = parent(method) if method else None
     if isinstance(method, Function) and isinstance(owner, ast.ClassDef) and method.name[:2] == "__" != method.name[-2:]:
         uses = [node for node in find(owner, ast.Attribute) if node.attr == method.name]
-        name = unused(
-            method.name[1:],
-            {
-                *(node.attr for node in request.program.nodes(ast.Attribute)),
-                *(node.name for node in request.program.nodes(*scopes.FUNCTIONS)),
-            },
-        )
+        taken = {node.attr for node in request.program.nodes(ast.Attribute)}
+        taken |= {node.name for node in request.program.nodes(*scopes.FUNCTIONS)}
+        name = unused(method.name[1:], taken)
         edits = [ops.Replace(use, f"{segment(use.value)}.{name}") for use in uses]
         return Change(
             f"Rename `{method.name}` to `{name}`, which pickle can look up", edits=[ops.Rename(method, name), *edits]

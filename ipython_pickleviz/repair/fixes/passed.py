@@ -142,11 +142,8 @@ def by_callers_source(holder: Holder, trail: list[ast.expr]) -> Change:
     made = [node for node in made if function_of(node) not in called - {None}]
     target = classes.class_variable(holder.lineage, holder.attribute)
     default = value_of(target) if target else None
-    if (
-        not made
-        and isinstance(default, ast.Call)
-        and (factory := next((k.value for k in default.keywords if k.arg == "default_factory"), None))
-    ):
+    factory = keyword(default, "default_factory") if isinstance(default, ast.Call) else None
+    if factory and not made:
         text = expression(factory.body) if isinstance(factory, ast.Lambda) else f"{segment(factory)}()"
         return remade(holder, Change(""), Recipe(), [f"{holder.target} = {text}"], 0)
     if len({ast.dump(node) for node in made}) != 1:

@@ -158,11 +158,8 @@ def _full_path(holder: Holder, change: Change, store: ast.Attribute, swaps: dict
     """Keep the full path of a file that the attribute opens, since workers may start in another folder."""
     request, call = holder.request, value_of(store)
     thing, program = request.chain[holder.index + 1], request.program
-    if (
-        not isinstance(call, ast.Call)
-        or not call.args
-        or program.dotted(call.func) not in types.known(thing.bases).opened_by
-    ):
+    openers = types.known(thing.bases).opened_by
+    if not isinstance(call, ast.Call) or not call.args or program.dotted(call.func) not in openers:
         return ""
     sources = request.tracer.follow(call.args[:1])
     opaque = any(effects.opens(program, node) or callee(node) in ("BytesIO", "fileno") for node in sources)

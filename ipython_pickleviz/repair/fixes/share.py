@@ -23,11 +23,8 @@ def share_definition(request: Request) -> Change | None:
     is_class = request.blamed.kind != "function" and not wanted.qualname.endswith("<lambda>")
     if is_class and details.by_value == "fails":
         return None
-    if (
-        is_class
-        and wanted.origin in ("installed", "stdlib")
-        and {"tuple", "enum.Enum"}.isdisjoint(request.blamed.bases)
-    ):
+    is_librarys = is_class and wanted.origin in ("installed", "stdlib")
+    if is_librarys and {"tuple", "enum.Enum"}.isdisjoint(request.blamed.bases):
         return None  # a client, say, whose class is only the first thing in it that cannot be pickled
     if is_class and any(not alias.startswith("__main__:") for alias in wanted.aliases):
         return None  # the worker's import makes another class, whose members are not equal to those of the copy

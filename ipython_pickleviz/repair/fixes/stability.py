@@ -46,13 +46,9 @@ def _without_set_literals(request: Request) -> Change | None:
     return change.carry() if change.edits else None
 
 
-def _makes_set(node: ast.AST) -> bool:
-    return isinstance(node, (ast.Set, ast.SetComp)) or callee(node) in ("set", "frozenset")
-
-
 def _is_set(request: Request, node: ast.expr) -> bool:
     for source in request.tracer.follow([node]):
-        if _makes_set(source):
+        if isinstance(source, (ast.Set, ast.SetComp)) or callee(source) in ("set", "frozenset"):
             return True
         if isinstance(source, ast.BinOp) and _is_set(request, source.left):
             return True
@@ -96,11 +92,8 @@ def seed(request: Request) -> Change | None:
     """Give a random number generator a seed."""
     trails = (request.tracer.trail(index) for index in range(request.index, max(request.index - 3, -1), -1))
     calls = [node for trail in trails for node in trail if isinstance(node, ast.Call) and callee(node) in _GENERATORS]
-    change = Change(
-        "Seed the random generator",
-        ["It draws the same numbers in every run, as does every other one that is made this way."],
-        alters=True,
-    )
+    change = Change("Seed the random generator", alters=True)
+    change.notes.append("It draws the same numbers in every run, as does every other one that is made this way.")
     for call in dict.fromkeys(calls):
         given = request.tracer.follow(arguments_of(call))
         change.edits += [Replace(node, "0") for node in given if ast.unparse(node) == "None"]

@@ -74,12 +74,9 @@ def stand_in(request: Request, index: int) -> StandIn | None:
     """Return the stand-in for a thing of the chain, if its type has one."""
     thing = request.chain[index]
     calls = [node for node in request.tracer.trail(index) if isinstance(node, ast.Call)]
-    if (
-        thing.traits.closed
-        or (thing.traits.seekable is False and "r" in thing.traits.mode)
-        or any(map(effects.write_mode, calls))
-        or any("Temporary" in callee(call) for call in calls)
-    ):
+    is_stream = thing.traits.seekable is False and "r" in thing.traits.mode
+    would_be_empty = any(effects.write_mode(call) or "Temporary" in callee(call) for call in calls)
+    if thing.traits.closed or is_stream or would_be_empty:
         return None
     if _is_refused(request, index) or thing.traits.set_up:
         return None
@@ -130,10 +127,8 @@ def _module(request: Request, index: int) -> StandIn | None:
         note = f"Each worker imports `{wanted.module}` for itself, without any change made to it here."
         return StandIn("$.__name__", "<importlib>.import_module($)", "<types>.ModuleType", note, faithful=True)
     if changed is None:
-        values, taken = (
-            f'{{k: v for k, v in vars($).items() if k[0] != "_" and isinstance(v, {PLAIN})}}',
-            "plain values",
-        )
+        values = f'{{k: v for k, v in vars($).items() if k[0] != "_" and isinstance(v, {PLAIN})}}'
+        taken = "plain values"
     else:
         names = ", ".join(f'"{name}"' for name in changed)
         values, taken = f"{{k: v for k, v in vars($).items() if k in [{names}]}}", listed(changed)

@@ -51,12 +51,9 @@ def detach_in_place(request: Request) -> Change | None:
     """Just before the crossing, put a detached tensor where the tensor is."""
     holder = request.expression(request.index - 1) if request.index else ""
     path = holder and holder + request.blamed.path.removeprefix(request.chain[request.index - 1].path)
-    if (
-        not path
-        or not _is_settable(request, request.index)
-        or request.culprit.stage == "return"
-        or request.culprit.repeats
-    ):
+    if not path or not _is_settable(request, request.index):
+        return None
+    if request.culprit.stage == "return" or request.culprit.repeats:
         return None
     at = request.crossing_statement()
     binding = request.tracer.global_binding(re.split(r"\W", path)[0])

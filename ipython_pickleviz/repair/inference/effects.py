@@ -83,10 +83,8 @@ def is_immutable(value: ast.expr) -> bool:
 
 def changes(use: ast.expr) -> bool:
     """Whether this use of a variable may change the object that it holds."""
-    node: ast.AST = use
-    while isinstance(above := parent(node), (ast.Attribute, ast.Subscript, ast.Call)) and node in list(
-        receivers(above)
-    ):
+    node = use
+    while isinstance(above := parent(node), (ast.Attribute, ast.Subscript, ast.Call)) and node in receivers(above):
         node = above
         if isinstance(node, ast.Call):
             if callee(node) in _MUTATORS:

@@ -112,11 +112,9 @@ def recipe_for_value(program: Program, value: ast.expr, unpicklable: frozenset[s
 def set_ups(owner: ast.ClassDef, attribute: str) -> list[ast.stmt]:
     """Return the statements with which a class's constructor sets up an attribute that a base class has made."""
     constructor = method([owner], "__init__")
-    return (
-        [item for item in constructor.body if _concerns(item, f"self.{attribute}", filling=False)]
-        if constructor
-        else []
-    )
+    if constructor is None:
+        return []
+    return [item for item in constructor.body if _concerns(item, f"self.{attribute}", filling=False)]
 
 
 def _checked(program: Program, recipe: Recipe) -> Recipe:
@@ -232,9 +230,8 @@ def _concerns(statement: ast.stmt, text: str, *, filling: bool) -> bool:
     if not isinstance(call.func, ast.Attribute) or not _hangs_on(call.func, text):
         return False
     if callee(call) == "execute":
-        return bool(call.args) and bool(
-            re.match(r"(?i)\W*(f\W+)?(pragma|attach|select|set) ", ast.unparse(call.args[0]))
-        )
+        sql = ast.unparse(call.args[0]) if call.args else ""
+        return bool(re.match(r"(?i)\W*(f\W+)?(pragma|attach|select|set) ", sql))
     if callee(call) in ("append", "add", "update"):
         return filling or ast.unparse(call.func.value) != text
     return callee(call) != "set" and bool(_SETS_UP.fullmatch(callee(call)))

@@ -19,7 +19,6 @@ from ipython_pickleviz.repair.syntax.scopes import (
     global_names,
     keyword,
     last_word,
-    locals_of,
     results,
     value_of,
 )
@@ -59,7 +58,7 @@ class Tracer:
     def call(self) -> ast.Call | None:
         """The call that was handed the objects: ``DataLoader(...)``, ``dataset.map(...)`` and the like."""
         does = self.site.does
-        calls = [call for place in (*self.site.built_at[:1], *self.site.stack[:1]) for call in self._calls_at(place)]
+        calls = [call for place in (*self.site.built_at[:1], *self.site.stack[:1]) for call in self.calls_at(place)]
         if self.site.owner.isidentifier():
             calls += [node for node in self.variable(self.site.owner) if isinstance(node, ast.Call)]
         if does.fetches_items:
@@ -113,9 +112,9 @@ class Tracer:
         """Return the binding that gave one of the user's globals its value."""
         if self.main is None:
             return None
-        found = [node for item in self.program.namespace(self.main) for node in locals_of(item.tree).get(name, ())]
-        limit = (self.program.order(self.main.tree)[0], end(self.statement)[0] if self.statement else 10**9, 0)
-        return next(reversed([node for node in found if self.program.order(node)[:2] <= limit[:2]] or found), None)
+        found = self.program.bindings(name, self.main.tree)
+        limit = (self.program.order(self.main.tree)[0], end(self.statement)[0] if self.statement else 10**9)
+        return next(reversed([node for node in found if self.program.order(node)[:2] <= limit] or found), None)
 
     def follow(self, starts: Sequence[ast.expr]) -> list[ast.expr]:
         """Return these expressions, and all whose values they pass on."""
@@ -174,7 +173,8 @@ class Tracer:
         named = self.program.definition(Definition(module, short, origin)) if name else None
         source = named or next((node for node in spanning if isinstance(node, (ast.ClassDef, Function))), None)
         if source is None and self.site.does.fetches_items:  # the dataset is wrapped, as by `Subset`
-            own = [node for node in self.related if isinstance(node, ast.ClassDef) and _serves_items(node)]
+            related = (node for node in self.related if isinstance(node, ast.ClassDef))
+            own = [node for node in related if classes.method([node], "__getitem__", "__iter__")]
             source = own[0] if len(own) == 1 else None
         if not isinstance(source, ast.ClassDef):
             return source or next((node for node in spanning if isinstance(node, ast.Lambda)), None)
@@ -204,7 +204,8 @@ class Tracer:
                 return named[0]
         return None
 
-    def _calls_at(self, place: Place) -> list[ast.Call]:
+    def calls_at(self, place: Place) -> list[ast.Call]:
+        """Return the calls that span a place's line."""
         document, line = self.program.locate(place)
         return [call for call in find(document.tree, ast.Call) if _spans(call, line)] if document else []
 
@@ -289,10 +290,6 @@ class Tracer:
 
 def _spans(node: ast.AST, line: int) -> bool:
     return getattr(node, "lineno", line + 1) <= line <= end(node)[0]
-
-
-def _serves_items(owner: ast.ClassDef) -> bool:
-    return any(method.name in ("__getitem__", "__iter__") for method in classes.methods(owner))
 
 
 def _targets(value: ast.expr) -> list[ast.expr]:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ipython_pickleviz.objects import bytecode, reflect
 from ipython_pickleviz.repair.live.journal import Journal, instances
 from ipython_pickleviz.repair.syntax import scopes
 from ipython_pickleviz.repair.syntax.document import Document, find, first_line, parent
@@ -52,7 +53,8 @@ class Updater:
         }
         everything = gc.get_objects() if pairs else []
         functions = [obj for obj in everything if type(obj) is types.FunctionType and obj.__globals__ is self.namespace]
-        classes = [obj for obj in everything if issubclass(type(obj), type) and self._is_ours(obj)]
+        module = self.namespace.get("__name__")
+        classes = [obj for obj in everything if issubclass(type(obj), type) and reflect.class_module(obj) == module]
         del everything
         for function in tuple(functions):
             if swap := swaps.get(self._signature(function.__code__)):
@@ -63,10 +65,6 @@ class Updater:
                     self._extend(cls, new, members)
             elif isinstance(new, Function) and _is_redecorated(old, new) and isinstance(parent(new), ast.Module):
                 self.run(new)
-
-    def _is_ours(self, cls: type) -> bool:
-        module = type.__getattribute__(cls, "__dict__").get("__module__")
-        return type(module) is str and module == self.namespace.get("__name__")
 
     def _compiled(self, statements: list[ast.stmt]) -> types.CodeType:
         with warnings.catch_warnings():
@@ -79,7 +77,7 @@ class Updater:
         body = document.tree.body
         codes: dict[tuple[str, int], list[types.CodeType]] = {}
         for part in [[statement] for statement in body] if document.kind == "cell" else [body]:
-            for code in _nested(self._compiled(part)):
+            for code in bytecode.nested_codes(self._compiled(part)):
                 codes.setdefault((code.co_name, code.co_firstlineno), []).append(code)
         nodes: list[_Code] = find(document.tree, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
         waiting = ((node, codes.get((getattr(node, "name", "<lambda>"), first_line(node)))) for node in nodes)
@@ -146,13 +144,6 @@ def _unwrap(cls: type, name: str, member: property) -> None:
         values = [vars(obj).pop(key) for key in list(vars(obj)) if key in kept]
         if values:
             vars(obj)[name] = values[0]
-
-
-def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
-    for inner in code.co_consts:
-        if isinstance(inner, types.CodeType):
-            yield inner
-            yield from _nested(inner)
 
 
 def _pairs(old: Document, new: Document) -> Iterator[tuple[ast.AST, ast.AST]]:

@@ -12,6 +12,8 @@ from functools import partial
 from multiprocessing import reduction
 from typing import Any
 
+from ipython_pickleviz.objects import reflect
+
 _ABSENT = object()
 
 
@@ -113,16 +115,10 @@ def _repoint(old: object, new: object) -> None:
         elif type(holder) is types.CellType:
             holder.cell_contents = new
         elif type(holder).__module__ != "builtins":
-            for name in _attributes(holder):
+            for name in [*(name for name, _ in reflect.slots(holder)), *reflect.instance_dict(holder)]:
                 with suppress(AttributeError):
                     if object.__getattribute__(holder, name) is old:
                         object.__setattr__(holder, name, new)
-
-
-def _attributes(obj: object) -> list[str]:
-    members = (item for cls in type(obj).__mro__ for item in vars(cls).items())
-    slots = [name for name, member in members if type(member) is types.MemberDescriptorType]
-    return [*slots, *(vars(obj) if type(obj).__dictoffset__ else ())]
 
 
 def instances(owner: type | str) -> list[Any]:

@@ -26,14 +26,11 @@ def bring_up_to_date(
     shell: Any, live: Live, cells: tuple[CellEdit, ...], receipt: Receipt, journal: Journal, compiled: Compiled
 ) -> None:
     """Imports and definitions come first, then the objects, and last the settings, which may name both."""
-    found = (
-        _cell(shell, cells, patch, journal, compiled) if patch.module == "__main__" else _file(receipt, patch, journal)
-        for patch in live.patches
-    )
-    updaters = [
-        (updater, [updater.new.tree.body[at] for at in patch.run])
-        for updater, patch in zip(found, live.patches, strict=True)
-    ]
+    updaters = []
+    for patch in live.patches:
+        in_cell = patch.module == "__main__"
+        updater = _cell(shell, cells, patch, journal, compiled) if in_cell else _file(receipt, patch, journal)
+        updaters.append((updater, [updater.new.tree.body[at] for at in patch.run]))
     for updater, statements in updaters:
         updater.run(*filter(_defines, statements))
         updater.update()

@@ -5,15 +5,14 @@ from __future__ import annotations
 import ast
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import Insert, Op
-from ipython_pickleviz.repair.syntax.document import Document, parent, segment
+from ipython_pickleviz.repair.syntax.document import Document, segment
 from ipython_pickleviz.repair.syntax.magics import PLACEHOLDER, parse
 from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import Definition, callee, function_of, locals_of
-from ipython_pickleviz.report.model import Live, Patch
+from ipython_pickleviz.report.model import Live
 
 CHANGES_DATA = "it is meant to change the data, and holds if a run with it no longer has the finding"
 
@@ -47,30 +46,13 @@ def changes_magics(old: Document, new: Document) -> bool:
 def variables_of(program: Program, cells: Collection[str]) -> tuple[str, ...]:
     """Return the variables that these cells assign, other than by an import or a definition."""
     tables = (locals_of(cell.tree) for cell in program.cells if cell.key in cells)
-    names = (name for table in tables for name, nodes in table.items() if any(map(_is_variable, nodes)))
+    bindings = (node for table in tables for nodes in table.values() for node in nodes)
+    names = (node.id for node in bindings if isinstance(node, ast.Name) and not function_of(node))
     return tuple(name for name in dict.fromkeys(names) if name in program.workspace.names)
 
 
-def _is_variable(binding: ast.AST) -> bool:
-    return (
-        isinstance(binding, ast.Name)
-        and not function_of(binding)
-        and not isinstance(parent(binding), ast.comprehension)
-    )
-
-
-def in_place(changes: Sequence[Change], rerun: Sequence[str], patches: Sequence[Patch], code: Sequence[str]) -> Live:
-    """Return the plan that brings the objects up to date where they are."""
-    lines = dict.fromkeys([*(line for change in changes for line in change.live), *code])
-    return replace(_plan(changes, rerun), patches=tuple(patches), code=tuple(lines))
-
-
-def by_rerunning(changes: Sequence[Change], rerun: Sequence[str], resets: Sequence[str]) -> Live:
-    """Return the plan that makes the objects again, by running cells which reset these variables."""
-    return replace(_plan(changes, rerun), remakes=True, resets=tuple(resets))
-
-
-def _plan(changes: Sequence[Change], rerun: Sequence[str]) -> Live:
+def plan(changes: Sequence[Change], rerun: Sequence[str]) -> Live:
+    """Return what holds whether the objects are brought up to date where they are, or made again."""
     restores = (item for change in changes for item in change.restores if item.blank or not item.load)
     return Live(
         titles=tuple(dict.fromkeys(change.title for change in changes)),

@@ -206,7 +206,7 @@ def expression(node: ast.expr, swaps: Mapping[ast.AST, str] | None = None) -> st
     return text
 
 
-def with_comments(statement: ast.stmt, swaps: Mapping[ast.AST, str] | None = None) -> str:
+def with_comments(statement: ast.stmt) -> str:
     """Like `segment`, with the comments directly above the statement and at its end."""
     document = document_of(statement)
     block = block_of(statement)
@@ -219,7 +219,7 @@ def with_comments(statement: ast.stmt, swaps: Mapping[ast.AST, str] | None = Non
         above.insert(0, line.lstrip() + "\n")
     number, column = document.position(*end(statement))
     rest = document.lines[number - 1][column:]
-    return "".join(above) + segment(statement, swaps) + (rest if rest.lstrip().startswith("#") else "")
+    return "".join(above) + segment(statement) + (rest if rest.lstrip().startswith("#") else "")
 
 
 def indent(text: str, levels: int = 1) -> str:

@@ -28,6 +28,12 @@ def relative(path: str, start: str = os.curdir) -> str:
     return (os.path.relpath(path, start) if is_near else path).replace(os.sep, "/")
 
 
+def import_rank(line: str) -> tuple[bool, bool, bool, str]:
+    """Return the key that sorts imports: those from ``__future__`` come first, then the standard library's."""
+    package = line.split()[1].split(".")[0].rstrip(",")
+    return package != "__future__", package not in sys.stdlib_module_names, line.startswith("from "), line
+
+
 def decode(data: bytes) -> tuple[str, str]:
     """Return the text of a Python file, with its line endings as they are, and its encoding."""
     encoding, _ = tokenize.detect_encoding(io.BytesIO(data).readline)

@@ -237,6 +237,4 @@ def results(function: Function | ast.Lambda) -> list[ast.expr]:
 
 def is_generator(function: Function | ast.Lambda) -> bool:
     """Whether calling it gives a generator."""
-    return any(
-        isinstance(node, (ast.Yield, ast.YieldFrom)) and function_of(node) is function for node in ast.walk(function)
-    )
+    return any(function_of(node) is function for node in find(function, ast.Yield, ast.YieldFrom))

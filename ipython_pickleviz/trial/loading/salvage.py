@@ -49,8 +49,5 @@ class _Placeholder:
     def __init__(self, *_: object, **__: object) -> None:
         pass
 
-    def __new__(cls, *_: object, **__: object) -> _Placeholder:
-        return super().__new__(cls)
-
     def __setstate__(self, _: object) -> None:
         pass
