@@ -18,6 +18,7 @@ from ipython_pickleviz.boundaries.core.watcher import current_rank
 from ipython_pickleviz.command import rounds, script
 from ipython_pickleviz.command.outcome import Outcome, UsageError
 from ipython_pickleviz.command.patch import patch
+from ipython_pickleviz.report.codec import to_json
 from ipython_pickleviz.report.errors import PickleCheckError, RepairConflictError
 from ipython_pickleviz.report.legible import legible
 from ipython_pickleviz.session.namesakes import prefer_modules_in
@@ -161,7 +162,7 @@ def _in_process(arguments: argparse.Namespace, program: list[str], run: Run, mod
     stop = run.finish(raised)
     outcome = Outcome.of(run, raised, script.status_of(raised) if stop is None else 1)
     if arguments.round:
-        Path(arguments.round).write_text(json.dumps(outcome.written()), encoding="utf-8")
+        Path(arguments.round).write_text(json.dumps(to_json(outcome)), encoding="utf-8")
         return outcome.status
     run.present()
     status = outcome.exit_status(strict=run.settings.strict, exit_zero=arguments.exit_zero)

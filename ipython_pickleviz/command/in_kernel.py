@@ -7,6 +7,7 @@ from typing import Any
 from ipython_pickleviz.command.outcome import Outcome
 from ipython_pickleviz.notebook.history import History
 from ipython_pickleviz.notebook.shell import running_shell
+from ipython_pickleviz.report.codec import to_json
 from ipython_pickleviz.session.options import Settings
 from ipython_pickleviz.session.run import Run
 
@@ -32,4 +33,4 @@ def _after(result: Any) -> None:
 def end(details: dict[str, Any]) -> object:
     run, Run.outer = Run.outer, None
     run.finish()
-    return Outcome.of(run, _errors[0] if details["status"] else None, details["status"]).written()
+    return to_json(Outcome.of(run, _errors[0] if details["status"] else None, details["status"]))

@@ -24,7 +24,7 @@ from ipython_pickleviz.command.ipynb import CodeCell, NotebookFile
 from ipython_pickleviz.command.outcome import Outcome, UsageError
 from ipython_pickleviz.command.rounds import Attempt, Made, RunError
 from ipython_pickleviz.repair.files import replace_files, undo_files
-from ipython_pickleviz.report.codec import to_json
+from ipython_pickleviz.report.codec import from_json, to_json
 from ipython_pickleviz.report.errors import RepairConflictError
 from ipython_pickleviz.report.legible import legible
 from ipython_pickleviz.report.model import Repair
@@ -99,7 +99,7 @@ class Notebook:
         try:
             client.ask("watch", settings=dataclasses.asdict(self.settings), safe_only=safe_only)
             failure = next(filter(None, (_failure(client, cell) for cell in file.cells)), "")
-            outcome = Outcome.read(client.ask("report", status=1 if failure else 0))
+            outcome = from_json(Outcome, client.ask("report", status=1 if failure else 0))
         except RepairConflictError as error:
             raise UsageError(f"in the kernel: {error}") from None
         if failure not in ("", "PickleCheckError"):

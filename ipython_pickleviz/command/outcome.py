@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ipython_pickleviz.boundaries import postmortem
-from ipython_pickleviz.report.codec import from_json, to_json
 from ipython_pickleviz.report.model import ReportData
 from ipython_pickleviz.session.run import Run
 
@@ -40,13 +39,6 @@ class Outcome:
         text = "".join(traceback.format_exception(error)) if isinstance(error, Exception) and not explained else ""
         lines = tuple(line.strip() for _, line in _FRAME.findall(text))
         return cls(data, str(root), status, explained, lines, run.has_mistakes)
-
-    @classmethod
-    def read(cls, saved: object) -> Outcome:
-        return from_json(cls, saved)
-
-    def written(self) -> object:
-        return to_json(self)
 
     @property
     def folder(self) -> Path:

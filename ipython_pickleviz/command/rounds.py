@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, Protocol
 from ipython_pickleviz.command.outcome import Outcome
 from ipython_pickleviz.render.words import counted, printable
 from ipython_pickleviz.repair.files import planned
+from ipython_pickleviz.report.codec import from_json
 from ipython_pickleviz.report.errors import RepairConflictError
 from ipython_pickleviz.report.facts import FILE
 from ipython_pickleviz.report.legible import legible
@@ -72,7 +73,7 @@ class Script:
             status = subprocess.run(command, stdout=self.stdout, check=False).returncode
             if not file.exists():
                 raise RunError(f"the program has ended with status {status}, before a report could be made")
-            outcome = Outcome.read(json.loads(file.read_bytes()))
+            outcome = from_json(Outcome, json.loads(file.read_bytes()))
         if outcome.status == 130:
             raise KeyboardInterrupt
         yield Attempt(outcome, lambda repair: Made(apply(repair, outcome.folder).undo))

@@ -135,9 +135,9 @@ def _merged(found: Sequence[Sequence[Problem]]) -> list[_Entry]:
 
 def _crossing(trial: Trial, problems: Sequence[Problem], root: int | None, workspace: Workspace) -> Crossing:
     site = trial.site
-    summary = _summary(site, in_notebook=bool(workspace.cells)) + (
-        f", on rank {site.rank}" if site.rank is not None else ""
-    )
+    summary = _summary(site, in_notebook=bool(workspace.cells))
+    if site.rank is not None:
+        summary += f", on rank {site.rank}"
     cells = [workspace.compiled[place.file].cell for place in site.stack if place.file in workspace.compiled]
     if cells and (name := cell_name(cells[-1], None, "")):  # a report under its cell need not name that
         summary = f"in {name}, {summary}"

@@ -40,7 +40,7 @@ def finding_of(problem: Problem, fixes: tuple[Fix, ...], places: Places) -> Find
         more_paths=tuple(paths)[:MAX_MORE_PATHS],
         fixes=fixes,
         title=rule.title,
-        headline=_headline(problem),
+        headline=NOT_THE_SAME if culprit.stage == "fork" else rule.headline,  # A fork pickles nothing.
         advice=advice,
         detail=culprit.error,
         deepest_type=deepest.type,
@@ -55,12 +55,6 @@ def finding_of(problem: Problem, fixes: tuple[Fix, ...], places: Places) -> Find
 def message_of(problem: Problem, places: Places) -> str:
     cause = f"{RULES[problem.rule].message(problem)} {_consequence(problem)}".strip()
     return "\n".join([cause, *lines_on_item(problem), *lines_on_workers(problem.culprit.observation, places)])
-
-
-def _headline(problem: Problem) -> str:
-    if problem.culprit.stage == "fork":  # Nothing is pickled there, whichever rule applies.
-        return NOT_THE_SAME
-    return RULES[problem.rule].headline
 
 
 def _consequence(problem: Problem) -> str:

@@ -31,10 +31,8 @@ class Places:
         path = Path(file)
         if _PACKAGES.match(file):
             name = _PACKAGES.sub("", file) if line else ""  # a library's file alone says no more than the type does
+        elif path.is_relative_to(self._workspace.root):
+            name = path.relative_to(self._workspace.root).as_posix()
         else:
-            name = (
-                path.relative_to(self._workspace.root).as_posix()
-                if path.is_relative_to(self._workspace.root)
-                else path.name
-            )
+            name = path.name
         return f"{name}:{line}" if line else name

@@ -46,7 +46,8 @@ def remove_silenced(trial: Trial, ignored: Collection[str]) -> tuple[Trial, dict
     """The trial less its silenced culprits, and what is wrong with the comments that were read."""
     silenced, gone, nodes, mistakes = [], set[int](), list(trial.outcome.graph.nodes), dict[Place, str]()
     for problem in problems_of(trial):
-        comments = [(file, comment) for file in _files(problem) for comment in _comments(_source(file))]
+        sources = {file: "".join(linecache.getlines(file)) for file in _files(problem)}
+        comments = [(file, comment) for file, source in sources.items() for comment in _comments(source)]
         for file, comment in comments:
             wrong = map(why_no_rule, comment.rules) if comment.rules else ["write `# picklecheck: ignore[rule-id]`"]
             mistakes |= {Place(file, comment.line): text for text in wrong if text}
@@ -98,10 +99,6 @@ def _is_at(file: str, comment: _Comment, problem: Problem, culprit: Culprit, at:
 
 def _owns(comment: _Comment, holder: Thing) -> bool:
     return not comment.owner or not is_users(holder) or comment.owner in [it.rpartition(".")[2] for it in holder.bases]
-
-
-def _source(file: str) -> str:
-    return "".join(linecache.getlines(file))
 
 
 @lru_cache(64)

@@ -78,17 +78,14 @@ def fold(data: ReportData) -> list[Branch]:
         edges = tree.children[index]
         leads = any(edge.target in tree.leading for edge in edges)
         crowded = drawn > MAX_BRANCHES
-        if not leads and (depth >= levels or crowded or (depth > 1 and _is_long(branch.node, width))):
+        is_long = (branch.node.length or 0) > width
+        if not leads and (depth >= levels or crowded or (depth > 1 and is_long)):
             branch.folded = bool(edges or tree.shared[index]) or branch.node.truncated
             continue
         _open(tree, branch, 0 if crowded or (leads and depth >= 2) else width)
         drawn += len(branch.children)
         queue.extend((child, depth + 1) for child in branch.children if child.node.status != "more")
     return roots
-
-
-def _is_long(node: Node, width: int) -> bool:
-    return (node.length or 0) > width
 
 
 def _open(tree: Tree, branch: Branch, width: int) -> None:

@@ -42,13 +42,10 @@ def to_html(data: ReportData, *, picture: bool = True, anchor: str = "") -> str:
     if not words.is_quiet(data):
         body = f'<div style="font-size:120%"><b>{mark} {_prose(words.headline(data))}</b></div>'
         body += _body(data, picture=picture)
-    elif data.crossings or data.unchecked:
-        body = _details(
-            f"{mark} {_prose(words.quiet_text(data))}", _body(data, picture=picture and bool(data.findings))
-        )
     else:
         body = _prose(words.quiet_text(data))
-    if words.is_quiet(data):
+        if data.crossings or data.unchecked:
+            body = _details(f"{mark} {body}", _body(data, picture=picture and bool(data.findings)))
         body += _remarks(data)
     return f'<div class="{escape(f"pickleviz-static {anchor}".strip())}" style="line-height:1.5">{body}</div>'
 
@@ -176,10 +173,6 @@ def _diff(diff: str) -> str:
     return f'<pre style="{_PRE}">' + "\n".join(lines) + "</pre>"
 
 
-def _is_pictured(data: ReportData) -> bool:
-    return sum(1 for _ in walk(fold(data))) <= MAX_PICTURED
-
-
 def _graph(data: ReportData, *, picture: bool) -> str:
     if not data.graph.nodes:
         return ""
@@ -188,7 +181,7 @@ def _graph(data: ReportData, *, picture: bool) -> str:
         text = _text("  ".join(filter(None, (line.text, line.facts and f"({line.facts})", line.flag))))
         lines.append(line.guide + (f"<b>{text}</b>" if line.flag else text))
     tree = f'<pre style="{_PRE}">' + "\n".join(lines) + "</pre>"
-    if not picture or not _is_pictured(data):
+    if not picture or len(list(walk(fold(data)))) > MAX_PICTURED:
         return tree
     try:
         source = base64.b64encode(to_svg(data).encode()).decode()

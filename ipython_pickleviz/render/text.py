@@ -25,9 +25,9 @@ _REPEATS = ("34", "35", "36", "32", "94", "95")
 _STYLES |= {f"repeat{number}": code for number, code in enumerate(_REPEATS)}
 
 
-def to_text(data: ReportData, *, color: bool = False, diffs: bool = True) -> str:
+def to_text(data: ReportData, *, color: bool = False) -> str:
     """The verdict, the findings with their fixes, and the tree. A healthy cell's report is one line."""
-    return "\n".join(_Writer(data, color=color, diffs=diffs).lines())
+    return "\n".join(_Writer(data, color=color).lines())
 
 
 def _style_of(batch: Batch) -> str:
@@ -35,8 +35,8 @@ def _style_of(batch: Batch) -> str:
 
 
 class _Writer:
-    def __init__(self, data: ReportData, *, color: bool, diffs: bool) -> None:
-        self.data, self.color, self.diffs = data, color, diffs
+    def __init__(self, data: ReportData, *, color: bool) -> None:
+        self.data, self.color = data, color
 
     def paint(self, text: str, style: str = "") -> str:
         text = words.printable(text, keep="\t")
@@ -124,7 +124,7 @@ class _Writer:
         yield from self.prose(words.fix_heading(fix, position), 3, "good")
         if fix.note != advice:
             yield from self.prose(fix.note, 5)
-        if self.diffs and (code := fix.diff or fix.snippet):
+        if code := fix.diff or fix.snippet:
             for line in code.replace("\r\n", "\n").rstrip("\n").split("\n"):
                 style = {"+": "good", "-": "bad", "@": "dim"}.get(line[:1], "") if fix.diff else ""
                 yield ("     " + self.paint(line, style)).rstrip()
@@ -134,7 +134,7 @@ class _Writer:
             yield self.paint(f"! {text}", "dim")
 
     def repair(self) -> Iterator[str]:
-        if self.diffs and self.data.repair and (text := words.rerun_text(self.data.repair.steps)):
+        if self.data.repair and (text := words.rerun_text(self.data.repair.steps)):
             yield from self.prose(text, 0)
 
     def tree(self) -> Iterator[str]:

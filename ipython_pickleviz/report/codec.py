@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar, Union
 from ipython_pickleviz.report.model import SCHEMA, ReportData
 
 T = TypeVar("T")
+_hints = cache(typing.get_type_hints)
 
 
 class ReportFormatError(ValueError):
@@ -39,11 +40,6 @@ def read_report(value: object) -> ReportData:
     if schema > SCHEMA:
         raise ReportFormatError(f"the report has schema {schema}; upgrade ipython-pickleviz to read it")
     return from_json(ReportData, value)
-
-
-@cache
-def _hints(kind: Any) -> dict[str, Any]:
-    return typing.get_type_hints(kind)
 
 
 def _read(kind: Any, value: object, where: str) -> object:

@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import library, loading
-from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if, short_type
-
-
-def _recognise(culprit: Culprit) -> int | None:
-    return last_if(culprit, culprit.cause in ("crashed", "over-limit"))
+from ipython_pickleviz.report.facts import Problem
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, caused_by, short_type
 
 
 def _message(problem: Problem) -> str:
@@ -30,7 +26,7 @@ RULE = Rule(
         "DataLoader worker is killed by signal: Segmentation fault",
     ),
     advice="Look at the class's pickling methods. If they are only slow, raise `--timeout`.",
-    recognise=_recognise,
+    recognise=caused_by("crashed", "over-limit"),
     message=_message,
     fixes=(loading.guard_getattr, library.subclass),
 )

@@ -21,11 +21,6 @@ def dragging_method(culprit: Culprit, blamed: int) -> int | None:
     return None
 
 
-def _recognise(culprit: Culprit) -> int | None:
-    """Another rule finds the object to blame, and this one then takes over."""
-    return None
-
-
 def _message(problem: Problem) -> str:
     at = dragging_method(problem.culprit, problem.index) or 0
     method, owner = problem.culprit.chain[at : at + 2]
@@ -49,7 +44,7 @@ RULE = Rule(
         "cannot pickle 'weakref.ReferenceType' object",
     ),
     advice="Make the method a plain function, and bind the few values that it needs with `functools.partial`.",
-    recognise=_recognise,
+    # It recognises nothing itself: another rule finds the object to blame, and this one then takes over.
     message=_message,
     fixes=(
         *groups.when(

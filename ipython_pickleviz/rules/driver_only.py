@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ipython_pickleviz.report.facts import Problem
-from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if, name_of
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, caused_by, name_of
 
 
 def _message(problem: Problem) -> str:
@@ -27,6 +27,6 @@ RULE = Rule(
         "Install it on the workers, or ship it: `client.upload_file` in Dask, `addPyFile` in Spark, "
         '`runtime_env={"py_modules": [...]}` in Ray.'
     ),
-    recognise=lambda culprit: last_if(culprit, culprit.cause == "driver-only"),
+    recognise=caused_by("driver-only"),
     message=_message,
 )

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if, short_type
-
-
-def _recognise(culprit: Culprit) -> int | None:
-    return last_if(culprit, culprit.cause == "large-payload")
+from ipython_pickleviz.report.facts import Problem
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, caused_by, short_type
 
 
 def _message(problem: Problem) -> str:
@@ -33,6 +29,6 @@ RULE = Rule(
         "Keep the data in a tensor, which workers share, or in a file that each worker maps for itself. Set "
         "`persistent_workers=True`."
     ),
-    recognise=_recognise,
+    recognise=caused_by("large-payload"),
     message=_message,
 )

@@ -5,12 +5,8 @@ from __future__ import annotations
 import os
 
 from ipython_pickleviz.repair.fixes import guard
-from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import NOT_THE_SAME, Rule, last_if
-
-
-def _recognise(culprit: Culprit) -> int | None:
-    return last_if(culprit, culprit.cause == "no-main-guard")
+from ipython_pickleviz.report.facts import Problem
+from ipython_pickleviz.rules.rule import NOT_THE_SAME, Rule, caused_by
 
 
 def _message(problem: Problem) -> str:
@@ -37,7 +33,7 @@ RULE = Rule(
         "The script prints everything several times",
     ),
     advice='Put the statements that do the work under `if __name__ == "__main__":`, and keep the definitions above it.',
-    recognise=_recognise,
+    recognise=caused_by("no-main-guard"),
     message=_message,
     fixes=(guard.add_guard,),
 )

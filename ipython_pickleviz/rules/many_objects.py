@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if, short_type
-
-
-def _recognise(culprit: Culprit) -> int | None:
-    return last_if(culprit, culprit.cause == "many-objects")
+from ipython_pickleviz.report.facts import Problem
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, caused_by, short_type
 
 
 def _message(problem: Problem) -> str:
@@ -35,6 +31,6 @@ RULE = Rule(
         "Hold the records in a few NumPy arrays, tensors or an Arrow table, and make Python objects only for the item "
         "that is asked for."
     ),
-    recognise=_recognise,
+    recognise=caused_by("many-objects"),
     message=_message,
 )

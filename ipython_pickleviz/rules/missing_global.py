@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import arguments, share
-from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if
-
-
-def _recognise(culprit: Culprit) -> int | None:
-    return last_if(culprit, culprit.cause == "missing-global")
+from ipython_pickleviz.report.facts import Problem
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, caused_by
 
 
 def _message(problem: Problem) -> str:
@@ -29,7 +25,7 @@ RULE = Rule(
     ),
     symptoms=("NameError: name 'tokenizer' is not defined",),
     advice="Pass the value through `fn_kwargs` or `gen_kwargs`, and import modules inside the function.",
-    recognise=_recognise,
+    recognise=caused_by("missing-global"),
     message=_message,
     fixes=(share.share_value, arguments.pass_globals),
 )

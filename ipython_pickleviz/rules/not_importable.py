@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import paths
-from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if, name_of
-
-
-def _recognise(culprit: Culprit) -> int | None:
-    return last_if(culprit, culprit.cause == "not-importable")
+from ipython_pickleviz.report.facts import Problem
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, caused_by, name_of
 
 
 def _message(problem: Problem) -> str:
@@ -36,7 +32,7 @@ RULE = Rule(
         "Keep the definition in a file whose folder is on `sys.path`, under the name that it has here, and check that "
         "the file imports in a new interpreter."
     ),
-    recognise=_recognise,
+    recognise=caused_by("not-importable"),
     message=_message,
     fixes=(paths.extend_path, paths.load_by_own_name),
 )

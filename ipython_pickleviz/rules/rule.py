@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ipython_pickleviz.recording.record import Record
 from ipython_pickleviz.repair.request import Fixer
-from ipython_pickleviz.report.facts import Culprit, Problem, Thing
+from ipython_pickleviz.report.facts import Cause, Culprit, Problem, Thing
 from ipython_pickleviz.report.observations import Observation, Whereabouts
 
 PICKLING_FAILS = "Pickling fails"
@@ -68,6 +68,11 @@ def raised_in_dump(culprit: Culprit) -> bool:
 
 def last_if(culprit: Culprit, condition: object) -> int | None:
     return len(culprit.chain) - 1 if condition else None
+
+
+def caused_by(*causes: Cause) -> Callable[[Culprit], int | None]:
+    """Recognise a culprit by its cause alone, and blame the deepest object."""
+    return lambda culprit: last_if(culprit, culprit.cause in causes)
 
 
 def outermost(culprit: Culprit, test: Callable[[Thing], object]) -> int | None:

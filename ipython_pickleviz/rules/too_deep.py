@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import loading
-from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if, short_type
-
-
-def _recognise(culprit: Culprit) -> int | None:
-    return last_if(culprit, culprit.cause == "too-deep")
+from ipython_pickleviz.report.facts import Problem
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, caused_by, short_type
 
 
 def _message(problem: Problem) -> str:
@@ -34,7 +30,7 @@ RULE = Rule(
         "Store the nodes in a flat list and link them by index, or flatten them in `__getstate__`. For dill, and for "
         "pickle before Python 3.12, `sys.setrecursionlimit(20_000)` makes room for a few thousand levels."
     ),
-    recognise=_recognise,
+    recognise=caused_by("too-deep"),
     message=_message,
     fixes=(loading.guard_getattr, loading.plain_string),
 )

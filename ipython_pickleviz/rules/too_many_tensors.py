@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import tensors
-from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if
-
-
-def _recognise(culprit: Culprit) -> int | None:
-    return last_if(culprit, culprit.cause == "too-many-tensors")
+from ipython_pickleviz.report.facts import Problem
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, caused_by
 
 
 def _message(problem: Problem) -> str:
@@ -36,7 +32,7 @@ RULE = Rule(
         "Stack the tensors into one and index it, keep them as NumPy arrays, or call "
         '`torch.multiprocessing.set_sharing_strategy("file_system")`.'
     ),
-    recognise=_recognise,
+    recognise=caused_by("too-many-tensors"),
     message=_message,
     fixes=(tensors.share_by_file,),
 )

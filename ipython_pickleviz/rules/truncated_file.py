@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if
-
-
-def _recognise(culprit: Culprit) -> int | None:
-    return last_if(culprit, culprit.cause == "truncates")
+from ipython_pickleviz.report.facts import Problem
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, caused_by
 
 
 def _message(problem: Problem) -> str:
@@ -24,6 +20,6 @@ RULE = Rule(
     ),
     symptoms=("The log file is empty after map(num_proc=...)",),
     advice="Pass the file's name and open it for appending in the function, or close over nothing but the path.",
-    recognise=_recognise,
+    recognise=caused_by("truncates"),
     message=_message,
 )

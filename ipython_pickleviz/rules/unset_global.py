@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import module_state, share
-from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import NOT_THE_SAME, Rule, last_if, variable_of
-
-
-def _recognise(culprit: Culprit) -> int | None:
-    return last_if(culprit, culprit.cause == "unset-global")
+from ipython_pickleviz.report.facts import Problem
+from ipython_pickleviz.rules.rule import NOT_THE_SAME, Rule, caused_by, variable_of
 
 
 def _message(problem: Problem) -> str:
@@ -30,7 +26,7 @@ RULE = Rule(
     ),
     symptoms=("NameError: name 'args' is not defined", "Caught NameError in DataLoader worker process 0"),
     advice="Pass the value to the dataset or the task, or set it in a `worker_init_fn` or a pool's `initializer`.",
-    recognise=_recognise,
+    recognise=caused_by("unset-global"),
     message=_message,
     fixes=(share.share_value, module_state.import_at_top, module_state.set_in_workers),
 )

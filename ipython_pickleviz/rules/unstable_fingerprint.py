@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ipython_pickleviz.repair.fixes import groups, inside, lazy, stability
-from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if, short_type
+from ipython_pickleviz.report.facts import Problem
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, caused_by, short_type
 
 _WHY = {
     "hash-order": "has its strings in the order of a set, which Python shuffles anew in every run",
@@ -15,10 +15,6 @@ _WHY = {
     "unseeded": "is a random generator with no seed",
     "changed": "hashes differently than in the earlier run",
 }
-
-
-def _recognise(culprit: Culprit) -> int | None:
-    return last_if(culprit, culprit.cause == "unstable")
 
 
 def _message(problem: Problem) -> str:
@@ -43,7 +39,7 @@ RULE = Rule(
         "Sort what comes from a set, and store that in place of any set that the function refers to. Seed random "
         "generators, and keep ids and times out of the function's reach."
     ),
-    recognise=_recognise,
+    recognise=caused_by("unstable"),
     message=_message,
     fixes=(
         stability.thaw,

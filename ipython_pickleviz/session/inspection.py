@@ -31,8 +31,8 @@ def check_object(obj: object, watcher: Watcher, expression: Expression | None = 
             numbers = watcher.run([targets.plan(site, arguments, scope, watcher.options)])
             comparing.dataset(obj, numbers, arguments[0], watcher)
             if count := watcher.options.sample:
-                if sampling := traffic.bare_sample_plan(site, arguments[0], scope, count):
-                    watcher.run([sampling])
+                if traffic.gives_items(obj):
+                    watcher.run([traffic.sample_plan(site, arguments[0], scope, count)])
                 else:
                     watcher.note(arguments[0].path, "it has no items to sample")
             return

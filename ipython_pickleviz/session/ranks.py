@@ -27,21 +27,15 @@ class Ranks:
     def __init__(self) -> None:
         self._folder = ""
 
-    def _open(self, settings: Settings) -> str:
+    def folder_with(self, settings: Settings) -> str:
         self._folder = self._folder or tempfile.mkdtemp(prefix="picklecheck-ranks-")
         Path(self._folder, "settings").write_bytes(pickle.dumps(dataclasses.replace(settings, baseline=None)))
         return self._folder
 
-    def function_for_rank(
-        self, function: Callable[..., object], settings: Settings, run: type[Any]
-    ) -> Callable[..., object]:
-        """``run`` is the class that watches the rank."""
-        return _WatchedRankFunction(function, self._open(settings), run)
-
     def command_for_rank(self, command: list[str], settings: Settings) -> list[str]:
         if RANK_OF in command:  # one of the launchers has imported the other's function, hook and all
             return command
-        return [command[0], "-m", "ipython_pickleviz", RANK_OF, self._open(settings), *command[1:]]
+        return [command[0], "-m", "ipython_pickleviz", RANK_OF, self.folder_with(settings), *command[1:]]
 
     def collect(self, watcher: Watcher) -> None:
         if not self._folder:
@@ -69,9 +63,7 @@ def as_rank(rank: int, folder: str, run_class: type[Any]) -> Iterator[None]:
         return
 
     class RankRun(run_class):  # type: ignore[misc]
-        def on_trials_changed(
-            self,
-        ) -> None:  # A rank is killed as soon as another fails, so this cannot wait.
+        def on_trials_changed(self) -> None:  # A rank is killed as soon as another fails, so this cannot wait.
             with suppress(OSError):
                 file.with_suffix(".new").write_bytes(pickle.dumps((self.watcher.trials, self.watcher.notes)))
                 file.with_suffix(".new").replace(file)
@@ -91,10 +83,11 @@ def as_rank(rank: int, folder: str, run_class: type[Any]) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class _WatchedRankFunction:
+class WatchedRankFunction:
     function: Callable[..., object]
     folder: str
     run: type[Any]
+    """The class that watches the rank."""
 
     def __call__(self, rank: int, *args: object) -> object:
         with as_rank(rank, self.folder, self.run):

@@ -43,7 +43,7 @@ from ipython_pickleviz.session.baseline import read_baseline, write_baseline
 from ipython_pickleviz.session.exploring import Explorer
 from ipython_pickleviz.session.options import Settings
 from ipython_pickleviz.session.public import Report, summary
-from ipython_pickleviz.session.ranks import Ranks
+from ipython_pickleviz.session.ranks import Ranks, WatchedRankFunction
 
 T = TypeVar("T")
 _DOING = {
@@ -278,7 +278,7 @@ class Run(Listener):
             self.present()
 
     def function_for_rank(self, function: Callable[..., object]) -> Callable[..., object]:
-        return self._ranks.function_for_rank(function, self.settings, Run)
+        return WatchedRankFunction(function, self._ranks.folder_with(self.settings), Run)
 
     def error_to_stop_with(self) -> PickleCheckError:
         if self._at_once or self.settings.keep_going:  # the real call may hang

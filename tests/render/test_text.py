@@ -80,8 +80,7 @@ def test_an_inspection_shows_parts_destinations_and_cost():
     assert "Under spawn, forkserver: 300 MB for each worker, 600 MB for 2; 3.0 s to start them." in text
 
 
-def test_diffs_can_be_left_out_and_a_snippet_stands_in_for_one():
-    assert "+frames" not in to_text(failing(), diffs=False)
+def test_a_snippet_stands_in_for_a_diff():
     data = replace(failing(), findings=(finding(fixes=(Fix("Do this", "advice", snippet="del frames._file"),)),))
     assert "Advice: Do this\n     del frames._file" in to_text(data)
 

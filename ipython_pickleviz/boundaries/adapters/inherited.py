@@ -39,6 +39,9 @@ class Inherited(Adapter):
 class InheritedGlobals(Adapter):
     """For the code that workers run. What it reads from modules and classes is not pickled with it."""
 
+    def __init__(self, method: str, package: str, open_at_fork: frozenset[int] | None) -> None:
+        self._method, self._package, self._open_at_fork = method, package, open_at_fork
+
     def inspect(self, visit: Visit) -> None:
         methods = (method.__func__ for method in visit.instances("method"))
         code = WorkerCode([*(obj for obj, _, _ in visit.named), *visit.instances("function", "type"), *methods])
@@ -60,39 +63,19 @@ class InheritedGlobals(Adapter):
 
     def _was_open(self, read: Read, handle: object, visit: Visit, *, is_lazy: bool) -> bool:
         """Whether it was open at the fork. ``is_lazy`` says that the workers' code would open it otherwise."""
-        return True
-
-
-class InheritedEarlier(InheritedGlobals):
-    """For a pool that has forked already, when these descriptors were open."""
-
-    def __init__(self, descriptors: frozenset[int]) -> None:
-        self._descriptors = descriptors
-
-    def _was_open(self, read: Read, handle: object, visit: Visit, *, is_lazy: bool) -> bool:
+        if self._method == "forkserver":  # Its workers inherit what the server has opened as it imported the code.
+            return not is_lazy and ServerImports(self._package, as_target=visit.job.asked).makes(read.module, read.name)
+        if self._open_at_fork is None or not is_lazy:
+            return True
         raw = raw_file(handle) if "_io._IOBase" in reflect.lineage(type(handle)) else None
-        return not is_lazy or (raw is not None and raw.fileno() in self._descriptors)
-
-
-class InheritedFromServer(InheritedGlobals):
-    """For forkserver, whose workers inherit what the server has opened as it imported the user's code."""
-
-    def __init__(self, package: str) -> None:
-        self._package = package
-
-    def _was_open(self, read: Read, handle: object, visit: Visit, *, is_lazy: bool) -> bool:
-        return not is_lazy and ServerImports(self._package, as_target=visit.job.asked).makes(read.module, read.name)
+        return raw is not None and raw.fileno() in self._open_at_fork
 
 
 def for_globals(
     method: str, package: str = "multiprocessing", open_at_fork: frozenset[int] | None = None
 ) -> list[Adapter]:
     """What finds the globals that workers share. ``open_at_fork`` is for workers that have started already."""
-    if method == "forkserver":
-        return [InheritedFromServer(package)]
-    if method == "fork":
-        return [InheritedGlobals() if open_at_fork is None else InheritedEarlier(open_at_fork)]
-    return []
+    return [InheritedGlobals(method, package, open_at_fork)] if method in ("fork", "forkserver") else []
 
 
 def open_descriptors() -> frozenset[int]:

@@ -5,9 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import pickle
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -16,6 +14,7 @@ from ipython_pickleviz.boundaries.core.arguments import call_arguments
 from ipython_pickleviz.boundaries.core.libraries import Library
 from ipython_pickleviz.boundaries.core.naming import locals_of
 from ipython_pickleviz.boundaries.core.patching import Hook, Patches
+from ipython_pickleviz.boundaries.core.per_thread import PerThread
 from ipython_pickleviz.boundaries.core.tracebacks import where
 from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher, active
 from ipython_pickleviz.trial.job import Visit
@@ -23,7 +22,7 @@ from ipython_pickleviz.trial.picklers.native import NativeEngine
 
 _SERIALIZER = "distributed.protocol.pickle"
 _uploaded: set[str] = set()
-_calls = threading.local()
+_is_judged = PerThread(False)
 
 
 class _Engine:
@@ -56,15 +55,6 @@ _DASK = Cluster(
 )
 
 
-@contextmanager
-def _judged() -> Iterator[None]:
-    before, _calls.judged = getattr(_calls, "judged", False), True
-    try:
-        yield
-    finally:
-        _calls.judged = before
-
-
 def _task(name: str, function: object, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
     listed = [each for each in args if name == "submit" or type(each) in (list, tuple)]
     return {"function": function, "args": listed, "kwargs": kwargs}
@@ -73,13 +63,13 @@ def _task(name: str, function: object, args: Any, kwargs: dict[str, Any]) -> dic
 def _on_call(name: str) -> Hook:
     def hook(original: Callable[..., Any], client: Any, /, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        if (watcher := active()) is None or not args or getattr(_calls, "judged", False):
+        if (watcher := active()) is None or not args or _is_judged.value:
             return original(client, *args, **kwargs)
         with watcher.contained(f"`Client.{name}`"):
             options = original.__kwdefaults__ or {}
             task = _task(name, args[0], args[1:], {key: it for key, it in kwargs.items() if key not in options})
             _DASK.cross(f"Client.{name}", task, lambda scope: call_arguments(scope, "func", *task.values()), watcher)
-        with _judged():
+        with _is_judged.set_to(True):
             return original(client, *args, **kwargs)
 
     return hook
@@ -87,7 +77,7 @@ def _on_call(name: str) -> Hook:
 
 def _on_graph(original: Callable[..., Any], client: Any, /, *args: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
-    if (watcher := active()) is not None and not getattr(_calls, "judged", False):
+    if (watcher := active()) is not None and not _is_judged.value:
         with watcher.contained("a Dask graph"):
             _DASK.cross_wrapped("Client.compute", next(iter(args), kwargs.get("expr", kwargs.get("dsk"))), watcher)
     return original(client, *args, **kwargs)

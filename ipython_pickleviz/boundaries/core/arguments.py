@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ipython_pickleviz.boundaries.core.carriers import unwrapped
@@ -20,3 +22,11 @@ def call_arguments(scope: Scope, name: str, function: object, args: Any = (), kw
         found += [scope.argument("args", value, (path, False)) for path, value in values]
     pairs = [(key, value) for key, value in (kwargs or {}).items() if not reflect.is_scalar(value)]
     return found + [scope.argument(key, value) for key, value in pairs]
+
+
+def by_name(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of a call. Empty for one that the library is about to reject."""
+    try:
+        return dict(inspect.signature(function).bind(*args, **kwargs).arguments)
+    except TypeError:
+        return {}

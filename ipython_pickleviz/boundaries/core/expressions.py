@@ -69,10 +69,8 @@ def _attribute(owner: Any, name: str) -> Any:
         return UNKNOWN
     if name not in state and type(inherited) is types.FunctionType:
         return types.MethodType(inherited, owner)
-    stores: Any = (
-        state,
-        *(state.get(store) for store in ("_modules", "_parameters", "_buffers")),
-    )  # as `nn.Module` has them
+    of_module = (state.get(store) for store in ("_modules", "_parameters", "_buffers"))  # as `nn.Module` has them
+    stores: Any = (state, *of_module)
     return next((dict.__getitem__(it, name) for it in stores if reflect.is_a(it, dict) and name in it), UNKNOWN)
 
 

@@ -27,15 +27,12 @@ last_task: weakref.WeakKeyDictionary[Any, Task] = weakref.WeakKeyDictionary()
 
 
 def _arguments(value: Any, task: Task) -> list[Argument]:
-    value = reflect.instance_dict(value).get("exc", value) if "ExceptionWithTraceback" in _name(value) else value
+    if "ExceptionWithTraceback" in reflect.class_qualname(type(value)):
+        value = reflect.instance_dict(value).get("exc", value)
     if reflect.is_a(value, BaseException):
         return [Argument("result", value, f"{task.name}(…)<raised>", False)]
     values = value if task.chunked and type(value) is list else [value]
     return [Argument("result", each, f"{task.name}(…)", False) for each in values]
-
-
-def _name(obj: object) -> str:
-    return reflect.class_qualname(type(obj))
 
 
 def mark(error: BaseException, value: object, task: Task) -> None:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
 from ipython_pickleviz.boundaries.core import rerun
 from ipython_pickleviz.boundaries.core.budget import TimeBudget
 from ipython_pickleviz.boundaries.core.listener import Listener
+from ipython_pickleviz.boundaries.core.per_thread import PerThread
 from ipython_pickleviz.children import unnoticed_children
 from ipython_pickleviz.objects import roots
 from ipython_pickleviz.report.facts import Outcome, Site
@@ -17,7 +18,7 @@ from ipython_pickleviz.trial.job import Figures, Job
 from ipython_pickleviz.trial.locating.describe import shown
 from ipython_pickleviz.trial.run import run_trial
 
-_this_thread = threading.local()
+is_unwatched = PerThread(False)
 
 
 class TrialRunner:
@@ -49,16 +50,6 @@ class TrialRunner:
             return rerun.with_missing_guard(run_trial(job, self._listener.show_progress), job, unguarded)
 
 
-def is_unwatched() -> bool:
-    return getattr(_this_thread, "is_unwatched", False)
-
-
-@contextmanager
-def unwatched() -> Iterator[None]:
+def unwatched() -> AbstractContextManager[None]:
     """Calls that this thread makes in here are our own, and so are not checked."""
-    before = is_unwatched()
-    _this_thread.is_unwatched = True
-    try:
-        yield
-    finally:
-        _this_thread.is_unwatched = before
+    return is_unwatched.set_to(True)

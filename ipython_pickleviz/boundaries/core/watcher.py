@@ -217,7 +217,7 @@ watchers: list[Watcher] = []
 
 def active() -> Watcher | None:
     """The watcher that a hook should use; ``None`` in a forked child, and for calls that are our own."""
-    if not watchers or is_unwatched():
+    if not watchers or is_unwatched.value:
         return None
     watcher = watchers[-1]
     return watcher if watcher.pid == os.getpid() else None

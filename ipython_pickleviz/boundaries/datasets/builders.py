@@ -19,7 +19,7 @@ from ipython_pickleviz.boundaries.core.naming import Scope, library_frames, loca
 from ipython_pickleviz.boundaries.core.patching import Patches
 from ipython_pickleviz.boundaries.core.tracebacks import Frames, where
 from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher, active
-from ipython_pickleviz.boundaries.datasets.calls import hash_plan, is_under_way
+from ipython_pickleviz.boundaries.datasets.calls import hash_plan, under_way
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof.view import Question, View
 from ipython_pickleviz.report.facts import Behaviour, Site
@@ -68,7 +68,7 @@ def _probe(options: dict[str, Any], question: Question) -> View:
 
 def _on_build(original: Callable[..., None], builder: Any, *args: Any, **kwargs: Any) -> None:
     __tracebackhide__ = True
-    if (watcher := active()) is not None and not is_under_way():
+    if (watcher := active()) is not None and under_way.value is None:
         with watcher.contained("a dataset's builder"):
             own = inspect.signature(original).parameters
             if options := _unusual({name: value for name, value in kwargs.items() if name not in own}):
@@ -86,7 +86,7 @@ def _options_in(frames: Iterable[FrameType]) -> dict[str, Any]:
 
 def _on_pool(original: Callable[..., None], pool: Any, *args: Any, **kwargs: Any) -> None:
     __tracebackhide__ = True
-    if (watcher := active()) is not None and not is_under_way():
+    if (watcher := active()) is not None and under_way.value is None:
         with watcher.contained("a dataset's builder"):
             if options := _options_in(frames := library_frames()):
                 pool._pool, pool._state = [], "INIT"  # or its `__del__` complains of being half built

@@ -6,9 +6,7 @@ import dataclasses
 import importlib
 import inspect
 import sys
-import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import FrameType, ModuleType
@@ -16,11 +14,13 @@ from typing import Any
 
 from ipython_pickleviz.boundaries.adapters.starting import start_method
 from ipython_pickleviz.boundaries.core import jobs
+from ipython_pickleviz.boundaries.core.arguments import by_name
 from ipython_pickleviz.boundaries.core.dill_workers import send_plan
 from ipython_pickleviz.boundaries.core.libraries import Library
 from ipython_pickleviz.boundaries.core.memory import outline
 from ipython_pickleviz.boundaries.core.naming import Scope, library_frames, locals_of, user_stack
 from ipython_pickleviz.boundaries.core.patching import Hook, Patches
+from ipython_pickleviz.boundaries.core.per_thread import PerThread
 from ipython_pickleviz.boundaries.core.tracebacks import where
 from ipython_pickleviz.boundaries.core.watcher import Options, Plan, Watcher, active
 from ipython_pickleviz.boundaries.datasets import probes, shards
@@ -38,7 +38,7 @@ _KEYWORDS = ("gen_kwargs", "fn_kwargs")
 _COPYING = ("rename_column", "rename_columns", "remove_columns", "select_columns", "with_format", "flatten")
 _METHODS = ("from_generator", "map", "filter", "with_transform", "set_transform", *_COPYING)
 _MODULES = {"datasets.arrow_dataset": "Dataset", "datasets.iterable_dataset": "IterableDataset"}
-_calls = threading.local()
+under_way: PerThread[_Call | None] = PerThread(None)
 
 
 @dataclass
@@ -157,48 +157,28 @@ def _judge_entry(call: _Call) -> None:
 
     watcher.count_call(call.label, partial(_probe, call))
 
-    def plans() -> list[Plan]:
-        return _entering(call)
-
     def also() -> list[Plan]:  # a call that is stopped here never reaches its pool, whose culprits count too
         workers = _workers_ahead(call)
         found = _sending(call, watcher.scope(), workers) if workers else []
         return [(site, job and dataclasses.replace(job, rehearse=False)) for site, job in found]
 
-    watcher.cross(plans, *call.key("enter"), if_failing=also)
-
-
-@contextmanager
-def _under_way(call: _Call | None) -> Iterator[None]:
-    before, _calls.current = getattr(_calls, "current", None), call
-    try:
-        yield
-    finally:
-        _calls.current = before
+    watcher.cross(partial(_entering, call), *call.key("enter"), if_failing=also)
 
 
 def _public(label: str) -> Hook:
     def hook(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         watcher, call = active(), None
-        outer: _Call | None = getattr(_calls, "current", None)
-        if watcher is None or (outer is not None and _called_by_datasets()):
+        if watcher is None or (under_way.value is not None and _called_by_datasets()):
             return original(*args, **kwargs)
         with watcher.contained(f"`{label}`"):
-            if (call := _bind(label, original, args, kwargs, watcher)) is not None:
+            if given := by_name(original, args, kwargs):
+                call = _Call(label, given, watcher)
                 _judge_entry(call)
-        with _under_way(call):
+        with under_way.set_to(call):
             return original(*args, **kwargs)
 
     return hook
-
-
-def _bind(label: str, function: Callable[..., Any], args: Any, kwargs: Any, watcher: Watcher) -> _Call | None:
-    """``None`` for a call that the library is about to reject."""
-    try:
-        return _Call(label, dict(inspect.signature(function).bind(*args, **kwargs).arguments), watcher)
-    except TypeError:
-        return None
 
 
 def _called_by_datasets() -> bool:
@@ -208,7 +188,7 @@ def _called_by_datasets() -> bool:
 def _on_pool(original: Callable[..., None], pool: Any, *args: Any, **kwargs: Any) -> None:
     """Only here is it known that the result is not cached, so that objects really are sent."""
     __tracebackhide__ = True
-    call: _Call | None = getattr(_calls, "current", None)
+    call = under_way.value
     if call is not None and call.watcher is active() and call.given.get("num_proc"):
         pool._pool, pool._state = [], "INIT"  # or its `__del__` complains of being half built
         with call.watcher.contained(f"`{call.label}`"):
@@ -221,7 +201,7 @@ def _on_pool(original: Callable[..., None], pool: Any, *args: Any, **kwargs: Any
 
 def _on_shard(original: Callable[..., Any], pool: Any, func: Any, args: Any = (), *more: Any, **kwargs: Any) -> Any:
     __tracebackhide__ = True
-    call: _Call | None = getattr(_calls, "current", None)
+    call = under_way.value
     if call is not None and call.watcher is active() and call.sending is not None and not call.builds:
         with call.watcher.contained(f"`{call.label}`"):
             args = shards.with_rows_followed(args, pool, call.dataset, call.sending, call.watcher)
@@ -236,10 +216,6 @@ def _at_frame(frame: FrameType, _: BaseException, watcher: Watcher) -> list[Plan
     call = _Call(f"{owner}.{name}", locals_of(frame), watcher)
     workers = _workers_ahead(call)
     return [*_entering(call), *(_sending(call, watcher.scope(), workers) if workers else [])]
-
-
-def is_under_way() -> bool:
-    return getattr(_calls, "current", None) is not None
 
 
 def _owns(pool: object) -> bool:

@@ -120,16 +120,14 @@ class _Signs:
         """Whether strings stand as a set would list them."""
         if not self.salted or len(items) < 3 or not all(type(item) is str for item in islice(items, _READ)):
             return False
-        if not self.says(r"\bset\(|\{[^{}:\n]+ for |\{\s*['\"][^{}:\n]*,") or len(set(items[:_READ])) < len(
-            items[:_READ]
-        ):
+        first = items[:_READ]
+        if not self.says(r"\bset\(|\{[^{}:\n]+ for |\{\s*['\"][^{}:\n]*,") or len(set(first)) < len(first):
             return False
         if len(items) < 10:  # a few strings may stand so by chance
             made = self.says(r"\b(list|tuple|enumerate)\(\s*(set\(|\{)") and list(items) != sorted(items)
             return made and _ascending(items) >= 0.7 and not self._written_out(items)
-        return _ascending(items[:_READ], len(items)) >= (0.8 if len(items) >= 40 else 0.9) and not self._written_out(
-            items
-        )
+        needed = 0.8 if len(items) >= 40 else 0.9
+        return _ascending(first, len(items)) >= needed and not self._written_out(items)
 
     def _joins_a_set(self, text: str) -> bool:
         """Whether a text, such as a pattern of stop words, lists the members of one of the user's sets in order."""

@@ -67,10 +67,6 @@ def _judge(label: str, pool: Any, given: dict[str, Any], watcher: Watcher) -> No
         given["func"] = Carrier(given["func"], chunk)
 
 
-def _pathos_arguments(function: object, args: list[Any], kwargs: dict[str, Any], scope: Scope) -> list[Argument]:
-    return call_arguments(scope, "f", function, args, kwargs)
-
-
 def _on_pathos(name: str) -> Callable[..., Any]:
     def hook(original: Callable[..., Any], outer: Any, /, *args: Any, **kwargs: Any) -> Any:
         """pathos wraps the function in a lambda, and zips its arguments."""
@@ -85,7 +81,7 @@ def _on_pathos(name: str) -> Callable[..., Any]:
             values = {"func": args[0], "args": sent, "kwds": keywords}
             chunk = None
             if not maps or all(sent):
-                arguments = partial(_pathos_arguments, args[0], sent, keywords)
+                arguments = partial(call_arguments, name="f", function=args[0], args=sent, kwargs=keywords)
                 trials = _cross(f"ProcessPool.{name}", pool, values, arguments, watcher)
                 given = {"func": args[0], "iterable": args[1]} if maps and args[1:] else {"func": args[0]}
                 chunk = first_chunk(pool, given, trials, watcher)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import multiprocessing
 import sys
 import weakref
@@ -15,7 +14,7 @@ from typing import Any
 from ipython_pickleviz.boundaries.adapters import inherited, shared
 from ipython_pickleviz.boundaries.adapters.starting import start_method
 from ipython_pickleviz.boundaries.core import jobs, pool_record, probes, results, supervisors
-from ipython_pickleviz.boundaries.core.arguments import call_arguments
+from ipython_pickleviz.boundaries.core.arguments import by_name, call_arguments
 from ipython_pickleviz.boundaries.core.carriers import Carrier
 from ipython_pickleviz.boundaries.core.libraries import Library, is_owned
 from ipython_pickleviz.boundaries.core.memory import kinds, outline
@@ -46,8 +45,8 @@ _next_chunk: weakref.WeakKeyDictionary[Any, Chunk] = weakref.WeakKeyDictionary()
 """For each call of an executor's ``map``, by the function that it submits with every chunk."""
 
 
-def _main_now() -> frozenset[str]:
-    return frozenset(reflect.instance_dict(sys.modules["__main__"]))
+def _context_of(pool: Any) -> Any:
+    return pool._mp_context if hasattr(pool, "_mp_context") else pool._ctx
 
 
 def uses_processes(pool: object) -> bool:
@@ -70,7 +69,7 @@ def _ask_worker(pool: Any, *, is_executor: bool) -> None:
 
 def task_plan(label: str, pool: Any, arguments: list[Argument], scope: Scope, watcher: Watcher) -> Plan:
     is_executor = hasattr(pool, "_mp_context")
-    real = start_method(pool._mp_context if is_executor else pool._ctx)
+    real = start_method(_context_of(pool))
     method, owner = watcher.start_method(real), scope.expression(pool, "pool")[0]
     has_main = method == "fork" or shared.pickler(starting=True) is not None
     if has_main and method == real and pool not in _main_at_start:
@@ -87,8 +86,7 @@ def task_plan(label: str, pool: Any, arguments: list[Argument], scope: Scope, wa
 
 def _like(label: str, pool: Any, function: object, tasks: object) -> Hashable:
     """Equal for calls whose workers are alike, and whose tasks are of the same kinds."""
-    context = pool._mp_context if hasattr(pool, "_mp_context") else pool._ctx
-    return label, id(context), _main_at_start.get(pool), outline([function, pool._initializer]), kinds(tasks)
+    return label, id(_context_of(pool)), _main_at_start.get(pool), outline([function, pool._initializer]), kinds(tasks)
 
 
 def _judge_start(
@@ -97,41 +95,32 @@ def _judge_start(
     """Returns the globals of this ``__main__`` that the workers get."""
     __tracebackhide__ = True
 
+    real = start_method(context)
+
     def plans() -> list[Plan]:
         scope = watcher.scope()
-        site = Site(
-            Behaviour(runs_function=True), label, "send", start_method(context), workers=workers, stack=scope.stack
-        )
+        site = Site(Behaviour(runs_function=True), label, "send", real, workers=workers, stack=scope.stack)
         arguments = call_arguments(scope, "initializer", function, args)
         return [starting_plan(site, arguments or [Argument("pool", (), f"{label}(…)", False)], scope, watcher)]
 
-    method = watcher.start_method(start_method(context))
+    method = watcher.start_method(real)
     if function is not None:
-        watcher.count_call(
-            label, functools.partial(probes.process, method, {"initializer": function, "initargs": args})
-        )
+        roots = {"initializer": function, "initargs": args}
+        watcher.count_call(label, functools.partial(probes.process, method, roots))
     sharing = method != "fork" and bool(shared.arguments())
     needed = function is not None or sharing or script.unguarded(user_stack()) is not None
     numbers = watcher.cross(plans, like=(label, method, outline([function]), kinds(args))) if needed else []
     if method == "fork":
-        return _main_now()
+        return frozenset(reflect.instance_dict(sys.modules["__main__"]))
     return frozenset(name for number in numbers for name in watcher.trials[number].outcome.provided)
 
 
 def _count_call(label: str, pool: Any, roots: dict[str, object], watcher: Watcher) -> None:
-    method = watcher.start_method(start_method(pool._mp_context if hasattr(pool, "_mp_context") else pool._ctx))
+    method = watcher.start_method(start_method(_context_of(pool)))
     initializer = pool._initializer, pool._initargs
     watcher.count_call(
         label, functools.partial(probes.task, multiprocessing.get_context(method), roots, initializer=initializer)
     )
-
-
-def _given(function: Callable[..., Any], *args: Any, **kwargs: Any) -> dict[str, Any]:
-    """Empty for a call that the library is about to reject."""
-    try:
-        return dict(inspect.signature(function).bind(*args, **kwargs).arguments)
-    except TypeError:
-        return {}
 
 
 def _on_pool(original: Callable[..., None], pool: Any, *args: Any, **kwargs: Any) -> None:
@@ -139,7 +128,7 @@ def _on_pool(original: Callable[..., None], pool: Any, *args: Any, **kwargs: Any
     if (watcher := active()) is not None and uses_processes(pool):
         pool._pool, pool._state = [], "INIT"  # or its `__del__` complains of being half built
         with watcher.contained("a pool"):
-            given = _given(original, pool, *args, **kwargs)
+            given = by_name(original, (pool, *args), kwargs)
             initializer = given.get("initializer"), given.get("initargs", ())
             workers = given.get("processes") or 0
             _main_at_start[pool] = _judge_start("Pool", given.get("context"), *initializer, workers, watcher)
@@ -154,8 +143,9 @@ def _on_queues(original: Callable[..., None], pool: Any) -> None:
             pool._quick_get = results.pool_receiver(pool)
 
 
-def _carried(pool: Any, label: str, context: Any, function: Any, chunk: Chunk, *, chunked: bool) -> Carrier:
-    results.last_task[pool] = task = Task(_behaviour(pool), label, start_method(context), name_of(function), chunked)
+def _carried(pool: Any, label: str, function: Any, chunk: Chunk, *, chunked: bool) -> Carrier:
+    method = start_method(_context_of(pool))
+    results.last_task[pool] = task = Task(_behaviour(pool), label, method, name_of(function), chunked)
     return Carrier(function, chunk, task)
 
 
@@ -193,7 +183,7 @@ def _on_tasks(name: str, judge: _Judge) -> Hook:
     def hook(original: Callable[..., Any], pool: Any, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         watcher = active()
-        given = _given(original, pool, *args, **kwargs) if watcher is not None and uses_processes(pool) else {}
+        given = by_name(original, (pool, *args), kwargs) if watcher is not None and uses_processes(pool) else {}
         if watcher is None or not given or pool._state != "RUN":
             return original(pool, *args, **kwargs)
         if name in _MAPS and not hasattr(given["iterable"], "__len__"):
@@ -219,26 +209,20 @@ def task_arguments(given: dict[str, Any], watcher: Watcher, scope: Scope) -> lis
 
 def _judge_tasks(label: str, pool: Any, given: dict[str, Any], watcher: Watcher) -> None:
     __tracebackhide__ = True
-    tasks = given.get("iterable")
-    listed = type(tasks) is list or type(tasks) is tuple
+    listed = given["iterable"] if type(given.get("iterable")) in (list, tuple) else None
 
     def plans() -> list[Plan]:
         scope = watcher.scope()
         return [task_plan(label, pool, task_arguments(given, watcher, scope), scope, watcher)]
 
-    values = given["func"], given.get("args"), given.get("kwds")
-    _count_call(
-        label,
-        pool,
-        {"func": values[0], "args": values[1], "kwds": values[2], "iterable": tasks if listed else None},
-        watcher,
-    )
-    key = None if listed else (id(pool), label, outline(values))
-    like = _like(label, pool, values[0], (*values[1:], tasks if listed else None))
+    func, args, kwds = given["func"], given.get("args"), given.get("kwds")
+    _count_call(label, pool, {"func": func, "args": args, "kwds": kwds, "iterable": listed}, watcher)
+    key = (id(pool), label, outline((func, args, kwds))) if listed is None else None
+    like = _like(label, pool, func, (args, kwds, listed))
     trials = watcher.cross(plans, key, [pool], like=like)
     chunked = label.removeprefix("Pool.") in _MAPS or given.get("chunksize", 1) != 1
     if (chunk := first_chunk(pool, given, trials, watcher)) is not None:
-        given["func"] = _carried(pool, label, pool._ctx, given["func"], chunk, chunked=chunked)
+        given["func"] = _carried(pool, label, given["func"], chunk, chunked=chunked)
 
 
 def _on_map(original: Callable[..., Any], executor: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -297,13 +281,13 @@ def _judge_submission(executor: Any, function: Any, args: Any, kwargs: Any, watc
     chunk = None if given is function else _next_chunk.get(given)
     if not trials and chunk is None:
         return given
-    record, context = pool_record.record_for(executor, watcher), executor._mp_context
+    record = pool_record.record_for(executor, watcher)
     if given is function:
         chunk = record.begin_task(watcher, trials[0], function)
-        return _carried(executor, label, context, function, chunk, chunked=False)
+        return _carried(executor, label, function, chunk, chunked=False)
     chunk = chunk or record.begin_map(watcher, trials[0], function, listed[0] if listed else None)
     _next_chunk[given] = chunk._replace(first=chunk.first + len(tasks))
-    return functools.partial(given.func, _carried(executor, label, context, function, chunk, chunked=True))
+    return functools.partial(given.func, _carried(executor, label, function, chunk, chunked=True))
 
 
 def _in_traceback(frames: Frames, watcher: Watcher) -> list[Plan]:

@@ -34,10 +34,7 @@ def starting_plan(site: Site, arguments: list[Argument], scope: Scope, watcher: 
 
 def _is_rank(process: Any) -> bool:
     target = process._target
-    return (getattr(target, "__module__", ""), getattr(target, "__name__", "")) == (
-        "torch.multiprocessing.spawn",
-        "_wrap",
-    )
+    return getattr(target, "__module__", "") == _RANKS and getattr(target, "__name__", "") == "_wrap"
 
 
 def plans(process: Any, watcher: Watcher) -> list[Plan]:

@@ -59,7 +59,7 @@ def plans(
     job = jobs.start_job(site.label, arguments, scope, method, as_if=method != site.target, rehearse=rehearse)
     site = dataclasses.replace(site, action="inherit" if method == "fork" else "send", target=method)
     count = _sampled(site.workers, options)
-    sampled = [traffic.sample_plan(loader, site, arguments[0], scope, count)] if count else []
+    sampled = [traffic.sample_plan(site, arguments[0], scope, count, loader)] if count else []
     return [(site, job), *(() if started and site.workers else sampled)]
 
 
@@ -154,15 +154,14 @@ def _on_reset(original: Callable[..., None], iterator: Any, loader: Any, *args: 
     """Persistent workers that are running already receive nothing new."""
     __tracebackhide__ = True
     watcher = active()
-    if watcher is not None and loader.num_workers and getattr(loader, "_iterator", None) is iterator:
+    if watcher is not None and loader.num_workers and getattr(iterator, "_persistent_workers", False):
         with watcher.contained("a DataLoader"):
-            if not traffic.is_watched(iterator) and getattr(iterator, "_persistent_workers", False):
+            if getattr(loader, "_iterator", None) is iterator and not traffic.is_watched(iterator):
                 owner, _ = watcher.scope().expression(loader, "loader")
                 watcher.note(
                     owner,
                     "its persistent workers were started before the check, so what they get and send back is not seen",
                 )
-    if watcher is not None and loader.num_workers and getattr(iterator, "_persistent_workers", False):
         with iterating.examining(watcher):
             watch_of(iterator).on_reset(iterator, loader, watcher)
     original(iterator, loader, *args, **kwargs)
@@ -221,7 +220,7 @@ def _at_frame(frame: FrameType, error: BaseException, watcher: Watcher) -> list[
     if GRAPH_IN_BATCH in str(error) and is_loader(loader):
         site, arguments = describe(loader, scope)
         items = getattr(loader, "batch_size", None) or 1
-        return [traffic.sample_plan(loader, site, arguments[0], scope, items, collated=False)]
+        return [traffic.sample_plan(site, arguments[0], scope, items)]
     watcher.note(scope.expression(loader, "loader")[0], RETURN_UNCHECKED)
     found = plans(loader, scope, watcher.options, started=False, asked=True)
     return [(dataclasses.replace(site, started=True), job) for site, job in found]

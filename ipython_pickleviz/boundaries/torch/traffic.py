@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import weakref
-from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
@@ -91,33 +90,20 @@ def named(outcome: Outcome, site: Site, dataset: Argument) -> Outcome:
     )
 
 
-def sample_plan(loader: Any, site: Site, dataset: Argument, scope: Scope, count: int, *, collated: bool = True) -> Plan:
-    """Fetch the first items inside the trial, without the sampler, and try their way back."""
-    layout = layout_of(loader) if collated else dataclasses.replace(layout_of(loader), batched=False)
-    collate = loader.collate_fn if collated else lambda item: item
+def gives_items(dataset: object) -> bool:
+    methods = (reflect.class_attribute(type(dataset), name) for name in ("__getitem__", "__len__"))
+    return _streams(dataset) or all(method is not None for method in methods)
+
+
+def sample_plan(site: Site, dataset: Argument, scope: Scope, count: int, loader: Any = None) -> Plan:
+    """Fetch the first items inside the trial, without the sampler, and try their way back. A loader collates them."""
+    source: Any = dataset.value
+    if loader is None:
+        layout = Layout(not _streams(source), batched=False, columns=False, stateful=False)
+    else:
+        layout = layout_of(loader)
+    collate = (lambda item: item) if loader is None else loader.collate_fn
     size = (loader.batch_size or 1) if layout.batched else 1
-    return _sampling(loader.dataset, layout, collate, size, site, dataset, scope, count)
-
-
-def bare_sample_plan(site: Site, dataset: Argument, scope: Scope, count: int) -> Plan | None:
-    """The same for a dataset that is in no loader yet. ``None`` if the object gives no items."""
-    cls, streams = type(dataset.value), _streams(dataset.value)
-    if not streams and any(reflect.class_attribute(cls, name) is None for name in ("__getitem__", "__len__")):
-        return None
-    layout = Layout(not streams, batched=False, columns=False, stateful=False)
-    return _sampling(dataset.value, layout, lambda item: item, 1, site, dataset, scope, count)
-
-
-def _sampling(
-    source: Any,
-    layout: Layout,
-    collate: Callable[[Any], Any],
-    size: int,
-    site: Site,
-    dataset: Argument,
-    scope: Scope,
-    count: int,
-) -> Plan:
     names = {ord(messages.DATASET): dataset.path, ord(messages.LOADER): site.owner}
 
     def fetch() -> list[Argument]:
