@@ -29,7 +29,9 @@ def _ask(record: Record) -> Iterator[OutOfSharedMemory]:
 
 def _message(problem: Problem) -> str:
     seen = problem.observed(OutOfSharedMemory)
-    sentences = ["Workers send their batches through shared memory, and that is full."]
+    sentences = ["Shared memory is full. Workers send their batches through it."]
+    if problem.site.action == "send":
+        sentences.append("Unless they are forked, they also get the dataset's own tensors that way.")
     if seen.batch_size and seen.batches:
         sentences.append(
             f"Up to {seen.batches} batches of {size_text(seen.batch_size)} are on their way at once, which need "

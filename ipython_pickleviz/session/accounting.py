@@ -26,9 +26,11 @@ def account_for(error: BaseException | None, watcher: Watcher) -> Account:
         return Account(True, any(link is watcher.stop for link in links))
     likely = postmortem.looks_like_pickling(error, *([str(watcher.stop)] if watcher.stop else []))
     foreseen = likely and any(trial.stops and trial.site.started for trial in watcher.trials)
-    if not foreseen and any(map(has_stopped, watcher.trials)) and postmortem.came_through_workers(error):
-        with watcher.contained("the error"):  # The code for the item may itself have pickled or copied something.
-            postmortem.explain(error, watcher, libraries_too=False)
+    stopped = [trial for trial in watcher.trials if has_stopped(trial)]
+    if stopped and not foreseen and postmortem.came_through_workers(error):
+        if not stopped[-1].site.workers:  # The item's own code ran here, and may have pickled or copied something.
+            with watcher.contained("the error"):
+                postmortem.explain(error, watcher, libraries_too=False)
         return Account(True)
     if foreseen and not watcher.options.past_loaders:
         return Account(True, True)

@@ -119,13 +119,20 @@ def has_a_private_mount():
     return bool(shutil.which("unshare")) and not subprocess.run(["unshare", "-rm", "true"], check=False).returncode
 
 
-def test_batches_that_do_not_fit_into_shared_memory(tmp_path):
+@pytest.mark.parametrize(
+    ("method", "words"),
+    [
+        ("fork", "Up to 5 batches of 8.0 MB are on their way at once, which need 40.0 MB. `/dev/shm` has 4.2 MB"),
+        ("spawn", "they also get the dataset's own tensors that way. `/dev/shm` has 4.2 MB"),
+    ],
+)
+def test_tensors_that_do_not_fit_into_shared_memory(tmp_path, method, words):
     if not has_a_private_mount():
         pytest.skip("needs a mount namespace, to make a small /dev/shm")
     (tmp_path / "script.py").write_text(
-        "import torch\n"
+        "from torch import zeros, utils\n"
         "if __name__ == '__main__':\n"
-        "    list(torch.utils.data.DataLoader(torch.zeros(32, 500_000), 4, num_workers=2, timeout=60))\n"
+        f"    list(utils.data.DataLoader(zeros(32, 500_000), 4, num_workers=2, multiprocessing_context={method!r}))\n"
     )
     small = 'mount -t tmpfs -o size=4m tmpfs /dev/shm && exec "$0" -m ipython_pickleviz script.py'
     done = subprocess.run(
@@ -133,7 +140,8 @@ def test_batches_that_do_not_fit_into_shared_memory(tmp_path):
     )
     said = " ".join(done.stderr.split())
     assert done.returncode == 1
-    assert "Up to 5 batches of 8.0 MB are on their way at once, which need 40.0 MB. `/dev/shm` has 4.2 MB" in said
+    assert "1 problem" in said
+    assert words in said
 
 
 FRAMEWORK = """

@@ -171,13 +171,19 @@ def _on_start(original: Callable[..., None], process: Any) -> None:
     """Have a worker that is about to start keep a record, and report what it cannot send or receive."""
     __tracebackhide__ = True
     watcher, starting = active(), getattr(_starting, "watch", None)
-    if watcher is not None and starting is not None and is_worker(process):
-        with watcher.contained(WHAT):
-            iterator, loader = starting[0](), starting[1]()
-            if iterator is not None and process._args[3] is iterator._worker_result_queue:
-                watch_of(iterator).record_worker(iterator, process, watcher)
-                traffic.watch(iterator, loader, process._args[2])
-    original(process)
+    iterator = starting[0]() if starting is not None and is_worker(process) else None
+    if watcher is None or starting is None or iterator is None:
+        return original(process)
+    with watcher.contained(WHAT):
+        if process._args[3] is iterator._worker_result_queue:
+            watch_of(iterator).record_worker(iterator, process, watcher)
+            traffic.watch(iterator, starting[1](), process._args[2])
+    try:
+        return original(process)
+    except Exception as error:  # Sending the dataset's tensors can use up shared memory, or open files.
+        with iterating.examining(watcher):
+            watch_of(iterator).on_error(iterator, error, watcher)
+        raise
 
 
 def is_worker(process: Any) -> bool:
