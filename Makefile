@@ -1,7 +1,8 @@
 # Each target installs what it needs into .venv. The linters of the extension need Node 20.19 or newer.
 PYTHON ?= python3
 VENV ?= .venv
-JOBS ?= 2
+# One more than two cores can keep busy, since many tests wait for a kernel or a timeout.
+JOBS ?= 3
 # A file's tests share a kernel. In their own order, the browser starts once and the short files come last.
 PYTEST = pytest -n $(JOBS) --dist loadfile --no-loadscope-reorder
 export PATH := $(abspath $(VENV))/bin:$(PATH)

@@ -66,13 +66,15 @@ def _two_epochs(loader: Any, *, watched: bool) -> tuple[float, ...]:
 def watching() -> Iterator[Row]:
     from torch.utils.data import DataLoader
 
+    paths, every_fifth = _Paths(), range(4, 1_000_000, 5)
+    forked: dict[str, Any] = {"num_workers": 2, "multiprocessing_context": "fork"}
     loaders: dict[str, Any] = {
-        "a million paths under fork": DataLoader(_Paths(), 256, num_workers=2, multiprocessing_context="fork"),
-        "batches of 10 MB": DataLoader(_Images(3200), 16, num_workers=2, multiprocessing_context="fork"),
-        "small items and no workers": DataLoader(_Paths(), 64),
+        "a million paths under fork": DataLoader(paths, 256, sampler=every_fifth, **forked),
+        "batches of 10 MB": DataLoader(_Images(1600), 16, **forked),
+        "small items and no workers": DataLoader(paths, 64, sampler=every_fifth),
     }
     for name, loader in loaders.items():
-        turns = [(True, False) if number % 2 else (False, True) for number in range(8)]
+        turns = [(True, False) if number % 2 else (False, True) for number in range(6)]
         rounds = [{watched: _two_epochs(loader, watched=watched) for watched in turn} for turn in turns][1:]
         ours, plain = (
             [statistics.median(column) for column in zip(*(each[watched] for each in rounds), strict=True)]

@@ -135,6 +135,7 @@ def test_a_call_that_was_let_go_is_examined_when_it_fails(monkeypatch):
     assert isinstance(stop.value.__cause__, TypeError)
 
 
+@pytest.mark.slow
 def test_a_prediction_past_its_budget_says_how_to_get_the_full_check():
     class Slow:
         def __reduce__(self):
@@ -170,6 +171,7 @@ def test_no_dataset_is_kept_alive():
     assert "was gone by the end" in watched.report.unchecked[0].reason
 
 
+@pytest.mark.slow
 def test_a_sigchld_handler_hears_only_of_the_programs_own_children():
     heard = []
     before = signal.signal(signal.SIGCHLD, lambda *_: heard.append(1))

@@ -95,10 +95,7 @@ def test_it_has_no_outputs_and_teaches_in_order(lesson):
 
 @pytest.mark.parametrize(
     "lesson",
-    [
-        pytest.param(it, id=it.name, marks=() if it.name[:2] in ("01", "02", "09", "10") else pytest.mark.slow)
-        for it in LESSONS
-    ],
+    [pytest.param(it, id=it.name, marks=() if it.name[:2] in ("01", "10") else pytest.mark.slow) for it in LESSONS],
 )
 def test_it_fails_finds_and_repairs_as_it_says(execute, lesson):
     run = execute(lesson.name)

@@ -204,6 +204,7 @@ def test_the_interpreter_is_left_as_it_was(isolation):
     assert state() == before
 
 
+@pytest.mark.slow
 def test_200_checks_leave_nothing_behind(isolation, tmp_path, monkeypatch):
     def leftovers():
         gc.collect()
