@@ -75,7 +75,8 @@ def digests_of(item: object) -> Digests:
 def _digest_of_field(value: Any) -> float | str | None:
     """A number stays one, so that a counter can be told from labels."""
     if _is_array(value) or is_instance_of(value, "numpy", "generic"):
-        is_plain = reflect.class_module(type(value)) in ("torch", "numpy") and getattr(value, "is_cpu", True)
+        module = reflect.class_module(type(value))
+        is_plain = module == "numpy" or (module == "torch" and is_plain_tensor(value))
         if is_plain and value.ndim == 0:
             value = value.item()
     if type(value) in (int, float) and value == value:
@@ -143,10 +144,21 @@ def _sample_array(array: Any, depth: int) -> str | None:
     return f"{array.shape} {zlib.crc32(picked.tobytes())}"
 
 
+def is_plain_tensor(tensor: Any) -> bool:
+    """Whether its numbers lie in this process's memory, and no code of a subclass stands between."""
+    torch = sys.modules["torch"]
+    dispatch = reflect.class_attribute(type(tensor), "__torch_dispatch__")
+    if dispatch is not reflect.class_attribute(torch.Tensor, "__torch_dispatch__"):
+        return False
+    with torch._C.DisableTorchFunction():
+        is_dense = tensor.layout is torch.strided and not tensor.is_nested and not tensor.is_quantized
+        return bool(tensor.is_cpu and is_dense and (tensor.data_ptr() or not tensor.numel()))
+
+
 def _sample_tensor(tensor: Any) -> str | None:
     torch = sys.modules["torch"]
     with torch._C.DisableTorchFunction():
-        if not tensor.is_cpu or tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
+        if not is_plain_tensor(tensor):
             return None
         picked = _spread_over(tensor.detach(), _SAMPLED_NUMBERS)
         if picked.numel() < tensor.numel() and _is_mostly_one_value(picked.tolist()):
@@ -171,8 +183,14 @@ def _spread_over(tensor: Any, wanted: int) -> Any:
 
 def bytes_of(item: object) -> int:
     """What the item's tensors and arrays hold."""
-    arrays = (value for _, value in islice(fields_of(item), _MAX_FIELDS) if _is_array(value))
-    return sum(getattr(array, "nbytes", 0) for array in arrays if not getattr(array, "is_sparse", False))
+    total = 0
+    for _, value in islice(fields_of(item), _MAX_FIELDS):
+        if is_instance_of(value, "numpy", "ndarray"):
+            total += sys.modules["numpy"].asarray(value).nbytes
+        elif is_instance_of(value, "torch", "Tensor") and is_plain_tensor(value):
+            with sys.modules["torch"]._C.DisableTorchFunction():
+                total += value.numel() * value.element_size()
+    return total
 
 
 def _is_array(value: object) -> bool:

@@ -12,7 +12,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from ipython_pickleviz.objects import links, reflect
-from ipython_pickleviz.recording.items import digest_of, is_instance_of
+from ipython_pickleviz.recording.items import digest_of, is_instance_of, is_plain_tensor
 from ipython_pickleviz.recording.reach import CACHED_FUNCTION, SMALL_CONTAINER, Reach
 from ipython_pickleviz.recording.record import Snapshot, State
 from ipython_pickleviz.report.observations import GeneratorKind, Route
@@ -87,7 +87,7 @@ def _is_shared_memory(obj: Any) -> bool:
     if is_instance_of(obj, "torch", "Tensor"):
         torch = sys.modules["torch"]
         with torch._C.DisableTorchFunction():
-            if obj.layout is not torch.strided or not obj.is_cpu:
+            if not is_plain_tensor(obj):
                 return True  # It cannot be read cheaply, so no change to it is seen either.
             return bool(obj.is_shared() or not obj.untyped_storage().resizable())
     if not is_instance_of(obj, "numpy", "ndarray"):

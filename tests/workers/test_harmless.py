@@ -71,6 +71,33 @@ def test_no_code_of_the_users_objects_runs():
 
 
 @needs_fork
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_unusual_values_in_items_and_attributes_are_no_trouble():
+    from torch.masked import masked_tensor
+
+    class Unusual(Augmented):
+        def __getitem__(self, index):
+            return self.values[index % len(self.values)], self.one
+
+    dense = torch.eye(40)
+    tensors = [dense.to_sparse(), dense.to_sparse_csr(), dense.bfloat16(), dense.cfloat().conj(), dense.bool()]
+    tensors += [dense.to("meta"), torch.nested.nested_tensor([dense, dense[1:]]), masked_tensor(dense, dense > 0)]
+    tensors += [torch.quantize_per_tensor(dense, 0.1, 0, torch.qint8), torch.empty(0), torch.tensor(1j)]
+    tensors += [torch.ones(1).expand(900, 900), torch.nn.Parameter(dense), torch.tensor(1).to_sparse()]
+    arrays = [np.zeros(300, "i4,f4"), np.ma.masked_all(300), np.array([None, {}]), np.empty(0), np.array(["a"] * 300)]
+    others = [np.datetime64("2020"), 10**5000, float("nan"), "\ud800", {1.5: set(range(99)), (): None}, range(10**30)]
+    for value in [*tensors, *arrays, *others]:
+        dataset = Unusual()
+        dataset.values, dataset.one = [value], value
+        loader = loader_of(dataset, batch_size=10, num_workers=1, collate_fn=len, persistent_workers=True)
+        with pv.watch(quiet=True, target="fork") as watch:
+            assert sum(loader) + sum(loader) == 40
+        assert not [item for item in watch.report.unchecked if "what a DataLoader's workers do" in item.reason]
+        assert not [finding for finding in watch.findings if finding.stage == "run"]
+
+
+@needs_fork
 def test_nothing_is_kept_alive_or_left_on_disk(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     dataset = Augmented()
