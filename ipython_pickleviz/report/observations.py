@@ -64,6 +64,8 @@ class Stop(Observation):
 
     severity: Severity = "error"
     at: Whereabouts = Whereabouts()
+    may_follow: bool = False
+    """True if the call has another finding that can be the cause, such as a file that its workers share."""
 
 
 @dataclass(frozen=True)

@@ -162,6 +162,14 @@ def test_an_exception_in_a_stream(workers):
 
 
 @needs_fork
+def test_no_item_is_blamed_where_a_shared_file_can_be_the_cause():
+    with open(__file__, "rb") as file:
+        report, _ = failing(Clips(lambda clips: clips.file.read() and truncated(clips), file=file), OSError)
+    assert gist(report) == {("item-raised", "dataset"), ("shared-handle", "dataset.file")}
+    assert "on item 37.\nThe item may be sound" in report.findings[0].message
+
+
+@needs_fork
 def test_an_exception_in_worker_init_fn():
     finding = only(failing(Clips(None), OSError, worker_init_fn=truncated)[0])
     assert "while it was starting" in finding.message

@@ -22,7 +22,7 @@ from ipython_pickleviz.recording.record import GLOBAL_GENERATORS, RECORDED_EPOCH
 from ipython_pickleviz.recording.snapshots import snapshot
 from ipython_pickleviz.recording.usage import fetch_code
 from ipython_pickleviz.report.facts import Outcome, Trial
-from ipython_pickleviz.report.observations import Observation, Route, Stop
+from ipython_pickleviz.report.observations import ItemRaised, Observation, Route, Stop, WorkerDied
 
 WHAT = "what a DataLoader's workers do"
 _ATTRIBUTE = "_picklecheck_watch"
@@ -183,7 +183,8 @@ class LoaderWatch:
             for fault in faults:
                 watcher.note("", f"{WHAT} could not be checked with this version ({fault})", limit=True)
             record.code = fetch_code(Reach(_roots(iterator)))
-        return watcher.listener.observations_in(replace(record, failure=failure))
+        observations = watcher.listener.observations_in(replace(record, failure=failure))
+        return [_beside_other_findings(seen, watcher.trials[self._number]) for seen in observations]
 
     def _examine(self, iterator: Any, watcher: Watcher, failure: Failure | None = None) -> None:
         history = self.begin(iterator, None, watcher)
@@ -201,6 +202,14 @@ class LoaderWatch:
         scope = watcher.scope()
         chain, details = locate(observation, sent.describe(self._loader_of(iterator), scope)[1], scope)
         return with_observation(trial, observation, chain, details)
+
+
+def _beside_other_findings(seen: Observation, trial: Trial) -> Observation:
+    """A shared file or a missing global fails on whichever item comes first, so that item is not blamed."""
+    causes = (it for it in trial.outcome.culprits if it.stage in ("fork", "load") and not trial.is_prediction(it))
+    if isinstance(seen, (ItemRaised, WorkerDied)) and any(causes):
+        return replace(seen, at=replace(seen.at, index=None), may_follow=True)
+    return seen
 
 
 def _roots(iterator: Any) -> dict[str, object]:
