@@ -15,6 +15,8 @@ from tests.browser.notebooks import LOAD, POOL
 from tests.browser.widget import apply_in_widget
 from tests.render.reports import MARKUP, failing, hostile
 
+pytestmark = pytest.mark.slow
+
 
 def expect_static_report(page, text="An open file cannot be sent to a worker"):
     report = page.locator(".pickleviz-static:visible")

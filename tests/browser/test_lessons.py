@@ -6,11 +6,7 @@ from playwright.sync_api import expect
 
 from tests.lessons.lessons import LESSONS
 
-REPAIRED = [
-    pytest.param(lesson, id=lesson.name, marks=() if lesson.name == "01-tour" else pytest.mark.slow)
-    for lesson in LESSONS
-    if lesson.repairs
-]
+REPAIRED = [pytest.param(lesson, id=lesson.name, marks=pytest.mark.slow) for lesson in LESSONS if lesson.repairs]
 
 
 @pytest.mark.parametrize("lesson", REPAIRED)

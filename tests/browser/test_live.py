@@ -3,10 +3,13 @@
 import json
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.browser.lab import Notebook
 from tests.browser.notebooks import LOAD
+
+pytestmark = pytest.mark.slow
 
 DATA = """\
 from types import SimpleNamespace

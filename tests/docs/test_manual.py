@@ -24,6 +24,7 @@ def each(pages):
     return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
 
 
+@pytest.mark.slow
 @each([page for page in PAGES if EXAMPLE.search(read(page))])
 def test_its_examples_show_what_it_says(page, tmp_path):
     with Kernel(tmp_path) as kernel:

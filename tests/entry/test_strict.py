@@ -7,6 +7,8 @@ import sys
 import nbformat
 import pytest
 
+pytestmark = pytest.mark.slow
+
 WARNS = """
 from torch.utils.data import DataLoader
 

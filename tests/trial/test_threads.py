@@ -149,6 +149,7 @@ def holding_the_lock(seconds, pause):
 
 
 @pytest.mark.parametrize("hook", [OnDump, OnLoad])
+@pytest.mark.slow
 def test_a_lock_that_is_held_most_of_the_time(hook):
     with holding_the_lock(0.02, pause=0.005):
         for _ in range(5):

@@ -19,6 +19,8 @@ from ipython_pickleviz import watch
 from tests.support.findings import gist, only
 from tests.support.kernel import Kernel
 
+pytestmark = pytest.mark.slow
+
 FORK = multiprocessing.get_context("fork")
 TASKS = """
 import ctypes, multiprocessing, os, signal, time
