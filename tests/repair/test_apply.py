@@ -1,6 +1,7 @@
 """`report.repair.apply()`: what it does to the kernel, what it compares, and what it takes back."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -267,3 +268,21 @@ def test_after_a_repair_the_bare_magic_gives_the_new_verdict_and_then_has_nothin
     assert (verdict["ok"], verdict["verified"]) == (True, [fix["title"]])
     assert "no error to explain" in kernel.ok("%picklecheck", cell_id="magic").stdout
     assert kernel.value("result") == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has copies of the kernel")
+def test_a_copy_of_the_kernel_sends_no_output_to_wait_for(kernel):
+    kernel.ok(
+        """
+import comm, sys
+from ipython_pickleviz.proof.throwaway import in_copy
+def work(answer):
+    sent = []
+    get_ipython().kernel.iopub_thread._really_send = lambda *message, **options: sent.append(message)
+    print("out")
+    print("err", file=sys.stderr)
+    comm.create_comm("progress").send({"value": 1})
+    return len(sent)
+"""
+    )
+    assert kernel.value("in_copy(work, 60, lambda: None)") == 0

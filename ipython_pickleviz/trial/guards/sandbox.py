@@ -72,6 +72,10 @@ def _silence() -> None:
         with suppress(AttributeError, TypeError):  # Builtin streams cannot be patched, but their descriptors are.
             cls = type(stream)
             cls.write, cls.flush = lambda _, text: len(text), lambda _: None  # type: ignore[method-assign]
+            vars(stream).pop("write", None)  # IPython 9 leaves the real method on the stream itself.
+    with suppress(AttributeError, KeyError):
+        # ipykernel would try for three seconds to hand each message, as of a progress bar, to the parent.
+        sys.modules["ipykernel.iostream"].IOPubThread.schedule = lambda *_: None
     with suppress(AttributeError, KeyError):
         sys.modules["IPython"].get_ipython().display_pub.publish = lambda *_, **__: None
 
