@@ -78,7 +78,7 @@ def _on_pool_submit(original: Callable[..., Any], backend: Any, batch: Any, *arg
                 watcher.count_call("joblib.Parallel", partial(probes.task, context, _roots(batch)))
                 like = "joblib's pool", outline(batch.items[0])
                 planned = partial(_pool_plans, batch.items, watcher, pool)
-                trials = watcher.cross(planned, (id(pool), like), [pool], like=like)
+                trials = watcher.cross(planned, (id(pool), like), [pool], like=like, pickled="as a task")
                 _begin(backend, pool, batch, trials, watcher)
             _carry(backend, batch)
     return original(backend, batch, *args, **kwargs)

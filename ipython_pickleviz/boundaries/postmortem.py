@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from ipython_pickleviz.boundaries import dumps
-from ipython_pickleviz.boundaries.core import results
+from ipython_pickleviz.boundaries.core import going_first, results
 from ipython_pickleviz.boundaries.core.libraries import libraries
 from ipython_pickleviz.boundaries.core.naming import is_users
 from ipython_pickleviz.boundaries.core.tracebacks import Frames, where
@@ -47,7 +47,7 @@ def looks_like_pickling(error: BaseException, *quotes: str) -> bool:
     signs = [sign for library in libraries() for sign in library.signs]
     for link in chain(error):
         with suppress(Exception):
-            if results.is_marked(link):
+            if results.is_marked(link) or going_first.is_marked(link):
                 return True
             text = f"{reflect.class_qualname(type(link))}: {link}".lower()
             if any(sign.lower() in text for sign in (*_SIGNS, *signs, *quotes)) or _DIED.search(text):
@@ -99,7 +99,7 @@ def came_through_workers(error: BaseException) -> bool:
 
 
 def _of_a_library(error: BaseException, frames: Frames, watcher: Watcher) -> list[int]:
-    if numbers := results.record_marked(error, watcher):
+    if numbers := results.record_marked(error, watcher) or going_first.examine_marked(error, watcher):
         return numbers
     at_frames = (library.at_frame(frame, error, watcher) for frame, _ in frames for library in libraries())
     in_all = (library.in_traceback(frames, watcher) for library in libraries())

@@ -12,11 +12,12 @@ import types
 import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 
 from ipython_pickleviz import PickleCheckError, check, watch
-from ipython_pickleviz.boundaries.core import budget
+from ipython_pickleviz.boundaries.core import budget, runner
 from ipython_pickleviz.boundaries.core.patching import Patches
 from tests.support import samples
 from tests.support.samples import OnDump
@@ -110,14 +111,14 @@ def test_a_load_may_need_the_initializer_and_may_fail_in_spite_of_it(command):
 
 def test_repeated_calls_are_let_go_but_new_kinds_and_failures_are_not(monkeypatch):
     monkeypatch.setattr(budget.TimeBudget, "is_spent", True)
-    dumps = []
-    monkeypatch.setenv("PICKLECHECK_IN_PROCESS", "1")
+    trials = mock.Mock(wraps=runner.run_trial)
+    monkeypatch.setattr(runner, "run_trial", trials)
     with watch(quiet=True) as watched, FORK.Pool(1) as pool:
-        for _ in range(5):
-            pool.map(bool, [OnDump(lambda: dumps.append(threading.get_ident()))])
+        for number in range(5):
+            pool.map(bool, [number])
+        assert trials.call_count == 1
         with pytest.raises(PickleCheckError):
             pool.map(bool, [samples.Span(1, 2)])
-    assert dumps.count(threading.get_ident()) == 1
     assert "were not checked again" in " ".join(item.reason for item in watched.report.unchecked)
 
 

@@ -10,10 +10,13 @@ import sys
 import types
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ipython_pickleviz.boundaries.core.tasks import Task
 from ipython_pickleviz.recording.tasks import Chunk, followed
+
+if TYPE_CHECKING:
+    from ipython_pickleviz.boundaries.core.watcher import Postponed
 
 _current: list[Task] = []
 
@@ -21,9 +24,9 @@ _current: list[Task] = []
 class Carrier:
     """Takes the place of a task's function, and arrives as one that does the same."""
 
-    def __init__(self, function: Any, chunk: Chunk, task: Task | None = None) -> None:
-        """Without ``task``, results are not examined."""
-        self.function, self.chunk, self.task = function, chunk, task
+    def __init__(self, function: Any, chunk: Chunk, task: Task | None = None, call: Postponed | None = None) -> None:
+        """Without ``task``, results are not examined. ``call`` stays here, for an executor that fails to send this."""
+        self.function, self.chunk, self.task, self.call = function, chunk, task, call
 
     def starting_at(self, position: int) -> Carrier:
         return Carrier(self.function, self.chunk._replace(first=position), self.task)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 
 from ipython_pickleviz.boundaries.core.listener import Listener
-from ipython_pickleviz.report.facts import Trial
+from ipython_pickleviz.report.facts import Outcome, Trial
 from ipython_pickleviz.report.model import Unchecked
 
 _MAX_NOTES = 100
@@ -45,6 +45,17 @@ class TrialLog:
             self.trials[number] = self._listener.without_silenced(change(self.trials[number]))
             self.updates += 1
             self._listener.on_trials_changed()
+
+    def complete(self, number: int, outcome: Outcome) -> bool:
+        """Give a trial a fuller outcome. False if it stands for other calls too, or holds what workers did."""
+        with self.lock:
+            trial = self.trials[number]
+            if trial.times > 1 or any(culprit.observation for culprit in trial.outcome.culprits):
+                return False
+            if outcome.culprits:  # The next call from this line may not have them.
+                self._numbers = {key: other for key, other in self._numbers.items() if other != number}
+            self.update(number, lambda trial: replace(trial, outcome=outcome, silenced=()))
+            return True
 
     def note(self, item: Unchecked) -> None:
         if item not in self.notes and len(self.notes) < _MAX_NOTES:

@@ -145,6 +145,11 @@ class PoolRecord:
         stack = stacks.dumped_stack(tasks.stack_file(self.folder, pid))
         return place._replace(at=replace(place.at, stack=stack, memory=reading.memory))
 
+    def has_failed_to_load(self, ended: Iterable[Any]) -> bool:
+        """Whether a worker has raised outside any task, as it does when it cannot rebuild one."""
+        places = (self.place_of(process.pid) for process in ended if process.exitcode == 1)
+        return any(place is None or place.position is None for place in places)
+
     def report_deaths(self, ended: Iterable[Any], *, hangs: bool = False) -> None:
         """``hangs`` is for a pool that starts another worker, and waits for the lost task for ever."""
         for process in ended:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 
 from ipython_pickleviz.boundaries.core import rerun
 from ipython_pickleviz.boundaries.core.budget import TimeBudget
 from ipython_pickleviz.boundaries.core.listener import Listener
+from ipython_pickleviz.boundaries.core.own_hooks import OwnHooks
 from ipython_pickleviz.boundaries.core.per_thread import PerThread
 from ipython_pickleviz.children import unnoticed_children
 from ipython_pickleviz.objects import roots
@@ -36,10 +37,12 @@ class TrialRunner:
             finally:
                 self._listener.show_progress(None)
 
-    def run(self, site: Site, job: Job, figures: Figures) -> Outcome:
+    def run(self, site: Site, job: Job, figures: Figures, hooks: OwnHooks | None = None) -> Outcome:
         # Under fork, a trial only predicts what spawn would do. Unless the user wants to know, it gets little time.
         is_wanted = self._has_target or site.does.supposed or figures != "outline"
-        with self.working():
+        if hooks is not None:
+            job = replace(job, adapters=(hooks, *job.adapters))
+        with self.working(), nullcontext() if hooks is None else hooks.replaying():
             seconds = self.budget.for_prediction() if site.action == "inherit" and not is_wanted else None
             script, unguarded = rerun.of_script(site, job)
             job = replace(

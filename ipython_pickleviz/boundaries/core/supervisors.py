@@ -8,7 +8,7 @@ from multiprocessing.connection import wait
 from types import ModuleType
 from typing import Any
 
-from ipython_pickleviz.boundaries.core import pool_record
+from ipython_pickleviz.boundaries.core import lost_tasks, pool_record
 from ipython_pickleviz.boundaries.core.patching import Patches
 from ipython_pickleviz.boundaries.core.watcher import active
 
@@ -19,12 +19,14 @@ def watch_pools(module: ModuleType, patches: Patches) -> None:
     """For ``multiprocessing.pool`` and its copy in ``multiprocess``."""
     patches.wrap(module.Pool, "_join_exited_workers", _on_replacing_workers)
     patches.wrap(module.Pool, "terminate", _on_shutdown)
+    lost_tasks.watch_jobs(module, patches)
 
 
 def watch_executors(module: ModuleType, patches: Patches) -> None:
     """For ``concurrent.futures.process`` and its copy in loky."""
     patches.wrap(module._ExecutorManagerThread, "terminate_broken", _on_broken)
     patches.wrap(module.ProcessPoolExecutor, "shutdown", _on_shutdown)
+    patches.wrap(module._SafeQueue, "_on_queue_feeder_error", lost_tasks.on_unsendable)
     if hasattr(module.ProcessPoolExecutor, "_spawn_process"):
         patches.wrap(module.ProcessPoolExecutor, "_spawn_process", _on_new_worker)
 
@@ -42,7 +44,10 @@ def _on_replacing_workers(original: Callable[[list[Any]], bool], workers: list[A
         with watcher.contained("a pool's workers"):
             for pool, record in pool_record.recorded_pools():
                 if getattr(pool, "_pool", None) is workers:
-                    record.report_deaths([worker for worker in before if worker not in workers], hangs=True)
+                    ended = [worker for worker in before if worker not in workers]
+                    if record.has_failed_to_load(ended):
+                        lost_tasks.end_hanging_jobs(pool, watcher)
+                    record.report_deaths(ended, hangs=True)
                     record.keep_only(workers)
     return have_ended
 
@@ -55,6 +60,8 @@ def _on_broken(original: Callable[..., None], thread: Any, *args: Any, **kwargs:
                 ended = [worker for worker in list(thread.processes.values()) if wait([worker.sentinel], 0)]
                 for worker in ended:
                     worker.join(_SECONDS_FOR_STATUS)
+                if record.has_failed_to_load(ended):
+                    lost_tasks.mark_running_tasks(thread)
                 record.report_deaths(ended)
     original(thread, *args, **kwargs)
 

@@ -4,27 +4,45 @@ from __future__ import annotations
 
 import os
 import sys
+import threading
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from types import FrameType
+from typing import Literal
 
 from ipython_pickleviz.boundaries.core.listener import Listener
 from ipython_pickleviz.boundaries.core.log import TrialLog
 from ipython_pickleviz.boundaries.core.memory import CheckedCalls
-from ipython_pickleviz.boundaries.core.naming import Scope
+from ipython_pickleviz.boundaries.core.naming import Scope, user_stack
+from ipython_pickleviz.boundaries.core.own_hooks import OwnHooks
 from ipython_pickleviz.boundaries.core.runner import TrialRunner, is_unwatched
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof.view import Probe
 from ipython_pickleviz.report.errors import PickleCheckError
-from ipython_pickleviz.report.facts import START_METHODS, Outcome, Site, Trial
+from ipython_pickleviz.report.facts import START_METHODS, Outcome, Place, Site, Trial
 from ipython_pickleviz.report.model import Unchecked
 from ipython_pickleviz.trial.job import Figures, Job
 from ipython_pickleviz.trial.loading.module_state import is_unchanged
+from ipython_pickleviz.trial.run import forks
 
 Plan = tuple[Site, Job | None]
 """A crossing, and the trial that judges it; ``None`` where nothing leaves the process."""
+Pickled = Literal["at the start", "as a task", "for a hash", "otherwise", "never"]
+"""How the real call pickles its objects. ``going_first`` follows the first three ways."""
+
+
+@dataclass(eq=False)
+class Postponed:
+    """A call whose trial has been left, in whole or in part, until the real pickler has run."""
+
+    log: TrialLog
+    plans: Callable[[], Sequence[Plan]]
+    stack: tuple[Place, ...]
+    numbers: Sequence[int] = ()
+    """Of the trials that left something out, if any."""
+    hooks: OwnHooks | None = None
 
 
 @dataclass(frozen=True)
@@ -73,6 +91,8 @@ class Watcher:
         self.runner = TrialRunner(self.listener, self.options.timeout, has_target=self.options.target is not None)
         self.checked = CheckedCalls()
         self.calls = Counter[str]()
+        self._postponed: dict[tuple[int, Pickled], Postponed] = {}
+        """By thread, from the check of a call until the library gets to pickle for it."""
 
     def scope(self) -> Scope:
         return Scope.here(self.listener.variables(), self.traceback)
@@ -89,11 +109,13 @@ class Watcher:
         """Another name for ``count_call``, which plugins may use."""
         self.count_call(label, probe)
 
-    def run(self, plans: Sequence[Plan], keeps: Callable[[Outcome], bool] = bool) -> list[int]:
+    def run(
+        self, plans: Sequence[Plan], keeps: Callable[[Outcome], bool] = bool, hooks: OwnHooks | None = None
+    ) -> list[int]:
         """Run the trials, keep those whose outcome ``keeps`` accepts, and return their numbers."""
         numbers = []
         for site, job in plans:
-            outcome = Outcome() if job is None else self.runner.run(site, job, self.figures)
+            outcome = Outcome() if job is None else self.runner.run(site, job, self.figures, hooks)
             if keeps(outcome):
                 numbers.append(self.record(Trial(site, outcome)))
         return numbers
@@ -114,6 +136,7 @@ class Watcher:
         anchors: Sequence[object] = (),
         if_failing: Callable[[], Sequence[Plan]] = tuple,
         like: Hashable = None,
+        pickled: Pickled = "otherwise",
     ) -> list[int]:
         """Check a call, unless one with this key has been checked, and stop it if it is sure to fail.
 
@@ -121,15 +144,17 @@ class Watcher:
         With a target every call is checked, since the real call would not show the failure.
         """
         __tracebackhide__ = True
+        self.take_postponed(pickled)
         numbers = self.recall(key)
         if numbers is None and like is not None and self.options.target is None and self.runner.budget.is_spent:
             numbers = self.recall(like)
             if numbers is not None:
                 self.note("", "calls that were like an earlier one were not checked again")
-        if numbers is None or (self.stopped(numbers) and not self._lets_it_go_on(numbers)):
-            numbers = self.run(plans())
+        if numbers is None or self._will_stop(numbers):
+            numbers = self._run_ahead(plans(), pickled)
             if self.failed(numbers):
-                numbers += self.run(if_failing())
+                hooks = None if self._will_stop(numbers) else self._own_hooks(pickled)
+                numbers += self.run(if_failing(), hooks=hooks)
             if key is not None:
                 self.checked.add(key, anchors, numbers)
             if like is not None:
@@ -138,6 +163,46 @@ class Watcher:
         else:
             for number in numbers:
                 self.log.count_again(number)
+            if pickled == "as a task":
+                self.postpone(pickled, Postponed(self.log, plans, user_stack()))
+        return numbers
+
+    def _own_hooks(self, pickled: Pickled) -> OwnHooks | None:
+        """``None`` where a trial may run them: in a forked child, or where only the user's target asks for it."""
+        if forks() or (pickled == "never" and self.options.target is not None):
+            return None
+        return OwnHooks(may_load=pickled != "as a task")
+
+    def _run_ahead(self, plans: Sequence[Plan], pickled: Pickled) -> list[int]:
+        """Run the trials of a call that the library has yet to make."""
+        hooks = self._own_hooks(pickled)
+        numbers = self.run(plans, hooks=hooks)
+        if hooks is None or not hooks.left_out:
+            return numbers
+        call = Postponed(self.log, lambda: plans, user_stack(), tuple(numbers), hooks)
+        if self._will_stop(numbers):  # The library will not run the hooks, so we may.
+            return self.examine(call)
+        if pickled not in ("otherwise", "never"):
+            self.postpone(pickled, call)
+        return numbers
+
+    def postpone(self, pickled: Pickled, call: Postponed) -> None:
+        self._postponed[threading.get_ident(), pickled] = call
+
+    def take_postponed(self, pickled: Pickled) -> Postponed | None:
+        return self._postponed.pop((threading.get_ident(), pickled), None)
+
+    def examine(self, call: Postponed, hooks: OwnHooks | None = None) -> list[int]:
+        """Run its trials, in place of those that left something out. Without ``hooks``, the user's own are run."""
+        numbers = []
+        for at, (site, job) in enumerate(call.plans()):
+            outcome = Outcome() if job is None else self.runner.run(site, job, self.figures, hooks)
+            if call.numbers and self.log.complete(call.numbers[at], outcome):
+                numbers.append(call.numbers[at])
+            elif outcome.culprits:
+                numbers.append(self.record(Trial(replace(site, stack=call.stack), outcome)))
+        if hooks is not None and not hooks.have_all_run and self._will_stop(numbers):
+            return self.examine(call)  # The real pickler gave up before it had met them all.
         return numbers
 
     def recall(self, key: Hashable) -> list[int] | None:
@@ -164,6 +229,9 @@ class Watcher:
         if self.options.keep_going:
             self.listener.error_to_stop_with()  # This shows the report, since the real call may hang.
 
+    def _will_stop(self, numbers: Sequence[int]) -> bool:
+        return self.stopped(numbers) and not self._lets_it_go_on(numbers)
+
     def _lets_it_go_on(self, numbers: Sequence[int]) -> bool:
         are_loaders = all(self.trials[number].site.does.fetches_items for number in numbers)
         return self.options.keep_going or (self.options.past_loaders and are_loaders)
@@ -174,12 +242,13 @@ class Watcher:
             with self.runner.working(), self.contained("what the workers did"):
                 self.on_finish.pop(next(iter(self.on_finish)))(self)
         self.kept.clear()
+        self._postponed.clear()
         self.ended_with = ()
 
     def run_deferred(self) -> None:
         while self.deferred:
             with self.contained("a loader that was not iterated"):
-                self.run(self.deferred.pop(next(iter(self.deferred)))())
+                self.run(self.deferred.pop(next(iter(self.deferred)))(), hooks=self._own_hooks("never"))
 
     def note(self, path: str, reason: str, *, limit: bool = False) -> None:
         """Say that something was not checked. With ``limit``, the report is then not ``ok``."""

@@ -13,7 +13,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from ipython_pickleviz.boundaries.adapters.starting import start_method
-from ipython_pickleviz.boundaries.core import jobs
+from ipython_pickleviz.boundaries.core import going_first, jobs
 from ipython_pickleviz.boundaries.core.arguments import by_name
 from ipython_pickleviz.boundaries.core.dill_workers import send_plan
 from ipython_pickleviz.boundaries.core.libraries import Library
@@ -162,7 +162,7 @@ def _judge_entry(call: _Call) -> None:
         found = _sending(call, watcher.scope(), workers) if workers else []
         return [(site, job and dataclasses.replace(job, rehearse=False)) for site, job in found]
 
-    watcher.cross(partial(_entering, call), *call.key("enter"), if_failing=also)
+    watcher.cross(partial(_entering, call), *call.key("enter"), if_failing=also, pickled="for a hash")
 
 
 def _public(label: str) -> Hook:
@@ -175,8 +175,11 @@ def _public(label: str) -> Hook:
             if given := by_name(original, args, kwargs):
                 call = _Call(label, given, watcher)
                 _judge_entry(call)
-        with under_way.set_to(call):
-            return original(*args, **kwargs)
+        try:
+            with under_way.set_to(call):
+                return original(*args, **kwargs)
+        finally:
+            watcher.take_postponed("for a hash")
 
     return hook
 
@@ -228,6 +231,7 @@ def _owns(pool: object) -> bool:
 def _install(module: ModuleType, patches: Patches) -> None:
     if "datasets.arrow_dataset" not in sys.modules:  # a module of the user's own
         return
+    patches.wrap(sys.modules["datasets.fingerprint"], "dumps", going_first.on_hash)
     for name in _METHODS:
         if name not in _COPYING or hasattr(module.Dataset, name):
             patches.wrap(module.Dataset, name, _public(f"Dataset.{name}"))

@@ -52,7 +52,9 @@ def _cross(
     context = package.get_context(watcher.start_method(start_method(pool._ctx, package)))
     watcher.count_call(label, partial(probes.task, context, values, pickler=package.reduction.ForkingPickler))
     like = label, id(pool), outline([values["func"]]), kinds(list(values.values()))
-    return watcher.cross(lambda: _plan(label, pool, arguments(scope := watcher.scope()), scope, watcher), like=like)
+    return watcher.cross(
+        lambda: _plan(label, pool, arguments(scope := watcher.scope()), scope, watcher), like=like, pickled="as a task"
+    )
 
 
 def _judge(label: str, pool: Any, given: dict[str, Any], watcher: Watcher) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 
 from ipython_pickleviz.boundaries.adapters import inherited, shared
 from ipython_pickleviz.boundaries.adapters.starting import start_method
-from ipython_pickleviz.boundaries.core import jobs, pool_record, probes, results, supervisors
+from ipython_pickleviz.boundaries.core import going_first, jobs, pool_record, probes, results, supervisors
 from ipython_pickleviz.boundaries.core.arguments import by_name, call_arguments
 from ipython_pickleviz.boundaries.core.carriers import Carrier
 from ipython_pickleviz.boundaries.core.libraries import Library, is_owned
@@ -23,7 +23,7 @@ from ipython_pickleviz.boundaries.core.patching import Hook, Patches
 from ipython_pickleviz.boundaries.core.runner import unwatched
 from ipython_pickleviz.boundaries.core.tasks import Task, name_of
 from ipython_pickleviz.boundaries.core.tracebacks import Frames, on_line, where
-from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher, active
+from ipython_pickleviz.boundaries.core.watcher import Plan, Postponed, Watcher, active
 from ipython_pickleviz.boundaries.multiprocessing.processes import starting_plan
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.recording.tasks import Chunk
@@ -41,7 +41,7 @@ _main_at_start: weakref.WeakKeyDictionary[Any, frozenset[str]] = weakref.WeakKey
 _open_at_start: weakref.WeakKeyDictionary[Any, frozenset[int]] = weakref.WeakKeyDictionary()
 _mapped: weakref.WeakKeyDictionary[Any, tuple[object, ...]] = weakref.WeakKeyDictionary()
 """The executors that are submitting the tasks of lists, with those lists until they have been judged."""
-_next_chunk: weakref.WeakKeyDictionary[Any, Chunk] = weakref.WeakKeyDictionary()
+_next_chunk: weakref.WeakKeyDictionary[Any, tuple[Chunk, Postponed | None]] = weakref.WeakKeyDictionary()
 """For each call of an executor's ``map``, by the function that it submits with every chunk."""
 
 
@@ -109,7 +109,8 @@ def _judge_start(
         watcher.count_call(label, functools.partial(probes.process, method, roots))
     sharing = method != "fork" and bool(shared.arguments())
     needed = function is not None or sharing or script.unguarded(user_stack()) is not None
-    numbers = watcher.cross(plans, like=(label, method, outline([function]), kinds(args))) if needed else []
+    like = label, method, outline([function]), kinds(args)
+    numbers = watcher.cross(plans, like=like, pickled=going_first.at_start(real)) if needed else []
     if method == "fork":
         return frozenset(reflect.instance_dict(sys.modules["__main__"]))
     return frozenset(name for number in numbers for name in watcher.trials[number].outcome.provided)
@@ -143,10 +144,12 @@ def _on_queues(original: Callable[..., None], pool: Any) -> None:
             pool._quick_get = results.pool_receiver(pool)
 
 
-def _carried(pool: Any, label: str, function: Any, chunk: Chunk, *, chunked: bool) -> Carrier:
+def _carried(
+    pool: Any, label: str, function: Any, chunk: Chunk, call: Postponed | None = None, *, chunked: bool
+) -> Carrier:
     method = start_method(_context_of(pool))
     results.last_task[pool] = task = Task(_behaviour(pool), label, method, name_of(function), chunked)
-    return Carrier(function, chunk, task)
+    return Carrier(function, chunk, task, call)
 
 
 def first_chunk(pool: Any, given: dict[str, Any], trials: list[int], watcher: Watcher) -> Chunk | None:
@@ -219,7 +222,7 @@ def _judge_tasks(label: str, pool: Any, given: dict[str, Any], watcher: Watcher)
     _count_call(label, pool, {"func": func, "args": args, "kwds": kwds, "iterable": listed}, watcher)
     key = (id(pool), label, outline((func, args, kwds))) if listed is None else None
     like = _like(label, pool, func, (args, kwds, listed))
-    trials = watcher.cross(plans, key, [pool], like=like)
+    trials = watcher.cross(plans, key, [pool], like=like, pickled="as a task")
     chunked = label.removeprefix("Pool.") in _MAPS or given.get("chunksize", 1) != 1
     if (chunk := first_chunk(pool, given, trials, watcher)) is not None:
         given["func"] = _carried(pool, label, given["func"], chunk, chunked=chunked)
@@ -274,20 +277,22 @@ def _judge_submission(executor: Any, function: Any, args: Any, kwargs: Any, watc
     trials: list[int] = []
     if executor not in _mapped:
         like = _like(label, executor, function, (args, kwargs))
-        trials = watcher.cross(plans, (id(executor), like), [executor], like=like)
+        trials = watcher.cross(plans, (id(executor), like), [executor], like=like, pickled="as a task")
     elif listed:
         _mapped[executor] = ()
-        trials = watcher.cross(whole, like=_like(label, executor, function, listed))
-    chunk = None if given is function else _next_chunk.get(given)
+        trials = watcher.cross(whole, like=_like(label, executor, function, listed), pickled="as a task")
+    chunk, call = (None, None) if given is function else _next_chunk.get(given, (None, None))
+    if executor not in _mapped or listed:  # The later chunks of a list belong to the call of the first.
+        call = watcher.take_postponed("as a task")
     if not trials and chunk is None:
         return given
     record = pool_record.record_for(executor, watcher)
     if given is function:
         chunk = record.begin_task(watcher, trials[0], function)
-        return _carried(executor, label, function, chunk, chunked=False)
+        return _carried(executor, label, function, chunk, call, chunked=False)
     chunk = chunk or record.begin_map(watcher, trials[0], function, listed[0] if listed else None)
-    _next_chunk[given] = chunk._replace(first=chunk.first + len(tasks))
-    return functools.partial(given.func, _carried(executor, label, function, chunk, chunked=True))
+    _next_chunk[given] = chunk._replace(first=chunk.first + len(tasks)), call
+    return functools.partial(given.func, _carried(executor, label, function, chunk, call, chunked=True))
 
 
 def _in_traceback(frames: Frames, watcher: Watcher) -> list[Plan]:

@@ -10,7 +10,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from ipython_pickleviz.boundaries.adapters.starting import start_method
-from ipython_pickleviz.boundaries.core import jobs, probes, supervisors
+from ipython_pickleviz.boundaries.core import going_first, jobs, probes, supervisors
 from ipython_pickleviz.boundaries.core.arguments import call_arguments
 from ipython_pickleviz.boundaries.core.libraries import Library, is_owned
 from ipython_pickleviz.boundaries.core.memory import outline
@@ -60,11 +60,13 @@ def is_users(process: Any) -> bool:
 def _on_start(original: Callable[..., None], process: Any) -> None:
     __tracebackhide__ = True
     watcher = active()
-    if watcher is not None and not multiprocessing.current_process().daemon:
-        with watcher.contained("a process"):
-            if process._popen is None and is_users(process):
-                _judge(process, watcher)
-    original(process)
+    if watcher is None or multiprocessing.current_process().daemon:
+        return original(process)
+    with watcher.contained("a process"):
+        if process._popen is None and is_users(process):
+            _judge(process, watcher)
+    with going_first.starting(watcher):
+        return original(process)
 
 
 def _judge(process: Any, watcher: Watcher) -> None:
@@ -77,7 +79,8 @@ def _judge(process: Any, watcher: Watcher) -> None:
         own = {name: value for name, value in vars(process).items() if not name.startswith("_")}
         roots |= {"type(process)": type(process), "vars(process)": own}
     watcher.count_call(_RANKS if _is_rank(process) else "Process", partial(probes.process, method, roots))
-    watcher.cross(lambda: plans(process, watcher), key)
+    pickled = going_first.at_start(process._start_method or start_method())
+    watcher.cross(lambda: plans(process, watcher), key, pickled=pickled)
     if _is_rank(process):
         process._args = (watcher.listener.function_for_rank(process._args[0]), *process._args[1:])
 

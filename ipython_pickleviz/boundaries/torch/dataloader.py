@@ -13,7 +13,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from ipython_pickleviz.boundaries.adapters.starting import start_method
-from ipython_pickleviz.boundaries.core import jobs, targets
+from ipython_pickleviz.boundaries.core import going_first, jobs, targets
 from ipython_pickleviz.boundaries.core.libraries import Library
 from ipython_pickleviz.boundaries.core.memory import outline
 from ipython_pickleviz.boundaries.core.naming import Scope, is_users, locals_of, user_stack
@@ -139,8 +139,9 @@ def _judge(loader: Any, watcher: Watcher) -> list[int]:
     key = id(loader), workers, method, *map(id, values), outline(values) if workers or watcher.options.target else None
     is_new = watcher.recall(key) is None
     like = label_of(loader), bool(workers), method, user_stack()[:1], key[-1]
+    pickled = going_first.at_start(method, workers)
     numbers = watcher.cross(
-        lambda: plans(loader, watcher.scope(), watcher.options, started=True), key, [loader], like=like
+        lambda: plans(loader, watcher.scope(), watcher.options, started=True), key, [loader], like=like, pickled=pickled
     )
     if is_new and not workers and watcher.options.target in START_METHODS and not _sampled(0, watcher.options):
         watcher.note(watcher.trials[numbers[0]].site.owner, RETURN_UNCHECKED)
