@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 from ipython_pickleviz.boundaries.core.naming import variables_of
 from ipython_pickleviz.notebook.shell import running_shell
-from ipython_pickleviz.render.words import printable, unchecked_text
+from ipython_pickleviz.render.words import is_quiet, printable, unchecked_text
 from ipython_pickleviz.report.errors import PickleCheckError
 from ipython_pickleviz.report.legible import legible
 from ipython_pickleviz.report.model import Finding
@@ -85,7 +85,7 @@ class Watch:
         self._caller: FrameType | None = None
         self._quiet, self._used = quiet, False
         self._run = Run(settings, self._variables, self._show)
-        self._run.quiet = quiet
+        self._run.quiet, self._run.speaks_of_batches = quiet, True
 
     def _variables(self) -> Mapping[str, object]:
         return {} if self._caller is None else variables_of(self._caller)
@@ -101,7 +101,7 @@ class Watch:
         self._run.start()
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> bool:
         __tracebackhide__ = True
         try:
             stop = self._run.finish(error)
@@ -113,6 +113,7 @@ class Watch:
             error.report = stop.report
         elif stop is not None:
             raise stop from error
+        return self._run.has_ended_program(error)
 
     @property
     def report(self) -> Report:
@@ -140,13 +141,16 @@ def watch(
     quiet: bool = False,
     compare: int | bool = 0,
     ignore: Iterable[str] = (),
+    batches: int | None = None,
 ) -> Watch:
     """What ``%%picklecheck`` does for a cell, for a ``with`` block.
 
     A call that is sure to fail raises ``PickleCheckError``, unless ``keep_going``. If anything is wrong, the report
-    is printed to standard error, unless ``quiet``.
+    is printed to standard error, unless ``quiet``. ``batches`` ends each pass over a DataLoader after so many
+    batches, and the block when a loader begins its third pass.
     """
-    return Watch(Settings(target, keep_going, timeout, sample, baseline, compare, _rules(ignore)), quiet=quiet)
+    settings = Settings(target, keep_going, timeout, sample, baseline, compare, _rules(ignore), batches=batches)
+    return Watch(settings, quiet=quiet)
 
 
 def print_report(report: Report, stream: TextIO | None = None) -> None:
@@ -156,7 +160,7 @@ def print_report(report: Report, stream: TextIO | None = None) -> None:
         is_terminal = getattr(stream, "isatty", bool)()
         color = bool(os.environ.get("FORCE_COLOR")) or (is_terminal and not os.environ.get("NO_COLOR"))
         text = report.to_text(color=color)
-        if "\n" not in text:  # in a notebook that line opens, and here it cannot
+        if is_quiet(report._data):  # in a notebook that line opens, and here it cannot
             text += "".join(f"\n{printable(unchecked_text(item))}" for item in report.unchecked)
         stream.write(legible(text, stream) + "\n")
         stream.flush()

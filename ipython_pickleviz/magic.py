@@ -115,6 +115,7 @@ class Extension:
     def _watched(self, body: Body, settings: Settings, name: str | None) -> Iterator[None]:
         __tracebackhide__ = True
         run, stop = self._run(settings), None
+        run.speaks_of_batches = True
         run.start()
         try:
             yield
@@ -124,6 +125,8 @@ class Extension:
                 self._conclude(run, name, show=bool(run.watcher.trials or run.watcher.notes))
             if stop is not None:
                 raise stop from None
+            if run.has_ended_program(error):
+                return
             trim_traceback(self.shell, error, body.filename)
             raise
         with _harmless():

@@ -22,6 +22,16 @@ class PickleCheckError(AssertionError):
         return [f"\x1b[31mPickleCheckError\x1b[0m: {self}"]
 
 
+class ProgramEnded(BaseException):
+    """``--batches`` has seen enough. It is no ``Exception``, so that a program's own handlers let it pass."""
+
+    def __init__(self) -> None:
+        super().__init__("`--batches` has ended the program")
+
+    def _render_traceback_(self) -> list[str]:
+        return ["picklecheck: `--batches` has ended this cell."]
+
+
 class RepairConflictError(RuntimeError):
     """A file or the kernel is not as the repair expects it. Nothing was changed."""
 

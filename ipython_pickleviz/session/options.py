@@ -34,6 +34,8 @@ class Settings:
     ignore: tuple[str, ...] = ()
     strict: bool = False
     """Whether a warning fails the command, or a test."""
+    batches: int | None = None
+    """After how many batches each pass over a loader ends."""
 
     def __post_init__(self) -> None:
         if self.target is not None and self.target not in TARGETS and self.target not in (known := _all_targets()):
@@ -55,6 +57,8 @@ class Settings:
             raise ValueError(f"the baseline must be the name of a file, not {baseline!r}")
         if type(self.sample) is not int or self.sample < 0:
             raise ValueError(f"sample must be a number of items, 0 or more, not {self.sample!r}")
+        if self.batches is not None and (type(self.batches) is not int or self.batches < 1):
+            raise ValueError(f"batches must be a number of batches, 1 or more, not {self.batches!r}")
         if type(self.compare) not in (int, bool) or not 0 <= self.compare <= MAX_COMPARED:
             raise ValueError(f"compare must be a number of items from 0 to {MAX_COMPARED:,}, not {self.compare!r}")
         if self.compare and self.target not in (None, *TARGETS[:3]):
@@ -94,6 +98,12 @@ def _all_targets() -> list[str]:
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--target", help=f"judge by this destination: {', '.join(TARGETS)}")
+    add(
+        "--batches",
+        type=int,
+        metavar="N",
+        help="end each pass over a DataLoader after N batches, and the program when a loader begins its third pass",
+    )
     add("--keep-going", action="store_true", help="let a call proceed although it is sure to fail")
     add("--timeout", type=float, default=30, metavar="SECONDS", help="time limit of each check (default 30)")
     add(

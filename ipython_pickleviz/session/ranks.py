@@ -12,13 +12,24 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from ipython_pickleviz.boundaries.core.shortening import Shortened
 from ipython_pickleviz.boundaries.core.watcher import Watcher
+from ipython_pickleviz.report.facts import Trial
+from ipython_pickleviz.report.model import Unchecked
 from ipython_pickleviz.session.options import Settings
 
 RANK_OF = "--rank-of"
 """The command's option by which a rank learns where to report."""
+
+
+class _Found(NamedTuple):
+    """What one rank has found so far."""
+
+    trials: list[Trial]
+    notes: list[Unchecked]
+    shortened: Shortened | None
 
 
 class Ranks:
@@ -41,11 +52,13 @@ class Ranks:
         if not self._folder:
             return
         for file in sorted(Path(self._folder).glob("*.trials")):
-            trials, notes = pickle.loads(file.read_bytes())
-            for trial in trials:
+            found: _Found = pickle.loads(file.read_bytes())
+            for trial in found.trials:
                 watcher.record(trial)
-            for note in notes:
+            for note in found.notes:
                 watcher.note(note.path, note.reason, limit=note.limit)
+            if watcher.shortening is not None and found.shortened is not None:
+                watcher.shortening.take_over(found.shortened)
         shutil.rmtree(self._folder, ignore_errors=True)
         self._folder = ""
 
@@ -64,8 +77,10 @@ def as_rank(rank: int, folder: str, run_class: type[Any]) -> Iterator[None]:
 
     class RankRun(run_class):  # type: ignore[misc]
         def on_trials_changed(self) -> None:  # A rank is killed as soon as another fails, so this cannot wait.
+            watcher = self.watcher
+            found = _Found(watcher.trials, watcher.notes, watcher.shortening and watcher.shortening.so_far())
             with suppress(OSError):
-                file.with_suffix(".new").write_bytes(pickle.dumps((self.watcher.trials, self.watcher.notes)))
+                file.with_suffix(".new").write_bytes(pickle.dumps(found))
                 file.with_suffix(".new").replace(file)
 
     run = RankRun(settings, lambda: vars(sys.modules["__main__"]))
@@ -76,7 +91,8 @@ def as_rank(rank: int, folder: str, run_class: type[Any]) -> Iterator[None]:
         yield
     except BaseException as raised:
         error = raised
-        raise
+        if not run.has_ended_program(error):
+            raise
     finally:
         run.finish(error)
         run.on_trials_changed()

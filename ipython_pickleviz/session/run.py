@@ -16,6 +16,7 @@ from ipython_pickleviz.boundaries import hooks, postmortem
 from ipython_pickleviz.boundaries.core import observing
 from ipython_pickleviz.boundaries.core.libraries import libraries
 from ipython_pickleviz.boundaries.core.listener import Listener
+from ipython_pickleviz.boundaries.core.shortening import Shortening
 from ipython_pickleviz.boundaries.core.watcher import Options, Watcher
 from ipython_pickleviz.diagnosis.assemble import assemble
 from ipython_pickleviz.diagnosis.blame import problems_of
@@ -44,6 +45,7 @@ from ipython_pickleviz.session.exploring import Explorer
 from ipython_pickleviz.session.options import Settings
 from ipython_pickleviz.session.public import Report, summary
 from ipython_pickleviz.session.ranks import Ranks, WatchedRankFunction
+from ipython_pickleviz.session.shortened import warning_about_writes, what_was_left_out
 
 T = TypeVar("T")
 _DOING = {
@@ -105,9 +107,13 @@ class Run(Listener):
             past_loaders,
         )
         self.watcher = Watcher(options, self)
+        if settings.batches:
+            self.watcher.shortening = Shortening(settings.batches)
         self.inspection = False
         self.explains_earlier_error = False
         self.quiet = False
+        self.speaks_of_batches = False
+        """True for a cell or a block. Its healthy report would not show where ``--batches`` has ended it."""
         self.safe_only = False
         """Whether the repair is composed of safe fixes alone."""
         self.explained = False
@@ -125,16 +131,21 @@ class Run(Listener):
         self._shown: object = None
 
     def start(self) -> None:
+        if self.settings.batches and self.speaks_of_batches:
+            self.say(warning_about_writes(self.settings.batches))
         hooks.open_watcher(self.watcher)
 
     def finish(self, error: BaseException | None = None) -> PickleCheckError | None:
         """Remove the hooks and check what is left. Returns the error that should take the place of the given one."""
         watcher = self.watcher
         hooks.close_watcher(watcher)
+        if watcher.shortening is not None:
+            watcher.shortening.close()
         try:
             watcher.finish_watching(list(postmortem.chain(error)) if isinstance(error, Exception) else ())
-            with self._ending:
-                self._ranks.collect(watcher)
+            self.hear_from_ranks()
+            if self.has_ended_program(error):
+                error = None
             self._settle_stops(error)
             replaced = error is not None and self.account_for(error)
             if not isinstance(error, KeyboardInterrupt):
@@ -144,6 +155,7 @@ class Run(Listener):
                     "", "no items were compared: that takes a DataLoader with workers, or a dataset", limit=True
                 )
             self._save_digests()
+            self._note_shortening(has_failed=isinstance(error, Exception) and not self.explained)
         finally:
             watcher.deferred.clear()
             stop, watcher.stop = watcher.stop, None
@@ -153,6 +165,20 @@ class Run(Listener):
             return None
         report = self.report()
         return PickleCheckError(summary(report), report)
+
+    def has_ended_program(self, error: BaseException | None) -> bool:
+        """Whether ``--batches`` has ended it. The program then counts as one that has ended well."""
+        return self.watcher.shortening is not None and self.watcher.shortening.has_ended_program(error)
+
+    def _note_shortening(self, *, has_failed: bool) -> None:
+        shortening = self.watcher.shortening
+        is_a_rank = self.watcher.rank is not None  # Its parent speaks for all.
+        if shortening is None or is_a_rank or self.inspection or self.explains_earlier_error:
+            return
+        if text := what_was_left_out(shortening.so_far(), Places(_workspace()), has_failed=has_failed):
+            self.watcher.note("", text)
+            if shortening.ending is not None and self.speaks_of_batches:
+                self.say(f"{text}.")
 
     def _settle_stops(self, error: BaseException | None) -> None:
         stopped = [number for number, trial in enumerate(self.watcher.trials) if observing.has_stopped(trial)]
@@ -272,9 +298,13 @@ class Run(Listener):
     def command_for_rank(self, command: list[str]) -> list[str]:
         return self._ranks.command_for_rank(command, self.settings)
 
-    def show_report_now(self) -> None:
+    def hear_from_ranks(self) -> None:
         with self._ending:
             self._ranks.collect(self.watcher)
+
+    def show_report_now(self) -> None:
+        with self._ending:
+            self.hear_from_ranks()
             self.present()
 
     def function_for_rank(self, function: Callable[..., object]) -> Callable[..., object]:

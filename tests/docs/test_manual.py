@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from docs import make_rules
-from ipython_pickleviz import cli
+from ipython_pickleviz.command.arguments import make_parser
 from ipython_pickleviz.report import model
 from tests.support.kernel import Kernel
 
@@ -65,5 +65,5 @@ def test_every_field_of_a_report_is_described():
 
 
 def test_every_option_is_described():
-    options = set(re.findall(r"--[a-z-]+", cli._parser().format_help())) - {"--help", "--version"}
+    options = set(re.findall(r"--[a-z-]+", make_parser().format_help())) - {"--help", "--version"}
     assert options <= set(re.findall(r"--[a-z-]+", read(ROOT / "docs/usage.md")))

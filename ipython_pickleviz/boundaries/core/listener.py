@@ -44,6 +44,9 @@ class Listener:
     def on_trials_changed(self) -> None:
         """Hear that a trial was added or changed."""
 
+    def hear_from_ranks(self) -> None:
+        """Take over what the ranks have found, now that they have all exited."""
+
     def function_for_rank(self, function: Callable[..., object]) -> Callable[..., object]:
         """Return a picklable wrapper that watches a rank while it runs the function."""
         return function

@@ -18,6 +18,7 @@ from ipython_pickleviz.boundaries.core.memory import CheckedCalls
 from ipython_pickleviz.boundaries.core.naming import Scope, user_stack
 from ipython_pickleviz.boundaries.core.own_hooks import OwnHooks
 from ipython_pickleviz.boundaries.core.runner import TrialRunner, is_unwatched
+from ipython_pickleviz.boundaries.core.shortening import Shortening
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof.view import Probe
 from ipython_pickleviz.report.errors import PickleCheckError
@@ -83,6 +84,7 @@ class Watcher:
     """A sentence for each comparison of items."""
     stop: PickleCheckError | None = None
     """The error that last stopped a call."""
+    shortening: Shortening | None = None
 
     def __post_init__(self) -> None:
         self.pid = os.getpid()
@@ -290,3 +292,10 @@ def active() -> Watcher | None:
         return None
     watcher = watchers[-1]
     return watcher if watcher.pid == os.getpid() else None
+
+
+def active_shortening() -> Shortening | None:
+    """The ``--batches`` of a check also holds in the checks inside it."""
+    if active() is None:
+        return None
+    return next((watcher.shortening for watcher in reversed(watchers) if watcher.shortening), None)

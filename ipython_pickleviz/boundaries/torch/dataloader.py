@@ -19,8 +19,8 @@ from ipython_pickleviz.boundaries.core.memory import outline
 from ipython_pickleviz.boundaries.core.naming import Scope, is_users, locals_of, user_stack
 from ipython_pickleviz.boundaries.core.patching import Patches
 from ipython_pickleviz.boundaries.core.tracebacks import Frames, where
-from ipython_pickleviz.boundaries.core.watcher import Options, Plan, Watcher, active
-from ipython_pickleviz.boundaries.torch import comparing, iterating, probes, traffic
+from ipython_pickleviz.boundaries.core.watcher import Options, Plan, Watcher, active, active_shortening
+from ipython_pickleviz.boundaries.torch import comparing, iterating, passes, probes, traffic
 from ipython_pickleviz.boundaries.torch.failures import GRAPH_IN_BATCH
 from ipython_pickleviz.boundaries.torch.queues import LostMessage
 from ipython_pickleviz.boundaries.torch.sent import (
@@ -74,6 +74,7 @@ def _on_build(original: Callable[..., None], loader: Any, *args: Any, **kwargs: 
     if (watcher := active()) is None:
         return
     with watcher.contained("a DataLoader"):
+        passes.note_built(loader)
         key = id(loader)
         places = user_stack()
         for earlier in list(built_at) if _is_built_by_library() else ():
@@ -120,6 +121,7 @@ def _on_iterate(original: Callable[..., None], iterator: Any, loader: Any, *args
     if (watcher := active()) is not None:
         try:
             with watcher.contained("a DataLoader"):
+                passes.begin(iterator, loader, watcher)
                 numbers = _judge(loader, watcher)
                 watch_of(iterator).begin(iterator, loader, watcher, numbers[0])
         except BaseException:
@@ -157,7 +159,10 @@ def _on_reset(original: Callable[..., None], iterator: Any, loader: Any, *args: 
     watcher = active()
     if watcher is not None and loader.num_workers and getattr(iterator, "_persistent_workers", False):
         with watcher.contained("a DataLoader"):
-            if getattr(loader, "_iterator", None) is iterator and not traffic.is_watched(iterator):
+            is_further_epoch = getattr(loader, "_iterator", None) is iterator
+            if is_further_epoch:
+                passes.begin(iterator, loader, watcher)
+            if is_further_epoch and not traffic.is_watched(iterator):
                 owner, _ = watcher.scope().expression(loader, "loader")
                 watcher.note(
                     owner,
@@ -246,6 +251,21 @@ def _loader_of(iterator: Any, scope: Scope) -> Any:
     return same[0] if same else loader_from_iterator(iterator)
 
 
+def _on_join_ranks(original: Callable[..., bool], *args: Any, **kwargs: Any) -> bool:
+    """If ``--batches`` has ended the ranks, their parent must not wait for their results."""
+    __tracebackhide__ = True
+    have_exited = original(*args, **kwargs)
+    if have_exited and (watcher := active()) is not None and (shortening := active_shortening()) is not None:
+        with watcher.contained("the ranks"):
+            watcher.listener.hear_from_ranks()
+        shortening.end_again_if_ended()
+    return have_exited
+
+
+def _install_spawn(module: ModuleType, patches: Patches) -> None:
+    patches.wrap(module.ProcessContext, "join", _on_join_ranks)
+
+
 def _install_torch(module: ModuleType, patches: Patches) -> None:
     patches.wrap(module._BaseDataLoaderIter, "__init__", _on_iterate)
     patches.wrap(module._BaseDataLoaderIter, "_reset", _on_reset)
@@ -264,6 +284,7 @@ def _install_stateful(module: ModuleType, patches: Patches) -> None:
 LIBRARY = Library(
     hooks={
         "torch.utils.data.dataloader": _install_torch,
+        "torch.multiprocessing.spawn": _install_spawn,
         "torchdata.stateful_dataloader.stateful_dataloader": _install_stateful,
     },
     at_frame=_at_frame,

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from ipython_pickleviz.boundaries.core.patching import Patches
-from ipython_pickleviz.boundaries.core.watcher import Watcher, active
-from ipython_pickleviz.boundaries.torch import failures, traffic
+from ipython_pickleviz.boundaries.core.watcher import Watcher, active, active_shortening
+from ipython_pickleviz.boundaries.torch import failures, passes, traffic
 from ipython_pickleviz.boundaries.torch.watching import WHAT, watch_of
 from ipython_pickleviz.recording import fetching, slot
 from ipython_pickleviz.report.errors import PickleCheckError
@@ -28,6 +28,8 @@ def _on_next(original: Callable[..., Any], iterator: Any) -> Any:
     watch = watch_of(iterator)
     watch.waiting_since = time.monotonic()
     try:
+        if (shortening := active_shortening()) is not None:
+            return passes.next_batch(original, iterator, shortening)
         return original(iterator)
     except PickleCheckError:
         raise
