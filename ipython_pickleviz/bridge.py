@@ -32,8 +32,15 @@ class _StaleError(RuntimeError):
     """The report was made by another kernel."""
 
 
-def handle(request: str) -> str:
-    """Answer a JSON request with JSON that holds ``result`` or ``error``, in Base64 so that its ``repr`` is plain."""
+class _Reply(bytes):
+    """Brings its own display, because a formatter such as rich's would colour, wrap or shorten its ``repr``."""
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        return {"text/plain": repr(self.decode())}
+
+
+def handle(request: str) -> bytes:
+    """Answer a JSON request with JSON that holds ``result`` or ``error``, in Base64 so that it needs no escapes."""
     reply: dict[str, object]
     try:
         details = json.loads(request)
@@ -47,7 +54,7 @@ def handle(request: str) -> str:
         reply = {"error": f"Refused: {error}.", "stale": isinstance(error, _StaleError)}
     except Exception as error:  # Reloading runs the user's module, which may raise anything.
         reply = {"error": f"{type(error).__name__}: {error}"}
-    return base64.b64encode(json.dumps(reply).encode()).decode()
+    return _Reply(base64.b64encode(json.dumps(reply).encode()))
 
 
 def _root(details: dict[str, Any]) -> Path:

@@ -9,20 +9,23 @@ import logging
 import re
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from queue import Empty
 from typing import Any
 
 from jupyter_client.kernelspec import KernelSpecManager, NoSuchKernel
+from jupyter_core.utils import run_sync
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, DeadKernelError
 from nbformat import NotebookNode
 
 from ipython_pickleviz.command.ipynb import CodeCell, NotebookFile
 from ipython_pickleviz.command.outcome import Outcome, UsageError
-from ipython_pickleviz.command.rounds import Attempt, Made, RunError
+from ipython_pickleviz.command.rounds import Attempt, Made, RunError, say
 from ipython_pickleviz.repair.files import replace_files, undo_files
 from ipython_pickleviz.report.codec import from_json, to_json
 from ipython_pickleviz.report.errors import RepairConflictError
@@ -31,6 +34,8 @@ from ipython_pickleviz.report.model import Repair
 from ipython_pickleviz.session.options import Settings
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+_LEAVE = "__import__('importlib').import_module('ipython_pickleviz.command.in_kernel').leave()"
+_EXIT_SECONDS = 60
 _node: Any = NotebookNode
 _SILENT = logging.Logger("nbclient", logging.CRITICAL)
 
@@ -39,18 +44,27 @@ class _Client(NotebookClient):
     """Passes on what the cells print."""
 
     stdout: Any = None
+    has_package = False
+    """Whether the kernel has answered. Until then no cell has run, so there is nothing to wait for."""
+    traceback = ""
+    """Of the last error, as the kernel has formatted it."""
 
     def process_message(self, message: Any, *args: Any) -> Any:
+        self._pass_on(message)
+        return super().process_message(message, *args) if message["msg_type"] == "status" else None
+
+    def _pass_on(self, message: Any) -> None:
         content = message["content"]
         if message["msg_type"] == "stream":
             stream = self.stdout if content["name"] == "stdout" else sys.stderr
             print(legible(content["text"], stream), end="", file=stream, flush=True)
-        return super().process_message(message, *args) if message["msg_type"] == "status" else None
+        elif message["msg_type"] == "error":
+            self.traceback = _COLOURS.sub("", "\n".join(content["traceback"])).strip()
 
     def run(self, cell: CodeCell) -> None:
         assert self.kc is not None
         self.nb.cells = [_node(cell_type="code", source=cell.source, metadata=_node(tags=cell.tags), outputs=[])]
-        self.kc.session.metadata = {"cellId": cell.key}
+        self.kc.session.metadata, self.traceback = {"cellId": cell.key}, ""
         try:
             self.execute_cell(self.nb.cells[0], 0)
         finally:
@@ -65,10 +79,43 @@ class _Client(NotebookClient):
         value = reply["content"]["user_expressions"]["value"]
         if value["status"] != "ok":
             raise UsageError(f"the kernel {self.kernel_name!r} needs ipython-pickleviz too ({value['evalue']})")
+        self.has_package = True
         answer = json.loads(base64.b64decode(value["data"]["text/plain"][1:-1]))
         if "error" in answer:
             raise RepairConflictError(answer["error"].rstrip("."))
         return answer["result"]
+
+    @contextmanager
+    def ending_in_order(self) -> Iterator[None]:
+        """Afterwards, let the kernel exit by itself, and kill only what is left of it and of its workers."""
+        manager: Any = self.km
+        interrupted = False
+        try:
+            yield
+        except KeyboardInterrupt:
+            interrupted = True
+            run_sync(manager.interrupt_kernel)()
+            raise
+        finally:
+            try:
+                self._wait_for_exit(manager, interrupted=interrupted)
+            finally:
+                run_sync(manager.shutdown_kernel)(now=True)
+
+    def _wait_for_exit(self, manager: Any, *, interrupted: bool) -> None:
+        kernel: Any = self.kc
+        deadline = time.monotonic() + _EXIT_SECONDS
+        while self.has_package and run_sync(manager.is_alive)():
+            if time.monotonic() > deadline:
+                say(f"the kernel was killed, because it had not exited after {_EXIT_SECONDS} s.")
+                return
+            kernel.execute(_LEAVE, silent=True)  # repeated, since a kernel drops the requests behind a failed cell
+            if interrupted:  # nbclient is still reading that cell's output, and a second reader could wait for ever
+                time.sleep(0.2)
+                continue
+            with suppress(Empty):
+                while time.monotonic() < deadline:
+                    self._pass_on(run_sync(kernel.get_iopub_msg)(timeout=0.2))
 
 
 @dataclasses.dataclass
@@ -92,6 +139,7 @@ class Notebook:
                 stack.enter_context(client.setup_kernel(**options))
             except (OSError, RuntimeError) as error:
                 raise UsageError(f"the kernel {client.kernel_name!r} does not start: {error}") from None
+            stack.enter_context(client.ending_in_order())
             outcome = self._run(client, file, safe_only=safe_only)
             yield Attempt(outcome, partial(_apply, client, file), partial(_cells_edited, file))
 
@@ -126,7 +174,7 @@ def _failure(client: _Client, cell: CodeCell) -> str:
     except CellExecutionError as error:
         if error.ename == "PickleCheckError":
             return error.ename
-        traceback = _COLOURS.sub("", error.traceback).rpartition("\n------------------\n")[2].strip()
+        traceback = client.traceback or f"{error.ename}: {error.evalue}"  # rich displays its own, and sends none
         return f"{cell.key.capitalize()} has failed:\n{traceback}\n"
     except DeadKernelError:
         raise RunError(f"the kernel died in {cell.key}") from None

@@ -7,7 +7,8 @@ import inspect
 import io
 import sys
 import tokenize
-from collections.abc import Coroutine
+import traceback
+from collections.abc import Callable, Coroutine
 from types import CodeType, TracebackType
 from typing import Any
 
@@ -19,6 +20,14 @@ class Body:
 
     def __init__(self, shell: Any, source: str) -> None:
         self._shell = shell
+        try:
+            self._read(source)
+        except SyntaxError as error:
+            _show_instead(shell, error, lambda *_, **__: shell.showsyntaxerror())  # which lists no frames
+            raise
+
+    def _read(self, source: str) -> None:
+        shell = self._shell
         # The magic's own line and any blank ones count, so that tracebacks have the numbers that the editor shows.
         blank = source[: len(source) - len(source.lstrip())].count("\n")
         python = "\n" * (1 + blank) + shell.transform_cell(source).lstrip("\n")
@@ -89,20 +98,35 @@ def trim_traceback(shell: Any, error: BaseException, filename: str) -> None:
         start = start.tb_next
     if start is None or start.tb_next is None:
         return
+    original = shell.showtraceback
+
+    def show(*args: Any, **kwargs: Any) -> None:
+        if isinstance(error, SyntaxError):  # IPython would list every frame of this kind, whatever it is given
+            kind, _, _ = shell._get_exc_info()
+            lines = shell.SyntaxTB.structured_traceback(kind, error, traceback.extract_tb(start.tb_next))
+            shell._showtraceback(kind, error, lines)
+        else:  # IPython drops the first frame, which is ours
+            original((type(error), error.with_traceback(start), start), *args, **kwargs)
+
+    _show_instead(shell, error, show)
+
+
+def _show_instead(shell: Any, error: BaseException, show: Callable[..., None]) -> None:
+    """Have ``show`` called when IPython comes to show the traceback of this error."""
     before, original = vars(shell).get("showtraceback"), shell.showtraceback
 
     def restore() -> None:
-        if vars(shell).get("showtraceback") is show:
+        if vars(shell).get("showtraceback") is showtraceback:
             del shell.showtraceback
             if before is not None:
                 shell.showtraceback = before
             shell.events.unregister("post_execute", restore)
 
-    def show(exc_tuple: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def showtraceback(exc_tuple: Any = None, *args: Any, **kwargs: Any) -> Any:
         restore()
-        if exc_tuple is None and sys.exc_info()[1] is error:  # IPython drops the first frame, which is ours
-            exc_tuple = type(error), error.with_traceback(start), start
+        if exc_tuple is None and sys.exc_info()[1] is error:
+            return show(*args, **kwargs)
         return original(exc_tuple, *args, **kwargs)
 
-    shell.showtraceback = show
+    shell.showtraceback = showtraceback
     shell.events.register("post_execute", restore)

@@ -70,10 +70,14 @@ def test_a_traceback_has_the_editors_lines_and_none_of_ours(kernel, wait):
     assert "pickleviz" not in run.traceback
 
 
-def test_a_syntax_error(kernel):
-    run = kernel.run("%%picklecheck\nx = 1\nx = (")
-    assert run.error.startswith(("SyntaxError", "_IncompleteInputError"))
-    assert "line 3" in run.traceback
+@pytest.mark.parametrize(
+    "line", ["x = (", "  y = 2", "return", "x = 'open", "await x; 1 +", "await x; return", "exec('1 +')"]
+)
+def test_a_syntax_error_has_the_editors_line_and_no_frame_of_ours(kernel, line):
+    run = kernel.run(f"%%picklecheck\nx = 1\n{line}")
+    assert run.error.startswith(("SyntaxError", "IndentationError", "_IncompleteInputError"))
+    assert re.search(r"(line |:)3\b", run.traceback), run.traceback
+    assert not re.search(r"pickleviz|run_cell_magic|\.py\b", run.traceback), run.traceback
 
 
 @pytest.mark.parametrize("wait", ["time.sleep(600)", "spawn.Process(target=print, args=(Slow(),)).start()"])

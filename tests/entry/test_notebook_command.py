@@ -57,13 +57,53 @@ def test_cells_with_the_magic_report_to_the_command_and_take_its_target(command,
     assert (done.returncode, finding["path"], finding["defined_at"]) == (1, "square", "cell 4, line 1")
 
 
-@pytest.mark.parametrize(
-    ("cell", "said"), [("1 / 0", "Cell 2 has failed"), ("import os; os._exit(1)", "died in cell 2")]
-)
-def test_a_cell_that_fails_for_another_reason(command, tmp_path, cell, said):
-    (tmp_path / "a.ipynb").write_bytes(as_jupyter([cell, "print('the end')"]))
+AT_EXIT = """\
+import atexit
+log = open("log.txt", "w")
+def note(text):
+    log.write(text)
+note("first")
+log.cycle = log
+atexit.register(note, ", last")
+atexit.register(print, "goodbye")"""
+
+
+def test_the_kernel_exits_as_a_script_does_whatever_formats_its_results(command, tmp_path):
+    formatters = (
+        "import rich.pretty\n"
+        "get_ipython().display_formatter.formatters['text/plain'].for_type(str, lambda text, out, _: out.text(text))\n"
+        "rich.pretty.install(max_string=20)"
+    )
+    (tmp_path / "a.ipynb").write_bytes(as_jupyter([formatters, AT_EXIT]))
     done = command("", "a.ipynb")
-    assert (done.returncode, done.stdout, said in done.stderr) == (1, "", True)
+    assert (done.returncode, done.stdout) == (0, "goodbye\n"), done.stderr
+    assert (tmp_path / "log.txt").read_text() == "first, last"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["threading.Thread", "multiprocessing.Process"])
+def test_what_a_cell_leaves_running_does_not_keep_the_kernel_from_exiting(command, tmp_path, kind):
+    endless = f"import multiprocessing, threading, time\n{kind}(target=time.sleep, args=[9999]).start()"
+    (tmp_path / "a.ipynb").write_bytes(as_jupyter([AT_EXIT, endless]))
+    done = command("", "a.ipynb")
+    assert (done.returncode, "was killed" in done.stderr) == (0, False), done.stderr
+    assert (tmp_path / "log.txt").read_text() == "first, last"
+
+
+def test_a_cell_that_fails_for_another_reason_is_shown_whole(command, tmp_path):
+    fails = "raise ValueError('\\n'.join(['above', '-' * 18, 'below']))"
+    (tmp_path / "a.ipynb").write_bytes(as_jupyter([AT_EXIT, fails, "print('the end')"]))
+    done = command("", "a.ipynb")
+    assert (done.returncode, done.stdout) == (1, "goodbye\n")
+    assert "Cell 3 has failed" in done.stderr
+    assert f"ValueError: above\n{'-' * 18}\nbelow" in done.stderr
+    assert (tmp_path / "log.txt").read_text() == "first, last"
+
+
+def test_a_kernel_that_dies(command, tmp_path):
+    (tmp_path / "a.ipynb").write_bytes(as_jupyter(["import os; os._exit(1)", "print('the end')"]))
+    done = command("", "a.ipynb")
+    assert (done.returncode, done.stdout, "died in cell 2" in done.stderr) == (1, "", True)
 
 
 @pytest.mark.parametrize(
