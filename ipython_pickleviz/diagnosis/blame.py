@@ -13,7 +13,7 @@ from ipython_pickleviz.rules.registry import RULES
 from ipython_pickleviz.rules.rule import Rule, raised_in_dump
 
 _PICKLING = ("dump", "load")
-_OF_VARIABLES = ("missing-global", "stale-module-state", "unset-global")
+_OF_VARIABLES = ("missing-global", "stale-module-state", "unset-global", "unshared-global")
 _ORDER = {rule: position for position, rule in enumerate(RULES)}
 _OBSERVERS = {rule.observes: rule for rule in RULES.values() if rule.observes}
 

@@ -47,6 +47,7 @@ Cause = Literal[
     "truncates",  # loading reopens the file in a mode that empties it
     "shared-handle",  # inherited by forked workers
     "unstable",  # `why` says what makes it differ between runs
+    "unshared-global",  # made to be shared between processes, but a worker makes its own
     "stale-module-state",  # changed in this process, but a worker imports the original
     "unset-global",  # a worker's code reads a global that importing its module or script does not bind
     "no-main-guard",  # a worker runs the script again, and so would start workers itself
@@ -179,6 +180,8 @@ class Details:
     bound_at: Place | None = None
     read_while_loading: bool = False
     differs_between_imports: bool = False
+    shared: bool = False
+    """True if processes share memory, a lock or a queue through it."""
 
     # An unstable fingerprint.
     why: str = ""

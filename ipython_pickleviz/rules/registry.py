@@ -43,6 +43,7 @@ _MODULES = (
     "shared_handle",
     "unstable_fingerprint",
     "stale_module_state",
+    "unshared_global",
     "large_payload",
     "many_objects",
     # Of the rules on a loader that has failed, the first that finds its case in the record gives the cause.

@@ -35,5 +35,5 @@ RULE = Rule(
     advice="Pass the value to the dataset or the task, or set it in a `worker_init_fn` or a pool's `initializer`.",
     recognise=caused_by("stale-module-state"),
     message=_message,
-    fixes=(share.share_value, module_state.set_in_workers),
+    fixes=(share.share_value, *module_state.HAND_OVER),
 )

@@ -5,8 +5,6 @@ from __future__ import annotations
 import ast
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import groupby
-from operator import itemgetter
 from typing import Any
 
 import libcst as cst
@@ -14,6 +12,7 @@ from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
 
 from ipython_pickleviz.repair.edits import ops
 from ipython_pickleviz.repair.edits.excerpt import Excerpt
+from ipython_pickleviz.repair.edits.guarding import under_guards
 from ipython_pickleviz.repair.edits.layout import (
     Statement,
     blank_lines,
@@ -60,7 +59,7 @@ class _Editor(cst.CSTTransformer):
     ) -> None:
         self.module, self.positions = module, positions
         self.waiting: dict[_Key, list[ops.Op]] = {}
-        self.guarded = {start(edit.node)[0] for edit in edits if isinstance(edit, ops.Guard)}
+        self.guarded = {start(edit.node)[0]: edit for edit in edits if isinstance(edit, ops.Guard)}
         edits = [edit for edit in edits if not isinstance(edit, ops.Guard)]
         self.lines = {start(edit.node)[0] for edit in edits}
         for edit in edits:
@@ -145,7 +144,7 @@ class _Editor(cst.CSTTransformer):
                 node = node.with_changes(header=header)
                 updated[0] = updated[0].with_changes(leading_lines=comments)
         body: list[Statement] = []
-        guarded: list[bool] = []
+        guards: list[ops.Guard | None] = []
         gap = 0
         for old, new in zip(original.body, updated, strict=True):
             if isinstance(old, cst.SimpleStatementLine):
@@ -163,9 +162,9 @@ class _Editor(cst.CSTTransformer):
             else:
                 gap = 0
             body += statements
-            is_guarded = not nested and self.positions[old].start.line in self.guarded
-            guarded += [is_guarded and (item is statements[-1] or not _is_wide(item)) for item in statements]
-        return node.with_changes(body=_under_guards(body, guarded))
+            guard = None if nested else self.guarded.get(self.positions[old].start.line)
+            guards += [guard if item is statements[-1] or not _is_wide(item) else None for item in statements]
+        return node.with_changes(body=under_guards(body, guards) if any(guards) else body)
 
     def _line(self, smalls: Sequence[cst.CSTNode], line: cst.SimpleStatementLine, nested: bool) -> list[Statement]:
         edits = [self._take(small) for small in smalls]
@@ -187,19 +186,6 @@ class _Editor(cst.CSTTransformer):
             )
             statements += _statement(single, group, nested)
         return statements
-
-
-def _under_guards(body: list[Statement], guarded: list[bool]) -> list[Statement]:
-    result: list[Statement] = []
-    for is_guarded, pairs in groupby(zip(body, guarded, strict=True), key=itemgetter(1)):
-        run = [statement for statement, _ in pairs]
-        if is_guarded:
-            blanks, comments = split_comments(run[0].leading_lines)
-            block = cst.IndentedBlock([run[0].with_changes(leading_lines=comments), *run[1:]])
-            guard = cst.If(parse_expression('__name__ == "__main__"'), block, leading_lines=blanks)
-            run = [blank_lines(guard, 1 if result else 0)]
-        result += run
-    return result
 
 
 def _yields_at(node: ast.AST, position: Any) -> bool:

@@ -102,6 +102,8 @@ class Guard:
     """Put a script's top-level statement under a main guard, which it shares with its neighbours."""
 
     node: ast.stmt
+    at_end: bool
+    """True to move it below the script's definitions, into one guard with all others that move."""
 
 
 Op = (

@@ -1,42 +1,254 @@
-"""Put the statements that do a script's work under a main guard."""
+"""Put all that a script runs under a main guard. Imports, definitions and constants stay outside."""
 
 from __future__ import annotations
 
 import ast
+import re
+from collections.abc import Iterator
 
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import Guard
 from ipython_pickleviz.repair.errors import CannotFixError
-from ipython_pickleviz.repair.inference import effects
+from ipython_pickleviz.repair.inference import effects, settings
+from ipython_pickleviz.repair.inference.workers import run_by_workers
 from ipython_pickleviz.repair.request import Request, fixer
-from ipython_pickleviz.repair.syntax.document import end
-from ipython_pickleviz.repair.syntax.scopes import Definition, function_of, global_names, locals_of
+from ipython_pickleviz.repair.syntax.document import Document, end, find, inside, is_guard, outermost, parent, start
+from ipython_pickleviz.repair.syntax.program import Program
+from ipython_pickleviz.repair.syntax.scopes import (
+    Definition,
+    Function,
+    arguments_of,
+    bound_name,
+    callee,
+    function_of,
+    global_names,
+    home,
+    keyword,
+    locals_of,
+    root_name,
+    value_of,
+)
+from ipython_pickleviz.repair.wording import listed
+
+_IMPORTS = (ast.Import, ast.ImportFrom)
+_SAME_IN_WORKERS = re.compile(
+    r"os\.path\.(abspath|realpath|dirname|basename|expanduser|normpath)|os\.(getenv|environ\.get|cpu_count)"
+    r"|resolve|absolute|joinpath|with_name|with_suffix|expanduser"
+)
+"""Besides pure calls: those that give a worker of this very script what they give its parent."""
+_SETS_UP_A_PROCESS = re.compile(
+    r"sys\.path\.(insert|append|extend)|sys\.setrecursionlimit|os\.environ\.setdefault|matplotlib\.use|copyreg\.pickle"
+    r"|warnings\.(filterwarnings|simplefilter)|logging\.basicConfig|numpy\.seterr|cv2\.ocl\.setUseOpenCL"
+    r"|torch\.multiprocessing\.set_sharing_strategy|torch\.set_(default_tensor_type|num_threads)|\S+\.register\w*"
+)
+_PREPARES = re.compile(r"environ|putenv|sys\.(path|modules)|chdir|\.use\(|subprocess|os\.system|load_dotenv")
+"""In a statement that bears on what later imports and constants give."""
 
 
 @fixer("add-main-guard")
 def add_guard(request: Request) -> Change | None:
-    """Guard all from the first statement that starts workers. Later definitions and constants stay outside."""
-    program, script = request.program, request.tracer.main
+    """The next check finds the variables that workers then lack, and other fixes hand those over."""
+    script = request.tracer.main
     places = (item.culprit.definition for item in request.siblings if item.rule == request.problem.rule)
     lines = [item.place.line for item in places if item and item.place]
     if script is None or script.kind != "script" or not lines:
         return None
-    rest = [statement for statement in script.tree.body if end(statement)[0] >= min(lines)]
-    if isinstance(rest[0], (Definition, ast.Import, ast.ImportFrom)):
+    starters = [item for item in script.tree.body if any(start(item)[0] <= line <= end(item)[0] for line in lines)]
+    if any(isinstance(item, (Definition, *_IMPORTS)) for item in starters):
         raise CannotFixError("the workers are started by an import or a definition; start them in a function instead")
-    guarded: set[str] = set()
+    return under_guard(request.program, script, starters)
 
-    def stays(statement: ast.stmt) -> bool:
-        constant = isinstance(statement, ast.Assign) and effects.is_immutable(statement.value)
-        is_guard = isinstance(statement, ast.If) and "__main__" in ast.unparse(statement.test)
-        needs = {use.id for use in global_names(statement) if not function_of(use)}
-        binds = set(locals_of(ast.Module([statement], [])))
-        again = any(len(program.bindings(name, statement)) > 1 for name in binds)
-        is_plain = isinstance(statement, (Definition, ast.Import, ast.ImportFrom)) or (constant and not again)
-        if statement is not rest[0] and (is_guard or (is_plain and guarded.isdisjoint(needs))):
-            return True
-        guarded.update(binds)
+
+def under_guard(program: Program, script: Document, starters: list[ast.stmt]) -> Change:
+    """Return the change that guards these statements, which start processes, and all else that runs."""
+    outline = _Outline(program, script, starters)
+    running = [item for item in script.tree.body if item not in outline.outside]
+    last_early = outline.last_that_waits()
+    change = Change("Put all that the script runs under a main guard")
+    change.edits += [Guard(item, at_end=start(item)[0] > last_early) for item in running]
+    change.notes.append("Workers, and code that imports the script, no longer run what is under the guard.")
+    if outline.pinned:
+        change.notes.append(f"Each worker still computes {listed(sorted(outline.pinned))}, which a definition needs.")
+    return change
+
+
+class _Outline:
+    """Sorts the statements at the top of a script into those that stay `outside` the guard, and the rest."""
+
+    def __init__(self, program: Program, script: Document, starters: list[ast.stmt]) -> None:
+        self.program, self.tree, self.starters = program, script.tree, starters
+        self._read_by_workers = {use.id for item in run_by_workers(program, script) for use in global_names(item)}
+        self.outside: set[ast.stmt] = set()
+        self.pinned: set[str] = set()
+        """The variables that are no constants, and stay outside because a class or a decorator needs them."""
+        self._has_begun = False
+        for statement in self.tree.body:
+            if statement not in starters and self._can_stay(statement):
+                self.outside.add(statement)
+            else:
+                self._has_begun = True
+        guarded_lines = {start(item)[0] for item in self.tree.body if item not in self.outside}
+        self.outside = {item for item in self.outside if start(item)[0] not in guarded_lines}  # as in `a; b`
+
+    def last_that_waits(self) -> int:
+        """Return the line of the last statement outside that may depend on what has run, which must stay above it."""
+        line, has_run, has_prepared = 0, False, False
+        for statement in self.tree.body:
+            if statement not in self.outside:
+                has_run = True
+                has_prepared |= bool(_PREPARES.search(ast.unparse(statement)))
+            elif has_run and self._waits(statement, has_prepared=has_prepared):
+                line = start(statement)[0]
+        return line
+
+    def _waits(self, statement: ast.stmt, *, has_prepared: bool) -> bool:
+        if imports := [node for node in find(statement, ast.alias) if not function_of(node)]:
+            packages = (self.program.imported(node).partition(".")[0] for node in imports)
+            return has_prepared or any(map(self.program.module, packages))
+        if isinstance(statement, Definition):
+            return self._reads_what_changes(statement)
+        if isinstance(statement, (ast.Assign, ast.AnnAssign)) and self._bindings(statement) and statement.value:
+            is_constant = effects.is_pure(self.program, statement.value) and "environ" not in ast.unparse(statement)
+            is_plain = is_constant or (self._is_plain(statement.value) and not has_prepared)
+            return not is_plain or self._reads_what_changes(statement)
+        return True  # a setting, or something that a definition needs
+
+    def _reads_what_changes(self, statement: ast.stmt) -> bool:
+        """Whether it reads at once a value that a function may have changed, as in ``SIZE = len(VOCABULARY)``."""
+        decorators = [item for node in find(statement, ast.stmt) for item in getattr(node, "decorator_list", ())]
+        for use in global_names(statement):
+            if function_of(use) or any(inside(use, item) for item in decorators):
+                continue
+            binding = self._binding(use)
+            if isinstance(binding, ast.Name):
+                is_immutable = effects.is_immutable(value_of(binding) or binding)
+                if not is_immutable or len(self.program.bindings(use.id, use)) > 1:
+                    return True
+            is_users = isinstance(binding, ast.ClassDef) or self.program.module(self.program.dotted(use))
+            if is_users and isinstance(parent(use), ast.Attribute) and not isinstance(statement, ast.ClassDef):
+                return True
         return False
 
-    note = "Spawned workers still run the statements above it, and no longer see the variables that are set under it."
-    return Change("Start the workers under a main guard", [note], [Guard(item) for item in rest if not stays(item)])
+    def _can_stay(self, statement: ast.stmt) -> bool:
+        if isinstance(statement, ast.If) and "__name__" in ast.unparse(statement.test):
+            return not is_guard(statement) and not self._has_begun
+        if not self._declares(statement) or not all(map(self._is_bound_once, self._bindings(statement))):
+            return False
+        if not self._makers(statement) - self.outside:
+            return not self._has_begun or self._is_wanted_outside(statement)
+        is_registered = isinstance(statement, Function) and bool(statement.decorator_list)
+        return (isinstance(statement, ast.ClassDef) or is_registered) and self._pin(statement)
+
+    def _declares(self, statement: ast.stmt) -> bool:
+        """Whether it only imports, defines, names a constant, or sets up a library as workers need it too."""
+        if isinstance(statement, (Definition, ast.Pass, *_IMPORTS)):
+            return True
+        if isinstance(statement, (ast.If, ast.Try)):
+            inner = [node for node in find(statement, ast.stmt)[1:] if home(node) is self.tree]
+            defines = any(isinstance(node, (Definition, *_IMPORTS)) for node in inner)
+            if isinstance(statement, ast.Try) and defines:  # an optional import may complain where it fails
+                inner = statement.body
+            return all(map(self._declares, inner)) and self._is_plain(*filter(None, [getattr(statement, "test", None)]))
+        if isinstance(statement, ast.Expr):
+            return isinstance(statement.value, ast.Constant) or self._is_setting(statement)
+        if not isinstance(statement, (ast.Assign, ast.AnnAssign)):
+            return False
+        targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
+        owners = (root_name(target) for target in targets if isinstance(target, (ast.Attribute, ast.Subscript)))
+        if not all(owner and isinstance(self._binding(owner), (ast.alias, Definition)) for owner in owners):
+            return False
+        return statement.value is None or self._is_plain(statement.value) or self._is_workers_handle(statement)
+
+    def _is_plain(self, *values: ast.expr) -> bool:
+        return all(effects.is_pure(self.program, value, also=_SAME_IN_WORKERS) for value in values)
+
+    def _is_setting(self, statement: ast.Expr) -> bool:
+        call = statement.value
+        if not isinstance(call, ast.Call) or keyword(call, "filename") or not self._is_plain(*arguments_of(call)):
+            return False
+        is_known = _SETS_UP_A_PROCESS.fullmatch(self.program.dotted(call.func))
+        return bool(is_known or settings.library_set_by(self.program, statement))
+
+    def _is_workers_handle(self, statement: ast.Assign | ast.AnnAssign) -> bool:
+        """Whether it opens, and does not empty, a file or client that workers use and that could not be sent."""
+        call = statement.value
+        if not isinstance(call, ast.Call) or not effects.opens(self.program, call) or effects.write_mode(call):
+            return False
+        is_wanted = any(bound_name(node) in self._read_by_workers for node in self._bindings(statement))
+        is_shared = re.search(r"Queue|Lock|Condition|Event|Semaphore", callee(call))
+        return is_wanted and not is_shared and self._is_plain(*arguments_of(call))
+
+    def _is_wanted_outside(self, statement: ast.stmt) -> bool:
+        """A plain value in the midst of the work, such as ``losses = []``, goes with the statements around it."""
+        bindings = self._bindings(statement)
+        if not bindings:  # a worker inherits the environment and `sys.path`, but not what is set in a library
+            is_early = all(start(statement) < start(item) for item in self.starters)
+            is_inherited = _PREPARES.search(ast.unparse(statement))
+            is_setting = settings.library_set_by(self.program, statement) or "copyreg" in ast.unparse(statement)
+            return is_early and bool(is_setting) and not is_inherited
+        if self._reads_what_changes(statement) and not isinstance(statement, ast.ClassDef):
+            return False
+        variables = [node for node in bindings if isinstance(node, ast.Name)]
+        if len(variables) < len(bindings):
+            return True
+        values = [value_of(node) for node in variables]
+        if any(isinstance(value, ast.Lambda) or callee(value) in effects.CLASS_MAKERS for value in values):
+            return True
+        return any(node.id.isupper() or node.id in self._read_by_workers for node in variables)
+
+    def _binding(self, use: ast.Name) -> ast.AST | None:
+        return self.program.binding(use.id, use)
+
+    def _bindings(self, statement: ast.stmt) -> list[ast.AST]:
+        """Return the nodes by which a statement binds globals as it runs."""
+        nodes = (node for group in locals_of(self.tree).values() for node in group)
+        return [node for node in nodes if not function_of(node) and outermost(node) is statement]
+
+    def _is_bound_once(self, binding: ast.AST) -> bool:
+        """Whether no other statement at the top gives the name another meaning, or changes its object."""
+        name, statement = bound_name(binding) or "", outermost(binding)
+        if isinstance(binding, ast.alias):
+            return True
+        others = [node for node in locals_of(self.tree)[name] if not function_of(node)]
+        if isinstance(binding, Definition):
+            # A later `f = wrap(f)` can follow under the guard. A second `def f` must wait for the uses of the first.
+            return not self._has_begun or outermost(others[0]) is statement or name == "_"
+        value = value_of(binding)
+        if value is None or not (effects.is_immutable(value) or effects.opens(self.program, value)):
+            others += [item for item in effects.mutations(self.program, name, self.tree) if not function_of(item)]
+        return all(outermost(node) is statement for node in others)
+
+    def _needs(self, statement: ast.stmt) -> Iterator[ast.Name]:
+        """Yield the globals that are read while a statement runs, also by the functions and decorators it calls."""
+        yield from (use for use in global_names(statement) if not function_of(use))
+        decorators = [item for node in find(statement, ast.stmt) for item in getattr(node, "decorator_list", ())]
+        called = [self.program.called(call) for call in effects.calls_in(self.program, statement)]
+        for function in (*called, *map(self.program.resolve, decorators)):
+            if isinstance(function, Function) and outermost(function) in self.tree.body:
+                yield from global_names(function)
+
+    def _makers(self, statement: ast.stmt) -> set[ast.stmt]:
+        """Return the earlier statements that bind or change what a statement needs."""
+        found: list[ast.AST] = []
+        for name in {use.id for use in self._needs(statement)}:
+            bindings = locals_of(self.tree).get(name, [])
+            found += bindings
+            if any(
+                isinstance(node, ast.Name) and not effects.is_immutable(value_of(node) or node) for node in bindings
+            ):
+                found += effects.mutations(self.program, name, self.tree)
+        return {outermost(node) for node in found if not function_of(node) and end(outermost(node)) <= start(statement)}
+
+    def _pin(self, definition: ast.stmt) -> bool:
+        """Keep outside all that a definition needs, unless a worker would do harm or get another value by it."""
+        needed = [definition]
+        for statement in needed:
+            needed += self._makers(statement) - self.outside - set(needed)
+        for statement in needed[1:]:
+            acts = effects.side_effects(self.program, statement) or effects.starts_workers(self.program, statement)
+            if acts or statement in self.starters or is_guard(statement) or effects.is_random(self.program, statement):
+                return False
+        self.outside.update(needed)
+        computed = (item for item in needed if not self._declares(item))
+        self.pinned |= {bound_name(node) or "" for item in computed for node in self._bindings(item)}
+        return True

@@ -57,8 +57,11 @@ TRAINS = "trains a model"
 WRITES = "writes files"
 
 
-def is_pure(program: Program, value: ast.expr) -> bool:
-    """Whether an expression gives an equal value in every process, given equal names, and does nothing else."""
+def is_pure(program: Program, value: ast.expr, also: re.Pattern[str] | None = None) -> bool:
+    """Whether an expression gives an equal value in every process, given equal names, and does nothing else.
+
+    ``also`` matches further functions and methods that count as pure.
+    """
     for node in ast.walk(value):
         if isinstance(node, (ast.Await, ast.NamedExpr, ast.GeneratorExp)) and not isinstance(parent(node), ast.Call):
             return False
@@ -66,7 +69,8 @@ def is_pure(program: Program, value: ast.expr) -> bool:
             return False
         if isinstance(node, ast.Call) and function_of(node) is function_of(value):
             name = program.dotted(node.func)
-            if not (_PURE.fullmatch(name) if name else callee(node) in _PURE_METHODS):
+            is_known = _PURE.fullmatch(name) if name else callee(node) in _PURE_METHODS
+            if not is_known and not (also and also.fullmatch(name or callee(node))):
                 return False
     return True
 

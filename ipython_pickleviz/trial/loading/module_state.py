@@ -1,6 +1,7 @@
 """Find the globals and class attributes that a worker reads, but that differ or are missing after a fresh import.
 
-One that the worker's own code or its initializer assigns or fills is not reported.
+One that the worker's own code or its initializer assigns is not reported. One that they fill only has to exist, unless
+it is meant to be shared.
 """
 
 from __future__ import annotations
@@ -20,7 +21,8 @@ from ipython_pickleviz.trial.job import Visit
 from ipython_pickleviz.trial.loading.digests import digest
 from ipython_pickleviz.trial.loading.fresh import Answer, Name
 from ipython_pickleviz.trial.loading.literals import literals
-from ipython_pickleviz.trial.loading.script import guarded_names, main_script, parsed
+from ipython_pickleviz.trial.loading.script import guarded_names, is_set_by_function, main_script, parsed
+from ipython_pickleviz.trial.loading.shared_objects import is_shared
 from ipython_pickleviz.trial.loading.worker_code import Read, Way, WorkerCode
 
 _BINDERS = (ast.Name, ast.alias, ast.FunctionDef, ast.ClassDef)
@@ -69,6 +71,11 @@ class ModuleState:
         self._literals = cache(literals)
         self._reads: dict[Name, Read] = {}
         self._parts: dict[Name, tuple[str, ...] | None] = {}
+        self._filled: dict[Name, Read] = {}
+        self._shared: dict[Name, Read] = {}
+        assigned = {name for code in self._codes for name in bytecode.assigned_names(code)}
+        stored = {name for code in self._codes for name in bytecode.assigned_names(code, attributes=True)}
+        set_up = _changed_by(initializer.functions)
         given = visit.provided | (worker.main or frozenset())
         for read in code.reads():
             origin = origins.module_origin(read.module)
@@ -76,10 +83,17 @@ class ModuleState:
             is_own = origin == "user" or (origin == "script" and self._script)
             if is_own and key not in self._parts and ".".join(key) not in given:
                 self._parts[key] = parts = self._parts_read(read)
-                if parts or (parts is None and read.name.rpartition(".")[2] not in self.ignored):
+                word = read.name.rpartition(".")[2]
+                is_member = read.way[-1].step.kind == "attribute"
+                is_workers_own = word in set_up or word in (stored if is_member else assigned)
+                if not is_workers_own and is_shared(read.value):
+                    self._shared[key] = read
+                elif parts or (parts is None and word not in self.ignored):
                     self._reads[key] = read
-        if self._reads and not _SETS_ANYTHING.isdisjoint(initializer.mentioned):
-            self._reads.clear()
+                elif not is_workers_own and read.way[-1].step.kind == "global":
+                    self._filled[key] = read
+        if (self._reads or self._filled or self._shared) and not _SETS_ANYTHING.isdisjoint(initializer.mentioned):
+            self._reads, self._filled, self._shared = {}, {}, {}
             visit.skip(
                 visit.payload, "the pool's initializer may set any variable, so those of workers were not compared"
             )
@@ -133,12 +147,12 @@ class ModuleState:
         second = again(different)
         for key in answered:
             if answers[key].unset:
-                self._fail_as_unset(key)
+                self._fail_as_unset(key, self._reads[key])
             elif key in different and second[key].digest == answers[key].digest:
-                self._fail(key, "stale-module-state")
+                self._fail(key, self._reads[key], "stale-module-state")
             elif key in different and type(self._reads[key].value) not in (float, int, str):
                 # A number or a string that differs at each import is most likely a timestamp or an id.
-                self._fail(key, "stale-module-state", unsteady=True)
+                self._fail(key, self._reads[key], "stale-module-state", unsteady=True)
         self.judge_by_source(excluded=answered)
 
     def judge_by_source(self, excluded: Sequence[Name] = ()) -> None:
@@ -147,21 +161,29 @@ class ModuleState:
             if key in excluded:
                 continue
             if self._is_guarded(key):
-                self._fail_as_unset(key)
+                self._fail_as_unset(key, read)
             elif reflect.is_scalar(read.value) and self._digest_in_file(key, once=True) not in ("", self._digest(key)):
-                self._fail(key, "stale-module-state")
+                self._fail(key, read, "stale-module-state")
+        for key, read in (self._filled | self._shared).items():
+            if self._is_guarded(key) or is_set_by_function(origins.module_file(key[0]), key[1]):
+                self._fail_as_unset(key, read)
+            elif key in self._shared:
+                self._fail(key, read, "unshared-global")
+            elif self._literals(key[0], once=True).get(key[1], ...) is None:
+                self._fail(key, read, "stale-module-state")
 
-    def _fail_as_unset(self, key: Name) -> None:
-        read = self._reads[key]
+    def _fail_as_unset(self, key: Name, read: Read) -> None:
         reader = read.way[-2].target if len(read.way) > 1 else read.start
         is_first = len(read.way) == 1 or (len(read.way) == 2 and read.way[0].step.key in _ALWAYS_RUN)
         is_root = any(read.start is value or read.start is type(value) for value in self._visit.payload[:1])
         always = type(reader) is types.FunctionType and bytecode.always_reads(reader.__code__, read.name)
         error = f"NameError: name {read.name!r} is not defined" if read.way[-1].step.kind == "global" else ""
-        self._fail(key, "unset-global", error, raises=is_first and is_root and always)
+        self._fail(key, read, "unset-global", error, raises=is_first and is_root and always)
 
-    def _fail(self, key: Name, cause: Cause, error: str = "", *, raises: bool = False, unsteady: bool = False) -> None:
-        read, is_clear = self._reads[key], self._sees_all_assignments and not unsteady and not self._predicted
+    def _fail(
+        self, key: Name, read: Read, cause: Cause, error: str = "", *, raises: bool = False, unsteady: bool = False
+    ) -> None:
+        is_clear = self._sees_all_assignments and not unsteady and not self._predicted
         details = Details(
             predicted=self._predicted,
             goes_on=not raises,
@@ -170,6 +192,7 @@ class ModuleState:
             bound_at=_first_binding(key[0], read.name),
             read_while_loading=any(link.step.key == "__setstate__" for link in read.way),
             differs_between_imports=unsteady,
+            shared=key in self._shared,
         )
         certain = is_clear and (raises or self._visit.job.asked)
         self._visit.fail(read.start, cause, error, stage="load", certain=certain, onward=read.way, details=details)

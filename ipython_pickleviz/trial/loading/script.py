@@ -118,3 +118,20 @@ def guarded_names(tree: ast.Module) -> set[str]:
     """The globals that are bound under the guard, and nowhere else at the top."""
     guards = (node for node in ast.walk(tree) if isinstance(node, ast.If) and "__main__" in ast.unparse(node.test))
     return {name for guard in guards for child in guard.body for name in _bound_names(child)} - set(_bound_names(tree))
+
+
+def is_set_by_function(file: str, name: str) -> bool:
+    """Whether a global is bound only through a ``global`` statement, in a function that an import does not call."""
+    if (tree := parsed(file)) is None or name in _bound_names(tree):
+        return False
+    functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+    setters = {
+        function.name
+        for function in functions
+        if any(isinstance(node, ast.Global) and name in node.names for node in ast.walk(function))
+    }
+    run = (
+        item for item in tree.body if not isinstance(item, (*_FUNCTIONS, ast.ClassDef)) and not _is_guard(item, tree)
+    )
+    named = {node.id for item in run for node in ast.walk(item) if isinstance(node, ast.Name)}
+    return bool(setters) and named.isdisjoint(setters)
