@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import Literal
+from typing import Any, Literal
 
-from ipython_pickleviz.notebook.shell import running_shell
+from ipython_pickleviz.notebook.shell import requested_cell, running_shell
 
 Frontend = Literal["terminal", "batch", "jupyter", "other"]
 
@@ -23,3 +23,9 @@ def frontend() -> Frontend:
     if vscode or "google.colab" in sys.modules or "JPY_SESSION_NAME" not in os.environ:
         return "other"
     return "jupyter"
+
+
+def can_rewrite_cell(request: dict[str, Any]) -> bool:
+    """Whether a request runs a notebook's cell in VS Code, whose interactive window holds only copies of code."""
+    cell = requested_cell(request) or ""
+    return cell.startswith("vscode-notebook-cell:") and not cell.partition("#")[0].endswith(".interactive")

@@ -96,6 +96,10 @@ class History:
         """Return a cell's code, if it is known."""
         return next((cell.source for cell in (*self._shown()[0], *self._cells.values()) if cell.id == cell_id), None)
 
+    def holding(self, source: str) -> list[str]:
+        """Return the ids of the cells that have last run with this code."""
+        return [cell.id for cell in self._cells.values() if cell.source.strip() == source.strip()]
+
     def _shown(self) -> tuple[list[Cell], dict[str, str]]:
         """Return the cells that have run and stand above the running one, and the ids that some have on screen."""
         running = next(reversed(self._cells), "")
@@ -179,7 +183,12 @@ class History:
         for deleted in request.get("metadata", {}).get("deletedCells") or ():  # from JupyterLab
             self._cells.pop(deleted, None)
         count = len(self._shell.history_manager.input_hist_raw) if info.store_history else None
-        self._add(key, source, count)
+        twins = self.holding(source)
+        cell = self._add(key, source, count)
+        # A file is named by its text. It goes to the cell that ran last, as when VS Code has given a cell a new id.
+        for name, owner in self._owners.items():
+            if owner in twins:
+                self._owners[name] = cell.id
         self._running.append(info)
 
     def _after(self, result: Any) -> None:

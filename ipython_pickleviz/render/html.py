@@ -35,18 +35,29 @@ padding:0 1em}}summary{{cursor:pointer}}</style></head>
 """
 
 
-def to_html(data: ReportData, *, picture: bool = True, anchor: str = "") -> str:
-    """A fragment. ``anchor`` is a class by which the widget finds it; without ``picture`` the graph is an outline."""
+def to_html(data: ReportData, *, picture: bool = True, anchor: str = "", hint: str = "") -> str:
+    """A fragment. ``anchor`` is a class by which the widget finds it; without ``picture`` the graph is an outline.
+
+    ``hint`` says how to apply the repair.
+    """
     verdict = words.verdict(data)
     mark = f'<span style="color:{_TONES[verdict]}">{words.MARKS[verdict]}</span>'
     if not words.is_quiet(data):
         body = f'<div style="font-size:120%"><b>{mark} {_prose(words.headline(data))}</b></div>'
-        body += _body(data, picture=picture)
+        body += _body(data, picture=picture, hint=hint)
     else:
         body = _prose(words.quiet_text(data))
         if data.crossings or data.unchecked:
-            body = _details(f"{mark} {body}", _body(data, picture=picture and bool(data.findings)))
+            body = _details(f"{mark} {body}", _body(data, picture=picture and bool(data.findings), hint=hint))
         body += _remarks(data)
+    return _fragment(body, anchor)
+
+
+def line_to_html(text: str, anchor: str) -> str:
+    return _fragment(_prose(text), anchor)
+
+
+def _fragment(body: str, anchor: str) -> str:
     return f'<div class="{escape(f"pickleviz-static {anchor}".strip())}" style="line-height:1.5">{body}</div>'
 
 
@@ -87,7 +98,7 @@ def _details(summary: str, content: str, *, opened: bool = False) -> str:
     return f"<details{' open' if opened else ''}><summary>{summary}</summary>{content}</details>"
 
 
-def _body(data: ReportData, *, picture: bool) -> str:
+def _body(data: ReportData, *, picture: bool, hint: str) -> str:
     here, elsewhere = words.split_findings(data)
     parts = [_row(_prose(words.crossing_text(crossing))) for crossing in data.crossings]
     parts.append(_row(_prose(data.watched)))
@@ -102,7 +113,7 @@ def _body(data: ReportData, *, picture: bool) -> str:
     if data.repair:
         if len(data.repair.covers) > 1 and data.repair.diff:
             parts.append(_details("All fixes together", _diff(data.repair.diff)))
-        parts.append(_row(_prose(words.rerun_text(data.repair.steps))))
+        parts += [_row(_prose(hint)), _row(_prose(words.rerun_text(data.repair.steps)))]
     parts += [_graph(data, picture=picture), _shares(data), _destinations(data)]
     parts += [_row(_prose(line)) for line in words.cost_lines(data)]
     for item in data.unchecked:

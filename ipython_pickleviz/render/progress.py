@@ -33,6 +33,10 @@ class Progress:
                 self._width = max(self._width, len(text))
                 print("\r" + text.ljust(self._width), end="", file=sys.stderr, flush=True)
 
+    def say(self, text: str) -> None:
+        """Show a line of text in a notebook."""
+        self._publish({"text/plain": text})
+
     def close(self) -> None:
         """Take the line away."""
         with contextlib.suppress(OSError, ValueError):

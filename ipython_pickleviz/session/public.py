@@ -110,7 +110,7 @@ class Report:
             explores = request["action"] == "explore"
             return Explorer.answer({**request, "token": token}) if explores else fixing.serve(request)
 
-        show(self._data, serve, token)
+        fixing.view = show(self._data, serve, token, rewrites=fixing.rewrites)
 
     def __str__(self) -> str:
         return self.to_text()

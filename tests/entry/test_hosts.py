@@ -48,8 +48,8 @@ def test_fix_repairs_the_live_objects_and_hands_over_the_cells(fresh, tmp_path):
     said = fresh.ok("%picklecheck fix").stdout
     assert said.startswith("Repair applied to the kernel and `share_with_workers.py`.")
     assert ("Verified" in said) == (sys.platform == "linux")
-    assert "The notebook's text is not changed yet. Paste the new code over In [2] and In [4]" in said
-    assert "Then run In [4] again." in said
+    assert "Paste the new code over In [2] and In [4]. Then run In [4] again." in said
+    assert "The notebook's text is not changed yet" in said
     assert fresh.ok("%picklecheck fix").stdout == said
     assert "has changed since the check" in fresh.run("%picklecheck fix #1").stderr
 

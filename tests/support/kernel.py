@@ -30,6 +30,7 @@ class Run:
     status: str = ""
     displays: list = field(default_factory=list)
     results: list = field(default_factory=list)
+    payload: list = field(default_factory=list)
     failed_at: float = 0.0
     """When its error arrived, by `time.perf_counter`."""
 
@@ -46,6 +47,8 @@ class Run:
 class Kernel:
     def __init__(self, folder, env=None):
         self.folder = folder
+        self.widgets = {}
+        """The state of each widget, by its model id, as a front end would hold it."""
         by_file = len(str(folder)) < 90 and sys.platform != "win32"
         self.manager = KernelManager(transport="ipc", ip=str(folder / ".k")) if by_file else KernelManager()
         argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
@@ -83,6 +86,7 @@ class Kernel:
             except queue.Empty:
                 assert self.manager.is_alive(), f"the kernel died: {run}"
                 continue
+            self._note_widget(message)
             if message["parent_header"].get("msg_id") == sent and self._take(run, shown, message):
                 break
             if interrupt_on and interrupt_on in run.stdout:
@@ -91,8 +95,22 @@ class Kernel:
                 self.manager.interrupt_kernel()
         while (reply := self.client.get_shell_msg(timeout=60))["parent_header"].get("msg_id") != sent:
             pass
-        run.status = reply["content"]["status"]
+        run.status, run.payload = reply["content"]["status"], reply["content"].get("payload", [])
         return run
+
+    def _note_widget(self, message):
+        if message["msg_type"] in ("comm_open", "comm_msg"):
+            content = message["content"]
+            self.widgets.setdefault(content["comm_id"], {}).update(content["data"].get("state", {}))
+
+    def click(self, model_id, **request):
+        """Send what a widget's button sends, and return the answer."""
+        data = {"method": "custom", "content": {**request, "id": "click"}}
+        self.client.shell_channel.send(self.client.session.msg("comm_msg", {"comm_id": model_id, "data": data}))
+        while True:
+            self._note_widget(message := self.client.get_iopub_msg(timeout=240))
+            if message["msg_type"] == "comm_msg" and message["content"]["data"].get("method") == "custom":
+                return message["content"]["data"]["content"]
 
     @staticmethod
     def _take(run, shown, message):

@@ -85,7 +85,6 @@ function hostFor({ panel, repairer }: Notebook, model: IRenderMime.IMimeModel): 
       const cell = home();
       try {
         await repairer.apply(edits, origin, cell);
-        return undefined;
       } catch (error) {
         if (!(error instanceof StaleKernel) || !cell) throw error;
         const run = async () => {

@@ -1,6 +1,7 @@
 /** Fixes and the composed repair: what they change, what they run, and the button that does it. */
-import { useState } from "preact/hooks";
-import { type Handover, type Host, Refusal, messageOf } from "./host";
+import type { ComponentChildren } from "preact";
+import { useEffect, useState } from "preact/hooks";
+import { type Handover, type Host, type KernelOnly, Refusal, messageOf } from "./host";
 import { CopyButton, Diff, Disclosure, Prose } from "./parts";
 import { type Edits, type Fix, type Repair, hasEdits } from "./report";
 import { SAFETY, clip, counted, printable, say } from "./words";
@@ -29,50 +30,107 @@ export function useAction() {
   return { busy, run, alert };
 }
 
+/** What the kernel says has come of these edits. It changes as cells run. */
+function useHandover(kernel?: KernelOnly, edits?: Edits) {
+  const [handover, setHandover] = useState(kernel?.handover(edits));
+  useEffect(() => {
+    const renew = () => setHandover(kernel?.handover(edits));
+    renew();
+    return kernel?.follow(renew);
+  }, [kernel, edits]);
+  return handover;
+}
+
 /** The Apply button, and what came of pressing it. */
 function useApply(edits: Edits, host?: Host) {
   const { busy, run, alert } = useAction();
-  const [handover, setHandover] = useState<Handover>();
-  const { undo } = handover ?? {};
+  const kernel = host?.kernelOnly;
+  const handover = useHandover(kernel, edits);
+  const applied = !!handover?.undoable;
   const button = (label: string, kind?: string) =>
-    undo ? (
-      <button aria-disabled={busy} onClick={() => run(async () => setHandover(await undo()))}>
+    kernel && applied ? (
+      <button aria-disabled={busy} onClick={() => run(() => kernel.undo(edits))}>
         Undo
       </button>
     ) : (
-      <button class={kind} aria-disabled={busy} onClick={() => run(async () => setHandover(await host?.apply(edits)))}>
+      <button class={kind} aria-disabled={busy} onClick={() => run(async () => host?.apply(edits))}>
         {busy ? "Applying…" : label}
       </button>
     );
   const outcome = (
     <>
       {alert}
-      {busy && host?.kernelOnly && !undo && <p class="note">{say("waitsForKernel")}</p>}
-      {handover && !busy && <Pasting {...handover} />}
+      {busy && kernel && !applied && <p class="note">{say("waitsForKernel")}</p>}
+      {handover && !busy && <Outcome {...handover} />}
     </>
   );
-  return { button, outcome };
+  return { button, outcome, applied };
 }
 
-function Pasting({ done, todo, cells }: Handover) {
+function Outcome({ done, todo, waiting, cells, children }: Handover & { children?: ComponentChildren }) {
   return (
     <div class="handover" role="status">
-      <p>
-        <Prose text={done} />
-      </p>
-      <p>
-        <b>{todo}</b>
-      </p>
+      <div class="row">
+        <p class="grow">
+          <Prose text={done} />
+        </p>
+        {children}
+      </div>
+      {todo && <b>{todo}</b>}
+      {waiting && <p class="note">{waiting}</p>}
       {cells.map(([name, source]) => (
-        <>
+        <div class="cell" key={name}>
           <CopyButton text={source} label={`Copy ${name}`} />
-          <pre class="snippet" tabIndex={0}>
-            {printable(source.replace(/\r\n/g, "\n"))}
-          </pre>
-        </>
+          <Disclosure summary={<code>{clip(firstLineOfCode(source), 60)}</code>}>
+            <pre class="snippet" tabIndex={0}>
+              {printable(source.replace(/\r\n/g, "\n"))}
+            </pre>
+          </Disclosure>
+        </div>
       ))}
     </div>
   );
+}
+
+function firstLineOfCode(source: string): string {
+  return /^(?!%%|#|import |from )\S.*/m.exec(source)?.[0] ?? source.trim();
+}
+
+/** Takes the place of a report whose cell has run again, so that Undo stays at hand. */
+export function HandoverBar({ kernel }: { kernel: KernelOnly }) {
+  const { busy, run, alert } = useAction();
+  const handover = useHandover(kernel);
+  if (!handover) return null;
+  return (
+    <section aria-label="Repair">
+      <Outcome {...handover}>
+        {handover.undoable && (
+          <button aria-disabled={busy} onClick={() => run(() => kernel.undo())}>
+            Undo
+          </button>
+        )}
+      </Outcome>
+      {alert}
+    </section>
+  );
+}
+
+/** What Apply will do here, up to the cells that run afterwards. */
+function planText({ cells, files }: Edits, runs: boolean, host?: Host): string {
+  const kernel = host?.kernelOnly;
+  const paths = (fresh: boolean) =>
+    files.filter(({ base }) => (base === null) === fresh).map(({ path }) => `\`${path}\``);
+  const count = counted(cells.length, "cell");
+  const edited = [...(cells.length && !kernel ? [count] : []), ...paths(false)];
+  const changes = Object.entries({ repairs: kernel ? ["the kernel"] : [], edits: edited, creates: paths(true) })
+    .filter(([, names]) => names.length)
+    .map(([verb, names]) => `${verb} ${names.join(" and ")}`);
+  if (kernel && cells.length) {
+    const when = cells.length > 1 ? "they next run" : "it next runs";
+    changes.push(kernel.rewrites ? `and rewrites ${count} when ${when}` : `and gives you ${count} to paste`);
+  }
+  const then = !runs ? "." : host && !kernel ? ", then runs" : ". Afterwards, run";
+  return changes.join(", ").replace(/^./, (first) => first.toUpperCase()) + then;
 }
 
 function Plan({ edits, host }: { edits: Edits; host?: Host }) {
@@ -83,17 +141,10 @@ function Plan({ edits, host }: { edits: Edits; host?: Host }) {
       excerpt: "",
       caution,
     }));
-  const files = (fresh: boolean) =>
-    edits.files.filter(({ base }) => (base === null) === fresh).map(({ path }) => `\`${path}\``);
-  const edited = [...(edits.cells.length ? [counted(edits.cells.length, "cell")] : []), ...files(false)];
-  const changes = Object.entries({ edits: edited, creates: files(true) })
-    .filter(([, names]) => names.length)
-    .map(([verb, names]) => `${verb} ${names.join(" and ")}`);
-  const then = !runs.length ? "." : host && !host.kernelOnly ? ", then runs" : ". Afterwards, run";
   return (
     <div class="plan">
       <span>
-        <Prose text={changes.join(", ").replace(/^./, (first) => first.toUpperCase()) + then} />
+        <Prose text={planText(edits, runs.length > 0, host)} />
       </span>
       <ol aria-label="Cells that run again">
         {runs.map(({ prompt, excerpt }) => (
@@ -117,7 +168,7 @@ function Plan({ edits, host }: { edits: Edits; host?: Host }) {
 }
 
 export function RepairBar({ repair, total, host }: { repair: Repair; total: number; host?: Host }) {
-  const { button, outcome } = useApply(repair, host);
+  const { button, outcome, applied } = useApply(repair, host);
   const covered = repair.covers.length || total;
   const scope =
     covered < total ? `${covered} of ${total} findings` : total === 2 ? "both findings" : `all ${total} findings`;
@@ -125,9 +176,9 @@ export function RepairBar({ repair, total, host }: { repair: Repair; total: numb
     <section class="repair" aria-label="Repair">
       <div class="row">
         <div class="grow">
-          <b>{total > 1 ? `One repair for ${scope}` : "A repair is ready"}</b>{" "}
+          <b>{total > 1 ? `One repair for ${scope}` : `A repair is ${applied ? "applied" : "ready"}`}</b>{" "}
           <span class={`tag ${repair.safety}`}>{SAFETY[repair.safety]}</span>
-          <Plan edits={repair} host={host} />
+          {!applied && <Plan edits={repair} host={host} />}
         </div>
         {(!host || host.kernelOnly) && (
           <CopyButton class={host ? "" : "primary"} label="Copy diff" text={repair.diff} />
@@ -154,7 +205,7 @@ export function RepairBar({ repair, total, host }: { repair: Repair; total: numb
 }
 
 export function FixRow({ fix, open, advice, host }: { fix: Fix; open: boolean; advice: string; host?: Host }) {
-  const { button, outcome } = useApply(fix, host);
+  const { button, outcome, applied } = useApply(fix, host);
   const [shown, setShown] = useState(open);
   const code = fix.snippet || fix.diff;
   const applicable = host && hasEdits(fix);
@@ -171,7 +222,7 @@ export function FixRow({ fix, open, advice, host }: { fix: Fix; open: boolean; a
           )}{" "}
           <span class={`tag ${fix.safety}`}>{SAFETY[fix.safety]}</span>
         </div>
-        {applicable && shown && button("Apply")}
+        {applicable && (shown || applied) && button("Apply")}
         {code && !shown && <button onClick={() => setShown(true)}>Show fix</button>}
         {code && shown && <CopyButton text={code} />}
       </div>
@@ -182,7 +233,7 @@ export function FixRow({ fix, open, advice, host }: { fix: Fix; open: boolean; a
       )}
       {outcome}
       {shown && code && (fix.diff ? <Diff text={fix.diff} /> : <pre class="snippet">{printable(code)}</pre>)}
-      {shown && hasEdits(fix) && <Plan edits={fix} host={host} />}
+      {shown && hasEdits(fix) && !applied && <Plan edits={fix} host={host} />}
     </div>
   );
 }

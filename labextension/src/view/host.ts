@@ -12,12 +12,23 @@ export interface PlannedRun {
   caution: string;
 }
 
-/** What the kernel has done, and the cells that are left to the user to paste. */
+/** What the kernel has done, and what is left to the user. `session/handover.py` writes it. */
 export interface Handover {
   done: string;
   todo: string;
+  waiting: string;
   cells: [name: string, source: string][];
-  undo?: () => Promise<Handover>;
+  undoable: boolean;
+}
+
+/** What a host offers that reaches the kernel alone, and can neither edit nor run a cell. No edits means all of them. */
+export interface KernelOnly {
+  /** True if an edited cell rewrites itself when it next runs; otherwise it must be pasted. */
+  rewrites: boolean;
+  handover(edits?: Edits): Handover | undefined;
+  /** Calls the listener whenever a handover changes, until the function that it returns is called. */
+  follow(listener: () => void): () => void;
+  undo(edits?: Edits): Promise<void>;
 }
 
 /** A crossing's number, and then the position of each object among the children of the one before it. */
@@ -34,11 +45,10 @@ export interface Answer {
 }
 
 export interface Host {
-  /** True if it reaches the kernel alone, and can neither edit nor run a cell. */
-  kernelOnly?: boolean;
+  kernelOnly?: KernelOnly;
   /** The cells that applying would run, in order. */
   plan(edits: Edits): PlannedRun[];
-  apply(edits: Edits): Promise<Handover | undefined>;
+  apply(edits: Edits): Promise<void>;
   explore?: (question: Question) => Promise<Answer>;
   /** Runs a line of code in a new cell below the report. */
   runBelow?(code: string): Promise<void>;

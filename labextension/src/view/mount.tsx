@@ -1,7 +1,8 @@
 /** The view's one entry point, for the widget and the extension alike. */
-import { render } from "preact";
+import { type VNode, render } from "preact";
 import graphStyle from "./graph.css";
-import type { Host } from "./host";
+import type { Host, KernelOnly } from "./host";
+import { HandoverBar } from "./Repair";
 import type { Report } from "./report";
 import reportStyle from "./report.css";
 import { View } from "./View";
@@ -25,6 +26,15 @@ function keepOwnKeys(event: KeyboardEvent): void {
  * If the report is malformed, the element's own content stays in sight.
  */
 export function mount(element: Element, report: Report, host?: Host): () => void {
+  return mountView(element, <View report={report} host={host} />);
+}
+
+/** Likewise, but only what has come of a repair. */
+export function mountHandover(element: Element, kernel: KernelOnly): () => void {
+  return mountView(element, <HandoverBar kernel={kernel} />);
+}
+
+function mountView(element: Element, content: VNode): () => void {
   const root = element.attachShadow({ mode: "open" });
   const style = Object.assign(document.createElement("style"), { textContent: reportStyle + graphStyle });
   const view = Object.assign(document.createElement("div"), { className: "view" });
@@ -32,7 +42,7 @@ export function mount(element: Element, report: Report, host?: Host): () => void
   view.addEventListener("keydown", keepOwnKeys);
   element.classList.add("pickleviz-view");
   try {
-    render(<View report={report} host={host} />, view);
+    render(content, view);
   } catch (error) {
     console.warn("picklecheck: cannot show this report interactively", error);
     root.replaceChildren(document.createElement("slot"));
