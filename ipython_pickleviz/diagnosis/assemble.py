@@ -40,7 +40,8 @@ def assemble(
     """The report, and the identity of the live object behind each node."""
     seen = [problems_of(trial) for trial in trials]
     found = [[problem for problem in problems if not RULES[problem.rule].is_remark] for problems in seen]
-    remarks = (RULES[it.rule].message(it) for problems in seen for it in problems if RULES[it.rule].is_remark)
+    remarks = [RULES[it.rule].message(it) for problems in seen for it in problems if RULES[it.rule].is_remark]
+    remarks += [remark for trial in trials for remark in trial.outcome.remarks]
     entries = _merged(found)
     unchecked = [*dict.fromkeys([*(item for trial in trials for item in trial.outcome.unchecked), *notes])]
     if len(entries) > MAX_FINDINGS:

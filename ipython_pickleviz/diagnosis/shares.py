@@ -17,7 +17,7 @@ _LONG, _MANY = 12, 50
 
 def shares_of(graph: Graph, root: int) -> tuple[Share, ...]:
     whole = graph.nodes[root]
-    return _with_percents(_Table(graph, whole).rows(), whole.size) if whole.size else ()
+    return _with_percents(_Table(graph, whole).rows()) if whole.size else ()
 
 
 class _Table:
@@ -25,6 +25,8 @@ class _Table:
         self._whole, self._total = whole, whole.size or 0
         self._children: dict[int, list[Node]] = defaultdict(list)
         self._long: set[int] = set()
+        self._nodes = graph.nodes
+        self._ways = {edge.target: edge for edge in graph.edges if not edge.shared}
         for edge in graph.edges:
             node = graph.nodes[edge.target]
             if node.status == "more" and (node.length or 0) > _MANY and not graph.nodes[edge.source].ordered:
@@ -43,11 +45,10 @@ class _Table:
         rows, left = [], self._total
         seen = [node for node in parts[:_ROWS] if (node.size or 0) >= _SLIGHT * self._total]
         for node in [node for at, node in enumerate(parts) if at < max(len(seen), 3) or self._is_heavy(node)]:
-            if size := min(node.size or 0, left):
-                rows += self._divided(node, size)
-                left -= size
+            rows += self._divided(node)
+            left -= node.size or 0
         if left > 0:
-            rows.append(Share("", left, 0, rest=True))
+            rows.append(Share("", left, 0, rest=True, estimated=any(row.estimated for row in rows)))
         return rows
 
     def _is_heavy(self, node: Node) -> bool:
@@ -58,16 +59,33 @@ class _Table:
         is_large = self._is_heavy(node) if is_argument else size >= _NEARLY_ALL * self._total
         return is_large and node.id not in self._long and (node.length or 0) <= _LONG and inner >= size / 2
 
-    def _divided(self, node: Node, size: int) -> list[Share]:
-        rows, left = [], size
+    def _divided(self, node: Node) -> list[Share]:
+        own, rows, left = self._row(node), [], node.size or 0
         for entry in sorted(map(self._core, self._outliers(node)), key=lambda entry: -(entry.size or 0)):
             if _LEAST_ENTRY <= (entry.size or 0) <= left:
-                rows.append(Share(entry.path, entry.size or 0, 0, entry.id, nested=True, shared=entry.shared))
+                rows.append(replace(self._row(entry), nested=True))
                 left -= entry.size or 0
-        own = Share(node.path, size, None if rows else 0, node.id, shared=node.shared)
-        if rows and left:
-            rows.append(Share(node.path, left, 0, node.id, rest=True, nested=True))
-        return [own, *rows]
+        if not rows:
+            return [own]
+        if left:
+            estimated = any(row.estimated for row in (own, *rows))
+            rows.append(Share(node.path, left, 0, node.id, rest=True, nested=True, estimated=estimated))
+        return [replace(own, percent=None), *rows]
+
+    def _row(self, node: Node) -> Share:
+        name, size = self._name(node), node.size or 0
+        return Share(
+            node.path, size, 0, node.id, shared=node.shared, name=name, type=node.label, estimated=node.estimated
+        )
+
+    def _name(self, node: Node) -> str:
+        """The path, with a plain step wherever it needs a call such as ``dict.__getitem__(data, 'train')``."""
+        steps = []
+        while (way := self._ways[node.id]).source != self._whole.id:
+            holder = self._nodes[way.source]
+            steps.append(node.path.removeprefix(holder.path) if node.path.startswith(holder.path) else way.label)
+            node = holder
+        return node.path + "".join(reversed(steps))
 
     def _core(self, node: Node) -> Node:
         """The part that is nearly all of an entry."""
@@ -82,8 +100,9 @@ class _Table:
         return [entry for child in heavy for entry in self._outliers(child)]
 
 
-def _with_percents(rows: list[Share], total: int) -> tuple[Share, ...]:
+def _with_percents(rows: list[Share]) -> tuple[Share, ...]:
     """Rounded down, and then up where that has cut off most, until they make 100."""
+    total = sum(row.size for row in rows if row.percent is not None)
     parts = {at: divmod(100 * row.size, total) for at, row in enumerate(rows) if row.percent is not None}
     short = 100 - sum(percent for percent, _ in parts.values())
     raised = sorted(parts, key=lambda at: -parts[at][1])[:short]

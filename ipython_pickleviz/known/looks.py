@@ -5,11 +5,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
+from ipython_pickleviz.known import arrow
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.objects.links import KEY_LENGTH, Link, is_name, length
 from ipython_pickleviz.report.facts import Step
+from ipython_pickleviz.report.sizes import size_text
 
 MAX_COLUMNS = 10_000
 
@@ -26,6 +28,16 @@ class Look:
     """Whether an attribute is the library's own business."""
     nbytes: int | None = None
     ordered: bool = False
+    selection: Selection | None = None
+
+
+class Selection(NamedTuple):
+    """Some rows of a dataset, held in a way that takes all the others along."""
+
+    rows: int
+    whole: object
+    nbytes: int | None = None
+    """The size of the whole, where its library knows it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +46,11 @@ class Column:
 
     dtype: str
     nbytes: int | None
+    """The bytes that are pickled."""
     objects: Any = None
     """A NumPy array, where its values are Python objects."""
+    mapped: int = 0
+    """The bytes that stay in a file."""
 
 
 PLAIN = Look()
@@ -80,6 +95,10 @@ def _array(array: Any) -> Look:
     ndarray = sys.modules["numpy"].ndarray
     plain = ndarray.view(array, ndarray)
     detail = f"{list(plain.shape)} {plain.dtype.name}"
+    base = ndarray.base.__get__(array)
+    is_a_part = type(base) is ndarray and base.nbytes != plain.nbytes
+    if base is not None and (is_a_part or not plain.flags.forc):
+        detail += " view"
     if plain.dtype.kind == "O":
         return Look(detail, entries=(plain.ravel().tolist(), "" if plain.ndim == 1 else ".flat"))
     return Look(detail, nbytes=plain.nbytes)
@@ -139,12 +158,16 @@ def _subset(subset: Any) -> Look:
     indices = reflect.instance_dict(subset)["indices"]
     library = reflect.qualified(type(indices)) in ("range", "numpy.ndarray", "torch.Tensor")
     count = len(indices) if library else length(indices)
-    return Look("" if count is None else _counted(count, "item"), ordered=True)
+    if count is None:
+        return Look(ordered=True)
+    whole = reflect.instance_dict(subset)["dataset"]
+    selection = None if count == length(whole) else Selection(count, whole)
+    return Look(_counted(count, "item"), ordered=True, selection=selection)
 
 
 def _column(column: Column) -> Look:
     entries = None if column.objects is None else (column.objects.tolist(), ".iloc")
-    return Look(column.dtype, entries=entries, nbytes=column.nbytes)
+    return Look(column.dtype + _mapped_detail(column.mapped), entries=entries, nbytes=column.nbytes)
 
 
 def _column_link(name: object, position: int, column: Column, by_position: str, *, unique: bool) -> Link:
@@ -152,6 +175,10 @@ def _column_link(name: object, position: int, column: Column, by_position: str, 
     label = f"[{name!r}]" if short and unique else f"[#{position}]"
     step = Step("item", name if isinstance(name, (str, int)) and short else None, label)
     return Link(step, column, label if short and unique else by_position.format(position))
+
+
+def _mapped_detail(size: int) -> str:
+    return f", {size_text(size)} memory-mapped" if size else ""
 
 
 def _table_detail(rows: int, columns: int) -> str:
@@ -183,29 +210,45 @@ def _frame(frame: Any) -> Look:
     return Look(detail, members, hides=hides, ordered=True)
 
 
-def _arrow(table: Any, through: str = "") -> Look:
-    names = table.column_names
+def _columns(table: Any, in_memory: list[Any], mapped: list[Any], through: str) -> list[Link]:
+    """The columns of a table whose data lies in these other tables."""
     members = []
-    for position, name in enumerate(names[:MAX_COLUMNS]):
-        values = table.column(position)
-        column = Column(reflect.shorten(str(values.type), KEY_LENGTH), values.nbytes)
+    for position, name in enumerate(table.column_names[:MAX_COLUMNS]):
+        dtype = reflect.shorten(str(table.field(position).type), KEY_LENGTH)
         unique = table.schema.get_field_index(name) >= 0
+        key = name if unique else position
+        sent = sum(map(arrow.pickled_bytes, _pieces(in_memory, key)))
+        column = Column(dtype, sent or None, mapped=sum(piece.nbytes for piece in _pieces(mapped, key)))
         members.append(_column_link(name, position, column, through + ".column({})", unique=unique))
-    return Look(_table_detail(table.num_rows, len(names)), members, ordered=True)
+    return members
+
+
+def _pieces(tables: list[Any], key: str | int) -> list[Any]:
+    return [table.column(key) for table in tables if isinstance(key, int) or table.schema.get_field_index(key) >= 0]
+
+
+def _arrow(table: Any) -> Look:
+    return Look(_table_detail(table.num_rows, table.num_columns), _columns(table, [table], [], ""), ordered=True)
 
 
 def _dataset(dataset: Any) -> Look:
     state = reflect.instance_dict(dataset)
+    table: Any
+    chosen: Any
     table, chosen = (reflect.instance_dict(state[name]).get("table") for name in ("_data", "_indices"))
     if reflect.qualified(type(table)) != "pyarrow.lib.Table":
         return PLAIN
-    columns: Any = table
-    rows: Any = table if chosen is None else chosen
-    mapped = ", memory-mapped" if reflect.class_qualname(type(state["_data"])) == "MemoryMappedTable" else ""
-    return replace(
-        _arrow(table, ".data"),
-        detail=_table_detail(rows.num_rows, columns.num_columns) + mapped,
+    in_memory, mapped = arrow.blocks_of(state["_data"])
+    members = _columns(table, in_memory, mapped, ".data")
+    rows = table.num_rows if chosen is None else chosen.num_rows
+    sent = sum(link.target.nbytes or 0 for link in members)
+    is_a_slice = sum(block.nbytes for block in in_memory) < sent * 0.95
+    return Look(
+        _table_detail(rows, table.num_columns) + _mapped_detail(sum(link.target.mapped for link in members)),
+        members,
         hides=lambda name, value: name in ("_data", "_fingerprint") or _is_unset(value),
+        ordered=True,
+        selection=Selection(rows, state["_data"], sent) if rows < table.num_rows or is_a_slice else None,
     )
 
 

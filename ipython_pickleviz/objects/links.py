@@ -17,6 +17,8 @@ from ipython_pickleviz.objects.resizing import lazy_iter
 from ipython_pickleviz.report.facts import Step, StepKind
 
 KEY_LENGTH = 40
+_PLAIN_LOOKUPS = ("datasets.dataset_dict.DatasetDict",)
+"""These have a ``__getitem__`` of their own, which looks a string up as any dict does."""
 Chooser = Callable[[Iterable[Any], int], Iterable[int]]
 """Given a container's entries and their number, the positions that are of interest, in order."""
 
@@ -130,7 +132,8 @@ def _of_collection(obj: object, base: type, entries: object, choose: Chooser) ->
 
 def _subscript(obj: object, base: type, key: Any, literal: str, item: object, *, repeated: bool) -> Link:
     step = Step("item", key if type(key) in (str, int) else None, f"[{literal}]", repeated)
-    if reflect.class_attribute(type(obj), "__getitem__") is vars(base)["__getitem__"]:
+    is_builtin = reflect.class_attribute(type(obj), "__getitem__") is vars(base)["__getitem__"]
+    if is_builtin or (type(key) is str and reflect.qualified(type(obj)) in _PLAIN_LOOKUPS):
         return Link(step, item, f"[{literal}]")
     return Link(step, item, f", {literal})", f"{base.__name__}.__getitem__(")
 

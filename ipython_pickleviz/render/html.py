@@ -115,7 +115,7 @@ def _body(data: ReportData, *, picture: bool, hint: str) -> str:
             parts.append(_details("All fixes together", _diff(data.repair.diff)))
         parts += [_row(_prose(hint)), _row(_prose(words.rerun_text(data.repair.steps)))]
     parts += [_graph(data, picture=picture), _shares(data), _destinations(data)]
-    parts += [_row(_prose(line)) for line in words.cost_lines(data)]
+    parts += [_row(_prose(words.keep_units(line))) for line in words.cost_lines(data)]
     for item in data.unchecked:
         parts.append(_row(f"? Unchecked: {_code(item.path) + ': ' if item.path else ''}{_prose(item.reason)}"))
     return "".join(parts) + _row(_prose(data.abridged))
@@ -208,7 +208,9 @@ def _destinations(data: ReportData) -> str:
     rows = [("th", "Destination", "Verdict", "Why")]
     for place in data.destinations:
         verdict = f"{words.MARKS[place.verdict]} {words.VERDICTS[place.verdict]}"
-        rows.append(("td", _text(place.target), verdict, _prose(place.summary)))
+        rows.append(
+            ("td", _text(place.target), verdict, "<br>".join(map(_prose, filter(None, (place.summary, place.advice)))))
+        )
     return _table(rows)
 
 
@@ -217,9 +219,10 @@ def _shares(data: ReportData) -> str:
         return ""
     rows = [("th", words.say("shares", size=words.size_text(total)), "Size", "Share")]
     for share in data.shares:
-        name, size, percent = words.share_cells(share)
+        name, kind, size, percent = words.share_cells(share)
         indent = "&emsp;" if share.nested else ""
-        rows.append(("td", indent + (_text(name) if share.rest else _code(name)), size, percent))
+        what = _text(name) if share.rest else f"{_code(name)} {_text(kind)}"
+        rows.append(("td", indent + what, words.keep_units(size), percent))
     return _table(rows)
 
 

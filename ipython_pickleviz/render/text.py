@@ -44,10 +44,10 @@ class _Writer:
 
     def prose(self, text: str, indent: int, style: str = "") -> Iterator[str]:
         for paragraph in text.replace("\r\n", "\n").split("\n"):
-            plain = words.printable(paragraph)
+            plain = words.keep_units(words.printable(paragraph))
             margin = indent + min(len(plain) - len(plain.lstrip(" ")), _WIDTH // 2)  # A stack's lines are indented.
             for line in textwrap.wrap(plain.lstrip(), _WIDTH - margin, break_long_words=False, break_on_hyphens=False):
-                yield " " * margin + self.paint(line, style)
+                yield " " * margin + self.paint(line.replace("\N{NO-BREAK SPACE}", " "), style)
 
     def lines(self) -> Iterator[str]:
         data, verdict = self.data, words.verdict(self.data)
@@ -148,8 +148,9 @@ class _Writer:
         if total >= words.WORTH_A_TABLE:
             yield words.say("shares", size=words.size_text(total)) + ":"
             for share in self.data.shares:
-                name, size, percent = words.share_cells(share)
-                yield self.paint(f"{percent:>6} {size:>8}  {'  ' if share.nested else ''}{words.clip(name, 80)}")
+                name, kind, size, percent = words.share_cells(share)
+                row = self.paint(f"{percent:>6} {size:>8}  {'  ' if share.nested else ''}{name}")
+                yield f"{row}  {self.paint(f'({kind})', 'dim')}" if kind else row
 
     def destinations(self) -> Iterator[str]:
         width = max((len(place.target) for place in self.data.destinations), default=0)
@@ -157,6 +158,7 @@ class _Writer:
             verdict = f"{words.MARKS[place.verdict]} {words.VERDICTS[place.verdict]}"
             cells = (self.paint(place.target.ljust(width)), self.paint(verdict.ljust(11), place.verdict))
             yield f"{cells[0]}  {cells[1]}  {self.paint(place.summary, 'dim')}".rstrip()
+            yield from self.prose(place.advice, width + 2)
         for line in words.cost_lines(self.data):
             yield from self.prose(line, 0)
 

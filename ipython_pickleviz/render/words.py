@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,10 +28,12 @@ LANE_ENDS = _WORDS["laneEnds"]
 USUAL_WORKERS = 4
 _NOISE = 5_000_000
 """The check itself touches nearly so much memory."""
+_SHARE_NAME = 64
 WORTH_A_TABLE = 10_000
 """For fewer bytes, the text and the static page show the tree alone."""
 
 _BIDI = frozenset("\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+_BEFORE_UNIT = re.compile(r"(?<=\d) (?=([kMGT]?B|s)\b)")
 _NOT_XML = frozenset("\ufffe\uffff")
 
 
@@ -55,6 +58,11 @@ def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
+def keep_units(text: str) -> str:
+    """Join each number to its unit with a space at which no line breaks."""
+    return _BEFORE_UNIT.sub("\N{NO-BREAK SPACE}", text)
+
+
 def counted(number: int, noun: str) -> str:
     """Such as "1 worker" or "1,000 items"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
@@ -73,7 +81,12 @@ def verdict(data: ReportData) -> Verdict:
         return "fails"
     if not data.ok or not (here or (data.crossings and not data.silenced)):
         return "unchecked"
-    return "warns" if here else "ok"
+    return "warns" if here or _failing_destinations(data) else "ok"
+
+
+def _failing_destinations(data: ReportData) -> list[str]:
+    """Where an inspected object cannot go, although the report has no finding."""
+    return [place.target for place in data.destinations if place.verdict == "fails" and not data.findings]
 
 
 def is_quiet(data: ReportData) -> bool:
@@ -119,6 +132,9 @@ def _answer(data: ReportData) -> str:
         return say("warns", warnings=warnings)
     if data.silenced:
         return say("onlySilenced")
+    if failing := _failing_destinations(data):
+        working = [place.target for place in data.destinations if place.verdict == "ok"]
+        return say("failsWithSome" if working else "failsWith", failing=", ".join(failing), working=", ".join(working))
     if not data.crossings:
         return say("nothingSent")
     if all(crossing.action in ("inherit", "none") for crossing in data.crossings):
@@ -170,7 +186,8 @@ def finding_title(finding: Finding) -> str:
 
 def finding_facts(finding: Finding) -> list[str]:
     """Short remarks that follow a finding's path."""
-    facts = [finding.name or finding.type, _WORDS["stages"][finding.stage]]
+    name = "" if finding.name == finding.path else finding.name
+    facts = [name or finding.type, _WORDS["stages"][finding.stage]]
     if finding.count > 1:
         facts.append(say("alike", count=f"{finding.count:,}"))
     if finding.ranks:
@@ -235,32 +252,38 @@ def seconds_text(seconds: float) -> str:
 
 
 def inspected_size(data: ReportData) -> int:
-    return sum(share.size for share in data.shares if not share.nested)
+    sent = [crossing.size or 0 for crossing in data.crossings if crossing.action != "return"]
+    return max(sent, default=0) if data.shares else 0
 
 
-def share_cells(share: Share) -> tuple[str, str, str]:
-    """Its name, size and percentage."""
-    name = say("restOfOne" if share.nested else "restOfAll") if share.rest else share.path
+def share_cells(share: Share) -> tuple[str, str, str, str]:
+    """Its name, type, size and percentage. A long name loses its front, which it has in common with the others."""
+    name = say("restOfOne" if share.nested else "restOfAll") if share.rest else share.name or share.path
+    if len(name) > _SHARE_NAME:
+        name = "…" + name[1 - _SHARE_NAME :]
+    kind = ", ".join(filter(None, (share.type, say("shared") if share.shared else "")))
     percent = "" if share.percent is None else f"{share.percent}%"
-    if share.shared:
-        name += f" ({say('shared')})"
-    return name, size_text(share.size), percent
+    return name, kind, size_text(share.size, estimated=share.estimated), percent
 
 
 def cost_lines(data: ReportData) -> list[str]:
     """What the workers of an inspected object cost, and what would make that less."""
     workers = max((crossing.workers for crossing in data.crossings), default=0) or USUAL_WORKERS
+    mapped = max((cost.mapped for cost in data.costs), default=0)
     lines = []
-    for cost in data.costs if inspected_size(data) >= WORTH_A_TABLE else ():
+    for cost in data.costs if inspected_size(data) + mapped >= WORTH_A_TABLE else ():
         memory, total = memory_text(cost.memory, 1), memory_text(cost.memory, workers)
         line = say("cost", memory=memory, total=total, workers=workers, seconds=seconds_text(cost.seconds * workers))
         once = "; " + say("once", size=size_text(cost.shared), what=_WORDS["once"][cost.method]) if cost.shared else ""
         lines.append(f"Under {_WORDS['methods'][cost.method]}: {line}{once}.")
+    if lines and mapped:
+        lines.append(say("mapped", size=size_text(mapped)))
     if lines:
         lines.append(say("apart"))
     if saving := data.saving:
         form, size = _WORDS["forms"][saving.form], size_text(saving.size)
-        lines.append(say("saving", path=saving.path, rows=f"{saving.rows:,}", form=form, size=size))
+        now = say("savingNow", size=size_text(saving.memory)) if saving.memory else ""
+        lines.append(say("saving", path=saving.path, rows=f"{saving.rows:,}", now=now, form=form, size=size))
     return lines
 
 

@@ -272,6 +272,8 @@ class Outcome:
     saving: Saving | None = None
     types: frozenset[str] = frozenset()
     """Of the objects that the pickler went through, but for builtin scalars and containers."""
+    remarks: tuple[str, ...] = ()
+    """Sentences on objects that send more than they seem to hold."""
 
 
 @dataclass(frozen=True)

@@ -301,6 +301,8 @@ class Destination:
     target: str
     verdict: Verdict
     summary: str = ""
+    advice: str = ""
+    """Why it does not work there and what to do, unless a finding of the report says so."""
 
 
 @dataclass(frozen=True)
@@ -316,6 +318,10 @@ class Share:
     """True for what is left of ``path``, beside its parts that have rows."""
     nested: bool = False
     shared: bool = False
+    name: str = ""
+    """The path as a reader would write it, which need not be an expression."""
+    type: str = ""
+    estimated: bool = False
 
 
 @dataclass(frozen=True)
@@ -329,6 +335,8 @@ class Cost:
     """To start it. Workers start one after another."""
     shared: int = 0
     """Bytes of arrays and tensors that all workers hold once between them."""
+    mapped: int = 0
+    """Bytes of the files that memory-mapped datasets read from. These too count once."""
 
 
 @dataclass(frozen=True)
@@ -339,6 +347,8 @@ class Saving:
     rows: int
     size: int
     form: Literal["array", "table"]
+    memory: int = 0
+    """What the rows take now, as Python objects in one worker."""
 
 
 @dataclass(frozen=True)

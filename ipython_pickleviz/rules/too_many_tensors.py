@@ -29,8 +29,8 @@ RULE = Rule(
         "unable to open shared memory object",
     ),
     advice=(
-        "Stack the tensors into one and index it, keep them as NumPy arrays, or call "
-        '`torch.multiprocessing.set_sharing_strategy("file_system")`.'
+        'Call `torch.multiprocessing.set_sharing_strategy("file_system")` before the workers start. If the tensors '
+        "are rows of data, you can also stack them into one and index it, or keep them as NumPy arrays."
     ),
     recognise=caused_by("too-many-tensors"),
     message=_message,

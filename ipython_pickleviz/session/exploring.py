@@ -168,9 +168,12 @@ class Explorer:
         for route in finder.hits:
             self._reach(route, found)
         if finder.timed_out:
-            remarks.append(f"The search stopped at its limit of {MAX_SECONDS} s, so there may be more.")
+            remarks.append(
+                f"The search stopped at its limit of {MAX_SECONDS} s, so there may be more. A path is faster."
+            )
         more = len(finder.hits) >= MAX_HITS
-        return {"found": found, "hits": list(finder.hits), "more": more, "remark": " ".join(remarks[:2])}
+        remark = " ".join(remarks[-2:])
+        return {"found": found, "hits": list(finder.hits), "more": more, "timedOut": finder.timed_out, "remark": remark}
 
 
 def _compare(obj: object, seen: _Seen) -> None:

@@ -89,15 +89,17 @@ def destinations(
     if costs := [culprit for culprit in spawn.outcome.culprits if culprit.cause == "many-objects"]:
         culprits = (*fork.outcome.culprits, *costs)  # a forked worker copies each page whose objects it touches
         fork = dataclasses.replace(fork, outcome=dataclasses.replace(fork.outcome, culprits=culprits))
-    table = [_row("fork", fork), _row("spawn", spawn), _row("forkserver", forkserver)]
+    told = {problem.rule for reported in watcher.trials for problem in problems_of(reported)}
+    table = [_row("fork", fork, told), _row("spawn", spawn, told), _row("forkserver", forkserver, told)]
     if "datasets.arrow_dataset" in sys.modules:
-        table.append(_row("datasets", trial("datasets", min(watcher.options.timeout, _HASH_SECONDS))))
+        table.append(_row("datasets", trial("datasets", min(watcher.options.timeout, _HASH_SECONDS)), told))
     else:
         table.append(Destination("datasets", "unchecked", "datasets has not been imported"))
     return tuple(table), spawn.outcome.costs
 
 
-def _row(target: str, trial: Trial) -> Destination:
+def _row(target: str, trial: Trial, told: set[str]) -> Destination:
+    """``told`` has the rules that a finding or an earlier row explains, and gains the one that this row does."""
     problems = [problem for problem in problems_of(trial) if not problem.elsewhere]
     verdict = verdict_of(trial, problems)
     if verdict == "unchecked":
@@ -108,4 +110,7 @@ def _row(target: str, trial: Trial) -> Destination:
         return Destination(target, verdict, fine.get(target, "it can be sent and loaded"))
     worst = min(problems, key=lambda problem: problem.severity)
     more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
-    return Destination(target, verdict, f"{RULES[worst.rule].title}: `{worst.blamed.path[:120]}`{more}")
+    rule = RULES[worst.rule]
+    advice = "" if rule.id in told else f"{rule.message(worst)} {rule.advice}".strip()
+    told.add(rule.id)
+    return Destination(target, verdict, f"{rule.title}: `{worst.blamed.path[:120]}`{more}", advice)

@@ -18,6 +18,7 @@ from ipython_pickleviz.trial.locating.snapshot import Snapshot
 from ipython_pickleviz.trial.sizing.excess import find_excess
 from ipython_pickleviz.trial.sizing.ledger import Ledger
 from ipython_pickleviz.trial.sizing.saving import saving_of
+from ipython_pickleviz.trial.sizing.views import remarks_on
 from ipython_pickleviz.trial.sizing.workers import costs_of
 from ipython_pickleviz.trial.usage import measure_usage
 
@@ -76,7 +77,7 @@ def _attempt(visit: Visit, scratch: str) -> tuple[Outcome, list[object]]:
     located = locate(visit)
     snapshot = Snapshot(visit, ledger)
     graph = snapshot.graph(located)
-    drawn = zip(snapshot.nodes[1:], snapshot.objects[1:], strict=True)
+    drawn = list(zip(snapshot.nodes[1:], snapshot.objects[1:], strict=True))
     outcome = Outcome(
         tuple(located.culprits),
         tuple(located.unchecked),
@@ -90,6 +91,7 @@ def _attempt(visit: Visit, scratch: str) -> tuple[Outcome, list[object]]:
         costs_of(visit),
         saving_of(visit, ledger, drawn) if thorough else None,
         frozenset(map(reflect.qualified, visit.classes().values())),
+        remarks=remarks_on(visit, ledger, drawn) if thorough else (),
     )
     return outcome, leftovers
 

@@ -19,7 +19,7 @@ _COUNTERS = Path("/proc/self/smaps_rollup")
 class Usage(NamedTuple):
     seconds: float
     grown: int | None = None
-    """By how many bytes the private memory of this process grew."""
+    """By how many bytes the private memory of this process grew, once the work's temporaries were freed."""
     copied: int | None = None
     """How many bytes were copied on write, out of those that it shared with its parent."""
 
@@ -32,11 +32,14 @@ def measure_usage(work: Callable[[], T], *, forked: bool) -> tuple[T, Usage]:
     start, system = time.perf_counter(), os.times().system
     result = work()
     seconds = time.perf_counter() - start
+    system = os.times().system - system
+    if forked:
+        _release_freed_memory()
     if before is None or (after := _memory_counters()) is None:
         return result, Usage(seconds)
     grown, copied = after["Private_Dirty"] - before["Private_Dirty"], before["Shared_Dirty"] - after["Shared_Dirty"]
     # Copying the parent's pages is a cost of the check, which the real call does not have.
-    faults = (os.times().system - system) * max(copied, 0) / max(grown, copied, 1)
+    faults = system * max(copied, 0) / max(grown, copied, 1)
     return result, Usage(max(seconds - faults, 0), max(grown, 0), max(copied, 0))
 
 

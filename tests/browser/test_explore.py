@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from ipython_pickleviz.render import words
 from ipython_pickleviz.report.codec import to_json
-from ipython_pickleviz.report.model import MIME_TYPE, Crossing, Fix, ReportData, Unchecked
+from ipython_pickleviz.report.model import MIME_TYPE, Crossing, Destination, Fix, ReportData, Unchecked
 from tests.browser.lab import Notebook, showing
 from tests.render.reports import (
     MARKUP,
@@ -305,6 +305,7 @@ def test_the_browser_and_python_give_the_same_verdicts(show):
         replace(healthy(), findings=(warning,)),
         replace(healthy(), ok=False),
         replace(failing(), findings=(finding(), warning)),
+        replace(inspection(), destinations=(Destination("spawn", "ok"), Destination("forkserver", "fails"))),
     ]
     for data in loud:
         expect(show(data).view.get_by_role("heading", level=3)).to_have_text(words.headline(data))

@@ -16,6 +16,7 @@ from types import SimpleNamespace
 rows = [{"text": "ab" * (n % 9), "n": n} for n in range(30_000)]
 rows[21_234]["needle_key"] = 1
 corpus = SimpleNamespace(rows=rows, name="corpus")"""
+NO_TIME = "from ipython_pickleviz.trial.locating import finder; finder.MAX_SECONDS = -1"
 CELLS = LOAD, DATA, "%picklecheck corpus"
 
 
@@ -32,18 +33,22 @@ def open_row(notebook, number):
 def reach_beyond_the_snapshot(notebook):
     open_row(notebook, 29_000)
     expect(details(notebook)).to_contain_text("corpus.rows[29000]")
-    notebook.view.get_by_role("tree").press("Enter")
+    expect(notebook.view.get_by_role("tree")).to_be_focused()
+    notebook.page.keyboard.press("Enter")
     expect(notebook.node("['text']").last).to_be_visible()
     notebook.view.get_by_role("searchbox").fill("needle")
     expect(details(notebook)).to_contain_text("corpus.rows[21234]['needle_key']")
 
 
 def test_the_extension_reaches_everything_and_saves_none_of_it(notebook):
-    opened = notebook(*CELLS, "rows.pop()", "import time; time.sleep(6)").run(0, 1, 2)
+    opened = notebook(*CELLS, "rows.pop()", "import time; time.sleep(6)", NO_TIME).run(0, 1, 2)
     reach_beyond_the_snapshot(opened)
     opened.view.get_by_role("searchbox").fill("unicorn")
     expect(opened.view.get_by_text("Not found")).to_be_visible()
     assert not re.search(r"needle|\[29000\]", json.dumps(opened.save().cells[2].outputs))
+
+    opened.run(5).view.get_by_role("searchbox").fill("dragon")
+    expect(opened.view.get_by_text("The search ran out of time")).to_be_visible()
 
     opened.select(4)
     opened.page.evaluate("void jupyterapp.commands.execute('notebook:run-cell')")

@@ -90,7 +90,7 @@ LESSONS = [
         "06-items-with-a-tokenizer",
         raw="timed out",
         result="[[1, 2, 3], [1, 3]]",
-        findings={"check": {("tokenizer", "genes[0]['gene'].tokenizer")}, "repaired": set(), "exercise": set()},
+        findings={"check": {("concurrency", "genes[0]['gene'].tokenizer.lock")}, "repaired": set(), "exercise": set()},
     ),
     Lesson(
         "07-runtime-enums",

@@ -126,9 +126,9 @@ def inspection():
         healthy(),
         inspection=True,
         destinations=tuple(places),
-        shares=(Share(rows.path, rows.size, 83, rows.id), Share("", 8_000_000, 17, rest=True)),
+        shares=(Share(rows.path, rows.size, 83, rows.id), Share("", 8_000_000, 17, rest=True, estimated=True)),
         costs=(Cost("spawn", 300_000_000, 1.5), Cost("fork", 250_000_000, 0.01, 8_000_000)),
-        saving=Saving(rows.path, 1_000_000, 20_000_000, "table"),
+        saving=Saving(rows.path, 1_000_000, 20_000_000, "table", 290_000_000),
     )
 
 

@@ -77,6 +77,8 @@ def test_an_inspection_shows_parts_destinations_and_cost():
     assert ".labels: ndarray  (4.0 MB)" in text
     assert re.search(r"datasets +! warning +its fingerprint differs", text)
     assert "83%  40.0 MB  frames.rows" in text
+    assert "17%  ~8.0 MB  everything else" in text
+    assert "which take about 290 MB in each worker" in text
     assert "Under spawn, forkserver: 300 MB for each worker, 600 MB for 2; 3.0 s to start them." in text
 
 

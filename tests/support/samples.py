@@ -154,3 +154,8 @@ class Trainer:
 
     def report(self):
         return self.baggage
+
+
+class Lookup(dict):
+    def __getitem__(self, key):
+        return super().__getitem__(key.lower())

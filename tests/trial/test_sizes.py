@@ -5,16 +5,18 @@ import pickle
 import sys
 import tracemalloc
 
+import datasets
 import numpy as np
 import pyarrow as pa
 import pytest
 import torch
 
 from ipython_pickleviz import check
-from ipython_pickleviz.session.inspection import check_object
+from ipython_pickleviz.session.inspection import check_object, destinations
 from ipython_pickleviz.session.options import Settings
 from ipython_pickleviz.session.run import Run
-from tests.support.samples import Box
+from ipython_pickleviz.trial.usage import measure_allocations
+from tests.support.samples import Box, Lookup
 
 
 def sizes(report):
@@ -125,7 +127,78 @@ def test_a_list_of_objects_is_told_what_it_would_take_in_buffers():
     saving = check(data).to_dict()["saving"]
     assert (saving["path"], saving["form"]) == ("data.rows", "table")
     assert saving["size"] == pytest.approx(pa.Table.from_pylist(data.rows).nbytes, rel=0.1)
+    _, loaded = measure_allocations(lambda: pickle.loads(pickle.dumps(data.rows)))
+    assert saving["memory"] == pytest.approx(loaded, rel=0.15)
 
     data = Box(boxes=[[n / 3, n / 5, n / 7] for n in range(40_000)])
     saving = check(data).to_dict()["saving"]
     assert (saving["form"], saving["size"]) == ("array", np.array(data.boxes).nbytes)
+
+
+def test_numbers_get_none_of_the_references_of_their_neighbours_and_the_table_agrees_with_the_graph():
+    data = Box(names=[f"name {n}" for n in range(1000)], rows=[{"id": n, "kind": n % 3} for n in range(9000)])
+    data.labels, data.spans = [n % 10 for n in range(9000)], [{"start": n} for n in range(5000)]
+    report = check(data)
+    assert sizes(report)["data.labels"] == pytest.approx(len(pickle.dumps(data.labels)), rel=0.01)
+    assert sum(share.size for share in report.shares) == report.crossings[0].size
+    assert all(share.size == sizes(report)[share.path] for share in report.shares if not share.rest)
+
+
+def test_rows_in_two_containers_count_under_the_first():
+    rows = [{"text": f"{n}" * 200} for n in range(3000)]
+    data = Box(rows=rows, train=rows[500:], by_id=dict(enumerate(rows)), labels=["cat", "dog"] * 1500)
+    report = check(data)
+    assert sizes(report)["data.rows"] == pytest.approx(len(pickle.dumps(rows)), rel=0.005)
+    assert sizes(report)["data.train"] == pytest.approx(5 * 2500, rel=0.05)
+    assert {share.path for share in report.shares if share.shared} == {"data.train", "data.by_id"}
+
+
+def test_views_of_one_array_are_copies_under_spawn_and_one_array_under_fork():
+    series = np.arange(100_000.0)
+    data = Box(series=series, windows=np.lib.stride_tricks.sliding_window_view(series, 20), backwards=series[::-1])
+    report = check(data)
+    assert report.crossings[0].size == real(data)
+    assert {node.path for node in report.graph.nodes if "view" in node.detail} == {"data.windows", "data.backwards"}
+    assert all(cost.shared == series.nbytes for cost in report.costs if cost.method == "fork")
+    assert "adds 16.8 MB" in report.to_dict()["remarks"][0]
+
+
+def test_a_name_has_plain_steps_where_the_path_needs_a_call():
+    data = Lookup(train=list(range(9000)), test=list(range(3000)))
+    assert [(share.name, share.type) for share in check(data).shares[:2]] == [
+        ("data['train']", "list"),
+        ("data['test']", "list"),
+    ]
+
+
+def test_a_split_carries_its_table_unless_that_is_memory_mapped(tmp_path):
+    whole = datasets.Dataset.from_dict({"text": [f"{n:01000}" for n in range(20_000)]})
+    splits = datasets.DatasetDict(head=whole.select(range(10)), small=whole.select(range(10)).flatten_indices())
+    report = check(splits)
+    assert sizes(report)["splits['head']['text']"] == real(whole)
+    [remark] = report.to_dict()["remarks"]
+    assert remark.startswith("`splits['head']` uses 10 of the rows, but carries the whole table (20.1 MB)")
+    assert all(cost.memory < 28_000_000 for cost in report.costs)  # While it loads, a worker holds the table twice.
+
+    subset = torch.utils.data.Subset(whole, [1, 2])
+    assert "`subset` uses 2 of the rows, but carries the whole dataset" in check(subset).to_dict()["remarks"][0]
+
+    whole.save_to_disk(tmp_path)
+    report = check(torch.utils.data.Subset(datasets.load_from_disk(tmp_path), [1, 2]))
+    assert not report.to_dict()["remarks"]
+    assert "20.1 MB memory-mapped" in str(report)
+    assert all(cost.mapped == pytest.approx(whole.data.nbytes, rel=0.01) for cost in report.costs)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux sends a tensor as a file descriptor")
+def test_a_model_that_a_fork_server_refuses_gets_no_green_headline():
+    model = Box(layers=torch.nn.ModuleList(torch.nn.Linear(2, 2) for _ in range(130)), rows=[[n] for n in range(900)])
+    run = Run(Settings(), dict)
+    run.inspection = True
+    check_object(model, run.watcher, ("model", True))
+    run.destinations, run.costs = destinations(model, run.watcher, ("model", True))
+    report = run.report()
+    assert str(report).startswith("! Fails with forkserver, but works with fork, spawn")
+    [failing] = [place for place in report.destinations if place.advice]
+    assert failing.summary.endswith("`model.layers`")
+    assert "set_sharing_strategy" in failing.advice

@@ -9,10 +9,10 @@ from typing import Any
 
 from ipython_pickleviz.boundaries.adapters.devices import refuse_to_share
 from ipython_pickleviz.boundaries.adapters.lending import write_risk
-from ipython_pickleviz.objects import reflect
-from ipython_pickleviz.objects.walk import nearby
 from ipython_pickleviz.report.facts import Details
 from ipython_pickleviz.trial.job import Adapter, Reducer, Visit
+from ipython_pickleviz.trial.sizing.counts import ObjectCounter
+from ipython_pickleviz.trial.sizing.excess import main_holder
 
 if sys.platform != "win32":
     import resource
@@ -32,13 +32,15 @@ class Tensors(Adapter):
         self._watched: list[Any] = []
         self._temporaries: frozenset[int] = frozenset()
         self._storages: dict[int, Any] = {}
+        self._passed: set[int] = set()
+        """The identities of the storages that take a file descriptor."""
 
     def after_fork(self) -> None:
         if self._torch is not None:
             self._torch.set_num_threads(1)  # OpenMP's threads are not in the child, and it would wait for them
 
     def active(self, visit: Visit) -> AbstractContextManager[object]:
-        self._watched, self._storages = [], {}
+        self._watched, self._storages, self._passed = [], {}, set()
         return nullcontext()
 
     def forwarded(self, cls: type) -> tuple[str, ...]:
@@ -91,6 +93,7 @@ class Tensors(Adapter):
             visit.shared_bytes += size
         if size and self._start and self._by_descriptor():
             visit.descriptors += 1
+            self._passed.add(id(storage))
             if len(self._watched) in self._temporaries:
                 visit.fail(storage, "temporary-tensor", "RuntimeError: unable to resize file", stage="load")
             self._watched.append(self._torch.multiprocessing.reductions.StorageWeakRef(storage))
@@ -115,7 +118,8 @@ class Tensors(Adapter):
         if self._watched and visit.descriptors > most:
             error = "ValueError: too many fds" if self._start == "forkserver" else "OSError: Too many open files"
             details = Details(count=len(self._watched), limit=most)
-            visit.fail(_holder(visit), "too-many-tensors", error, stage="dump", details=details)
+            holder = main_holder(visit, ObjectCounter(visit, only=self._passed).count)
+            visit.fail(holder, "too-many-tensors", error, stage="dump", details=details)
 
     def tracks_temporaries(self) -> bool:
         return bool(self._watched)
@@ -140,14 +144,3 @@ def _free_descriptors() -> int:
         return sys.maxsize
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return sys.maxsize if limit == resource.RLIM_INFINITY else limit - _RESERVED_DESCRIPTORS
-
-
-def _holder(visit: Visit) -> object:
-    """The longest container near the top, which is most likely the one that holds the tensors."""
-    containers = filter(reflect.is_container, nearby(visit.payload, budget=500, ends=5))
-    return max(filter(_holds_objects, containers), key=len, default=visit.payload[0])
-
-
-def _holds_objects(container: Any) -> bool:
-    first = next(iter(container.values() if type(container) is dict else container), None)
-    return not reflect.is_scalar(first)

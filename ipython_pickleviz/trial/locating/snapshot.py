@@ -106,10 +106,14 @@ class Snapshot:
         number = self._placed[place] = len(self.nodes)
         self.identities.setdefault(id(obj), number)  # A scalar may have several nodes, of which the first is kept.
         shared = self._ledger.is_counted_elsewhere(obj, self.objects[parent]) or _is_a_view(obj, size)
+        estimated = self._ledger.is_estimated(obj)
         if (room := self.nodes[parent].size) is not None and size is not None and size > room:
+            estimated = estimated or size > room * 1.01 + 1000
             size = None if shared else room
-        facts = {"estimated": self._ledger.is_estimated(obj), "shared": shared, "defined_at": _defined_at(obj)}
-        self.nodes.append(replace(node_of(number, obj, path, exact), size=size, **facts))  # type: ignore[arg-type]
+        node = replace(node_of(number, obj, path, exact), size=size, estimated=estimated, defined_at=_defined_at(obj))
+        if self._ledger.borrows_entries(obj):
+            node, shared = replace(node, detail="items counted elsewhere"), True
+        self.nodes.append(replace(node, shared=shared))
         self.objects.append(obj)
         self._depths.append(self._depths[parent] + 1)
         edges[number, edge.label] = replace(edge, target=number)
@@ -248,7 +252,7 @@ class Snapshot:
 
     def _sizes(self, node: Node, obj: Any, targets: list[Any]) -> list[int | None]:
         real = iter(self._ledger.sizes(obj, node.size, [target for target in targets if type(target) is not Column]))
-        # The columns of a memory-mapped table are not in the dump.
+        # Two splits of a dataset have the same columns, which count under only one of them.
         sent = sum(target.nbytes or 0 for target in targets if type(target) is Column) <= (node.size or 0) * 1.1
 
         def column_size(column: Column) -> int | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from ipython_pickleviz.objects import reflect
@@ -17,10 +17,10 @@ _SAMPLE = (48, 8, 4)
 
 
 class ObjectCounter:
-    """Counts objects. One that is shared counts where it is met first."""
+    """Counts objects, or ``only`` those with these identities. One that is shared counts where it is met first."""
 
-    def __init__(self, visit: Visit) -> None:
-        self._visit = visit
+    def __init__(self, visit: Visit, only: Container[int] | None = None) -> None:
+        self._visit, self._only = visit, only
         self._counts: dict[int, float] = {}
         self._budget = _BUDGET
 
@@ -32,19 +32,19 @@ class ObjectCounter:
 
     def _count(self, obj: Any, level: int, sampled: int) -> float:
         cls = type(obj)
-        if _is_singleton(obj):
+        if is_singleton(obj):
             return 0
+        count = 1.0 if self._only is None or id(obj) in self._only else 0.0
         if cls is int or cls is float:
-            return 1
+            return count
         if id(obj) in self._counts:
             return 0
-        count = 1.0
         if not reflect.is_scalar(obj):
             self._counts[id(obj)] = 0
             view = self._visit.view(obj)
             inside = self._contents(view, level, sampled) if level < _MAX_LEVELS else 0
             is_inner_tuple = cls is tuple and view is obj and level >= 2
-            count = inside if is_inner_tuple else 1 + inside
+            count = inside if is_inner_tuple else count + inside
         self._counts[id(obj)] = count
         return count
 
@@ -54,7 +54,7 @@ class ObjectCounter:
         if self._budget < 0 and length > 8:
             tier = len(_WHOLE) - 1
         if self._budget < -_BUDGET:
-            return length
+            return length if self._only is None else 0
         if length <= _WHOLE[tier]:
             return self._sum([*view, *view.values()] if type(view) is dict else [*view], level, sampled)
         stride = length // _SAMPLE[tier]
@@ -62,7 +62,7 @@ class ObjectCounter:
         first = self._sum(every_nth(view, 0, stride), level, sampled + 1)
         sample, times = every_nth(view, stride // 2, stride), {}
         if not sampled and length > _WHOLE[0]:
-            times = repeats(view, [obj for obj in sample if id(obj) not in self._counts and not _is_singleton(obj)])
+            times = repeats(view, [obj for obj in sample if id(obj) not in self._counts and not is_singleton(obj)])
         scale = (length - len(range(0, length, stride))) / len(range(stride // 2, length, stride))
         return first + scale * self._sum(sample, level, sampled + 1, times)
 
@@ -76,5 +76,5 @@ class ObjectCounter:
         return total
 
 
-def _is_singleton(obj: object) -> bool:
+def is_singleton(obj: object) -> bool:
     return obj is None or type(obj) is bool or (type(obj) is int and 0 <= obj < 256)

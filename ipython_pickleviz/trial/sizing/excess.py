@@ -20,14 +20,14 @@ def find_excess(visit: Visit, ledger: Ledger) -> None:
     copied, counter = visit.size - visit.shared_bytes, ObjectCounter(visit)
     count = round(sum(map(counter.count, visit.payload)))
     if count >= MANY_OBJECTS:
-        heaviest = _heaviest(visit, counter.count)
+        heaviest = main_holder(visit, counter.count)
         visit.fail(heaviest, "many-objects", stage="cost", certain=False, details=Details(count=count, size=copied))
     elif copied >= LARGE_PAYLOAD:
-        heaviest = _heaviest(visit, lambda obj: ledger.size(obj) or 0)
+        heaviest = main_holder(visit, lambda obj: ledger.size(obj) or 0)
         visit.fail(heaviest, "large-payload", stage="cost", certain=False, details=Details(size=copied))
 
 
-def _heaviest(visit: Visit, weight: Callable[[object], float]) -> object:
+def main_holder(visit: Visit, weight: Callable[[object], float]) -> object:
     """The innermost object that still makes up most of the whole."""
     way: list[Any] = [max(visit.payload, key=weight)]
     whole = weight(way[0])
@@ -36,10 +36,13 @@ def _heaviest(visit: Visit, weight: Callable[[object], float]) -> object:
         if not inner or weight(heaviest := max(inner, key=weight)) < whole / 2:
             break
         way.append(heaviest)
-    return way[-2] if len(way) > 1 and _is_own_state(way[-2], way[-1], visit) else way[-1]
+    owner = next((obj for obj in reversed(way) if not reflect.is_container(obj)), None)
+    return owner if owner is not None and _is_own_state(owner, way[-1], visit) else way[-1]
 
 
 def _is_own_state(owner: object, part: object, visit: Visit) -> bool:
-    """Whether ``part`` is the owner's ``__dict__``, or the list of items that it handed to the pickler."""
-    items = () if reflect.is_container(owner) else visit.view(owner)[3:5]
-    return any(part is own for own in (reflect.instance_dict(owner), *items))
+    """Whether ``part`` is where the owner keeps its attributes, items or layers, which a user never names."""
+    attributes = reflect.instance_dict(owner)
+    stores = [attributes.get(name) for adapter in visit.job.adapters for name in adapter.forwarded(type(owner))]
+    handed_over = [it for it in visit.view(owner)[1:5] if not any(it is held for held in attributes.values())]
+    return any(part is own for own in (attributes, *stores, *handed_over))

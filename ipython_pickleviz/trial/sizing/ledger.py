@@ -6,9 +6,10 @@ container is long. Whatever then proves heavy is opened in a pass of its own.
 
 from __future__ import annotations
 
+import math
 import pickle
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -18,7 +19,7 @@ from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.trial.guards.limits import TimeUp
 from ipython_pickleviz.trial.job import Visit
 from ipython_pickleviz.trial.record import OverrunError
-from ipython_pickleviz.trial.sizing.meter import Meter
+from ipython_pickleviz.trial.sizing.meter import Meter, References
 
 SHORT, LEADING = 200, 25
 """A container of up to ``SHORT`` entries is measured entry by entry. Of a longer one, only ``LEADING`` are."""
@@ -29,7 +30,11 @@ _MIN_BYTES = 128
 """Below this size, a string is never reported as shared, nor a branch as heavy."""
 _TOP, _TOP_BELOW = 128, 32
 """How many objects the first and the later passes open. More would make memo references longer than they were."""
-_REFERENCE_BYTES, _CONTAINER_BYTES = 5, 3
+_REFERENCE_BYTES, _CONTAINER_BYTES, _RUN_BYTES = 5, 3, 4
+_LONGER_BY = 3
+"""The bytes by which a long memo reference exceeds a short one."""
+_TOLERANCE, _TOLERATED_BYTES = 0.01, 1000
+"""A size that may be off by more than this share is an estimate, unless the whole dump is off by fewer bytes."""
 _UNMEASURABLE = (OverrunError, RuntimeError, pickle.PicklingError)
 """Raised when a part is too deep, was changed by a thread, or failed in the real dump too."""
 
@@ -41,6 +46,8 @@ class _Account:
     size: int = 0
     opened: bool = False
     estimated: bool = False
+    borrows: bool = False
+    """True for a long container whose entries were counted under another one."""
 
     def with_holders(self) -> Iterator[_Account]:
         at: _Account | None = self
@@ -85,6 +92,10 @@ class Ledger:
     def is_estimated(self, obj: object) -> bool:
         return id(obj) in self._accounts and self._accounts[id(obj)].estimated
 
+    def borrows_entries(self, obj: object) -> bool:
+        """Whether a long container holds the entries of another, under which their bytes are counted."""
+        return id(obj) in self._accounts and self._accounts[id(obj)].borrows
+
     def is_counted_elsewhere(self, obj: object, holder: object) -> bool:
         """Whether the object's bytes are counted under another holder than this one."""
         account, above = self._accounts.get(id(obj)), self._accounts.get(id(holder))
@@ -125,20 +136,36 @@ class Ledger:
     def _count_all(self, *, thorough: bool) -> None:
         visit = self._visit
         root = _Account(visit.payload, None)
-        sweep = _Pass(self, root, _TOP, visit.sink.size)
-        skipped = None if thorough else max(sweep.long, key=lambda it: it.size * len(it.obj), default=None)
+        sweep = _Pass(self, root, _TOP, visit.sink.size, finishes=thorough)
+        skipped = max(sweep.long, key=lambda it: it.size * len(it.obj), default=None)
         if skipped is not None and len(skipped.obj) < _RUNS * 2:
             skipped = None
-        in_runs = {account: sweep.finish(account) for account in sweep.long if account is not skipped}
-        # Memo references differ in length from the real dump's. Long containers have most, so they absorb the error.
-        left, total = visit.size - root.size, sum(in_runs.values())
-        if skipped is not None:
-            skipped.grow(max(left, 0))
-        elif abs(left) < total / 2:
-            for account, size in in_runs.items():
-                account.grow(left * size // total)
+        for account in sweep.long:
+            if account is not skipped:
+                account.grow(sweep.finish(account))
+        if skipped is None:
+            self._reconcile(sweep, visit.size - root.size)
+        else:
+            skipped.grow(max(visit.size - root.size, 0))
+            doubt = _LONGER_BY * sum(map(sum, sweep.references.values()))
+            skipped.estimated = doubt > max(skipped.size * _TOLERANCE, _TOLERATED_BYTES)
         self._accounts[id(root.obj)] = root
         self._record(sweep.accounts, sweep.heavy_runs)
+
+    def _reconcile(self, sweep: _Pass, missing: int) -> None:
+        """Memo references differ in length from the real dump's. Give the difference to the containers with them."""
+        wrong = {account: it.short if missing > 0 else it.long for account, it in sweep.references.items()}
+        takers = {account: count for account, count in wrong.items() if count}
+        total = sum(takers.values())
+        explained = min(abs(missing), 2 * _LONGER_BY * total)  # The counts come from a sample, and may be too low.
+        for account, count in takers.items():
+            change = max(round(math.copysign(explained * count / total, missing)), -account.size // 2)
+            account.grow(change)
+            account.estimated = len(takers) > 1 and abs(change) > max(account.size * _TOLERANCE, _TOLERATED_BYTES)
+        if (unexplained := abs(missing) - explained) > _TOLERATED_BYTES:
+            for account in sweep.accounts.values():
+                is_exact = account in sweep.references or not self._is_divisible(account.obj)
+                account.estimated |= not is_exact and unexplained > self._visit.size * _TOLERANCE
 
     def _subdivide(self, account: _Account, run: list[Any] | None) -> None:
         if run is not None:
@@ -154,9 +181,7 @@ class Ledger:
         account.size, account.holder = 0, None
         self._bytes_left -= min(known, self._visit.sink.size // 10)
         try:
-            sweep = _Pass(self, account, _TOP_BELOW, known)
-            for inner in sweep.long:
-                sweep.finish(inner)
+            sweep = _Pass(self, account, _TOP_BELOW, known, finishes=True)
             counted = account.size
         finally:
             account.size, account.holder = known, holder
@@ -185,11 +210,13 @@ class Ledger:
 class _Pass:
     """One walk down from an object, with one pickler."""
 
-    def __init__(self, ledger: Ledger, root: _Account, most: int, room: int) -> None:
-        self._ledger = ledger
+    def __init__(self, ledger: Ledger, root: _Account, most: int, room: int, *, finishes: bool) -> None:
+        self._ledger, self._finishes = ledger, finishes
         self.accounts: dict[int, _Account] = {}
         self.long: list[_Account] = []
         """The containers of which only the leading entries have been measured so far."""
+        self.references: dict[_Account, References] = {}
+        """An estimate for each long container that has been measured to its end."""
         self.heavy_runs: list[tuple[_Account, list[Any] | None]] = []
         top, self._holders = self._top(root.obj, most)
         self.meter = ledger._meter(top, room)
@@ -206,7 +233,7 @@ class _Pass:
         while pending and len(top) < most:
             obj = pending.popleft()
             new = (part for part in self._parts(obj) if id(part) not in top and id(part) not in self._ledger._accounts)
-            width = 64 if type(obj) is dict and len(obj) <= SHORT else 8
+            width = _width(obj)
             for part in islice(filter(self._ledger._is_divisible, new), min(width, most - len(top))):
                 top[id(part)], holders[id(part)] = part, id(obj)
                 pending.append(part)
@@ -229,20 +256,43 @@ class _Pass:
             account.size += inner.size
         account.size += _CONTAINER_BYTES
         if reflect.is_container(obj) and len(obj) > SHORT:
-            self.long.append(account)
+            if self._finishes:  # In the order of the real dump, so that shared rows count under their first list.
+                account.size += self.finish(account)
+            else:
+                self.long.append(account)
 
     def finish(self, account: _Account) -> int:
-        """Measure the rest of a long container."""
-        obj, total = account.obj, 0
-        step = max(len(obj) // _RUNS, _LEAST_RUN)
-        sources = [islice(source, LEADING, None) for source in ((obj, obj.values()) if type(obj) is dict else (obj,))]
-        while run := [*chain.from_iterable(islice(source, step) for source in sources)]:
-            size = self.meter.measure(run) - _CONTAINER_BYTES - 1
-            total += size
+        """Measure the rest of a long container: the keys, if it is a dict, and the entries."""
+        obj = account.obj
+        if type(obj) is not dict:
+            return self._measure_runs(account, obj)
+        return self._measure_runs(account, obj.keys()) + self._measure_runs(account, obj.values())
+
+    def _measure_runs(self, account: _Account, entries: Collection[Any]) -> int:
+        step, rest = max(len(entries) // _RUNS, _LEAST_RUN), islice(entries, LEADING, None)
+        total, is_first = 0, True
+        while run := list(islice(rest, step)):
+            if is_first:
+                size, found = self.meter.measure_with_references(run)
+                short, long = self.references.get(account, References())
+                runs = len(entries) / step
+                self.references[account] = References(short + found.short * runs, long + found.long * runs)
+                account.borrows = sum(found) >= 0.95 * len(run) and len(set(map(id, run))) == len(run)
+            else:
+                size = self.meter.measure(run)
+            total, is_first = total + size - _RUN_BYTES, False
             if size >= self._ledger.heavy_bytes:
                 self.heavy_runs.append((account, run))
-        account.grow(total)
+        if total > len(entries) * _REFERENCE_BYTES:  # The entries cost more than a reference each.
+            account.borrows = False
         return total
+
+
+def _width(obj: Any) -> int:
+    """How many parts of an object a pass may open. Rows stay closed, since an earlier list may hold them too."""
+    if type(obj) is dict:
+        return 64 if len(obj) <= SHORT else 0
+    return 0 if reflect.is_container(obj) and len(obj) > LEADING else 8
 
 
 def _is_tracked(obj: Any) -> bool:

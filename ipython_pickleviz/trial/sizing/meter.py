@@ -3,14 +3,25 @@
 from __future__ import annotations
 
 import pickle
+import pickletools
+from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 from ipython_pickleviz.trial.job import PLACEHOLDER, Visit, with_iterators
 from ipython_pickleviz.trial.record import Sink
 
+_HEAD = 1 << 14
 _ENVELOPE, _FRAME = 3, 9
 """The bytes that every dump adds for its protocol and its end, and that all but the shortest add for a frame."""
+
+
+class References(NamedTuple):
+    """A reference to one of the first 256 objects of a dump takes two bytes, and any other takes five."""
+
+    short: float = 0
+    long: float = 0
 
 
 class Meter(pickle.Pickler):
@@ -31,6 +42,20 @@ class Meter(pickle.Pickler):
         if size > _FRAME:
             size -= _FRAME
         return size + self._bulk - bulk
+
+    def measure_with_references(self, obj: object) -> tuple[int, References]:
+        """The same, and about how many memo references that took, to judge by the first of the bytes."""
+        written = self.sink.size
+        chunks = self.sink.chunks = []
+        try:
+            size = self.measure(obj)
+        finally:
+            self.sink.chunks = None
+        head, opcodes = b"".join(chunk[:_HEAD] for chunk in chunks[:2])[:_HEAD], Counter[str]()
+        with suppress(ValueError):  # The head may end in the middle of an opcode.
+            opcodes.update(opcode.name for opcode, _, _ in pickletools.genops(head))
+        scale = (self.sink.size - written) / len(head)
+        return size, References(opcodes["BINGET"] * scale, opcodes["LONG_BINGET"] * scale)
 
     def reducer_override(self, obj: Any) -> Any:
         visit, key = self._visit, id(obj)

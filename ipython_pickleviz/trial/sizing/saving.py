@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import random
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,11 +12,13 @@ from ipython_pickleviz.known.looks import look
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.report.model import Node, Saving
 from ipython_pickleviz.trial.job import Visit
+from ipython_pickleviz.trial.sizing.counts import is_singleton
 from ipython_pickleviz.trial.sizing.ledger import Ledger
 
 _LEAST_ROWS, _LEAST_BYTES, _LEAST_SHARE = 1000, 100_000, 0.25
 _SAMPLE = 1000
 _NUMBER, _OFFSET = 8, 4
+_ARRAY_HEADER, _INSTANCE_HEADER, _ALIGNMENT = 160, 48, 16
 _VALUES = ("datetime.date", "datetime.datetime", "datetime.timedelta")
 
 
@@ -30,9 +34,11 @@ def saving_of(visit: Visit, ledger: Ledger, drawn: Iterable[tuple[Node, Any]]) -
             break
         if type(obj) in (list, tuple, dict) and len(obj) >= _LEAST_ROWS:
             try:
-                return _estimate(visit, ledger, node, obj)
+                saving = _estimate(visit, ledger, node, obj)
             except (_NotPlainError, RuntimeError):  # too deep, or changed by a thread
                 continue
+            if saving is not None and saving.size < saving.memory:
+                return saving
     return None
 
 
@@ -46,17 +52,43 @@ def _estimate(visit: Visit, ledger: Ledger, node: Node, obj: Any) -> Saving | No
     if not sample:
         return None
     packed = sum(_packed_bytes(row, visit) for row in sample)
-    if all(map(_is_numeric, sample)) and len({look(row).detail or _width(row) for row in sample}) == 1 and not heavy:
-        offsets = 0 if reflect.is_scalar(sample[0]) else _OFFSET
-        return Saving(node.path, len(rows), (packed // len(sample) - offsets) * len(rows), "array")
     if not (pickled := ledger.measure_alone(sample)):
         return None
     rest = max((node.size or 0) - sum(ledger.size(row) or 0 for row in heavy), 0)
-    if len(set(map(id, sample))) > len(sample) * 0.99:
-        size = rest * packed // pickled
-    else:  # A row that occurs many times is pickled once, but a table would store it each time.
-        size = packed * len(rows) // len(sample)
-    return Saving(node.path, len(rows), size + sum(_packed_bytes(row, visit) for row in heavy), "table")
+    loaded, are_distinct = _loaded_bytes(sample, set()), len(set(map(id, sample))) > len(sample) * 0.99
+    # The headers of objects grow with the number of rows, and their contents with the pickled size.
+    headers = (loaded - pickled) * len(rows) // len(sample) if are_distinct else rest * (loaded - pickled) // pickled
+    memory = rest + headers + _loaded_bytes(heavy, set())
+    if all(map(_is_numeric, sample)) and len({look(row).detail or _width(row) for row in sample}) == 1 and not heavy:
+        offsets = 0 if reflect.is_scalar(sample[0]) else _OFFSET
+        return Saving(node.path, len(rows), (packed // len(sample) - offsets) * len(rows), "array", memory)
+    # A row that occurs many times is pickled once, but a table would store it each time.
+    size = rest * packed // pickled if are_distinct else packed * len(rows) // len(sample)
+    return Saving(node.path, len(rows), size + sum(_packed_bytes(row, visit) for row in heavy), "table", memory)
+
+
+def _loaded_bytes(value: Any, seen: set[int]) -> int:
+    """What a plain value takes once it is loaded. No ``__sizeof__`` of a user's class is called."""
+    cls = type(value)
+    if is_singleton(value):
+        return 0
+    if cls is not int and cls is not float:  # Numbers are loaded anew wherever they occur.
+        if id(value) in seen:
+            return 0
+        seen.add(id(value))
+    inner: Iterable[Any] = ()
+    if reflect.is_scalar(value) or reflect.qualified(cls) in _VALUES:
+        own = sys.getsizeof(value)
+    elif cls is list or cls is dict:
+        own, inner = sys.getsizeof(value), [*value, *value.values()] if cls is dict else value
+    elif reflect.is_a(value, tuple):
+        inner = tuple(tuple.__iter__(value))
+        own = sys.getsizeof(inner)
+    elif (nbytes := look(value).nbytes) is not None:
+        own = _ARRAY_HEADER + nbytes
+    else:
+        own, inner = _INSTANCE_HEADER, [reflect.instance_dict(value)]
+    return math.ceil(own / _ALIGNMENT) * _ALIGNMENT + sum(_loaded_bytes(part, seen) for part in inner)
 
 
 def _width(row: Any) -> int:

@@ -7,8 +7,10 @@ import os
 import threading
 import time
 
+from ipython_pickleviz.known.arrow import MAPPED_TABLE, mapped_file_bytes
 from ipython_pickleviz.report.model import Cost
 from ipython_pickleviz.trial.job import Visit
+from ipython_pickleviz.trial.sizing.views import repeated_bytes
 
 _PROBE_BYTES = 16 << 20
 _MIN_BYTES = 1 << 20
@@ -19,12 +21,14 @@ def costs_of(visit: Visit) -> tuple[Cost, ...]:
     if dump is None or visit.over_budget:
         return ()
     bulk, costs = sum(visit.bulk.values()), []
+    mapped = mapped_file_bytes(visit.instances(MAPPED_TABLE))
     if load is not None and load.grown is not None:
         arrays = bulk - visit.shared_bytes
         seconds = dump.seconds + load.seconds + _transfer_seconds(arrays, visit.sink.size)
-        costs.append(Cost("spawn", max(load.grown - visit.copied_bytes, 0) + arrays, seconds, visit.shared_bytes))
+        memory = max(load.grown - visit.copied_bytes, 0) + arrays
+        costs.append(Cost("spawn", memory, seconds, visit.shared_bytes, mapped))
     if dump.copied is not None:  # Pickling touched every reference count, as a forked worker's reads do.
-        costs.append(Cost("fork", dump.copied, visit.clock.fork_seconds, bulk))
+        costs.append(Cost("fork", dump.copied, visit.clock.fork_seconds, bulk - repeated_bytes(visit), mapped))
     return tuple(costs)
 
 

@@ -34,6 +34,12 @@ export interface Searched {
   more: boolean;
   /** False if some of it could not be searched. */
   whole: boolean;
+  timedOut: boolean;
+}
+
+function absence(searched?: Searched): string {
+  if (searched?.timedOut) return "The search ran out of time";
+  return searched?.whole ? "Not found" : "Not in this snapshot";
 }
 
 export function Graph({ tree, layout, selected, first, onSelect, onToggle, onDeepen, onReset, onSearch }: Props) {
@@ -110,10 +116,10 @@ export function Graph({ tree, layout, selected, first, onSelect, onToggle, onDee
   };
 
   const saveSvg = () => svg.current && download("picklecheck.svg", "image/svg+xml", toSvg(svg.current, layout));
-  const count = `${matches.length}${searched?.more ? "+" : ""}`;
+  const count = `${matches.length}${searched?.more || searched?.timedOut ? "+" : ""}`;
   const found = position < 0 ? `${count} found` : `${position + 1} of ${count}`;
   const pending = onSearch && answered?.query !== query;
-  const absent = pending ? "Searching…" : searched?.whole ? "Not found" : "Not in this snapshot";
+  const absent = pending ? "Searching…" : absence(searched);
   return (
     <>
       <div class="toolbar" role="group" aria-label="Graph tools">

@@ -24,7 +24,8 @@ function attributes(tree: Tree, root: number, total: number): Share[] {
 }
 
 function ShareRow({ share, total, onSelect }: { share: Share; total: number; onSelect: (id: number) => void }) {
-  const { node, path, size, percent, rest, nested, shared } = share;
+  const { node, path, size, percent, rest, nested, shared, name, type, estimated } = share;
+  const kind = [type, shared && say("shared")].filter(Boolean).join(", ");
   return (
     <button
       class={nested ? "share nested" : "share"}
@@ -32,13 +33,19 @@ function ShareRow({ share, total, onSelect }: { share: Share; total: number; onS
       onClick={() => node !== null && onSelect(node)}
     >
       <span class="what">
-        {rest ? <span class="muted">{say(nested ? "restOfOne" : "restOfAll")}</span> : <code>{printable(path)}</code>}
-        {shared && <span class="muted"> {say("shared")}</span>}
+        {rest ? (
+          <span class="muted">{say(nested ? "restOfOne" : "restOfAll")}</span>
+        ) : (
+          <code>
+            <bdi dir="ltr">{printable(name || path)}</bdi>
+          </code>
+        )}{" "}
+        {kind && <span class="muted kind">{printable(kind)}</span>}
       </span>
       <span class="bar">
         <span style={{ width: `${Math.min(100, (100 * size) / total)}%` }} />
       </span>
-      <span>{sizeText(size)}</span>
+      <span>{sizeText(size, estimated)}</span>
       <span class="muted">{percent === null ? "" : `${percent}%`}</span>
     </button>
   );
@@ -47,6 +54,14 @@ function ShareRow({ share, total, onSelect }: { share: Share; total: number; onS
 function Costs({ report: { costs = [], crossings, saving } }: { report: Report }) {
   const [typed, setTyped] = useState(String(Math.max(...crossings.map(({ workers }) => workers)) || USUAL_WORKERS));
   const workers = /^\d+$/.test(typed.trim()) && Number(typed) <= MAX_WORKERS ? Number(typed) : 0;
+  const mapped = Math.max(...costs.map((cost) => cost.mapped ?? 0));
+  const notes = [
+    costs.some(({ method }) => method === "spawn") ? "" : say("unmeasured"),
+    ...costs
+      .filter(({ shared }) => shared >= 100_000)
+      .map(({ method, shared }) => `Under ${method}, ${say("once", { size: sizeText(shared), what: ONCE[method] })}.`),
+    say("apart"),
+  ];
   return (
     <section class="cost" aria-label="Cost">
       <h4>
@@ -85,13 +100,13 @@ function Costs({ report: { costs = [], crossings, saving } }: { report: Report }
           </tr>
         ))}
       </table>
+      {mapped > 0 && (
+        <p>
+          <Prose text={say("mapped", { size: sizeText(mapped) })} />
+        </p>
+      )}
       <p class="muted">
-        {!costs.some(({ method }) => method === "spawn") && `${say("unmeasured")} `}
-        {costs.map(
-          ({ method, shared }) =>
-            shared >= 100_000 && `Under ${method}, ${say("once", { size: sizeText(shared), what: ONCE[method] })}. `,
-        )}
-        {say("apart")}
+        <Prose text={notes.filter(Boolean).join(" ")} />
       </p>
       {saving && (
         <p>
@@ -99,6 +114,7 @@ function Costs({ report: { costs = [], crossings, saving } }: { report: Report }
             text={say("saving", {
               path: saving.path,
               rows: grouped(saving.rows),
+              now: saving.memory ? say("savingNow", { size: sizeText(saving.memory) }) : "",
               form: FORMS[saving.form],
               size: sizeText(saving.size),
             })}
@@ -130,7 +146,7 @@ export function Inspector({ report, tree, onSelect }: { report: Report; tree: Tr
         <section aria-label="Destinations">
           <h4>Where it can go</h4>
           <table>
-            {report.destinations.map(({ target, verdict, summary }) => (
+            {report.destinations.map(({ target, verdict, summary, advice }) => (
               <tr>
                 <th scope="row">{target}</th>
                 <td class="state">
@@ -138,6 +154,11 @@ export function Inspector({ report, tree, onSelect }: { report: Report; tree: Tr
                 </td>
                 <td class="muted">
                   <Prose text={summary} />
+                  {advice && (
+                    <p class="way-out">
+                      <Prose text={advice} />
+                    </p>
+                  )}
                 </td>
               </tr>
             ))}

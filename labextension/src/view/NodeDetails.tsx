@@ -4,7 +4,7 @@ import { CopyButton, Facts, Prose } from "./parts";
 import { useAction } from "./Repair";
 import type { GraphNode, Report } from "./report";
 import type { Branch, Tree } from "./tree";
-import { findingTitle, nodeFacts, printable, say } from "./words";
+import { findingTitle, keepUnits, nodeFacts, printable, say } from "./words";
 
 interface Props {
   branch: Branch;
@@ -86,7 +86,7 @@ export function NodeDetails(props: Props) {
         rows={[
           ["Name", node.status !== "more" && !node.type.endsWith(node.label) ? node.label : ""],
           ["Type", node.type],
-          ["Size", nodeFacts(node)],
+          ["Size", keepUnits(nodeFacts(node))],
           ["Defined at", node.defined_at || (findings[0]?.[1].defined_at ?? "")],
           ["Error", [...new Set(findings.map(([, { detail }]) => detail))].join("\n").trim()],
           ["Unchecked", unchecked?.reason ?? (node.inside ? say("inside") : "")],

@@ -133,7 +133,7 @@ function Body({ report, host }: Props) {
     const reply = await ask?.({ query });
     if (!reply) return undefined;
     const hits = (reply.answer.hits ?? []).flatMap((route) => nodeAt(report, reply.graph, route) ?? []);
-    return { hits, more: !!reply.answer.more, whole: !reply.answer.remark };
+    return { hits, more: !!reply.answer.more, whole: !reply.answer.remark, timedOut: !!reply.answer.timedOut };
   };
   const toggle = (id: number) => {
     const { waiting, unread } = layout.placed.get(id)?.branch ?? {};
@@ -152,6 +152,8 @@ function Body({ report, host }: Props) {
     select(id);
     if (id !== null) card.current?.querySelector(".frame")?.scrollIntoView({ block: "nearest" });
   };
+  /** The details are drawn anew for each node, so a control in them that selects another would lose the focus. */
+  const focusGraph = () => card.current?.querySelector<HTMLElement>(".frame")?.focus({ preventScroll: true });
   const showFinding = (index: number) => card.current?.querySelector<HTMLElement>(`#finding${index}`)?.focus();
 
   return (
@@ -186,8 +188,14 @@ function Body({ report, host }: Props) {
               key={selected}
               {...{ branch, tree, report, host }}
               offline={failed}
-              onGoTo={(id, position) => void read(id, position, true)}
-              onSelect={select}
+              onGoTo={(id, position) => {
+                focusGraph();
+                void read(id, position, true);
+              }}
+              onSelect={(id) => {
+                focusGraph();
+                select(id);
+              }}
               onShowFinding={showFinding}
             />
           )}

@@ -41,6 +41,7 @@ export interface Answer {
   found: { route: Route; label: string; node: GraphNode; siblings: number }[];
   hits?: Route[];
   more?: boolean;
+  timedOut?: boolean;
   remark?: string;
 }
 

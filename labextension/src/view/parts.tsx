@@ -2,12 +2,12 @@
 import type { ComponentChildren } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import type { Verdict } from "./report";
-import { MARKS, printable } from "./words";
+import { MARKS, keepUnits, printable } from "./words";
 
 /** Text in which backticks mark code. */
 export function Prose({ text }: { text: string }) {
   const parts = printable(text).split(/`([^`]+)`/);
-  return <>{parts.map((part, index) => (index % 2 ? <code>{part}</code> : part))}</>;
+  return <>{parts.map((part, index) => (index % 2 ? <code>{part}</code> : keepUnits(part)))}</>;
 }
 
 export function Mark({ verdict }: { verdict: Verdict }) {

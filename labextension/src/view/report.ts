@@ -129,6 +129,9 @@ export interface Share {
   rest?: boolean;
   nested?: boolean;
   shared?: boolean;
+  name?: string;
+  type?: string;
+  estimated?: boolean;
 }
 
 export interface Cost {
@@ -136,6 +139,7 @@ export interface Cost {
   memory: number;
   seconds: number;
   shared: number;
+  mapped?: number;
 }
 
 export interface Crossing {
@@ -159,7 +163,7 @@ export interface Report {
   graph: { nodes: GraphNode[]; edges: Edge[] };
   repair: Repair | null;
   crossings: Crossing[];
-  destinations: { target: string; verdict: Verdict; summary: string }[];
+  destinations: { target: string; verdict: Verdict; summary: string; advice?: string }[];
   inspection: boolean;
   verified: string[];
   compared?: string;
@@ -169,7 +173,7 @@ export interface Report {
   watched?: string;
   remarks?: string[];
   costs?: Cost[];
-  saving?: { path: string; rows: number; size: number; form: "array" | "table" } | null;
+  saving?: { path: string; rows: number; size: number; form: "array" | "table"; memory?: number } | null;
 }
 
 /** The report, or null if this release does not know its schema. */

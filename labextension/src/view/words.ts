@@ -26,6 +26,11 @@ export function clip(text: string, limit: number): string {
   return chars.length <= limit ? chars.join("") : chars.slice(0, limit - 1).join("") + "…";
 }
 
+/** Joins each number to its unit with a space at which no line breaks. */
+export function keepUnits(text: string): string {
+  return text.replace(/(\d) (?=([kMGT]?B|s)\b)/g, "$1\u00a0");
+}
+
 export function grouped(number: number): string {
   return number.toLocaleString("en-US");
 }
@@ -56,7 +61,16 @@ export function verdict(report: Report): Verdict {
   const here = report.findings.filter((finding) => !finding.elsewhere);
   if (here.some((finding) => finding.severity === "error")) return "fails";
   if (!report.ok || (!here.length && (!report.crossings.length || report.silenced))) return "unchecked";
-  return here.length ? "warns" : "ok";
+  return here.length || failingDestinations(report).length ? "warns" : "ok";
+}
+
+/** Where an inspected object cannot go, although the report has no finding. */
+function failingDestinations(report: Report): string[] {
+  return report.findings.length ? [] : destinationsWith(report, "fails");
+}
+
+function destinationsWith(report: Report, wanted: Verdict): string[] {
+  return report.destinations.filter((place) => place.verdict === wanted).map(({ target }) => target);
 }
 
 export function isQuiet(report: Report): boolean {
@@ -88,6 +102,8 @@ function answer(report: Report): string {
   if (observed) return say("warnsOfWorkers", { ...values, headline: headlineOf(observed) });
   if (here.length) return say("warns", values);
   if (report.silenced) return say("onlySilenced");
+  const [failing, working] = [failingDestinations(report).join(", "), destinationsWith(report, "ok").join(", ")];
+  if (failing) return say(working ? "failsWithSome" : "failsWith", { failing, working });
   if (!report.crossings.length) return say("nothingSent");
   return say(report.crossings.every(({ action }) => ["inherit", "none"].includes(action)) ? "worksHere" : "fine");
 }
@@ -126,7 +142,8 @@ export function findingTitle(finding: Finding): string {
 }
 
 export function findingFacts(finding: Finding): string[] {
-  const facts = [finding.name || finding.type, STAGES[finding.stage] ?? finding.stage];
+  const name = finding.name === finding.path ? "" : finding.name;
+  const facts = [name || finding.type, STAGES[finding.stage] ?? finding.stage];
   if (finding.count > 1) facts.push(say("alike", { count: grouped(finding.count) }));
   if (finding.ranks.length) facts.push(`rank${finding.ranks.length > 1 ? "s" : ""} ${finding.ranks.join(", ")}`);
   if (!finding.exact) facts.push(say("approximate"));
