@@ -180,6 +180,7 @@ class Extension:
     def _explain(self, settings: Settings, name: str | None) -> None:
         from ipython_pickleviz.boundaries.dumps import ASK
         from ipython_pickleviz.boundaries.postmortem import explain, explain_stop, is_ours_to_explain
+        from ipython_pickleviz.session import helper_file
 
         error = getattr(sys, "last_value", None)
         verdict, self._verdict, self._explained = self._verdict, None, settings
@@ -196,7 +197,7 @@ class Extension:
         run = self._run(settings)
         run.explains_earlier_error = True
         with run.watcher.contained("the error"):
-            if not run.watcher.failed(explain(error, run.watcher)):
+            if not run.watcher.failed(helper_file.explain(error, run.watcher) or explain(error, run.watcher)):
                 explain_stop(error, run.watcher)
         if not run.watcher.trials and not run.watcher.notes and is_ours_to_explain(error):
             print(f"What the last error ({type(error).__name__}) was about cannot be found {ASK}.")

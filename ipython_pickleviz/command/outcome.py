@@ -59,5 +59,6 @@ class Outcome:
         return self.status
 
     def _is_refused(self, *, strict: bool) -> bool:
-        """What would fail only under another start method is left to ``--target``."""
-        return self.failed or (strict and any(not finding.elsewhere for finding in self.data.findings))
+        """What would fail only under another start method is left to ``--target``, and an update is only offered."""
+        warnings = [it for it in self.data.findings if not it.elsewhere and it.rule != "outdated-helper"]
+        return self.failed or (strict and bool(warnings))

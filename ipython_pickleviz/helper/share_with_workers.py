@@ -1,92 +1,389 @@
-"""Lets worker processes use what a notebook defines. It needs cloudpickle."""
+"""Lets worker processes use the classes and functions that a notebook defines.
 
+    share_with_workers()               # before a DataLoader, a pool or a process starts
+    share_with_workers(enabled=False)  # switches it off again
+
+Why:      Python sends a class or function to a worker by its name alone, and a spawned worker has none of the
+          notebook's names. This file has the code itself sent, by cloudpickle.
+Origin:   Written by a repair of ipython-pickleviz, which it does not need in order to run. That package offers to
+          update this file for as long as you have not edited it.
+Version:  2
+Licence:  MIT (SPDX-License-Identifier: MIT). Copyright (c) 2026 The ipython-pickleviz contributors.
+Needs:    Python 3.10 or later, and cloudpickle 3. `_check_versions` lists the private names that it uses.
+Patches:  `multiprocessing.reduction.dump`, which pickles a process as it starts, and
+          `multiprocessing.reduction.ForkingPickler.dumps`, which pickles tasks and batches. The call replaces both, in
+          this process and in its workers. Importing the file changes nothing, and `pickle` itself is left alone.
+"""
+
+import collections
+import contextlib
+import copyreg
+import enum
+import functools
+import io
+import multiprocessing
+import operator
+import os
+import pickle
+import pkgutil
+import sys
+import types
+import typing
+from collections.abc import Callable, Iterable
+from multiprocessing import reduction
 from typing import Any
 
+import cloudpickle
 
-def share_with_workers(*names: str, setup: Any = dict) -> None:
+if sys.version_info >= (3, 14):
+    import annotationlib
+
+_CachedFunction = type(functools.cache(len))
+_ForkingPickler: Any = reduction.ForkingPickler
+
+
+def share_with_workers(*names: str, setup: Callable[[], object] = dict, enabled: bool = True) -> None:
     """Give each new worker the notebook's classes and functions that it is sent, with the variables that they use.
 
-    A worker gets them as they are when it starts, as a forked worker does. Name what is not sent with it: the
-    functions of a pool's tasks, variables that are looked up by string, and any "module.value" that you have changed.
-    Each worker first calls `setup`. A later call of this function replaces the earlier one.
+    A worker gets them as they are when it starts, as a forked worker does. A later call replaces the earlier one.
+
+    Args:
+        names: What workers need although it is not sent as they start: the functions of a pool's tasks, variables
+            that are looked up by string, and any "module.value" that you have changed.
+        setup: Each worker calls this first.
+        enabled: False puts back what was patched. Workers that are running keep what they have.
     """
-    import collections
-    import copyreg
-    import functools
-    import io
-    import operator
-    import os
-    import pkgutil
-    import sys
-    import types
-    from multiprocessing import process, reduction
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError('share_with_workers takes names in quotes, as in share_with_workers("square")')
+    if enabled:
+        _check_versions()
+        _patch(names, setup, os.getpid())
+    else:
+        reduction.dump, _ForkingPickler.dumps = _unpatched()
 
-    import cloudpickle
 
-    notebook, pid = sys.modules["__main__"], os.getpid()
-    forking: Any = reduction.ForkingPickler
-    by_value = {kind: how for kind, how in cloudpickle.Pickler._dispatch_table.items() if kind is not io.TextIOWrapper}
-    by_value[functools.cached_property] = lambda it: (type(it), (it.func,), {"attrname": it.attrname})
-    cached = type(functools.cache(len))
+# The two patches
 
-    class Call:  # The worker makes this call as it loads.
-        def __init__(self, function: Any, *arguments: Any) -> None:
-            self.call = function, arguments
 
-        def __reduce__(self) -> Any:
-            return self.call
+def _patch(names: tuple[str, ...], setup: Callable[[], object], notebook_pid: int) -> None:
+    """Replace multiprocessing's two ways of pickling. This runs in the notebook, and again in each spawned worker."""
 
-    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-        dispatch_table = collections.ChainMap(forking._extra_reducers, vars(copyreg)["dispatch_table"], by_value)
-
-        def __init__(self, file: Any, protocol: Any = None, starting: bool = True) -> None:
-            super().__init__(file, protocol)
-            self.starting, self.met = starting, dict[str, Any]()
-
-        def reducer_override(self, obj: Any) -> Any:
-            if not issubclass(type(obj), (type, types.FunctionType, cached)):
-                return NotImplemented
-            path = obj.__qualname__.split(".")
-            named = functools.reduce(lambda at, name: getattr(at, name, None), path, sys.modules.get(obj.__module__))
-            if named is obj and obj.__module__ == "__main__" and self.starting:
-                self.met[path[0]] = vars(notebook)[path[0]]
-            elif named is obj:
-                return NotImplemented
-            if type(obj) is cached:
-                return functools.lru_cache(**obj.cache_parameters()), (obj.__wrapped__,)
-            if not isinstance(obj, types.FunctionType):
-                reduced = super().reducer_override(obj)
-                if reduced is not NotImplemented and "__slots__" in vars(obj):  # cloudpickle would drop them
-                    reduced[1][3]["__slots__"] = obj.__slots__
-                return reduced
-            home = sys.modules.get(obj.__globals__.get("__name__", ""))
-            if getattr(home, "__dict__", None) is not obj.__globals__:
-                return super().reducer_override(obj)
-            self.globals_ref.setdefault(id(obj.__globals__), Call(vars, home))  # It uses the worker's own globals.
-            reduced = super().reducer_override(obj)
-            if home is not notebook or not self.starting:  # Those are in place, and an initializer may have set them.
-                used = reduced[2][1]["__globals__"].items()
-                reduced[2][1]["__globals__"] = {name: value for name, value in used if type(value) is types.ModuleType}
-            return reduced
-
-    def dump(obj: Any, file: Any, protocol: Any = None) -> None:  # How a process that starts is pickled.
-        pickler = Pickler(file, protocol)
-        if isinstance(obj, process.BaseProcess):
-            parts = (name.rpartition(".") for name in names)
-            places = [(pkgutil.resolve_name(owner) if owner else notebook, name) for owner, _, name in parts]
-            values = [Call(setattr, owner, name, getattr(owner, name)) for owner, name in places if name in vars(owner)]
-            steps = Call(setup), values, obj, Call(dict.update, Call(vars, notebook), pickler.met)
-            obj = Call(operator.getitem, steps, 2)
+    def dump(obj: Any, file: Any, protocol: int | None = None) -> None:
+        pickler = CodePickler(file, protocol)
+        if isinstance(obj, multiprocessing.process.BaseProcess):
+            values = _named_values(names) if os.getpid() == notebook_pid else _values_to_hand_down(names, obj)
+            patch = _Call(pickle.loads, cloudpickle.dumps(_patch))
+            obj = _in_order(
+                _Call(operator.methodcaller("__call__", names, setup, notebook_pid), patch),  # for its own workers
+                _Call(setup),
+                [_Call(setattr, owner, name, value) for owner, name, value in values],
+                result=obj,
+                then=_BindNames(pickler),
+            )
         pickler.dump(obj)
 
-    def dumps(obj: Any, protocol: Any = None) -> Any:  # How tasks and batches are: by name, as ever, where that works.
+    def dumps(obj: Any, protocol: int | None = None) -> memoryview:
+        """Tasks and batches travel by name as ever. Only what has no name, such as a lambda, is sent as code."""
+        file = io.BytesIO()
         try:
-            forking(file := io.BytesIO(), protocol).dump(obj)
+            _ForkingPickler(file, protocol).dump(obj)
         except Exception:
-            if os.getpid() != pid:  # A class that came back by value would overwrite the notebook's.
+            if os.getpid() != notebook_pid:  # A class that came back as code would overwrite the notebook's.
                 raise
-            Pickler(file := io.BytesIO(), protocol, starting=False).dump(obj)
+            file = io.BytesIO()
+            CodePickler(file, protocol, starting=False).dump(obj)
         return file.getbuffer()
 
-    vars(dump).update(Pickler=Pickler, names=names)
-    vars(reduction)["dump"], forking.dumps = dump, staticmethod(dumps)
+    # `unpatched` is for switching off. The rest lets %%picklecheck try the pickler that is really in use.
+    vars(dump).update(unpatched=_unpatched(), Pickler=CodePickler, names=names, notebook_pid=notebook_pid)
+    vars(reduction)["dump"], _ForkingPickler.dumps = dump, staticmethod(dumps)
+
+
+def _unpatched() -> Any:
+    return getattr(reduction.dump, "unpatched", (reduction.dump, vars(_ForkingPickler)["dumps"]))
+
+
+def _check_versions() -> None:
+    """Fail here, and not in a worker, if Python or cloudpickle has changed something private that this file uses."""
+    versions = f"Python {sys.version.split()[0]} with cloudpickle {cloudpickle.__version__}"
+    problem = f"share_with_workers.py does not work on {versions}"
+    remedy = "Install cloudpickle 3, or get a newer file from ipython-pickleviz."
+    for name in (
+        "multiprocessing.reduction:dump",
+        "multiprocessing.reduction:ForkingPickler._extra_reducers",
+        "cloudpickle:Pickler._dispatch_table",
+        "cloudpickle.cloudpickle:_get_or_create_tracker_id",
+        "cloudpickle.cloudpickle:_lookup_class_or_track",
+    ):
+        try:
+            pkgutil.resolve_name(name)
+        except (AttributeError, ImportError):
+            raise RuntimeError(f"{problem}: `{name.replace(':', '.')}` is missing. {remedy}") from None
+    try:  # `CodePickler` also uses `Pickler.globals_ref`, and edits what cloudpickle makes of functions and classes.
+        pickler = CodePickler(io.BytesIO(), starting=False)
+        pickler.reducer_override(lambda: None)
+        pickler.reducer_override(type("Sample", (), {"__slots__": ()}))
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise RuntimeError(f"{problem}: cloudpickle's pickler has changed ({error}). {remedy}") from error
+
+
+# What a worker does as it starts
+
+
+class _Call:
+    """A call that the worker makes while it unpickles this. Its result takes this object's place."""
+
+    def __init__(self, function: Any, *arguments: Any) -> None:
+        self.function, self.arguments = function, arguments
+
+    def __reduce__(self) -> Any:
+        return self.function, self.arguments
+
+
+def _in_order(*first: Any, result: Any, then: Any = None) -> _Call:
+    """Unpickles as `result`, with the calls in `first` made before that is unpickled, and those in `then` after."""
+    return _Call(operator.getitem, (first, result, then), 1)
+
+
+class _BindNames:
+    """Gives the definitions that were sent their names in the worker, so that tasks and results can go by name."""
+
+    def __init__(self, pickler: "CodePickler", done: int = 0) -> None:
+        self.pickler, self.done = pickler, done
+
+    def __reduce__(self) -> Any:
+        new = list(self.pickler.met.items())[self.done :]
+        if not new:
+            return list, ()
+        # A nested class brings its owner along, and pickling the owner may meet further definitions.
+        bind = _Call(dict.update, _Call(vars, sys.modules["__main__"]), new)
+        return list, ([bind, _BindNames(self.pickler, self.done + len(new))],)
+
+
+def _named_values(names: Iterable[str]) -> list[tuple[Any, str, Any]]:
+    """Return the module or class that holds each name, the name there, and its value. Skip what is not yet defined."""
+    values = []
+    for dotted in names:
+        path, _, name = dotted.rpartition(".")
+        owner = pkgutil.resolve_name(path) if path else sys.modules["__main__"]
+        if name in vars(owner):
+            values.append((owner, name, getattr(owner, name)))
+    return values
+
+
+def _values_to_hand_down(names: tuple[str, ...], process: Any) -> list[tuple[Any, str, Any]]:
+    """Return what a worker gives its own workers. A pool gets every definition, since any may become a task."""
+    target = getattr(process, "_target", None)
+    if getattr(target, "__module__", None) in ("multiprocessing.pool", "concurrent.futures.process"):
+        everything = list(vars(sys.modules["__main__"]).items())
+        names += tuple(name for name, value in everything if _is_definition(value) and value.__module__ == "__main__")
+    values = _named_values(dict.fromkeys(names))
+    # A function may use a variable that has since come to hold an open file, and the new worker may never call it.
+    return [(owner, name, value) for owner, name, value in values if not _is_definition(value) or _can_be_sent(value)]
+
+
+def _can_be_sent(value: Any) -> bool:
+    class DryRun(CodePickler):
+        def persistent_id(self, obj: Any) -> int | None:
+            """Pass over queues, locks and tensors, since pickling those hands something to the new process."""
+            kind = type(obj)
+            is_shared = kind in _ForkingPickler._extra_reducers or str(kind.__module__).startswith("multiprocessing.")
+            return 0 if is_shared else None
+
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            DryRun(nowhere).dump(value)
+    except Exception:
+        return False
+    return True
+
+
+# Classes and functions as code
+
+
+class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Pickles as multiprocessing does, but sends the code of what a worker could not look up.
+
+    `starting` is true for a process that starts, and false for a task, whose worker has the notebook's names already.
+    """
+
+    def __init__(self, file: Any, protocol: int | None = None, starting: bool = True) -> None:
+        if __name__ != "__main__" and __name__ in sys.modules:
+            # A worker may be unable to import this file, as after `%cd`, so the file's own code is sent too.
+            cloudpickle.register_pickle_by_value(sys.modules[__name__])
+        self.dispatch_table = collections.ChainMap(
+            _ForkingPickler._extra_reducers, vars(copyreg)["dispatch_table"], _reducers_for_code()
+        )
+        super().__init__(file, protocol)
+        self.starting = starting
+        self.met: dict[str, Any] = {}  # the notebook's definitions that have been sent, by name
+
+    def reducer_override(self, obj: Any) -> Any:
+        if not _is_definition(obj):
+            return NotImplemented
+        if obj is _make_enum:
+            return super().reducer_override(obj)
+        if _has_its_name(obj):
+            if obj.__module__ != "__main__" or not self.starting:
+                return NotImplemented
+            outermost = obj.__qualname__.partition(".")[0]
+            self.met[outermost] = vars(sys.modules["__main__"])[outermost]
+        if isinstance(obj, _CachedFunction):
+            return _reduce_cached_function(obj)
+        if isinstance(obj, types.FunctionType):
+            return self._reduce_function(obj)
+        return self._reduce_class(obj)
+
+    def _reduce_function(self, function: types.FunctionType) -> Any:
+        """cloudpickle would give it private globals, where it could not see what a pool's initializer sets."""
+        if sys.version_info >= (3, 14):
+            function = _with_readable_annotations(function)
+        module = sys.modules.get(function.__globals__.get("__name__", ""))
+        if getattr(module, "__dict__", None) is not function.__globals__:
+            return super().reducer_override(function)
+        self.globals_ref[id(function.__globals__)] = _Call(vars, module)
+        reduced = super().reducer_override(function)
+        _, members = reduced[2]
+        if module is not sys.modules["__main__"] or not self.starting:
+            # The worker has these variables already, and may have changed them.
+            used = members["__globals__"].items()
+            members["__globals__"] = {name: value for name, value in used if type(value) is types.ModuleType}
+        return reduced
+
+    def _reduce_class(self, cls: type) -> Any:
+        """cloudpickle makes an empty class and then sets its attributes. This adds what gets lost in that way."""
+        reduced = super().reducer_override(cls)
+        if reduced is NotImplemented or len(reduced) == 2:  # It is one of Python's own types.
+            return reduced
+        make, arguments, state, *rest = reduced
+        attributes, _ = state
+        if sys.version_info >= (3, 14):  # Annotations are computed on first use, by a function that cannot be sent.
+            attributes.pop("__annotate_func__", None)
+            attributes.pop("__annotations_cache__", None)
+            if annotations := annotationlib.get_annotations(cls, format=annotationlib.Format.FORWARDREF):
+                attributes["__annotations__"] = annotations
+        if isinstance(cls, enum.EnumMeta):
+            return _reduce_enum(cls, reduced)
+
+        metaclass, name, bases, namespace, *identity = arguments
+        if "__slots__" in vars(cls):  # They have an effect only while the class is made.
+            namespace["__slots__"] = vars(cls)["__slots__"]
+        if tuple in cls.__bases__ and "_fields" in vars(cls) and "__orig_bases__" in vars(cls):
+            # Inheriting from `typing.NamedTuple` again would make a tuple with no fields.
+            namespace["__orig_bases__"], bases = bases, cls.__bases__
+        return make, (metaclass, name, bases, namespace, *identity), state, *rest
+
+
+def _is_definition(obj: Any) -> bool:
+    return issubclass(type(obj), (type, types.FunctionType, _CachedFunction))
+
+
+def _has_its_name(definition: Any) -> bool:
+    found = sys.modules.get(definition.__module__)
+    for name in definition.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is definition
+
+
+def _reduce_cached_function(function: Any) -> Any:
+    """The worker wraps the function again, and starts with an empty cache."""
+    attributes: dict[str, Any] = {}
+    if sys.version_info >= (3, 14):
+        attributes["__annotations__"] = annotationlib.get_annotations(function, format=annotationlib.Format.FORWARDREF)
+    return functools.lru_cache(**function.cache_parameters()), (function.__wrapped__,), attributes
+
+
+def _reducers_for_code() -> dict[type, Any]:
+    """Return how to pickle the things that classes and functions are made of."""
+    reducers = dict(cloudpickle.Pickler._dispatch_table)
+    reducers.pop(io.TextIOWrapper, None)  # cloudpickle would silently turn an open file into a copy of its text.
+    reducers[functools.cached_property] = lambda it: (type(it), (it.func,), {"attrname": it.attrname})
+    reducers[typing.NewType] = _reduce_new_type
+    if sys.version_info >= (3, 14):
+        reducers[annotationlib.ForwardRef] = _reduce_forward_reference
+        reducers[typing.TypeAliasType] = functools.partial(_reduce_type_alias, begun=set())
+    return reducers
+
+
+# Annotations
+
+
+def _reduce_new_type(new_type: Any) -> Any:
+    if new_type.__module__ != "__main__":
+        return new_type.__reduce__()
+    return typing.NewType, (new_type.__name__, new_type.__supertype__), vars(new_type)
+
+
+if sys.version_info >= (3, 14):  # Annotations are computed on first use, and may name what is not defined.
+
+    def _with_readable_annotations(function: types.FunctionType) -> types.FunctionType:
+        """cloudpickle reads a function's annotations, which fails for a name imported under `TYPE_CHECKING`."""
+        with contextlib.suppress(Exception):
+            annotationlib.get_annotations(function)
+            return function
+        copy = types.FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+        for name in ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__"):
+            setattr(copy, name, getattr(function, name))
+        vars(copy).update(vars(function))
+        copy.__annotations__ = annotationlib.get_annotations(function, format=annotationlib.Format.FORWARDREF)
+        return copy
+
+    def _reduce_forward_reference(reference: Any) -> Any:
+        """Send its text alone, since it holds on to all the notebook's variables."""
+        make = functools.partial(annotationlib.ForwardRef, module=reference.__forward_module__)
+        return make, (reference.evaluate(format=annotationlib.Format.STRING),)
+
+    def _reduce_type_alias(alias: Any, begun: set[Any]) -> Any:
+        if alias.__module__ != "__main__":
+            return alias.__reduce__()
+        make = functools.partial(typing.TypeAliasType, alias.__name__, type_params=alias.__type_params__)
+        if alias in begun:  # It refers to itself, so only its text can be sent.
+            return make, (annotationlib.call_evaluate_function(alias.evaluate_value, annotationlib.Format.STRING),)
+        begun.add(alias)
+        return make, (annotationlib.call_evaluate_function(alias.evaluate_value, annotationlib.Format.FORWARDREF),)
+
+
+# Enums
+
+
+def _reduce_enum(cls: Any, reduced: Any) -> Any:
+    """cloudpickle keeps only the members' values. This keeps their aliases, and what `__new__` and `__init__` set."""
+    make, arguments, state, *rest = reduced
+    attributes, _ = state
+    members, data_type = cls.__members__, cls._member_type_  # The data type is `str` in `class Split(str, Enum)`.
+    for name in members:
+        attributes.pop(name, None)
+
+    fill_members = []
+    for member in members.values():
+        own = {name: value for name, value in vars(member).items() if not (name[0] == name[-1] == "_")}
+        fill_members.append(_Call(dict.update, _Call(vars, member), own))
+
+    get_data = getattr(data_type, "__getnewargs__", None)
+    if members and (get_data or data_type.__new__ is object.__new__):
+        rows = [(name, member._value_, get_data(member) if get_data else ()) for name, member in members.items()]
+        made = _Call(_make_enum, type(cls), cls.__name__, cls.__qualname__, cls.__bases__, data_type, rows)
+        # An enum that arrives a second time must be the same class, or its members would not be equal.
+        make = cloudpickle.cloudpickle._lookup_class_or_track
+        arguments = cloudpickle.cloudpickle._get_or_create_tracker_id(cls), made
+    return make, arguments, _in_order(fill_members, result=state), *rest
+
+
+def _make_enum(metaclass: Any, name: str, qualname: str, bases: Any, data_type: Any, rows: list[Any]) -> Any:
+    """Make an enum without calling its own `__new__` or `__init__`, whose arguments are no longer known."""
+    remaining = iter(rows)
+
+    def next_member(cls: Any, *_: Any) -> Any:
+        _, value, data = next(remaining)
+        member = data_type.__new__(cls, *data)
+        member._value_ = value
+        return member
+
+    namespace = metaclass.__prepare__(name, bases)
+    namespace.update({"__qualname__": qualname, "__new__": next_member, "__init__": lambda *_: None})
+    for member_name, value, _ in rows:
+        # `Flag` looks at numbers here. Any other value is left to `next_member`, lest it be taken for a method.
+        namespace[member_name] = value if isinstance(value, int) else member_name
+    cls = metaclass.__new__(metaclass, name, bases, namespace)
+    del cls.__init__, cls.__new_member__
+    return cls

@@ -65,7 +65,7 @@ def module_name(program: Program, wish: str) -> str:
 
 def compose(program: Program, changes: Sequence[Change], module: str, last: Collection[str]) -> Composed:
     """Apply the changes to a copy of the program. ``last`` are the cells in which the objects crossed."""
-    sharing = share.share(program, [wish for change in changes for wish in change.shares])
+    sharing = share.share(program, changes)
     edits = [*(edit for change in changes for edit in change.edits), *sharing.edits]
     edits += state_edits(program, [restore for change in changes for restore in change.restores])
     edited = program.edited(rewrite(edits))
@@ -74,7 +74,7 @@ def compose(program: Program, changes: Sequence[Change], module: str, last: Coll
     pairs = [(old, new) for old in program.documents if (new := after.document(old.key)) and new.source != old.source]
     pairs.sort(key=lambda pair: pair[0].kind == "cell")
     _check(program, after, pairs, exported.module)
-    if not pairs:
+    if not pairs and not any(change.only_helper for change in changes):
         raise CannotFixError("")
 
     parts = _Parts(program)
@@ -84,9 +84,10 @@ def compose(program: Program, changes: Sequence[Change], module: str, last: Coll
         reload.append(module)
     for old, new in pairs:
         parts.add(old, new)
+    notes = [*(note for change in changes for note in change.notes), *exported.notes, *filter(None, [sharing.note])]
+    is_update = sharing.file is not None and sharing.file.base is not None
     if sharing.file:
-        parts.files.append(FileEdit(share.FILE, None, (Hunk(0, 0, sharing.file),)))
-    notes = [*(note for change in changes for note in change.notes), *exported.notes]
+        parts.files.append(sharing.file)
 
     runs, live = [], None
     if program.cells:
@@ -105,6 +106,10 @@ def compose(program: Program, changes: Sequence[Change], module: str, last: Coll
             checked = [cell.key for cell in program.cells if cell.key in last]
             code = dict.fromkeys([*(line for change in changes for line in change.live), *exported.live])
             live = replace(steps.plan(changes, checked), patches=tuple(patches), code=tuple(code))
+        if is_update:
+            live = replace(live, code=("_objects.renew_helper()", *live.code))
+    if is_update:
+        reload.append(share.NAME)
 
     safe = not notes and all(change.observed for change in changes)
     said = [change.observed for change in changes] if safe else notes or [_UNOBSERVED]
@@ -121,11 +126,12 @@ def compose(program: Program, changes: Sequence[Change], module: str, last: Coll
     )
     snippets = parts.snippets
     if sharing.call:
-        snippets = [share.helper_text(), sharing.call]
+        snippets = [share.helper_as_cell(), sharing.call]
         if len(edits) > len(sharing.edits):  # the other edits, as they are without the helper's lines
             snippets.append(compose(program, [replace(change, shares=[]) for change in changes], module, last).snippet)
-    helper = diffs.unified(share.FILE, None, sharing.file, context=0) if sharing.file else ""
-    return Composed(repair, "\n\n".join(snippets), bool(exported.module), helper)
+    elif sharing.file:
+        snippets = [*snippets, f"# {share.FILE}\n{share.helper_text()}".rstrip()]
+    return Composed(repair, "\n\n".join(snippets), bool(exported.module), sharing.diff)
 
 
 def _check(before: Program, after: Program, pairs: Sequence[tuple[Document, Document]], module: str) -> None:

@@ -162,6 +162,8 @@ def _change(fixer: Fixer, request: Request) -> Change | None:
     if change is None:
         return None
     change.id = fixer.id
+    if change.only_helper:
+        return change
     if not change.moves and not request.needs_module:
         change.exports = []  # the workers inherit the names, or get the code itself
     if not change.moves and request.can_share and not request.pool_is_running:

@@ -212,3 +212,25 @@ class WritesLost(Observation):
 @dataclass(frozen=True)
 class CacheLost(Observation):
     """The data is right, so this makes a remark and no finding."""
+
+
+# The file `share_with_workers.py`, and the call of it.
+
+
+@dataclass(frozen=True)
+class HelperMissing(Observation):
+    """The notebook imports the file, which is not there."""
+
+
+@dataclass(frozen=True)
+class HelperOutdated(Observation):
+    """The file is that of an earlier release, and has not been edited."""
+
+
+@dataclass(frozen=True)
+class SharedTooLate(Observation):
+    """Workers got something from a call that stands further down in the notebook."""
+
+    names: tuple[str, ...]
+    setup: tuple[str, ...]
+    """These two are what that call gives them."""

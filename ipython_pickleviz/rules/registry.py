@@ -44,6 +44,9 @@ _MODULES = (
     "unstable_fingerprint",
     "stale_module_state",
     "unshared_global",
+    "missing_helper",
+    "outdated_helper",
+    "shared_too_late",
     "large_payload",
     "many_objects",
     # Of the rules on a loader that has failed, the first that finds its case in the record gives the cause.

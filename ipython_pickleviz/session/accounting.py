@@ -9,6 +9,7 @@ from ipython_pickleviz.boundaries.core.observing import has_stopped
 from ipython_pickleviz.boundaries.core.watcher import Watcher
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.report.errors import PickleCheckError
+from ipython_pickleviz.session import helper_file
 
 
 class Account(NamedTuple):
@@ -24,6 +25,8 @@ def account_for(error: BaseException | None, watcher: Watcher) -> Account:
     links = list(postmortem.chain(error))
     if any(isinstance(link, PickleCheckError) for link in links):  # ours, however wrapped, or another check's
         return Account(True, any(link is watcher.stop for link in links))
+    if helper_file.explain(error, watcher):
+        return Account(True, True)
     likely = postmortem.looks_like_pickling(error, *([str(watcher.stop)] if watcher.stop else []))
     foreseen = likely and any(trial.stops and trial.site.started for trial in watcher.trials)
     stopped = [trial for trial in watcher.trials if has_stopped(trial)]

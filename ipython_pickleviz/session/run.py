@@ -38,7 +38,7 @@ from ipython_pickleviz.report.legible import legible
 from ipython_pickleviz.report.model import Cost, Destination, ReportData, Unchecked
 from ipython_pickleviz.report.observations import Observation
 from ipython_pickleviz.rules.registry import observations_in
-from ipython_pickleviz.session import accounting
+from ipython_pickleviz.session import accounting, helper_file
 from ipython_pickleviz.session.applying import with_proof
 from ipython_pickleviz.session.baseline import read_baseline, write_baseline
 from ipython_pickleviz.session.exploring import Explorer
@@ -156,6 +156,9 @@ class Run(Listener):
                 )
             self._save_digests()
             self._note_shortening(has_failed=isinstance(error, Exception) and not self.explained)
+            if not self.inspection:
+                with watcher.contained("`share_with_workers.py`"):
+                    helper_file.review(watcher)
         finally:
             watcher.deferred.clear()
             stop, watcher.stop = watcher.stop, None

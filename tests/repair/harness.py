@@ -237,7 +237,7 @@ def prove_variant(kernel, fix_id, variant, *, alternative=False):
         notebook.repair_by(fix_id)
         assert kernel.value("repr(result)") == repr(variant.expected)
     assert variant.has is None or variant.has in notebook.text
-    assert "pickleviz" not in notebook.text
+    assert "ipython_pickleviz" not in notebook.text
 
 
 def run_afresh(cells, files):

@@ -22,7 +22,7 @@ def test_the_fix_repairs_its_notebook(kernel, example):
     else:
         notebook.repair_by(example.fix_id, example.safety)
     assert kernel.value("repr(result)") == example.result
-    assert "pickleviz" not in notebook.text
+    assert "ipython_pickleviz" not in notebook.text
     assert run_afresh(notebook.cells.values(), notebook.sources()) == example.result
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import pkgutil
 import sys
 import types
@@ -29,10 +30,23 @@ def pickler(*, starting: bool) -> type[Any] | None:
     return base.ForTasks  # type: ignore[no-any-return]
 
 
+def names_in_force() -> tuple[str, ...]:
+    """The arguments of the last call."""
+    return tuple(getattr(reduction.dump, "names", ()))
+
+
+def handed_down() -> frozenset[str]:
+    """The notebook's definitions, if this is a worker, which gives them all to a pool of its own."""
+    if getattr(reduction.dump, "notebook_pid", os.getpid()) == os.getpid():
+        return frozenset()
+    namespace = list(reflect.instance_dict(sys.modules["__main__"]).items())
+    return frozenset(name for name, value in namespace if callable(value))
+
+
 def arguments() -> list[Argument]:
     """What the call names, which goes with every process that starts."""
     found = []
-    for name in getattr(reduction.dump, "names", ()):
+    for name in names_in_force():
         owner, _, member = name.rpartition(".")
         holder = pkgutil.resolve_name(owner) if owner else sys.modules["__main__"]
         if member in vars(holder):
@@ -44,12 +58,12 @@ class Starting(Adapter):
     """Notes which globals a new worker gets."""
 
     def inspect(self, visit: Visit) -> None:
-        namespace = reflect.instance_dict(sys.modules["__main__"])
-        sent = (obj for obj in visit.objects if type(obj) is types.FunctionType and obj.__globals__ is namespace)
+        sent = _sent_functions(visit)
         visit.provided = {
             *visit.pickler.met,
             *(argument.name for argument in arguments()),
             *(name for function in sent for name in bytecode.global_names(function.__code__)),
+            *_nameless(sent),
         }
 
 
@@ -61,3 +75,14 @@ class Tasks(Adapter):
             namespace = reflect.instance_dict(sys.modules["__main__"])
             modules = {name for name, value in list(namespace.items()) if type(value) is types.ModuleType}
             missing_globals(visit, names.main_names(worker) | modules)
+        visit.provided |= _nameless(_sent_functions(visit))
+
+
+def _sent_functions(visit: Visit) -> list[types.FunctionType]:
+    namespace = reflect.instance_dict(sys.modules["__main__"])
+    return [obj for obj in visit.objects if type(obj) is types.FunctionType and obj.__globals__ is namespace]
+
+
+def _nameless(functions: list[types.FunctionType]) -> set[str]:
+    """Lambdas and closures bind no global, but they too would not arrive without the helper."""
+    return {function.__qualname__ for function in functions if "<" in function.__qualname__}

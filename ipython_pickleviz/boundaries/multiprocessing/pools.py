@@ -113,7 +113,7 @@ def _judge_start(
     numbers = watcher.cross(plans, like=like, pickled=going_first.at_start(real)) if needed else []
     if method == "fork":
         return frozenset(reflect.instance_dict(sys.modules["__main__"]))
-    return frozenset(name for number in numbers for name in watcher.trials[number].outcome.provided)
+    return shared.handed_down().union(*(watcher.trials[number].outcome.provided for number in numbers))
 
 
 def _count_call(label: str, pool: Any, roots: dict[str, object], watcher: Watcher) -> None:

@@ -67,6 +67,8 @@ class Change:
     restores: list[Restore] = field(default_factory=list)
     exports: list[Export] = field(default_factory=list)
     shares: list[Share] = field(default_factory=list)
+    only_helper: bool = False
+    """True if all that it does is to write or update ``share_with_workers.py``."""
     moves: bool = False
     """True if a cell's exports move into a module. Otherwise they are shared."""
     observed: str = ""

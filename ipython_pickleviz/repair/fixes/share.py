@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 
+from ipython_pickleviz.repair.edits import share
 from ipython_pickleviz.repair.edits.change import Change, Share
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.inference import effects, settings
@@ -12,6 +13,7 @@ from ipython_pickleviz.repair.syntax.document import enclosing, inside
 from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import Definition, function_of, locals_of, root_name
 from ipython_pickleviz.repair.wording import listed
+from ipython_pickleviz.report.observations import SharedTooLate
 
 _SHOWN = 4
 
@@ -75,10 +77,39 @@ def share_value(request: Request) -> Change | None:
     if not request.can_share or not details.variable:
         return None
     name = f"{details.module}.{details.variable}" if details.module else details.variable
+    value = request.chain[-1]
+    if value.is_a("enum.Enum") and name.rpartition(".")[0] == value.type:
+        raise CannotFixError(f"`{name}` is a member of an enum, which cannot be sent; keep what you change in a dict")
     check_pool(request, [name])
     change = Change(f"Send `{name}` to the workers", [f"Each worker gets a copy of `{name}`, taken as it starts."])
     change.shares.append(Share(request.crossing_statement(), (name,)))
     return change
+
+
+@fixer("send-by-value")
+def share_earlier(request: Request) -> Change | None:
+    """Repeat above the workers what a call further down gives them."""
+    later = request.problem.observed(SharedTooLate)
+    change = Change("Call `share_with_workers` before the workers start", ["The call further down stays as it is."])
+    change.shares.append(Share(request.crossing_statement(), later.names, later.setup))
+    return change
+
+
+@fixer("write-helper")
+def write_helper(request: Request) -> Change | None:
+    """Put the file back beside the notebook."""
+    if share.copy_in(request.program.workspace.root) != "missing":
+        raise CannotFixError(f"`{share.FILE}` is in the notebook's folder; import it before you change the directory")
+    note = "If you had edited the file, copy yours here instead."
+    return Change(f"Write `{share.FILE}` beside the notebook", [note], only_helper=True)
+
+
+@fixer("write-helper")
+def update_helper(request: Request) -> Change | None:
+    """Replace the file of an earlier release."""
+    if share.copy_in(request.program.workspace.root) != "outdated":
+        return None
+    return Change(f"Update `{share.FILE}`", only_helper=True)
 
 
 def _named(request: Request) -> list[str]:

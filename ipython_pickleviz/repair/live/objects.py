@@ -11,6 +11,7 @@ from typing import Any
 
 from ipython_pickleviz.known.types import known
 from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.repair.live import helper
 from ipython_pickleviz.repair.live.journal import Journal, instances
 
 
@@ -32,6 +33,9 @@ class Objects:
         items = list(old)
         self._journal.on_undo(Journal().repoint, old, (item for item in items))  # the old one is spent
         self._journal.repoint(old, kind(items.copy()))
+
+    def renew_helper(self) -> None:
+        helper.renew(self._journal)
 
     def set(self, owner: object, name: str, value: object) -> None:
         self._journal.set(owner, name, value)

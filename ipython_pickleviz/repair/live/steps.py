@@ -54,11 +54,14 @@ def variables_of(program: Program, cells: Collection[str]) -> tuple[str, ...]:
 def plan(changes: Sequence[Change], rerun: Sequence[str]) -> Live:
     """Return what holds whether the objects are brought up to date where they are, or made again."""
     restores = (item for change in changes for item in change.restores if item.blank or not item.load)
+    caveat = CHANGES_DATA if any(change.alters for change in changes) else ""
+    if all(change.only_helper for change in changes):
+        caveat = "only `share_with_workers.py` is written, and none of your code changes"
     return Live(
         titles=tuple(dict.fromkeys(change.title for change in changes)),
         prepare=tuple(dict.fromkeys(line for change in changes for line in change.prepare)),
         rerun=tuple(rerun),
         comparisons=tuple(dict.fromkeys(call for change in changes for call in change.calls)),
         unsent=tuple(dict.fromkeys(f"{item.owner.name}.{item.attribute}" for item in restores)),
-        caveat=CHANGES_DATA if any(change.alters for change in changes) else "",
+        caveat=caveat,
     )

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import enum
 import io
 import pickle
 import re
 import sys
 import types
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
-from multiprocessing import reduction
 from typing import Any
 
-from ipython_pickleviz.helper.share_with_workers import share_with_workers
+from ipython_pickleviz.helper.share_with_workers import CodePickler
 from ipython_pickleviz.objects import bytecode, origins, reflect
 from ipython_pickleviz.objects.links import leading, links
 from ipython_pickleviz.trial.job import Visit
@@ -53,7 +50,6 @@ class _Dependencies:
         self.variables: dict[str, None] = {}
         self.functions: list[types.FunctionType] = []
         self.libraries: dict[str, None] = {}
-        self.builds_members = False
         pending, seen = [start], {id(start)}
         for obj in pending:
             for target in self._references(obj):
@@ -67,11 +63,6 @@ class _Dependencies:
         if reflect.is_a(obj, type, types.FunctionType) and not origins.is_users(obj) and obj is not self.start:
             yield reflect.instance_dict(obj).get("__wrapped__")
             return
-        if reflect.is_a(obj, enum.EnumMeta) and reflect.class_module(obj) in origins.MAIN_NAMES:
-            self.builds_members |= any(
-                name in reflect.class_dict(obj) and origins.is_users(getattr(obj, name))
-                for name in ("__init__", "__new_member__")
-            )
         if type(obj) is types.FunctionType and origins.is_users(obj):
             self.functions.append(obj)
         for link in links(obj, leading(20)):
@@ -108,7 +99,7 @@ class _Dependencies:
             "user_modules": any(origins.definition_of(item).origin == "user" for item in self.functions)
             or any(reflect.is_a(module, types.ModuleType) and origins.is_users(module) for module in modules),
             "libraries": tuple(filter(None, dict.fromkeys([*self.libraries, *self._imported()]))),
-            "by_value": "fails" if self.builds_members else self._try_by_value(visit),
+            "by_value": self._try_by_value(visit),
         }
 
     def _imported(self) -> Iterator[str]:
@@ -124,6 +115,8 @@ class _Dependencies:
         for read in WorkerCode([*self.functions]).reads():
             if origins.module_origin(read.module) != "user" or not reflect.is_data(read.value):
                 continue
+            if read.is_enum_member:
+                continue
             if digest(in_file(read.module).get(read.name, ...)) != digest(read.value) and _is_plain(read.value):
                 found[f"{read.module}.{read.name}"] = None
         return found
@@ -135,8 +128,7 @@ class _Dependencies:
         left_out = {id(self.namespace[name]) for name in self.variables if not reflect.is_scalar(self.namespace[name])}
         sink = Sink(keep=True, limit=_MAX_BYTES)
         try:
-            with _helper() as base:
-                _pickler_without(base, left_out)(sink).dump(self.start)
+            _pickler_without(CodePickler, left_out)(sink).dump(self.start)
             if not visit.job.rehearse or not visit.isolated:
                 return "dumps"
             unpickler = type("Unpickler", (pickle.Unpickler,), {"persistent_load": lambda *_: None})
@@ -180,14 +172,3 @@ def _pickler_without(base: type, left_out: set[int]) -> Any:
         return 0 if id(obj) in left_out or (not builtin and _is_bulk(obj)) else None
 
     return type("Pickler", (base,), {"persistent_id": persistent_id})
-
-
-@contextmanager
-def _helper() -> Iterator[type]:
-    """The pickler that a repair would install."""
-    before = reduction.dump, vars(reduction.ForkingPickler)["dumps"]
-    try:
-        share_with_workers()
-        yield vars(reduction.dump)["Pickler"]
-    finally:
-        reduction.dump, reduction.ForkingPickler.dumps = before  # type: ignore[method-assign]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import sys
 import types
 from collections.abc import Iterator
@@ -31,6 +32,12 @@ class Read(NamedTuple):
     @property
     def value(self) -> object:
         return self.way[-1].target
+
+    @property
+    def is_enum_member(self) -> bool:
+        """Whether this names a member of an enum, such as ``Split.TRAIN``, which nobody can assign."""
+        holder = self.way[-2].target if len(self.way) > 1 else self.start
+        return reflect.is_a(self.value, enum.Enum) and type(self.value) is holder
 
 
 class WorkerCode:
