@@ -20,7 +20,7 @@ def open_watcher(watcher: Watcher) -> None:
             for library in libraries():
                 for module, installer in library.hooks.items():
                     installers.setdefault(module, []).append(installer)
-            _installed.append(Patches(installers, _fault))
+            _installed.append(Patches(installers, _fault, _replaced))
             _installed[0].start()
 
 
@@ -29,6 +29,11 @@ def close_watcher(watcher: Watcher) -> None:
         watchers[:] = [other for other in watchers if other is not watcher]
         if not watchers and _installed:
             _installed.pop().stop()
+
+
+def _replaced(method: str) -> None:
+    for watcher in watchers:
+        watcher.note("", f"your code has replaced `{method}`, so its calls are not checked")
 
 
 def _fault(module: str, error: Exception) -> None:

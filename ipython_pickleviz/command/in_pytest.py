@@ -19,6 +19,9 @@ from ipython_pickleviz.session.run import Run
 _Wrapper = Generator[None, Any, None]
 _REPORT = pytest.StashKey[tuple[Report, str]]()
 """With the reason to fail the test although it passes, if there is one."""
+_RUN = pytest.StashKey[Run]()
+"""While the test runs. A report that is made meanwhile is that of a subtest."""
+_SUBTEST_FAILED = pytest.StashKey[bool]()
 
 
 def _fails_only_there(trial: Trial) -> bool:
@@ -38,6 +41,12 @@ def _has_unexpected_warning(report: Report) -> bool:
     return False
 
 
+def _explain_subtest(run: Run, error: BaseException, result: pytest.TestReport) -> None:
+    run.account_for(error)
+    if run.explained and hasattr(result.longrepr, "addsection"):
+        result.longrepr.addsection("picklecheck", run.report().to_text())  # type: ignore[union-attr]
+
+
 class Watching:
     """No call is stopped, unless it would hang: a test may be waiting for the real error."""
 
@@ -49,11 +58,15 @@ class Watching:
         module = reflect.instance_dict(getattr(item, "module", None))
         run = Run(self._settings, lambda: {**module, **(getattr(item, "funcargs", None) or {})})
         run.start()
+        item.stash[_RUN] = run
         outcome = yield
+        del item.stash[_RUN]
         of_unittest = [each.value for each in getattr(item, "_excinfo", None) or ()]
         run.finish(outcome.excinfo[1] if outcome.excinfo else next(iter(of_unittest), None))
+        has_failed = item.stash.get(_SUBTEST_FAILED, False)
+        item.stash[_SUBTEST_FAILED] = False
         if run.has_trouble_here():
-            item.stash[_REPORT] = run.report(), self._objection(run)
+            item.stash[_REPORT] = run.report(), "" if has_failed else self._objection(run)
 
     def _objection(self, run: Run) -> str:
         target = self._settings.target
@@ -66,8 +79,11 @@ class Watching:
     pytest_runtest_setup = pytest_runtest_teardown = pytest_runtest_call
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_makereport(self, item: pytest.Item) -> _Wrapper:
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> _Wrapper:
         result = (yield).get_result()
+        if _RUN in item.stash and result.failed and call.excinfo is not None:
+            item.stash[_SUBTEST_FAILED] = True
+            _explain_subtest(item.stash[_RUN], call.excinfo.value, result)
         if _REPORT not in item.stash:
             return
         report, objection = item.stash[_REPORT]

@@ -38,8 +38,8 @@ def test_imports():
 
 @pytest.fixture
 def run(tmp_path):
-    def run(*options):
-        (tmp_path / "test_user.py").write_text(TESTS)
+    def run(*options, source=TESTS):
+        (tmp_path / "test_user.py").write_text(source)
         argv = [sys.executable, "-m", "pytest", "-q", "-s", "-p", "ipython_pickleviz.pytest_plugin", *options]
         env = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         return subprocess.run(argv, cwd=tmp_path, env=env, capture_output=True, text=True, check=False)
@@ -76,3 +76,64 @@ def test_a_target_fails_what_passes_only_here(run):
 def test_an_unknown_target(run):
     done = run("--picklecheck-target", "spwan")
     assert (done.returncode, "Did you mean 'spawn'?" in done.stderr) == (4, True)
+
+
+MOCKS_AND_SUBTESTS = """
+import inspect, multiprocessing, threading, unittest
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing.process import BaseProcess
+from unittest import mock
+import pytest
+
+def task(): pass
+
+@pytest.fixture(params=[{}, {"autospec": True}])
+def submit(request):
+    with mock.patch.object(ProcessPoolExecutor, "submit", **request.param) as mocked:
+        yield mocked
+
+def test_submit(submit):
+    ProcessPoolExecutor(1).submit(task, 1)
+    assert ProcessPoolExecutor.submit is submit
+    assert submit.call_args.args[-2:] == (task, 1)
+
+@pytest.fixture
+def start():
+    with mock.patch.object(BaseProcess, "start") as mocked:
+        yield mocked
+
+def test_start(start):
+    multiprocessing.Process(target=lambda: None).start()
+    start.assert_called_once_with()
+
+@pytest.fixture
+def inline(monkeypatch):
+    monkeypatch.setattr(ProcessPoolExecutor, "submit", lambda self, function: function)
+
+def test_a_fake(inline):
+    assert ProcessPoolExecutor(1).submit(task) is task
+
+def test_wrappers_do_not_pile_up():
+    assert ProcessPoolExecutor.submit.__wrapped__ is inspect.unwrap(ProcessPoolExecutor.submit)
+
+def start_with_a_lock():
+    multiprocessing.get_context("spawn").Process(target=id, args=(threading.Lock(),)).start()
+
+def test_subtests(subtests):
+    with subtests.test():
+        start_with_a_lock()
+
+class Case(unittest.TestCase):
+    def test_subtests(self):
+        with self.subTest():
+            start_with_a_lock()
+"""
+
+
+def test_mocks_are_left_alone_and_a_failed_subtest_gets_its_findings(run):
+    output = run("--picklecheck-target", "spawn", source=MOCKS_AND_SUBTESTS).stdout
+    failed = [line for line in output.splitlines() if line.startswith(("FAILED", "SUBFAILED", "ERROR"))]
+    assert failed
+    assert all("test_subtests" in line for line in failed), output
+    assert "It passes here" not in output
+    assert output.count("- picklecheck -") >= 2

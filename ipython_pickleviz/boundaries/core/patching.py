@@ -4,26 +4,35 @@ from __future__ import annotations
 
 import functools
 import sys
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
+
+from ipython_pickleviz.objects import origins, reflect
 
 Hook = Callable[..., Any]
 """Is given the original function, and then the call's own arguments."""
 Installer = Callable[[ModuleType, "Patches"], None]
 _INHERITED = object()
 _PASSED_OVER = " (as importlib._bootstrap)"
+_retired: weakref.WeakKeyDictionary[Any, object] = weakref.WeakKeyDictionary()
+"""Our wrappers that someone had patched over when we stopped, and may put back. Each with what it had replaced."""
 
 
 class Patches:
     """A set of replaced methods that can all be put back."""
 
     def __init__(
-        self, installers: Mapping[str, Sequence[Installer]], on_fault: Callable[[str, Exception], None]
+        self,
+        installers: Mapping[str, Sequence[Installer]],
+        on_fault: Callable[[str, Exception], None],
+        on_replaced: Callable[[str], None] = lambda _: None,
     ) -> None:
+        """``on_replaced`` is told the name of a method that is left alone, since the program has replaced it."""
         self._waiting = dict(installers)
-        self._on_fault = on_fault
+        self._on_fault, self._on_replaced = on_fault, on_replaced
         self._applied: list[tuple[Any, str, object, object]] = []
         self._finder = _Finder(self._waiting, self._install)
         self.live = False
@@ -41,16 +50,19 @@ class Patches:
             sys.meta_path.remove(self._finder)
         while self._applied:
             owner, name, before, ours = self._applied.pop()
-            if vars(owner).get(name) is not ours:
-                continue  # someone has patched over ours, which from now on only passes calls through
-            if before is _INHERITED:
-                delattr(owner, name)
-            else:
-                setattr(owner, name, before)
+            if vars(owner).get(name) is ours:
+                _put_back(owner, name, before)
+            elif type(ours) is FunctionType:  # From now on it only passes calls through.
+                _retired[ours] = before
 
     def wrap(self, owner: Any, name: str, hook: Hook) -> None:
         """Send calls of ``owner.name`` through ``hook``. Raises ``AttributeError`` if the library lacks it."""
+        while type(found := vars(owner).get(name)) is FunctionType and found in _retired:
+            _put_back(owner, name, _retired[found])
         original, before = getattr(owner, name), vars(owner).get(name, _INHERITED)
+        if _is_mock(owner) or _is_mock(original) or (origins.is_users(original) and not origins.is_users(owner)):
+            self._on_replaced(f"{getattr(owner, '__name__', 'a mock')}.{name}")
+            return
 
         @functools.wraps(original)
         def patched(*args: Any, **kwargs: Any) -> Any:
@@ -69,6 +81,19 @@ class Patches:
                 installer(module, self)
             except Exception as error:
                 self._on_fault(name, error)
+
+
+def _put_back(owner: Any, name: str, before: object) -> None:
+    if before is _INHERITED:
+        delattr(owner, name)
+    else:
+        setattr(owner, name, before)
+
+
+def _is_mock(obj: object) -> bool:
+    """With ``autospec``, a mock is a function that holds the mock proper."""
+    inner = vars(obj).get("mock") if type(obj) is FunctionType else obj
+    return any(name.endswith("mock.NonCallableMock") for name in reflect.lineage(type(inner)))
 
 
 def _pass_warnings_on(function: Any) -> None:
