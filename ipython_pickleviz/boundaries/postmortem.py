@@ -42,6 +42,13 @@ def chain(error: BaseException) -> Iterator[BaseException]:
             pending += [other for other in (link.__cause__, link.__context__, *(grouped or ())) if other is not None]
 
 
+def whole_text(error: BaseException) -> str:
+    """Its message on one line. That of a worker's error may hold a whole traceback."""
+    with suppress(Exception):
+        return " ".join(str(error).split())
+    return ""
+
+
 def looks_like_pickling(error: BaseException, *quotes: str) -> bool:
     """Whether it, or an error chained to it, has the wording of a failed crossing or holds one of the quotes."""
     signs = [sign for library in libraries() for sign in library.signs]

@@ -242,6 +242,8 @@ class Culprit:
     """False if the failure depends on what the worker goes on to do."""
     details: Details = Details()
     observation: Observation | None = None
+    doubt: str = ""
+    """Why the real call may work all the same. Until that fails, this is only listed as unchecked."""
 
     @property
     def argument(self) -> str:

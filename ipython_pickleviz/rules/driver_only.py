@@ -25,7 +25,8 @@ RULE = Rule(
     symptoms=("ModuleNotFoundError: No module named", "Error during deserialization of the task graph"),
     advice=(
         "Install it on the workers, or ship it: `client.upload_file` in Dask, `addPyFile` in Spark, "
-        '`runtime_env={"py_modules": [...]}` in Ray.'
+        '`runtime_env={"py_modules": [...]}` in Ray. '
+        "`register_pickle_by_value` does not help a Dask call, unless that also holds a lambda or notebook code."
     ),
     recognise=caused_by("driver-only"),
     message=_message,

@@ -28,6 +28,8 @@ def account_for(error: BaseException | None, watcher: Watcher) -> Account:
     if helper_file.explain(error, watcher):
         return Account(True, True)
     likely = postmortem.looks_like_pickling(error, *([str(watcher.stop)] if watcher.stop else []))
+    if likely or postmortem.came_through_workers(error):
+        watcher.confirm_doubtful(" ".join(map(postmortem.whole_text, links)))
     foreseen = likely and any(trial.stops and trial.site.started for trial in watcher.trials)
     stopped = [trial for trial in watcher.trials if has_stopped(trial)]
     if stopped and not foreseen and postmortem.came_through_workers(error):

@@ -32,3 +32,5 @@ class Worker:
     """The function that it has called before it loads anything, with its arguments."""
     shipped: frozenset[str] | None = None
     """For a worker on another machine, the user's modules that have been sent there."""
+    prepared_by: str = ""
+    """In words, what may have set a real worker up in ways that a rehearsal does not repeat."""

@@ -124,6 +124,7 @@ def _dump_and_load(visit: Visit, scratch: str) -> list[object]:
             visit.usage["dump"] = usage
         else:
             _dump(visit)
+        visit.note_caught_refusal()
     visit.clock.leave()
     for adapter in job.adapters:
         adapter.inspect(visit)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any, Literal, Protocol
 
-from ipython_pickleviz.objects import reflect, resizing
+from ipython_pickleviz.objects import origins, reflect, resizing
 from ipython_pickleviz.report.facts import Cause, Watched
 from ipython_pickleviz.report.model import Stage
 from ipython_pickleviz.trial.arguments import Argument, Worker
@@ -103,6 +104,9 @@ PLACEHOLDER = (tuple, ())
 
 
 _loading = threading.local()
+_HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__deepcopy__")
+_TRACED_INSTANCES = 20
+"""Of each class with a hook of the user's, in how many objects a forked child looks for a refusal that is caught."""
 
 
 class Visit:
@@ -153,6 +157,10 @@ class Visit:
         self.provided: set[str] = set()
         """The names that the dump gives to the worker's ``__main__``."""
         self.watched: tuple[Watched, ...] = ()
+        self._refused: dict[int, str] = {}
+        """By ``id``, the objects whose hooks have caught a refusal and gone on, with the sentence for it."""
+        self._left_to_trace: dict[int, int] = {}
+        self._last_entered = 0
         self.hook_count = 0
         self.complete = True
         """False once anything has failed, so that the dump cannot be loaded."""
@@ -236,12 +244,40 @@ class Visit:
     def enter_hook(self, obj: object) -> bool:
         """Record that an object's own code is about to run. Return False if it must be skipped as fatal."""
         self.hook_count += 1
-        guard.clear_refusal()
+        self.note_caught_refusal()
+        self._last_entered = id(obj)
         if self.fatal_hooks and (verdict := self.fatal_hooks.get(("dump", self.hook_count))):
             self.blame_fatal_hook(obj, *verdict)
             return False
+        if guard.confined():
+            self._trace(type(obj))
         self.clock.enter(self.hook_count)
         return True
+
+    def _trace(self, cls: type) -> None:
+        if id(cls) not in self._left_to_trace:
+            hooks = [reflect.class_attribute(cls, name) for name in _HOOKS]
+            hooks += [reducer for other, reducer in copyreg.dispatch_table.items() if other is cls]
+            self._left_to_trace[id(cls)] = _TRACED_INSTANCES if any(map(origins.is_users, filter(None, hooks))) else 0
+        if self._left_to_trace[id(cls)]:
+            self._left_to_trace[id(cls)] -= 1
+            guard.notice_denials(lambda file: origins.file_origin(file) == "user")
+
+    def note_caught_refusal(self) -> None:
+        """A hook that has caught one may have returned something other than it really will."""
+        if sentence := guard.take_refusal():
+            self._refused[self._last_entered] = sentence
+
+    def doubt_about(self, failure: Failure, way: Sequence[object]) -> str:
+        """Why the real call may not fail here, if it may not. ``way`` holds the objects down to the culprit."""
+        if not failure.certain or failure.cause not in ("raised", "main-name"):
+            return ""
+        for obj in way:
+            if id(obj) in self._refused:
+                return self._refused[id(obj)]
+        if failure.stage == "load" and self.job.worker is not None and self.job.worker.prepared_by:
+            return f"it did not load in the check ({failure.error}), but may after {self.job.worker.prepared_by}"
+        return ""
 
     def blame_fatal_hook(self, obj: object, cause: Cause, error: str, stage: Stage | None = None) -> None:
         """Record the failure of a hook that ended an earlier attempt. One that timed out may only be slow."""

@@ -111,6 +111,53 @@ def test_a_module_of_the_driver_is_a_warning_until_it_is_shipped(cluster):
         assert found(kernel.ok(f"%%picklecheck\n{ship[target]}\n{call}").report) == []
 
 
+REGISTERED = """
+import cloudpickle, distributed
+open("held.py", "w").write("import threading\\nlock = threading.Lock()\\ndef inc(n):\\n    with lock: return n + 1\\n")
+import held
+cloudpickle.register_pickle_by_value(held)
+"""
+COORDINATED = """
+shared = [distributed.Queue(), distributed.Variable(), distributed.Event(), distributed.Lock(), distributed.Semaphore()]
+print(client.submit(len, shared).result())
+"""
+PREPARED = """
+class Word:
+    def __init__(self):
+        self.text = "a"
+    def __setstate__(self, state):
+        import builtins
+        self.id = builtins.TABLE[state["text"]]
+def prepare():
+    import builtins
+    builtins.TABLE = {"a": 1}
+"""
+
+
+def test_dask_calls_that_work_are_left_alone(tmp_path):
+    with Kernel(tmp_path) as kernel:
+        kernel.ok(SETUP + DASK + REGISTERED)
+        # Dask sends the registered module by name, so its lock stays here and a worker needs the file.
+        run = kernel.ok("%%picklecheck\nprint(client.submit(held.inc, 1).result())")
+        assert (run.stdout, found(run.report)) == ("2\n", [("driver-only", "warning", "func")])
+        # Beside a lambda it goes by value, and the real call fails too.
+        call = "client.submit(held.inc, lambda: 1)"
+        assert "cannot pickle" in kernel.ok(f"try: {call}\nexcept TypeError as e: print(e.__cause__)").stdout
+        assert [it[:2] for it in found(kernel.run(f"%%picklecheck\n{call}").report)] == [("concurrency", "error")]
+
+        run = kernel.ok(f"%%picklecheck\n{COORDINATED}")
+        assert (run.stdout, run.report["ok"], found(run.report)) == ("5\n", True, [])
+
+        kernel.ok(PREPARED + "word = Word()\nclient.run(prepare)")
+        call = "%%picklecheck\nprint(client.submit(getattr, word, 'id', pure=False).result())"
+        run = kernel.run(call)  # The scheduler, which runs in this kernel, loads it too.
+        assert (run.error.partition(":")[0], [it[1:] for it in found(run.report)]) == (
+            "PickleCheckError",
+            [("error", "word")],
+        )
+        kernel.ok("client.close()")
+
+
 LIGHTNING = """
 import sys, threading
 import lightning, torch

@@ -40,10 +40,14 @@ class Cluster:
     shipped: Callable[[], Collection[str]] = tuple
     """The modules that the user has sent to the workers."""
 
-    def as_target(self, site: Site, arguments: Sequence[Argument], scope: Scope, _: Options | None = None) -> Plan:
+    def as_target(
+        self, site: Site, arguments: Sequence[Argument], scope: Scope, options: Options | None = None
+    ) -> Plan:
+        """``options`` are given where the user has named the cluster as a target, and no real call follows."""
         does = dataclasses.replace(site.does, destination=self.workers)
         site = dataclasses.replace(site, does=does, action="send", target=self.target, pickler="cloudpickle")
-        worker = Worker(fresh=True, runs_script=False, shipped=frozenset(self.shipped()))
+        prepared_by = "" if options else f"what has been run on {self.workers}"
+        worker = Worker(fresh=True, runs_script=False, shipped=frozenset(self.shipped()), prepared_by=prepared_by)
         details = {"worker": worker, "rehearse": True}
         return site, jobs.make_job(site.label, arguments, scope, self.engine(), _Handles(self.handles), **details)
 

@@ -26,22 +26,35 @@ _is_judged = PerThread(False)
 
 
 class _Engine:
-    """Dask turns to cloudpickle where its own pickler fails, or has named something of ``__main__``."""
+    """Dask tries pickle, then its own pickler. It takes cloudpickle if both fail, or if the bytes hold ``__main__``.
+
+    It also does for a top object whose module is under ``register_pickle_by_value``. But that object is its own graph.
+    """
 
     def __init__(self) -> None:
         module = importlib.import_module(_SERIALIZER)
-        self._own = NativeEngine(getattr(module, "_DaskPickler", pickle.Pickler), module.HIGHEST_PROTOCOL)
+        picklers = pickle.Pickler, getattr(module, "_DaskPickler", pickle.Pickler)
+        self._by_name = [NativeEngine(pickler, module.HIGHEST_PROTOCOL) for pickler in picklers]
         self._by_value = NativeEngine(module.cloudpickle.CloudPickler, module.HIGHEST_PROTOCOL)
-        self._registered = module.cloudpickle.list_registry_pickle_by_value()
 
     def dump(self, payload: object, visit: Visit) -> None:
-        self._own.dump(payload, visit)
-        if visit.failures or any(module in ("__main__", *self._registered) for _, module, _ in visit.named):
+        for engine in self._by_name:
+            engine.dump(payload, visit)
+            if not visit.failures and _names_main(visit):
+                break
+            if not visit.failures:
+                return
             visit.reset()
-            self._by_value.dump(payload, visit)
+        visit.reset()
+        self._by_value.dump(payload, visit)
 
     def unpickler(self, file: Any) -> Any:
         return pickle.Unpickler(file)
+
+
+def _names_main(visit: Visit) -> bool:
+    in_bytes = any(b"__main__" in chunk for chunk in visit.sink.chunks or () if type(chunk) is bytes)
+    return in_bytes or any(module == "__main__" for _, module, _ in visit.named)
 
 
 _DASK = Cluster(
@@ -50,7 +63,15 @@ _DASK = Cluster(
     _SERIALIZER,
     _Engine,
     ("dask", "distributed", "toolz", "tlz"),
-    ("distributed.client.Future", "distributed.actor.Actor"),
+    (
+        "distributed.client.Future",
+        "distributed.actor.Actor",
+        "distributed.event.Event",
+        "distributed.queues.Queue",
+        "distributed.semaphore.Semaphore",
+        "distributed.lock.Lock",
+        "distributed.variable.Variable",
+    ),
     lambda: _uploaded,
 )
 

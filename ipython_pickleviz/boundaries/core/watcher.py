@@ -32,6 +32,8 @@ Plan = tuple[Site, Job | None]
 """A crossing, and the trial that judges it; ``None`` where nothing leaves the process."""
 Pickled = Literal["at the start", "as a task", "for a hash", "otherwise", "never"]
 """How the real call pickles its objects. ``going_first`` follows the first three ways."""
+_QUOTED = 40
+"""By so many characters an error's message is known again."""
 
 
 @dataclass(eq=False)
@@ -93,6 +95,8 @@ class Watcher:
         self.runner = TrialRunner(self.listener, self.options.timeout, has_target=self.options.target is not None)
         self.checked = CheckedCalls()
         self.calls = Counter[str]()
+        self._doubtful: dict[int, Outcome] = {}
+        """For each trial that lists culprits only as unchecked, the outcome that has them."""
         self._postponed: dict[tuple[int, Pickled], Postponed] = {}
         """By thread, from the check of a call until the library gets to pickle for it."""
 
@@ -119,8 +123,35 @@ class Watcher:
         for site, job in plans:
             outcome = Outcome() if job is None else self.runner.run(site, job, self.figures, hooks)
             if keeps(outcome):
-                numbers.append(self.record(Trial(site, outcome)))
+                numbers.append(self.record(Trial(site, self._without_doubtful(outcome))))
+                self._keep_doubtful(numbers[-1], outcome)
         return numbers
+
+    def _without_doubtful(self, outcome: Outcome) -> Outcome:
+        """Leave it to the library to decide on those culprits. While its error is being explained, it has."""
+        doubts = {culprit.doubt: culprit.chain[-1].path for culprit in outcome.culprits if culprit.doubt}
+        if not doubts or self.traceback is not None:
+            return outcome
+        sure = tuple(culprit for culprit in outcome.culprits if not culprit.doubt)
+        unchecked = (Unchecked(path, reason) for reason, path in doubts.items())
+        return replace(outcome, culprits=sure, unchecked=(*outcome.unchecked, *unchecked))
+
+    def _keep_doubtful(self, number: int, outcome: Outcome) -> None:
+        if self.traceback is None and any(culprit.doubt for culprit in outcome.culprits):
+            self._doubtful[number] = outcome
+
+    def confirm_doubtful(self, errors: str) -> None:
+        """Make findings of the doubtful culprits of a call, if the text of the real errors shows one of them."""
+        for number, outcome in list(self._doubtful.items()):
+            messages = (culprit.error.partition(": ")[2] for culprit in outcome.culprits if culprit.doubt)
+            if any(message and message[:_QUOTED] in errors for message in messages):
+                self._complete(number, self._doubtful.pop(number))
+
+    def _complete(self, number: int, outcome: Outcome) -> int:
+        """Give a trial a fuller outcome. If it cannot take that, new culprits get a trial of their own."""
+        if self.log.complete(number, outcome) or not outcome.culprits:
+            return number
+        return self.log.add(Trial(self.trials[number].site, outcome))
 
     def record(self, trial: Trial) -> int:
         """Keep a trial that has been run, and return its number."""
@@ -179,7 +210,9 @@ class Watcher:
         """Run the trials of a call that the library has yet to make."""
         hooks = self._own_hooks(pickled)
         numbers = self.run(plans, hooks=hooks)
-        if hooks is None or not hooks.left_out:
+        left_out = hooks is not None and hooks.left_out
+        is_doubtful_task = pickled == "as a task" and any(number in self._doubtful for number in numbers)
+        if not left_out and not is_doubtful_task:
             return numbers
         call = Postponed(self.log, lambda: plans, user_stack(), tuple(numbers), hooks)
         if self._will_stop(numbers):  # The library will not run the hooks, so we may.
@@ -199,8 +232,9 @@ class Watcher:
         numbers = []
         for at, (site, job) in enumerate(call.plans()):
             outcome = Outcome() if job is None else self.runner.run(site, job, self.figures, hooks)
-            if call.numbers and self.log.complete(call.numbers[at], outcome):
-                numbers.append(call.numbers[at])
+            if call.numbers:
+                self._doubtful.pop(call.numbers[at], None)
+                numbers.append(self._complete(call.numbers[at], outcome))
             elif outcome.culprits:
                 numbers.append(self.record(Trial(replace(site, stack=call.stack), outcome)))
         if hooks is not None and not hooks.have_all_run and self._will_stop(numbers):

@@ -79,7 +79,8 @@ def task_plan(label: str, pool: Any, arguments: list[Argument], scope: Scope, wa
     workers = pool._max_workers if is_executor else pool._processes
     site = Site(_behaviour(pool), label, "send", method, workers=workers, owner=owner, stack=scope.stack)
     initializer = (pool._initializer, pool._initargs) if pool._initializer else None
-    worker = Worker(method != "fork", _main_at_start.get(pool), initializer=initializer)
+    prepared_by = "the pool's initializer" if initializer and method == real else ""
+    worker = Worker(method != "fork", _main_at_start.get(pool), initializer=initializer, prepared_by=prepared_by)
     handles = inherited.for_globals(method, open_at_fork=_open_at_start.get(pool, frozenset()))
     return site, jobs.queue_job(label, arguments, scope, worker, also=handles)
 

@@ -13,6 +13,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from types import FrameType
 from typing import Any
 
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
@@ -84,9 +85,47 @@ def clear_refusal() -> None:
     _state.refused = ""
 
 
+def take_refusal() -> str:
+    """The sentence for the last refusal, if any, even if the code has caught it and gone on."""
+    what, _state.refused = _state.refused, ""
+    return _sentence(what)
+
+
+def notice_denials(is_users: Callable[[str], bool]) -> None:
+    """Landlock tells nobody what it refuses. Look at the errors in the user's next function, until that returns."""
+    depth = 0
+
+    def on_call(frame: FrameType, _event: str, _argument: object) -> Any:
+        nonlocal depth
+        if not is_users(frame.f_code.co_filename):
+            return None
+        depth, frame.f_trace_lines = depth + 1, False
+        return on_event
+
+    def on_event(_frame: FrameType, event: str, argument: Any) -> Any:
+        nonlocal depth
+        if event == "exception" and not _state.refused:
+            _state.refused = _refused_action(argument[1])
+        elif event == "return":
+            depth -= 1
+            if not depth:
+                sys.settrace(None)
+        return on_event
+
+    sys.settrace(on_call)
+
+
 def refusal(error: BaseException) -> str:
     """If the guard caused this error, return a sentence that says what it refused. Otherwise return ``""``."""
-    what, _state.refused = _state.refused, ""
+    return take_refusal() or _sentence(_refused_action(error))
+
+
+def _sentence(what: str) -> str:
+    return f"its own code tried to {what}, which a check does not allow" if what else ""
+
+
+def _refused_action(error: BaseException) -> str:
+    what = ""
     seen: list[BaseException] = []
     link: BaseException | None = error
     while link is not None and not what and len(seen) < 20:
@@ -99,7 +138,7 @@ def refusal(error: BaseException) -> str:
             elif _sockets_detached and isinstance(link, OSError) and link.errno == errno.ENOTCONN:
                 what = "use the network"
         link = link.__cause__ or link.__context__
-    return f"its own code tried to {what}, which a check does not allow" if what else ""
+    return what
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:

@@ -133,6 +133,7 @@ class _Locator:
     def _culprit(self, failure: Failure, ways: list[Way], repeats: int) -> Culprit:
         chains = [self.describer.chain(*way) for way in ways]
         aliases = {chain[-1].path: chain for chain in chains[1:] if chain[-1].path != chains[0][-1].path}
+        argument, steps = ways[0]
         culprit = Culprit(
             failure.stage,
             failure.cause,
@@ -142,6 +143,7 @@ class _Locator:
             repeats=repeats,
             certain=failure.certain,
             details=failure.details,
+            doubt=self.visit.doubt_about(failure, [shown(argument), *(link.target for link in steps)]),
         )
         if not failure.is_direct or not reflect.is_a(failure.obj, type, types.FunctionType):
             return culprit
