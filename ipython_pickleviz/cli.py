@@ -8,15 +8,17 @@ import os
 import sys
 import types
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import TextIO
 
-from ipython_pickleviz.api import Report, print_report
-from ipython_pickleviz.command import rounds, script
+from ipython_pickleviz.api import Report
+from ipython_pickleviz.command import output, rounds, script
 from ipython_pickleviz.command.arguments import check_usage, is_notebook, make_parser, parse
+from ipython_pickleviz.command.following import Follower
 from ipython_pickleviz.command.outcome import Outcome
+from ipython_pickleviz.command.output import ReportFiles
 from ipython_pickleviz.command.patch import patch
+from ipython_pickleviz.command.relaying import Relay
+from ipython_pickleviz.command.termination import Termination
 from ipython_pickleviz.report.codec import to_json
 from ipython_pickleviz.report.errors import PickleCheckError, RepairConflictError
 from ipython_pickleviz.report.legible import legible
@@ -25,8 +27,6 @@ from ipython_pickleviz.session.options import Settings
 from ipython_pickleviz.session.ranks import as_rank
 from ipython_pickleviz.session.run import Run
 from ipython_pickleviz.session.shortened import warning_about_writes
-
-_STDERR = 2
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not in_process:
             return _from_outside(arguments, argv, program, settings)
         module = types.ModuleType("__main__")
-        show = (lambda _: None) if arguments.round else _print
+        show = (lambda _: None) if arguments.round else output.show
         run = Run(settings, lambda: vars(module), show, past_loaders=bool(arguments.round))
     except ValueError as error:
         parser.exit(2, legible(f"picklecheck: error: {error}\n", sys.stderr))
@@ -72,31 +72,44 @@ def _as_rank(program: list[str], folder: str) -> int:
 
 
 def _in_process(arguments: argparse.Namespace, program: list[str], run: Run, module: types.ModuleType) -> int:
-    pid, run.safe_only = os.getpid(), arguments.safe_only
+    pid, files = os.getpid(), ReportFiles(arguments.json, arguments.html)
+    run.safe_only, run.follower = arguments.safe_only, Follower(files)
+    termination = Termination(run, files)
+    termination.start()
     run.start()
     raised = _execute(program, module)
     if os.getpid() != pid:  # the program has forked, and this is the child's end
         return script.status_of(raised)
-    stop = run.finish(raised)
-    if run.has_ended_program(raised):
-        raised = None
-    outcome = Outcome.of(run, raised, script.status_of(raised) if stop is None else 1)
-    if arguments.round:
-        Path(arguments.round).write_text(json.dumps(to_json(outcome)), encoding="utf-8")
-        return outcome.status
-    run.present()
-    status = outcome.exit_status(strict=run.settings.strict, exit_zero=arguments.exit_zero)
-    return _saved(arguments, run.report(), status)
+    with termination.ending():
+        stop = run.finish(raised)
+        if run.has_ended_program(raised):
+            raised = None
+        outcome = Outcome.of(run, raised, script.status_of(raised) if stop is None else 1)
+        if arguments.round:
+            Path(arguments.round).write_text(json.dumps(to_json(outcome)), encoding="utf-8")
+            return outcome.status
+        run.present()
+        status = outcome.exit_status(strict=run.settings.strict, exit_zero=arguments.exit_zero)
+        return _saved(files, run.report(), status)
 
 
 def _from_outside(arguments: argparse.Namespace, argv: Sequence[str], words: list[str], settings: Settings) -> int:
     """A notebook, and any program that is repaired, runs in another process."""
     stdout = sys.stderr if arguments.diff else sys.stdout
-    program: rounds.Program = rounds.Script(argv, _STDERR if arguments.diff else None)
+    files = ReportFiles(arguments.json, arguments.html)
+    program: rounds.Program = rounds.Script(argv, output.STDERR if arguments.diff else None)
     if is_notebook(words):
         from ipython_pickleviz.command.notebook import Notebook
 
-        program = Notebook(Path(words[0]), settings, arguments.kernel, stdout)
+        program = Notebook(Path(words[0]), settings, arguments.kernel, stdout, files)
+    relay = Relay(program)
+    with relay.listening():
+        return _run_and_repair(arguments, relay, settings, files)
+
+
+def _run_and_repair(
+    arguments: argparse.Namespace, program: rounds.Program, settings: Settings, files: ReportFiles
+) -> int:
     try:
         if arguments.fix:
             fixer = rounds.Fixer(program, safe_only=not arguments.review)
@@ -110,7 +123,7 @@ def _from_outside(arguments: argparse.Namespace, argv: Sequence[str], words: lis
         return 1
     except KeyboardInterrupt:
         return 130
-    _print(report := Report(outcome.data))
+    output.show(report := Report(outcome.data))
     is_clean = outcome.is_clean(strict=settings.strict)
     if arguments.fix:
         edited = ", ".join(map(rounds.near, changes)) or "no file"
@@ -119,30 +132,8 @@ def _from_outside(arguments: argparse.Namespace, argv: Sequence[str], words: lis
         sys.stdout.buffer.write(patch(changes))
         sys.stdout.flush()
     status = outcome.exit_status(strict=settings.strict, exit_zero=arguments.exit_zero)
-    return _saved(arguments, report, status or int(arguments.fix and not is_clean))
+    return _saved(files, report, status or int(arguments.fix and not is_clean))
 
 
-def _saved(arguments: argparse.Namespace, report: Report, status: int) -> int:
-    try:
-        if arguments.json is not None:
-            arguments.json.write_text(json.dumps(report.to_dict(), indent=1) + "\n", encoding="utf-8")
-        if arguments.html is not None:
-            arguments.html.write_text(report.to_html(), encoding="utf-8", errors="replace")
-    except OSError as error:
-        with _stderr() as stream:
-            print(f"picklecheck: cannot write the report: {error}", file=stream)
-        return status or 2
-    return status
-
-
-def _stderr() -> TextIO:
-    """The command's own, whatever the program has made of ``sys.stderr``."""
-    with suppress(Exception):
-        sys.stderr.flush()
-    encoding = getattr(sys.__stderr__, "encoding", None)
-    return open(_STDERR, "w", encoding=encoding, errors="replace", closefd=False)
-
-
-def _print(report: Report) -> None:
-    with suppress(OSError), _stderr() as stream:  # the program may have closed the descriptor
-        print_report(report, stream)
+def _saved(files: ReportFiles, report: Report, status: int) -> int:
+    return status if files.save(report) else status or 2

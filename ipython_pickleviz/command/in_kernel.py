@@ -10,9 +10,13 @@ import os
 import sys
 import threading
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+from ipython_pickleviz.command.following import Follower
 from ipython_pickleviz.command.outcome import Outcome
+from ipython_pickleviz.command.output import ReportFiles
+from ipython_pickleviz.command.termination import Termination
 from ipython_pickleviz.notebook.history import History
 from ipython_pickleviz.notebook.shell import running_shell
 from ipython_pickleviz.report.codec import to_json
@@ -21,6 +25,7 @@ from ipython_pickleviz.session.run import Run
 
 _STRAGGLER_SECONDS = 5
 _errors: list[BaseException | None] = [None]
+_terminations: list[Termination] = []
 
 
 def begin(details: dict[str, Any]) -> None:
@@ -31,6 +36,10 @@ def begin(details: dict[str, Any]) -> None:
     Run.outer, run.safe_only = run, details["safe_only"]
     shell.events.register("post_run_cell", _after)
     atexit.register(_flush_files)  # it runs after the notebook's own `atexit` functions
+    files = ReportFiles(*(name and Path(name) for name in details.get("files", ())))
+    run.follower = Follower(files)
+    _terminations[:] = [Termination(run, files)]
+    _terminations[0].start()
     run.start()
 
 
@@ -42,8 +51,12 @@ def _after(result: Any) -> None:
 
 def end(details: dict[str, Any]) -> object:
     run, Run.outer = Run.outer, None
-    run.finish()
-    return to_json(Outcome.of(run, _errors[0] if details["status"] else None, details["status"]))
+    error, status = (_errors[0], details["status"]) if details["status"] else (None, 0)
+    with _terminations.pop().ending():
+        if run.has_ended_program(error):
+            error, status = None, 0
+        run.finish()
+        return to_json(Outcome.of(run, error, status))
 
 
 def leave() -> None:

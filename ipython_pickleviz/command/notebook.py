@@ -25,6 +25,7 @@ from nbformat import NotebookNode
 
 from ipython_pickleviz.command.ipynb import CodeCell, NotebookFile
 from ipython_pickleviz.command.outcome import Outcome, UsageError
+from ipython_pickleviz.command.output import ReportFiles
 from ipython_pickleviz.command.rounds import Attempt, Made, RunError, say
 from ipython_pickleviz.repair.files import replace_files, undo_files
 from ipython_pickleviz.report.codec import from_json, to_json
@@ -124,6 +125,7 @@ class Notebook:
     settings: Settings
     kernel: str | None
     stdout: Any
+    files: ReportFiles
 
     @contextmanager
     def __call__(self, *, safe_only: bool) -> Iterator[Attempt]:
@@ -145,12 +147,13 @@ class Notebook:
 
     def _run(self, client: _Client, file: NotebookFile, *, safe_only: bool) -> Outcome:
         try:
-            client.ask("watch", settings=dataclasses.asdict(self.settings), safe_only=safe_only)
+            settings = dataclasses.asdict(self.settings)
+            client.ask("watch", settings=settings, safe_only=safe_only, files=[self.files.json, self.files.html])
             failure = next(filter(None, (_failure(client, cell) for cell in file.cells)), "")
             outcome = from_json(Outcome, client.ask("report", status=1 if failure else 0))
         except RepairConflictError as error:
             raise UsageError(f"in the kernel: {error}") from None
-        if failure not in ("", "PickleCheckError"):
+        if outcome.status and failure != "PickleCheckError":
             print(legible(failure, sys.stderr), file=sys.stderr)
         return dataclasses.replace(outcome, lines=tuple(re.findall(r"^-+> +\d+ +(.+)", failure, re.MULTILINE)))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import signal
 import sys
 import threading
 import time
@@ -16,8 +17,10 @@ from ipython_pickleviz.boundaries import hooks, postmortem
 from ipython_pickleviz.boundaries.core import observing
 from ipython_pickleviz.boundaries.core.libraries import libraries
 from ipython_pickleviz.boundaries.core.listener import Listener
+from ipython_pickleviz.boundaries.core.runner import unwatched
 from ipython_pickleviz.boundaries.core.shortening import Shortening
-from ipython_pickleviz.boundaries.core.watcher import Options, Watcher
+from ipython_pickleviz.boundaries.core.watcher import Options, Watcher, active_shortening
+from ipython_pickleviz.children import unnoticed_children
 from ipython_pickleviz.diagnosis.assemble import assemble
 from ipython_pickleviz.diagnosis.blame import problems_of
 from ipython_pickleviz.diagnosis.findings import message_of
@@ -36,7 +39,7 @@ from ipython_pickleviz.report.errors import PickleCheckError
 from ipython_pickleviz.report.facts import Trial
 from ipython_pickleviz.report.legible import legible
 from ipython_pickleviz.report.model import Cost, Destination, ReportData, Unchecked
-from ipython_pickleviz.report.observations import Observation
+from ipython_pickleviz.report.observations import Observation, WorkerDied
 from ipython_pickleviz.rules.registry import observations_in
 from ipython_pickleviz.session import accounting, helper_file
 from ipython_pickleviz.session.applying import with_proof
@@ -44,7 +47,7 @@ from ipython_pickleviz.session.baseline import read_baseline, write_baseline
 from ipython_pickleviz.session.exploring import Explorer
 from ipython_pickleviz.session.options import Settings
 from ipython_pickleviz.session.public import Report, summary
-from ipython_pickleviz.session.ranks import Ranks, WatchedRankFunction
+from ipython_pickleviz.session.ranks import Ranks, WatchedRankFunction, command_for_rank
 from ipython_pickleviz.session.shortened import warning_about_writes, what_was_left_out
 
 T = TypeVar("T")
@@ -67,6 +70,10 @@ def _without_callers(work: Callable[[], T]) -> T:
 
 def _plugin_faults() -> list[Unchecked]:
     return [Unchecked(name, f"this plugin could not be loaded ({why})") for name, why in plugins.faults.items()]
+
+
+def _is_death_by_sigterm(seen: Observation) -> bool:
+    return isinstance(seen, WorkerDied) and seen.status in (-signal.SIGTERM, None)
 
 
 def _workspace() -> Workspace:
@@ -114,6 +121,9 @@ class Run(Listener):
         self.quiet = False
         self.speaks_of_batches = False
         """True for a cell or a block. Its healthy report would not show where ``--batches`` has ended it."""
+        self.follower: Callable[[Run], None] | None = None
+        """It hears of each change while the program runs."""
+        self.is_terminated = False
         self.safe_only = False
         """Whether the repair is composed of safe fixes alone."""
         self.explained = False
@@ -124,7 +134,7 @@ class Run(Listener):
         known_types(), libraries()  # gathered here, and not in each forked child
         self.destinations: tuple[Destination, ...] = ()
         self.costs: tuple[Cost, ...] = ()
-        self._ranks = Ranks()
+        self.ranks = Ranks()
         self._progress, self._since = Progress(), 0.0
         self._built: tuple[object, ReportData, Report] | None = None
         self._root = Path()
@@ -133,12 +143,16 @@ class Run(Listener):
     def start(self) -> None:
         if self.settings.batches and self.speaks_of_batches:
             self.say(warning_about_writes(self.settings.batches))
+        self.watcher.looks_early = self.follower is not None
         hooks.open_watcher(self.watcher)
+        self.on_trials_changed()
 
     def finish(self, error: BaseException | None = None) -> PickleCheckError | None:
         """Remove the hooks and check what is left. Returns the error that should take the place of the given one."""
         watcher = self.watcher
         hooks.close_watcher(watcher)
+        if watcher.rank is None:  # The report follows.
+            self.follower = None
         if watcher.shortening is not None:
             watcher.shortening.close()
         try:
@@ -233,6 +247,20 @@ class Run(Listener):
             self._built = state, data, Report(data, workspace.root, Explorer(data, identities, types))
         return self._built[2]
 
+    def report_so_far(self) -> Report:
+        """While the program runs, with what its ranks have found. It is never ``ok``."""
+        workspace, others = _workspace(), self.ranks.of_others()
+        trials = [*self.watcher.trials, *(trial for other in others for trial in other.trials)]
+        notes = [*self.watcher.notes, *(note for other in others for note in other.notes)]
+        if not self.is_terminated:
+            notes.append(Unchecked("", "the program was still running when this report was written", limit=True))
+        data, _ = _without_callers(lambda: assemble(trials, notes, workspace, safe_only=self.safe_only))
+        return Report(data, workspace.root)
+
+    def note_termination(self) -> None:
+        self.is_terminated = True
+        self.watcher.note("", "the program was sent SIGTERM, so its later calls may not have been reached", limit=True)
+
     def data(self) -> tuple[ReportData, Path]:
         """The same as plain data, and the folder from which its paths lead."""
         self.report()
@@ -246,14 +274,14 @@ class Run(Listener):
         costs = self.costs or data.costs
         return dataclasses.replace(data, inspection=True, destinations=self.destinations, shares=shares, costs=costs)
 
-    def present(self) -> None:
+    def present(self, report: Report | None = None, show: Callable[[Report], None] | None = None) -> None:
         """Show the report, unless one with the same findings has been shown."""
         with self._ending:
-            report = self.report()
+            report = report or self.report()
             found = [(finding.rule, finding.stage, finding.path) for finding in report.findings]
             if found != self._shown:
                 self._shown = found
-                self._show(report)
+                (show or self._show)(report)
 
     def has_trouble_here(self) -> bool:
         """Whether anything is wrong here, as opposed to under another start method. Cheap if nothing is."""
@@ -288,10 +316,18 @@ class Run(Listener):
             if problem.culprit.observation is observation:
                 self.say(message_of(problem, Places(_workspace())).replace("\n", "\n  "))
 
+    def on_trials_changed(self) -> None:
+        self.ranks.share(self.watcher)  # A rank is killed as soon as another fails, so this cannot wait.
+        if (follower := self.follower) is not None:
+            with unwatched(), unnoticed_children(), self.watcher.contained("the report so far"):
+                follower(self)
+
     def observations_in(self, record: Record) -> list[Observation]:
         return observations_in(record)
 
     def without_silenced(self, trial: Trial) -> Trial:
+        if self.is_terminated:  # A scheduler sends the signal to the workers too.
+            trial = observing.without_observations(trial, _is_death_by_sigterm)
         trial, mistakes = remove_silenced(trial, self.settings.ignore)
         for place, text in mistakes.items():
             self.has_mistakes = True
@@ -299,11 +335,11 @@ class Run(Listener):
         return trial
 
     def command_for_rank(self, command: list[str]) -> list[str]:
-        return self._ranks.command_for_rank(command, self.settings)
+        return command_for_rank(command, self._folder_for_ranks())
 
     def hear_from_ranks(self) -> None:
         with self._ending:
-            self._ranks.collect(self.watcher)
+            self.ranks.collect(self.watcher)
 
     def show_report_now(self) -> None:
         with self._ending:
@@ -311,7 +347,13 @@ class Run(Listener):
             self.present()
 
     def function_for_rank(self, function: Callable[..., object]) -> Callable[..., object]:
-        return WatchedRankFunction(function, self._ranks.folder_with(self.settings), Run)
+        return WatchedRankFunction(function, self._folder_for_ranks(), Run)
+
+    def _folder_for_ranks(self) -> str:
+        shortening = active_shortening()  # It may be that of an outer check.
+        batches = None if shortening is None else shortening.batches
+        settings = dataclasses.replace(self.settings, baseline=None, batches=batches)
+        return self.ranks.folder_with(settings, self.follower, self.watcher)
 
     def error_to_stop_with(self) -> PickleCheckError:
         if self._at_once or self.settings.keep_going:  # the real call may hang

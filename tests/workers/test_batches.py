@@ -13,6 +13,9 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler, IterableDa
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import ipython_pickleviz as pv
+from ipython_pickleviz.boundaries.torch import watching
+from ipython_pickleviz.session.options import Settings
+from ipython_pickleviz.session.run import Run
 from tests.workers.loaders import loader_of
 
 
@@ -193,7 +196,6 @@ def test_a_loop_is_cut_short(program, expected, said):
     assert sys.gettrace() is tracer
 
 
-@pytest.mark.skipif(threading.current_thread() is not threading.main_thread(), reason="signals need the main thread")
 def test_a_thread_that_fetches_ahead_ends_the_program_that_waits_for_it():
     def program(take):
         train, ready = plain(), queue.Queue()
@@ -297,3 +299,25 @@ def test_one_batch_gives_the_verdict_on_running_workers(dataset, options, rules)
     assert [finding.rule for finding in watch.findings if not finding.elsewhere] == rules
     assert "2 workers in 2 epochs" in watch.to_dict()["watched"]
     assert not watch.to_dict()["remarks"]
+
+
+class OwnOrder(IterableDataset):
+    """It could be endless, for all that its first items and its code show."""
+
+    def __iter__(self):
+        swap = get_worker_info().id
+        yield from (number ^ swap for number in range(200))
+
+
+def test_what_is_seen_in_the_middle_of_an_epoch_can_be_withdrawn(monkeypatch):
+    monkeypatch.setattr(watching, "_SECONDS_TO_FIRST_LOOK", 0)
+    run, remarks = Run(Settings(), dict), []
+    run.follower = lambda run: remarks.extend(run.report_so_far().to_dict()["remarks"])
+    run.start()
+    try:
+        list(loader_of(OwnOrder(), batch_size=20))
+    finally:
+        run.finish()
+    assert "sent some of the same items" in remarks[0]
+    assert [finding.rule for finding in run.report().findings if not finding.elsewhere] == ["repeated-stream"]
+    assert not run.report().to_dict()["remarks"]

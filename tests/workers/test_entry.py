@@ -206,3 +206,12 @@ def test_the_loaders_of_a_framework(command, library, source):  # noqa: F811
     assert "2 warnings" in said
     assert "the same random numbers in every worker, and again in every epoch" in said
     assert "its own copy of this `Lines`" in said
+
+
+def test_batches_end_a_cell_quietly_and_leave_later_cells_alone(kernel):
+    kernel.ok("loader, got = load(lambda: torch.zeros(3), 0), []")
+    run = kernel.ok(
+        "%%picklecheck --batches 1\nwhile True:\n    try:\n        got += loader\n    except:\n        pass"
+    )
+    assert "ended the program" in run.report["unchecked"][-1]["reason"]
+    kernel.ok("assert (len(got), len(list(loader))) == (2, 4)")

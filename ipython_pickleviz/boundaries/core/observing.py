@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from ipython_pickleviz.report.facts import Culprit, Details, Outcome, Thing, Trial
@@ -46,6 +47,11 @@ def _with_nodes(outcome: Outcome, label: str, chain: tuple[Thing, ...]) -> Outco
             edges.append(Edge(holder, node, thing.step.label))
         identities[thing.identity] = holder = node
     return replace(outcome, graph=Graph(tuple(nodes), tuple(edges)), identities=identities)
+
+
+def without_observations(trial: Trial, is_withdrawn: Callable[[Observation], bool]) -> Trial:
+    kept = (it for it in trial.outcome.culprits if it.observation is None or not is_withdrawn(it.observation))
+    return replace(trial, outcome=replace(trial.outcome, culprits=tuple(kept)))
 
 
 def with_stops_handled(trial: Trial) -> Trial:

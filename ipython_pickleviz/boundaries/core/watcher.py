@@ -78,6 +78,10 @@ class Watcher:
     """Checks to run at the end, unless their objects cross before that."""
     on_finish: dict[Hashable, Callable[[Watcher], None]] = field(default_factory=dict)
     """For workers that still run when the check ends: each reports what they have done so far."""
+    on_look: dict[Hashable, Callable[[Watcher], None]] = field(default_factory=dict)
+    """The same for workers that go on afterwards."""
+    looks_early: bool = False
+    """Whether to look at workers during a long epoch too, because findings are shown as they are found."""
     ended_with: Sequence[BaseException] = ()
     """While those report, the error that has ended the program, and those that are chained to it."""
     kept: dict[Hashable, object] = field(default_factory=dict)
@@ -272,12 +276,18 @@ class Watcher:
         are_loaders = all(self.trials[number].site.does.fetches_items for number in numbers)
         return self.options.keep_going or (self.options.past_loaders and are_loaders)
 
+    def look_at_workers(self) -> None:
+        with self.runner.working():
+            for look in list(self.on_look.values()):
+                look(self)
+
     def finish_watching(self, errors: Sequence[BaseException] = ()) -> None:
         self.ended_with = errors
         while self.on_finish:
             with self.runner.working(), self.contained("what the workers did"):
                 self.on_finish.pop(next(iter(self.on_finish)))(self)
         self.kept.clear()
+        self.on_look.clear()
         self._postponed.clear()
         self.ended_with = ()
 

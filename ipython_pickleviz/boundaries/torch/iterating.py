@@ -26,6 +26,9 @@ def examining(watcher: Watcher) -> Iterator[None]:
 def _on_next(original: Callable[..., Any], iterator: Any) -> Any:
     __tracebackhide__ = True
     watch = watch_of(iterator)
+    if time.monotonic() >= watch.next_look and passes.has_enough_to_judge(iterator) and (watcher := active()):
+        with examining(watcher):
+            watch.look(watcher)
     watch.waiting_since = time.monotonic()
     try:
         if (shortening := active_shortening()) is not None:

@@ -153,7 +153,7 @@ def _wind_down(fetch: Callable[[Any], Any], iterator: Any, shortening: Shortenin
     __tracebackhide__ = True
     with suppress(StopIteration):
         deadline = time.monotonic() + _SECONDS_TO_READ_ON
-        while iterator._num_yielded < _batches_to_judge_by(iterator) and time.monotonic() < deadline:
+        while not has_enough_to_judge(iterator) and time.monotonic() < deadline:
             fetch(iterator)
             shortening.has_cut_a_pass = True
         if next(iterator._sampler_iter, _NOTHING) is not _NOTHING:
@@ -164,12 +164,13 @@ def _wind_down(fetch: Callable[[Any], Any], iterator: Any, shortening: Shortenin
             shortening.has_cut_a_pass = True
 
 
-def _batches_to_judge_by(iterator: Any) -> int:
-    """The first few items of two workers' streams may be equal by chance."""
-    if iterator._num_workers < 2 or not failures.is_stream(iterator):
-        return 0
-    batch_size = getattr(iterator._index_sampler, "batch_size", None) or 1
-    return int(iterator._num_workers * (math.ceil(ITEMS / batch_size) - iterator._prefetch_factor))
+def has_enough_to_judge(iterator: Any) -> bool:
+    """Whether each worker has sent a batch, and of a stream enough: its first few items may be equal by chance."""
+    batches = 1
+    if iterator._num_workers > 1 and failures.is_stream(iterator):
+        batch_size = getattr(iterator._index_sampler, "batch_size", None) or 1
+        batches = max(math.ceil(ITEMS / batch_size) - iterator._prefetch_factor, 1)
+    return bool(iterator._num_yielded >= iterator._num_workers * batches)
 
 
 def _is_cycled(iterator: Any) -> bool:

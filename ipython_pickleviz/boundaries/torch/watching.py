@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 import weakref
 from collections.abc import Hashable
@@ -11,7 +12,7 @@ from functools import partial
 from typing import Any
 
 from ipython_pickleviz.boundaries.adapters.starting import start_method
-from ipython_pickleviz.boundaries.core.observing import with_observation
+from ipython_pickleviz.boundaries.core.observing import with_observation, without_observations
 from ipython_pickleviz.boundaries.core.watcher import Watcher
 from ipython_pickleviz.boundaries.torch import failures, sent
 from ipython_pickleviz.boundaries.torch.locating import locate
@@ -28,6 +29,8 @@ WHAT = "what a DataLoader's workers do"
 _ATTRIBUTE = "_picklecheck_watch"
 _MAX_FAILURES = 5
 """A program that skips bad batches may meet thousands."""
+_SECONDS_TO_FIRST_LOOK = 3.0
+"""An epoch may last for hours, or for ever. Each further look at its workers comes four times as late."""
 
 
 @dataclass
@@ -38,6 +41,8 @@ class _History:
     epochs: int = 0
     failures: int = 0
     reported: set[Observation] = field(default_factory=set)
+    provisional: set[Observation] = field(default_factory=set)
+    """Those of them that were made in the middle of an epoch. The next look may withdraw them."""
     patience: int = 1
     """Each message on a late batch doubles the wait for the next one."""
 
@@ -52,6 +57,8 @@ def watch_of(iterator: Any) -> LoaderWatch:
 class LoaderWatch:
     def __init__(self, iterator: Any) -> None:
         self.waiting_since: float | None = None
+        self.next_look = math.inf
+        self._seconds_to_look = _SECONDS_TO_FIRST_LOOK
         self._iterator = weakref.ref(iterator)
         self._loader: weakref.ref[Any] | None = None
         self._watcher: weakref.ref[Watcher] | None = None
@@ -75,8 +82,13 @@ class LoaderWatch:
         self._watcher, self._number = weakref.ref(watcher), number
         self._history = _history_of(loader, watcher, number)
         if self._workers is not None:
-            watcher.on_finish[self] = self._finish
+            self._join(watcher)
         return self._history
+
+    def _join(self, watcher: Watcher) -> None:
+        watcher.on_finish[self], watcher.on_look[self] = self._finish, self.look
+        if watcher.looks_early:
+            self.next_look = time.monotonic() + self._seconds_to_look
 
     def _loader_of(self, iterator: Any) -> Any:
         loader = self._loader and self._loader()
@@ -88,7 +100,7 @@ class LoaderWatch:
             history = self.begin(iterator, None, watcher)
             self._epoch, history.epochs = history.epochs, history.epochs + 1
             self._workers = WorkerRecords(self._epoch)
-            watcher.on_finish[self] = self._finish
+            self._join(watcher)
         self._workers.record_in(process)
 
     def on_reset(self, iterator: Any, loader: Any, watcher: Watcher) -> None:
@@ -125,6 +137,15 @@ class LoaderWatch:
                 self._workers.remove()
                 self._workers = None
                 watcher.on_finish.pop(self, None)
+                watcher.on_look.pop(self, None)
+
+    def look(self, watcher: Watcher) -> None:
+        """Ask the rules in the middle of an epoch."""
+        self._seconds_to_look *= 4
+        self.next_look = time.monotonic() + self._seconds_to_look
+        if (iterator := self._iterator()) is not None and self._workers is not None and self._epoch < RECORDED_EPOCHS:
+            self._workers.ask(iterator._workers)
+            self._examine(iterator, watcher, is_early=True)
 
     def _finish(self, watcher: Watcher) -> None:
         """The check ends, and the workers still live."""
@@ -186,14 +207,22 @@ class LoaderWatch:
         observations = watcher.listener.observations_in(replace(record, failure=failure))
         return [_beside_other_findings(seen, watcher.trials[self._number]) for seen in observations]
 
-    def _examine(self, iterator: Any, watcher: Watcher, failure: Failure | None = None) -> None:
+    def _examine(
+        self, iterator: Any, watcher: Watcher, failure: Failure | None = None, *, is_early: bool = False
+    ) -> None:
         history = self.begin(iterator, None, watcher)
         if failure is not None and any(worker.status for worker in failure.workers):
             self._death_is_reported = True
-        for observation in self._observations(iterator, watcher, failure):
+        observations = self._observations(iterator, watcher, failure)
+        settled = history.reported - history.provisional
+        for observation in observations:
             if observation not in history.reported:
                 history.reported.add(observation)
                 watcher.log.update(self._number, partial(self._with, observation, iterator, watcher))
+        if withdrawn := history.provisional.difference(observations):
+            history.reported -= withdrawn
+            watcher.log.update(self._number, lambda trial: without_observations(trial, withdrawn.__contains__))
+        history.provisional = set(observations) - settled if is_early else set()
         epochs = len({run.epoch for run in history.record.epochs.values() if run.sent})
         if epochs > watcher.trials[self._number].epochs_watched:
             watcher.log.update(self._number, lambda trial: replace(trial, epochs_watched=epochs))
