@@ -20,10 +20,19 @@ from ipython_pickleviz import check
 WORDS = "the of and to in is you that it he was for on are as with his they at be this have from".split()
 STOP = set(WORDS)
 random.seed(0)
+def labels_of(words):
+    found = set(words)
+    return list(found)
+LABELS = labels_of(WORDS[:12])
+IDS = {label: number for number, label in enumerate(LABELS)}
 values = {
     "frozenset": frozenset(WORDS),
     "listed set": list(set(WORDS)),
     "vocabulary": {word: number for number, word in enumerate(set(WORDS))},
+    "few labels": LABELS,
+    "few ids": IDS,
+    "by chance": [tuple(WORDS[at : at + 3]) for at in range(20)],
+    "names in code": [lambda row, lower, strip: row.lower().strip().split(), lambda c, b, a: c.x.z.y],
     "uuid": str(uuid.uuid4()),
     "clock": time.time(),
     "moment": datetime.datetime.now(),

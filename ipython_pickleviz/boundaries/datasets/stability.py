@@ -6,13 +6,15 @@ A value alone seldom proves that. Most signs count only where the user's source 
 from __future__ import annotations
 
 import datetime
+import gc
 import linecache
 import os
 import random
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import types
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice, pairwise
@@ -21,12 +23,15 @@ from typing import Any
 
 from ipython_pickleviz.boundaries.datasets import seeding
 from ipython_pickleviz.boundaries.datasets.digests import compare_digests
+from ipython_pickleviz.boundaries.datasets.set_order import names_in_set_order
 from ipython_pickleviz.objects import origins, reflect
 from ipython_pickleviz.report.facts import Details
 from ipython_pickleviz.trial.job import Adapter, Visit
 
 _READ = 200
 """Entries of each container that are looked at."""
+_FEW = 14
+"""Fewer strings than this often stand by chance as a set would list them: three do so more often than not."""
 _PLAIN = ("functools.partial", "cell", "types.SimpleNamespace", "argparse.Namespace", "pathlib.PosixPath")
 _UNSEEDED = 1 << 96
 _IMPORTED, _PID = time.time(), os.getpid()
@@ -55,13 +60,30 @@ class _Signs:
         self._matches: dict[str, bool] = {}
 
     @cached_property
-    def source(self) -> str:
+    def _sources(self) -> list[str]:
         """The cells, the script and the user's modules that this hash reaches."""
         files = {name for name in list(linecache.cache) if re.search(r"ipykernel_|<ipython-input", name)}
         files |= {origins.module_file(module) for _, module, _ in self.visit.named} | {origins.module_file("__main__")}
         files |= {obj.__code__.co_filename for obj in self.visit.instances("function")}
         own = sorted(file for file in files if file and origins.file_origin(file) == "user")
-        return "".join(line for file in own for line in linecache.getlines(file))
+        return ["".join(linecache.getlines(file)) for file in own]
+
+    @cached_property
+    def source(self) -> str:
+        return "".join(self._sources)
+
+    @cached_property
+    def _made_from_sets(self) -> set[int]:
+        """The ids of the objects that are held under a name which the source gives the members of a set."""
+        names = names_in_set_order(self._sources)
+        held = [*self.visit.job.namespace.items()]
+        for obj in self.visit.objects if names else ():
+            if type(obj) is types.FunctionType:
+                cells = zip(obj.__code__.co_freevars, obj.__closure__ or (), strict=True)
+                held += [(name, value) for name, cell in cells for value in gc.get_referents(cell)]
+            else:
+                held += islice((obj if type(obj) is dict else reflect.instance_dict(obj)).items(), _READ)
+        return {id(value) for name, value in held if type(name) is str and name in names}
 
     def says(self, pattern: str) -> bool:
         if pattern not in self._matches:
@@ -103,7 +125,7 @@ class _Signs:
         if cls is dict:
             numbered = all(type(value) is int for value in islice(obj.values(), _READ))
             steps = {after - before for before, after in pairwise(islice(obj.values(), _READ))} if numbered else None
-            return "hash-order" if steps == {1} and self._in_hash_order(list(obj)) else ""
+            return "hash-order" if steps == {1} and self._in_hash_order(obj) else ""
         return "" if reflect.is_scalar(obj) else self._object(obj)
 
     def _varies(self, members: Any) -> bool:
@@ -116,18 +138,18 @@ class _Signs:
         saver = self.visit.pickler.dispatch.get(cls)
         return getattr(saver, "__module__", "pickle") == "pickle"
 
-    def _in_hash_order(self, items: Sequence[Any]) -> bool:
+    def _in_hash_order(self, items: Collection[Any]) -> bool:
         """Whether strings stand as a set would list them."""
-        if not self.salted or len(items) < 3 or not all(type(item) is str for item in islice(items, _READ)):
+        first = list(islice(items, _READ))
+        if not self.salted or len(first) < 3 or not all(type(item) is str for item in first):
             return False
-        first = items[:_READ]
         if not self.says(r"\bset\(|\{[^{}:\n]+ for |\{\s*['\"][^{}:\n]*,") or len(set(first)) < len(first):
             return False
-        if len(items) < 10:  # a few strings may stand so by chance
-            made = self.says(r"\b(list|tuple|enumerate)\(\s*(set\(|\{)") and list(items) != sorted(items)
-            return made and _ascending(items) >= 0.7 and not self._written_out(items)
-        needed = 0.8 if len(items) >= 40 else 0.9
-        return _ascending(first, len(items)) >= needed and not self._written_out(items)
+        if len(items) < _FEW:
+            fits = first != sorted(first) and _ascending(first) >= 0.7 and id(items) in self._made_from_sets
+        else:
+            fits = _ascending(first, len(items)) >= (0.8 if len(items) >= 40 else 0.9)
+        return fits and not self._written_out(first)
 
     def _joins_a_set(self, text: str) -> bool:
         """Whether a text, such as a pattern of stop words, lists the members of one of the user's sets in order."""
