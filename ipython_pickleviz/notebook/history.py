@@ -123,10 +123,12 @@ class History:
             compiled[name] = Compiled(body.cell, _cached_text(name) or body.text)
         cells, renamed = self._shown()
         renamed |= self._renamed
-        present, by_text = {cell.id for cell in cells}, {cell.source.strip(): cell.id for cell in cells}
+        texts = {cell.id: cell.source.strip() for cell in cells}
+        by_text = {text: key for key, text in texts.items()}
         for name, item in compiled.items():
             key = renamed.get(item.cell, item.cell)  # a file is named by its text, which another cell may hold by now
-            compiled[name] = replace(item, cell=key if key in present else by_text.get(item.text.strip(), key))
+            last_run = by_text.get(texts[key] if key in texts else item.text.strip(), key)
+            compiled[name] = replace(item, cell=last_run)
         provided = getattr(self._shell, "user_ns_hidden", {})  # such as IPython's own `open`
         variables = list(self._shell.user_ns.items())
         names = frozenset(
