@@ -17,6 +17,7 @@ from ipython_pickleviz.notebook.history import History
 from ipython_pickleviz.notebook.shell import home, running_shell
 from ipython_pickleviz.render import origin
 from ipython_pickleviz.repair.files import Receipt, apply_files, reload_modules, undo_files, without_used_files
+from ipython_pickleviz.repair.live.leftovers import advice_on
 from ipython_pickleviz.report.codec import from_json
 from ipython_pickleviz.report.errors import RepairConflictError, RepairMismatchError
 from ipython_pickleviz.report.model import FileEdit, Repair
@@ -88,6 +89,7 @@ def _undo(details: dict[str, Any]) -> str:
     try:
         if applied := _applied.pop(details.get("token", ""), None):  # a restarted kernel has nothing to take back
             applied.take_back()
+            remark = f"{remark} {advice_on(applied.stale)}".strip()
         else:
             _reload(details)
     except Exception as error:

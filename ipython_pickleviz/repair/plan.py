@@ -18,6 +18,7 @@ class Applied(Protocol):
     rerun: tuple[str, ...]
     verified: bool
     compared: str
+    stale: dict[str, int]
 
     def undo(self) -> None: ...
 
@@ -109,12 +110,16 @@ class RepairPlan:
             self._applied = self._applier(self._repair, self._root)
         return self._applied.rerun
 
-    def undo(self) -> None:
-        """Take back `apply`, in the files and in the kernel."""
+    def undo(self) -> tuple[str, ...]:
+        """Take back `apply`, in the files and in the kernel.
+
+        Returns the ids of the cells that have run since with the repaired code, which stays until they run again.
+        """
         if self._applied is None:
             raise RepairConflictError("there is nothing to undo: apply() has not been called")
         self._applied.undo()
-        self._applied = None
+        applied, self._applied = self._applied, None
+        return tuple(applied.stale)
 
     def write_files(self, *, reload: bool = True) -> tuple[Path, ...]:
         """Write the files, all or none, reload their modules, and return their paths. Cells are left to you."""

@@ -18,6 +18,7 @@ from ipython_pickleviz.proof.verdict import Proof
 from ipython_pickleviz.render.progress import Progress
 from ipython_pickleviz.repair.files import Receipt, apply_files, reload_modules, undo_files, without_used_files
 from ipython_pickleviz.repair.live.journal import Journal
+from ipython_pickleviz.repair.live.leftovers import cells_run_since, inputs_of
 from ipython_pickleviz.report.errors import RepairConflictError, RepairMismatchError
 from ipython_pickleviz.report.model import Fix, Live, Repair, ReportData
 
@@ -35,6 +36,10 @@ class Applied:
     verified: bool = False
     compared: str = ""
     journal: Journal = field(default_factory=Journal)
+    since: int = field(default_factory=lambda: len(inputs_of(running_shell())))
+    """The number of the first input after the repair."""
+    stale: dict[str, int] = field(default_factory=dict)
+    """After Undo, the cells that have left repaired code in the kernel: the number of each one's input, by its id."""
 
     def undo(self) -> None:
         """A new file stays if another notebook has come to import it."""
@@ -44,6 +49,10 @@ class Applied:
     def take_back(self) -> None:
         """Undo it in the kernel, once the files are restored."""
         _unreported.clear()
+        if (shell := running_shell()) is not None:
+            sources = {key: History.of(shell).source(key) or "" for key in self.rerun}
+            sources |= {edit.id: edit.after for edit in self.edits.cells}
+            self.stale = cells_run_since(inputs_of(shell), self.since, sources)
         self.journal.undo()
         live = self.edits.live
         for edit in self.edits.files:

@@ -14,6 +14,7 @@ from ipython_pickleviz.notebook.rewriting import CellRun, Rewriter
 from ipython_pickleviz.notebook.shell import current_request, requested_cell, running_shell
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.render.progress import Progress
+from ipython_pickleviz.repair.live.leftovers import advice_on
 from ipython_pickleviz.report.errors import RepairConflictError
 from ipython_pickleviz.report.legible import print_legibly
 from ipython_pickleviz.report.model import Fix, Repair, ReportData
@@ -98,7 +99,7 @@ class Fixing:
             raise RepairConflictError("a later repair builds on this one; undo that first")
         applied.undo()
         cls._stack.pop()
-        aftermath.undo(f"Repair undone in {_places(applied.edits)}.")
+        aftermath.undo(f"Repair undone in {_places(applied.edits)}. {advice_on(applied.stale)}".strip())
         return cls._follower.follow(aftermath, applied.edits)
 
     def by_word(self, word: str) -> Handover:

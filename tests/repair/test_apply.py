@@ -60,6 +60,36 @@ def test_apply_runs_no_earlier_cell_and_undo_takes_back_the_live_changes(kernel)
     assert (kernel.folder / "runs.txt").read_text() == "x"
 
 
+def test_undo_leaves_what_was_made_since_in_working_order_and_names_its_cell(kernel):
+    text = """
+    import collections, copy, sqlite3
+    # %%
+    class Rows:
+        def __init__(self, path):
+            self.db = sqlite3.connect(path)
+            self.counts = collections.defaultdict(lambda: 7)
+        def read(self):
+            return self.db.execute("select 1").fetchone()[0] + self.counts["a"]
+    rows = Rows("a.db")
+    # %%
+    result = SPAWNED(rows.read)
+    """
+    notebook = opened(kernel, text)
+    repair, names = notebook.report.repair, set(kernel.value("dir()"))
+    notebook.apply(repair)
+    assert notebook.undo(repair) == ""
+    assert {name for name in kernel.value("dir()") if name[0] != "_"} - names <= {"result"}
+
+    notebook.run("c2")
+    notebook.apply(repair := notebook.report.repair)
+    kernel.ok("made, copied = Rows('a.db'), copy.copy(rows)")
+    notebook.run("c1")
+    number = kernel.value(f"In.index({notebook.cells['c1']!r})")
+    assert notebook.undo(repair).startswith(f"In [{number}] ran after the repair")
+    everything = "rows, made, copied, copy.deepcopy(rows), Rows('a.db')"
+    assert kernel.value(f"[each.read() for each in ({everything})]") == [8] * 5
+
+
 def test_undo_gives_back_a_plain_attribute_and_an_unspent_generator(kernel):
     text = """
     import sqlite3

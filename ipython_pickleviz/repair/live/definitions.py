@@ -7,6 +7,7 @@ import gc
 import types
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -141,6 +142,9 @@ def _unwrap(cls: type, name: str, member: property) -> None:
     assert member.fset is not None
     kept = member.fset.__code__.co_names
     for obj in instances(cls):
+        if any(key in kept for key in vars(obj)):
+            with suppress(Exception):  # if its file is gone, the object is left as unusable as it is
+                member.__get__(obj)  # a copy that was made since the repair has yet to open its own
         values = [vars(obj).pop(key) for key in list(vars(obj)) if key in kept]
         if values:
             vars(obj)[name] = values[0]

@@ -8,13 +8,15 @@ import sys
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from multiprocessing import reduction
 from typing import Any
 
 from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.repair.live.leftovers import remove_unused
 
 _ABSENT = object()
+_CACHED = type(cache(id))
 
 
 class Journal:
@@ -22,6 +24,8 @@ class Journal:
 
     def __init__(self) -> None:
         self._steps: list[Callable[[], object]] = []
+        self._added: list[tuple[dict[str, Any], str, object]] = []
+        """The globals that are new, each with its namespace and its value."""
 
     def on_undo(self, function: Callable[..., object], *arguments: object) -> None:
         self._steps.append(partial(function, *arguments))
@@ -29,6 +33,11 @@ class Journal:
     def undo(self) -> None:
         while self._steps:
             self._steps.pop()()
+        while self._added:
+            namespace = self._added[0][0]
+            names = [name for home, name, ours in self._added if home is namespace and _is_ours(home, name, ours)]
+            self._added = [entry for entry in self._added if entry[0] is not namespace]
+            remove_unused(namespace, names)
 
     def set(self, owner: Any, name: str, value: object) -> None:
         """Set an attribute, whatever the owner's own ``__setattr__`` would do."""
@@ -67,7 +76,9 @@ class Journal:
         finally:
             for table, before in tables:
                 for key, value in list(table.items()):
-                    if before.get(key, _ABSENT) is not value:
+                    if table is namespace and key not in before:
+                        self._added.append((namespace, key, value))
+                    elif before.get(key, _ABSENT) is not value:
                         self.on_undo(_put_back, table, key, value, before.get(key, _ABSENT))
             for entry in set(sys.path) - set(path):
                 self.on_undo(_leave_path, entry)
@@ -92,12 +103,20 @@ def _leave_path(entry: str) -> None:
 
 
 def _put_back(container: Any, key: object, ours: object, before: object) -> None:
+    if before is _ABSENT and _is_ours(container, key, ours):
+        del container[key]
     with suppress(LookupError):
-        # Running the checked cell makes its definitions again, so a function of the same name is still ours.
-        if before is _ABSENT and (container[key] is ours or callable(ours)):
-            del container[key]
-        elif container[key] is ours or (callable(ours) and callable(before)):
+        if container[key] is ours:
             container[key] = before
+
+
+def _is_ours(container: Any, key: object, ours: object) -> bool:
+    """Running a repaired cell makes its definitions again, so a function or class of the same name is still ours."""
+    if key not in container:
+        return False
+    now = container[key]
+    is_definition = issubclass(type(now), (type, types.FunctionType, _CACHED)) and type(now) is type(ours)
+    return now is ours or (is_definition and now.__qualname__ == getattr(ours, "__qualname__", ""))
 
 
 def _repoint(old: object, new: object) -> None:
