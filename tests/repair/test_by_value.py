@@ -22,21 +22,54 @@ MODEL = """
 def test_a_scripted_model_is_made_inside_the_generator(kernel):
     text = f"""{MODEL}
     net = build()
-    wanted = net(torch.ones(1)).item()
+    net.append(torch.nn.Dropout(1.0))
+    wanted = net.eval()(torch.ones(1)).item()
     # %%
-    net = torch.jit.script(net)
+    net = torch.jit.script(net.eval())
     def rows():
         '''One row.'''
         yield {{"y": net(torch.ones(1)).item()}}
     # %%
     result = Dataset.from_generator(rows)[0]["y"] == wanted
     """
-    notebook = prove(kernel, text, True, has="    net = torch.jit.script(eager_net)\n")
+    notebook = prove(kernel, text, True, has="    compiled_net = torch.jit.script(net)\n")
     first = notebook.reports[0]
     assert first.repair.rerun == ("c0", "c1", "c2")  # by hand, `net` must be the plain model again
     assert "fingerprint" not in first.repair.diff
     skipping = [fix.safety for fix in first.findings[0].fixes if fix.id == "fixed-fingerprint"]
     assert skipping == ["review"] * ("fingerprint" in inspect.signature(datasets.Dataset.from_generator).parameters)
+
+    kernel.ok("net.train()")
+    notebook.undo(first.repair)
+    assert kernel.value("[type(net).__name__, next(rows())]") == ["RecursiveScriptModule", {"y": 0}]
+
+
+def test_the_function_follows_the_mode_and_the_name_of_its_model(kernel):
+    text = f"""{MODEL}
+    net = build().append(torch.nn.Dropout(1.0))
+    model = torch.jit.script(net)
+    model.eval()
+    net.train()
+    # %%
+    def score(row):
+        return {{"y": model(torch.ones(1)).item()}}
+    # %%
+    result = Dataset.from_dict({{"x": [1]}}).map(score)[0]["y"] == model(torch.ones(1)).item() != 0
+    """
+    notebook = prove(kernel, text, True, afresh=False)
+    repair = notebook.reports[0].repair
+    notebook.cells |= {"again": notebook.cells["c2"], "plain": "model = build()"}
+    for cell in ("c0", "plain"):
+        notebook.run(cell, "again")
+        assert kernel.value("[result, net.training]") == [True, True]
+
+    notebook.cells |= {"scripted": "model = torch.jit.script(build())", "last": notebook.cells["c2"]}
+    notebook.run("scripted", "last")
+    assert [edit.after for edit in notebook.report.repair.cells] == ["model = build()"]
+
+    kernel.ok("mine = model")
+    notebook.undo(repair)
+    assert kernel.value("model is mine")
 
 
 def test_a_traced_model_keeps_its_weights_and_its_other_users(kernel):
@@ -45,11 +78,12 @@ def test_a_traced_model_keeps_its_weights_and_its_other_users(kernel):
     net.eval()
     def predict(x):
         return net(torch.tensor([x])).item()
+    wanted = [predict(1.0), predict(2.0)]
     # %%
     mapped = Dataset.from_dict({{"x": [1.0, 2.0]}}).map(lambda row: {{"y": predict(row["x"])}}, num_proc=2)
-    result = list(mapped["y"]) == [predict(1.0), predict(2.0)], type(net).__name__
+    result = list(mapped["y"]) == wanted, "def forward" in net.code
     """
-    prove(kernel, text, (True, "TopLevelTracedModule"), has="eager_net = build()")
+    prove(kernel, text, (True, True), has="net = build()\n")
 
 
 def test_a_scripted_model_in_gen_kwargs_and_a_scripted_function(kernel):

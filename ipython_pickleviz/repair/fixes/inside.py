@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import ast
 import re
+from dataclasses import dataclass
 
 from ipython_pickleviz.repair.edits import ops
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.errors import CannotFixError
-from ipython_pickleviz.repair.fixes.compiled import Making, keep_weights, undecorated
+from ipython_pickleviz.repair.fixes.compiled import compiles_already, move_compiling
 from ipython_pickleviz.repair.inference import effects
-from ipython_pickleviz.repair.inference.recipe import Recipe, recipe_for
+from ipython_pickleviz.repair.inference.compiling import compiling_of
+from ipython_pickleviz.repair.inference.recipe import Recipe, recipe_for, require_unchanged
 from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax import scopes
 from ipython_pickleviz.repair.syntax.document import (
@@ -31,7 +33,6 @@ from ipython_pickleviz.repair.syntax.scopes import (
     function_of,
     keyword,
     locals_of,
-    value_of,
 )
 from ipython_pickleviz.repair.wording import snake
 
@@ -45,6 +46,15 @@ _NOTES = {
 _SETS_UP = re.compile(r"add|remove|configure|level|enable|disable|set|register|mount")
 _MARKS_OF_A_RUN = ("timestamp", "random-id", "process-id")
 _NOT_HASHED = "The fingerprint covers how it is made, not the data behind it: clear the cache when that changes."
+
+
+@dataclass
+class Making:
+    """The statements that make the object, which end with it in the variable ``name``."""
+
+    name: str
+    lines: list[str]
+    inputs: list[ast.Name]
 
 
 @fixer("make-inside-function")
@@ -65,6 +75,8 @@ def move_inside(request: Request) -> Change | None:
     label = f"`{function.name}`" if isinstance(function, Function) else "the function"
     if isinstance(binding, ast.alias):
         return _import_inside(request, function, binding, name) if isinstance(function, Function) else None
+    if compiling := compiling_of(request.program, binding):
+        return move_compiling(request, compiling, function, name, once=index == 1)
     change = Change(f"Make `{name}` inside {label}")
     making = _making(request, change, binding, function, index)
     _install(request, change, function, making, name, once=index == 1)
@@ -78,7 +90,8 @@ def _binding(request: Request, use: ast.Name, function: Function | ast.Lambda) -
         return program.binding(use.id, use)
     callers = program.uses(function.name, function) if isinstance(function, Function) else []
     found = [program.binding(use.id, use if function_of(at) else at) for at in (call, *callers)]
-    if statements_differ(filter(None, found)):
+    follows = compiles_already(program, function, use.id) or all(compiling_of(program, each) for each in found)
+    if statements_differ(filter(None, found)) and not follows:
         raise CannotFixError(f"`{use.id}` is not the same for all that use the function; pass what makes it instead")
     return found[0]
 
@@ -126,6 +139,8 @@ def move_argument_inside(request: Request) -> Change | None:
     named = [item.arg for item in (*scopes.parameters(function), *function.args.kwonlyargs)]
     if key not in named or function_of(binding) or document_of(function) not in program.namespace(document_of(binding)):
         return None
+    if compiling := compiling_of(program, binding):
+        return move_compiling(request, compiling, function, key, once=True)
     if len(program.uses(function.name, function)) > 1:
         raise CannotFixError(f"`{function.name}` is also used elsewhere, so its parameter `{key}` has to stay")
     change = Change(f"Stop passing `{key}`, and make it inside `{function.name}`")
@@ -147,8 +162,6 @@ def _without(whole: ast.expr, value: ast.expr) -> str:
 
 def _making(request: Request, change: Change, binding: ast.AST, user: ast.AST | None, index: int) -> Making:
     program = request.program
-    if isinstance(binding, Function):
-        return undecorated(request, change, binding)
     if not isinstance(binding, ast.Name):
         raise CannotFixError("")
     if request.chain[index].kind == "container" and effects.mutations(program, binding.id, binding):
@@ -162,22 +175,15 @@ def _making(request: Request, change: Change, binding: ast.AST, user: ast.AST | 
     if request.problem.rule == "network-client" and effects.changes_environment(program, binding):
         change.notes.append(f"`{binding.id}` is made from the environment variables as they have been changed since.")
     recipe = recipe_for(program, binding, request.unpicklable)
-    value = value_of(binding)
-    if isinstance(value, ast.Call) and value.args and program.dotted(value.func) in effects.COMPILERS:
-        keep_weights(request, change, recipe, binding, user)
-    else:
-        _check_repeatable(request, recipe, binding, user, index)
-        change.notes.append(
-            _NOTES.get(request.problem.rule, f"Later changes to `{binding.id}` do not reach the function.")
-        )
-        if request.site.does.caches:
-            change.notes.append(_NOT_HASHED)
+    _check_repeatable(request, recipe, binding, user, index)
+    change.notes.append(_NOTES.get(request.problem.rule, f"Later changes to `{binding.id}` do not reach the function."))
+    if request.site.does.caches:
+        change.notes.append(_NOT_HASHED)
     change.notes += recipe.notes
+    # Sending the saved model comes first, because that follows a later `eval()`, other weights and another model.
+    change.on_request_only = index == request.index and request.blamed.is_a("torch.jit._script.ScriptModule")
     inputs = [use for use in recipe.inputs(program) if not any(inside(use, node) for node in recipe.swaps)]
-    for use in inputs:
-        then, now = program.binding(use.id, use), program.bindings(use.id, use)
-        if then and not isinstance(now[-1], ast.alias) and statements_differ([then, now[-1]]):
-            raise CannotFixError(f"`{use.id}` has changed since `{binding.id}` was made from it")
+    require_unchanged(program, inputs, binding.id)
     return Making(binding.id, recipe.lines(), inputs)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from ipython_pickleviz.known.types import refusal
@@ -20,6 +20,7 @@ from ipython_pickleviz.repair.syntax.document import (
     parent,
     segment,
     statement_of,
+    statements_differ,
     top_statement,
 )
 from ipython_pickleviz.repair.syntax.magics import PLACEHOLDER
@@ -107,6 +108,14 @@ def recipe_for_value(program: Program, value: ast.expr, unpicklable: frozenset[s
     if unpicklable is not None:
         _gather_inputs(program, recipe, value, value, unpicklable)
     return _checked(program, recipe)
+
+
+def require_unchanged(program: Program, inputs: Iterable[ast.Name], made: str) -> None:
+    """Refuse to make a variable again from others that have been given new values since."""
+    for use in inputs:
+        then, now = program.binding(use.id, use), program.bindings(use.id, use)
+        if then and not isinstance(now[-1], ast.alias) and statements_differ([then, now[-1]]):
+            raise CannotFixError(f"`{use.id}` has changed since `{made}` was made from it")
 
 
 def set_ups(owner: ast.ClassDef, attribute: str) -> list[ast.stmt]:

@@ -89,19 +89,57 @@ class Objects:
             elif name not in self._namespace:
                 self.bind(name, home[name])
 
-    def eager(self, compiled: Any, make: Callable[[], Any]) -> Any:
-        """Return the model or function behind a compiled one, with the very same weights."""
+    def made(self, statements: list[str], expression: str) -> Any:
+        """Return the value of an expression after these statements, which bind no variable of the notebook."""
+        namespace = dict(self._namespace)
+        for statement in statements:
+            exec(statement, namespace)
+        return eval(expression, namespace)
+
+    def eager(self, compiled: Any, make: Callable[[], Any] | None) -> Any:
+        """Return the model or function behind a compiled one. TorchScript keeps none, so ``make`` gives its layers."""
         for name in ("_orig_mod", "_torchdynamo_orig_callable"):
             if (original := getattr(compiled, name, None)) is not None:
                 return original
-        with sys.modules["torch"].random.fork_rng(devices=[]):
+        assert make is not None
+        torch = sys.modules["torch"]
+        with torch.random.fork_rng(devices=[]):
             model = make()
-        for path, part in compiled.named_modules() if hasattr(compiled, "named_modules") else ():
-            own = model.get_submodule(path)
-            own.training = part.training
-            own._parameters.update(part.named_parameters(recurse=False))
-            own._buffers.update(part.named_buffers(recurse=False))
-        return model
+        if not isinstance(model, torch.nn.Module):
+            return model
+        if not hasattr(compiled, "training"):  # it is frozen, and has neither layers nor weights to show
+            return _with_state_of(model, model).eval()
+        plain = _with_state_of(compiled, model)
+        self._journal.on_undo(_copy_modes, plain, compiled)
+        return plain
+
+
+def _copy_modes(plain: Any, compiled: Any) -> None:
+    """The two share their weights, but an ``eval()`` since the repair has reached only the plain model."""
+    compiled.training = plain.training
+    for name, layer in compiled._modules.items():
+        if plain._modules.get(name) is not None:
+            _copy_modes(plain._modules[name], layer)
+
+
+def _with_state_of(compiled: Any, model: Any) -> Any:
+    """Return a copy of a plain model that has the very weights of a compiled one, and its modes and settings."""
+    kind = getattr(compiled, "original_name", type(model).__name__)
+    layers = {name: layer for name, layer in model._modules.items() if layer is not None}
+    if kind != type(model).__name__ or set(layers) != {
+        name for name, layer in compiled._modules.items() if layer is not None
+    }:
+        raise ValueError(f"the cells no longer make the layers of the compiled {kind}")
+    twin = object.__new__(type(model))
+    for name, value in vars(model).items():
+        if type(value) in (bool, int, float, str):
+            vars(twin)[name] = getattr(compiled, name, value)
+        else:
+            vars(twin)[name] = value.copy() if isinstance(value, (dict, set)) else value
+    twin._parameters.update(compiled._parameters.items())
+    twin._buffers.update(compiled._buffers.items())
+    twin._modules.update({name: _with_state_of(compiled._modules[name], layer) for name, layer in layers.items()})
+    return twin
 
 
 def _is_nested(item: object, outer: Any) -> bool:
