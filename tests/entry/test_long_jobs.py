@@ -147,6 +147,24 @@ def test_the_programs_own_handler_gets_sigterm_after_the_report(command, tmp_pat
     assert (tmp_path / "out.json").is_symlink()
 
 
+@needs_sigterm
+def test_sigterm_takes_back_a_repair_that_has_not_had_its_run(tmp_path):
+    source = """import multiprocessing, sys, time
+
+if __name__ == "__main__":
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        pool.map(lambda number: number, [1])
+    print("repaired", file=sys.stderr, flush=True)
+    time.sleep(1000)
+"""
+    (tmp_path / "script.py").write_text(source)
+    with running(tmp_path, "--fix", "script.py", until="repaired\n") as (job, _):
+        job.terminate()
+        assert job.wait() == -signal.SIGTERM
+    assert (tmp_path / "script.py").read_text() == source
+    assert rules_in(saved(tmp_path)) == ["lambda"]
+
+
 EPOCHS = """
 from torch.utils.data import DataLoader
 

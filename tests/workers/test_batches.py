@@ -91,6 +91,13 @@ def asks_in_a_generator(take):
         take(batch)
 
 
+def exits_on_any_error(take):
+    try:
+        never_restarts(take)
+    except Exception:
+        sys.exit(1)
+
+
 def keeps_asking(take):
     batches = iter(plain())
     while True:
@@ -174,6 +181,7 @@ def has_no_loader(take):
         (restarts, [0, 1] * 2, "third pass"),
         (never_restarts, [0, 1], f"test_batches.py:{never_restarts.__code__.co_firstlineno + 3}, when it asked"),
         (asks_in_a_generator, [0, 1], "asked for a further batch"),
+        (exits_on_any_error, [0, 1], "asked for a further batch"),
         (keeps_asking, [0, 1], "kept asking"),
         (cycles, [0, 1, 2, 3], "itertools.cycle"),
         (cycles_few_through_a_generator, [0], "itertools.cycle"),

@@ -77,8 +77,9 @@ class Shortening:
 
     def has_ended_program(self, error: BaseException | None) -> bool:
         """Whether the program's last error, or its lack of one, is our doing and so says nothing about it."""
-        # Inside a generator, Python turns a StopIteration into a RuntimeError.
-        stop = error.__cause__ if type(error) is RuntimeError else error
+        stop = error.__context__ if isinstance(error, SystemExit) else error  # Hydra prints an error, and then exits.
+        if stop is not None and stop.__cause__ is not None:  # In a generator, a StopIteration becomes a RuntimeError.
+            stop = stop.__cause__
         if self.ending is None and self.has_cut_a_pass and type(stop) is StopIteration:
             frames = traceback.walk_tb(stop.__traceback__)
             places = [Place(frame.f_code.co_filename, line) for frame, line in frames if is_users(frame)]
