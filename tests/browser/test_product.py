@@ -108,7 +108,7 @@ def test_apply_all_moves_a_model_inside_the_generator_in_cells_that_ran_before_l
     opened.edit(1, GENERATOR[1])
     opened.apply_all()
     assert opened.printed(3) == "[3.0, 6.0, 9.0]\n"
-    assert re.search(r"def rows\(\):\n +model = torch\.jit\.script\(", "\n".join(opened.sources))
+    assert re.search(r"def rows\(\):\n +compiled_model = torch\.jit\.script\(", "\n".join(opened.sources))
 
 
 def test_notebook_7_repairs_and_undoes(server, spare_page):

@@ -199,7 +199,7 @@ def _plain_source(request: Request, change: Change, compiling: Compiling, plain:
     program, name, text = request.program, compiling.name, expression(plain)
     source = without_set_up(plain)
     root = scopes.root_name(source)
-    is_borrowed = isinstance(source, (ast.Name, ast.Attribute)) and root is not None and root.id != name
+    is_borrowed = not isinstance(source, ast.Call) and root is not None and root.id != name
     if root is None or not is_borrowed or not compiling.is_torchscript or not _is_module(request):
         return text
     after = program.bound_at(compiling.binding)
