@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ast
 import os
 import sys
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -67,6 +69,21 @@ def _contents(connection: Any) -> object:
     return repr((data, *factories))
 
 
+def _may_write(env: Any, _isolated: bool) -> bool:
+    """An lmdb environment that only reads is a memory map, which forked workers can share."""
+    try:
+        return not env.flags()["readonly"]
+    except sys.modules["lmdb"].Error:  # it is closed
+        return False
+
+
+def _is_locked(call: ast.Call) -> str:
+    only_reads = len(call.args) > 1 or any(item.arg == "read_only" for item in call.keywords)
+    if ast.unparse(call.func) == "duckdb.connect" and not only_reads:
+        return "DuckDB locks a file that is open for writing; connect with `read_only=True`"
+    return ""
+
+
 SQLITE = KnownType(
     ("sqlite3.Connection",),
     HANDLE,
@@ -81,10 +98,24 @@ ROW = KnownType(
     stand_in=StandIn("dict($)", "dict($)", "<sqlite3>.Row", "A row arrives as a dict, with names but no positions."),
     plain=("dict(", ")", "a dict, whose values have names but no positions"),
 )
-CURSORS = KnownType(("sqlite3.Cursor", "Transaction"), HANDLE)
-EMBEDDED = KnownType(
-    ("Environment", "lmdb.Environment", "duckdb.duckdb.DuckDBPyConnection", "_duckdb.DuckDBPyConnection"),
+CURSORS = KnownType(("sqlite3.Cursor",), HANDLE)
+LMDB_READERS = KnownType(
+    ("Transaction", "Cursor", "_Database", "lmdb.cffi.Transaction", "lmdb.cffi.Cursor"),
     HANDLE,
+    opened_by=("lmdb.open", "lmdb.Environment"),
+    opens_once="is already open in this process",
+)
+LMDB = replace(
+    LMDB_READERS,
+    names=("Environment", "lmdb.Environment", "lmdb.cffi.Environment"),
+    path=lambda env: os.path.realpath(env.path()),
+    shared=_may_write,
+    contents=lambda env: (os.path.realpath(env.path()), env.stat()["entries"]),
+)
+DUCKDB = KnownType(
+    ("duckdb.duckdb.DuckDBPyConnection", "_duckdb.DuckDBPyConnection"),
+    HANDLE,
+    refuses=_is_locked,
     shared=lambda *_: True,
 )
 SERVERS = KnownType(("psycopg2.extensions.connection", "psycopg.Connection"), shared=lambda *_: True)

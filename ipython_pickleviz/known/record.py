@@ -55,6 +55,8 @@ class KnownType:
     """The functions that make one from a path, their first argument."""
     path: Callable[[Any], str] | None = None
     """The full path of one that is open."""
+    opens_once: str = ""
+    """If a process, with those that are forked from it, can open a path only once: words of the library's error."""
     refuses: Callable[[ast.Call], str] = lambda _: ""
     """Why a call that makes one cannot be repeated in a worker; empty if it can."""
     shared: Callable[[Any, bool], bool] = lambda _obj, _isolated: False

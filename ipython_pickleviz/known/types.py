@@ -36,3 +36,8 @@ def known(lineage: Iterable[str]) -> KnownType:
 def refusal(call: ast.Call) -> str:
     """Return why a call cannot be repeated in a worker, if any type knows a reason."""
     return next(filter(None, (record.refuses(call) for record in known_types().values())), "")
+
+
+def is_second_open(error: str) -> bool:
+    """Whether a library has refused to open again what this process has open."""
+    return any(record.opens_once and record.opens_once in error for record in known_types().values())

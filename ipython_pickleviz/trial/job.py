@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any, Literal, Protocol
 
+from ipython_pickleviz.known.types import is_second_open
 from ipython_pickleviz.objects import origins, reflect, resizing
 from ipython_pickleviz.report.facts import Cause, Watched
 from ipython_pickleviz.report.model import Stage
@@ -235,6 +236,10 @@ class Visit:
         elif stage is None and not self.isolated and resizing.is_change_under_the_pickler(error):
             self.skip(obj, resizing.BY_A_THREAD_OR_HOOK, limit=True)
             self.sink.chunks = None
+        elif (
+            stage == "load" and self.job.worker and self.job.worker.fresh and is_second_open(reflect.error_text(error))
+        ):
+            self.skip(obj, "loading it opens a database that is open here, which only a new process can do")
         elif is_out_of_memory(error):
             self.skip(obj, "its own code reached the check's memory limit", limit=True)
             self.sink.chunks = None

@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from ipython_pickleviz.known.record import RESUMED
+from ipython_pickleviz.known.types import known
 from ipython_pickleviz.repair.edits.change import Change, Restore
 from ipython_pickleviz.repair.edits.ops import Op
 from ipython_pickleviz.repair.edits.state import storage
 from ipython_pickleviz.repair.errors import CannotFixError
+from ipython_pickleviz.repair.fixes.opening_once import reopen
 from ipython_pickleviz.repair.fixes.standins import fill, gains, is_read_file
 from ipython_pickleviz.repair.inference import effects
 from ipython_pickleviz.repair.inference.flow import Flow, argument_for, call_sites
@@ -157,6 +159,11 @@ def remade(
     rule = request.problem.rule
     _check_repeatable(holder, recipe)
     per_process = rule in _HANDLES and holder.allows_property
+    if known(request.blamed.bases).opens_once:
+        change.title = title(holder, per_process=per_process)
+        change.notes += [_NOTES["open-handle"], *recipe.notes]
+        restore = holder.restore(None, load, line, condition=condition)
+        return reopen(request, change, recipe, restore, on_demand=holder.allows_property)
     if rule == "shared-handle" and not per_process:
         raise CannotFixError(f"`{holder.attribute}` cannot become a property of `{holder.lineage[0].name}`")
     gained = gains(thing) if has_position(holder) or not per_process else None
