@@ -1,0 +1,176 @@
+"""After `--fix --review`, a script prints the same under every start method."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+METHODS = multiprocessing.get_all_start_methods()
+AS_DEFAULT = """\
+import multiprocessing.context as context, os
+context._default_context._default_context = context._concrete_contexts[os.environ["METHOD"]]
+"""
+
+
+@pytest.fixture
+def repaired(tmp_path, tmp_path_factory, monkeypatch):
+    """Return a function that repairs a script, and returns its new source with the set of what it prints."""
+    site = tmp_path_factory.mktemp("site")
+    (site / "sitecustomize.py").write_text(AS_DEFAULT)
+
+    def python(*arguments):
+        done = subprocess.run([sys.executable, *arguments], cwd=tmp_path, text=True, capture_output=True, timeout=200)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+    def run(source):
+        script = tmp_path / "job.py"
+        script.write_text(textwrap.dedent(source).lstrip())
+        python("-m", "ipython_pickleviz", "--target", "spawn", "--fix", "--review", "job.py")
+        monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+        printed = set()
+        for method in METHODS:
+            monkeypatch.setenv("METHOD", method)
+            printed.add(python("job.py"))
+        return script.read_text(), printed
+
+    return run
+
+
+def test_no_worker_repeats_the_set_up_and_each_is_handed_what_it_lacks(repaired):
+    source, printed = repaired("""
+        import argparse, os, shutil
+        from concurrent.futures import ProcessPoolExecutor
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--out", default="out")
+        args = parser.parse_args()
+        shutil.rmtree(args.out, ignore_errors=True)
+        os.makedirs(args.out)
+        with open("run.log", "w") as log:
+            log.write("begun")
+        SUFFIX = ".txt"
+        def save(name):
+            open(f"{args.out}/{name}{SUFFIX}", "w").close()
+        with ProcessPoolExecutor(1) as pool:
+            list(pool.map(save, "a"))
+        with open("run.log", "a") as log:
+            log.write(", half done")
+        with ProcessPoolExecutor(1) as pool:
+            list(pool.map(save, "b"))
+        print(sorted(os.listdir(args.out)), open("run.log").read())
+    """)
+    assert printed == {"['a.txt', 'b.txt'] begun, half done"}
+    outside, guarded = source.split('if __name__ == "__main__":')
+    assert "parse_args" not in outside
+    assert "SUFFIX =" in outside
+    assert guarded.count("initializer=init_worker, initargs=(args,)") == 2
+
+
+def test_what_a_class_or_a_workers_file_needs_stays_outside_and_in_order(repaired):
+    source, printed = repaired("""
+        import multiprocessing, sys
+        size = int(sys.argv[0].endswith("job.py") and 2)
+        with open("words.txt", "w") as file:
+            file.write("abc")
+        words = open("words.txt")
+        STEPS = {}
+        def register(function):
+            STEPS[function.__name__] = function
+            return function
+        @register
+        def upper(text):
+            return text.upper()
+        class Config:
+            width = size
+        def work(step):
+            return STEPS[step](words.read(Config.width))
+        with multiprocessing.Pool(1) as pool:
+            print(pool.map(work, ["upper"]))
+    """)
+    assert printed == {"['AB']"}
+    assert '    with open("words.txt", "w")' in source
+
+
+def test_workers_write_to_the_parents_counter_list_and_array(repaired):
+    pytest.importorskip("numpy")
+    _, printed = repaired("""
+        import multiprocessing
+        import numpy
+        done = multiprocessing.Value("i", 0)
+        def work(n):
+            with done.get_lock():
+                done.value += 1
+            results.append(n * n)
+            cubes[n] = n**3
+        if __name__ == "__main__":
+            results = multiprocessing.Manager().list()
+            memory = multiprocessing.Array("d", 3)
+            cubes = numpy.frombuffer(memory.get_obj())
+            with multiprocessing.Pool(1) as pool:
+                pool.map(work, [1, 2])
+            print(done.value, list(results), cubes.tolist())
+    """)
+    assert printed == {"2 [1, 4] [0.0, 1.0, 8.0]"}
+
+
+SHELF = """
+import multiprocessing
+import lmdb
+class Shelf:
+    def __init__(self, folder):
+        self.env = lmdb.open(folder, readonly=True, lock=False)
+        self.txn = self.env.begin()
+{more}
+def fetch(shelf):
+    return shelf.txn.get(b"k") + shelf.env.begin().get(b"k")
+def show(shelf):
+    print(fetch(shelf))
+if __name__ == "__main__":
+    with lmdb.open("store", map_size=1 << 20) as env, env.begin(write=True) as txn:
+        txn.put(b"k", b"v")
+    shelf = Shelf("store")
+    {run}
+"""
+PROCESS = "worker = multiprocessing.Process(target=show, args=(shelf,)); worker.start(); worker.join()"
+POOL = "with multiprocessing.Pool(1) as pool: print(pool.apply(fetch, [shelf]))"
+OWN_HOOKS = """
+    def __getstate__(self):
+        return "store"
+    def __setstate__(self, folder):
+        self.__init__(folder)"""
+
+
+@pytest.mark.parametrize("run", [PROCESS, POOL], ids=["inherited under fork", "pickled under fork too"])
+def test_lmdb_is_never_opened_twice_in_one_process(repaired, run):
+    pytest.importorskip("lmdb")
+    _, printed = repaired(SHELF.format(more="", run=run))
+    assert printed == {"b'vv'"}
+
+
+def test_a_class_that_reopens_lmdb_itself_is_left_alone(repaired):
+    pytest.importorskip("lmdb")
+    before = SHELF.format(more=OWN_HOOKS, run=PROCESS).lstrip()
+    assert repaired(before) == (before, {"b'vv'"})
+
+
+def test_a_configuration_file_is_loaded_under_its_own_name_whichever_it_is(repaired, tmp_path):
+    (tmp_path / "experiments").mkdir()
+    (tmp_path / "experiments" / "small.py").write_text("def rescale(value):\n    return value * 10\n")
+    source, printed = repaired("""
+        import importlib.util, multiprocessing, sys
+        def read_config(path):
+            spec = importlib.util.spec_from_file_location("active_experiment", path)
+            module = importlib.util.module_from_spec(spec)
+            sys.modules[spec.name] = module
+            spec.loader.exec_module(module)
+            return module
+        if __name__ == "__main__":
+            config = read_config("experiments/small.py")
+            with multiprocessing.Pool(1) as pool:
+                print(pool.map(config.rescale, [1]))
+    """)
+    assert printed == {"[10]"}
+    assert source.count("small") == 1
