@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -24,9 +25,12 @@ def call_arguments(scope: Scope, name: str, function: object, args: Any = (), kw
     return found + [scope.argument(key, value) for key, value in pairs]
 
 
+_signature = functools.lru_cache(64)(inspect.signature)
+
+
 def by_name(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments of a call. Empty for one that the library is about to reject."""
     try:
-        return dict(inspect.signature(function).bind(*args, **kwargs).arguments)
+        return dict(_signature(function).bind(*args, **kwargs).arguments)
     except TypeError:
         return {}

@@ -6,6 +6,7 @@ Workers import this module, so it imports the trial only once something has fail
 from __future__ import annotations
 
 import functools
+import pickle
 import sys
 import types
 from collections.abc import Callable
@@ -18,7 +19,9 @@ from ipython_pickleviz.recording.tasks import Chunk, followed
 if TYPE_CHECKING:
     from ipython_pickleviz.boundaries.core.watcher import Postponed
 
-_current: list[Task] = []
+_current: list[bytes] = []
+"""The pickled ``Task`` of the last message. It is read only if something fails."""
+_packed = functools.lru_cache(256)(pickle.dumps)
 
 
 class Carrier:
@@ -29,10 +32,11 @@ class Carrier:
         self.function, self.chunk, self.task, self.call = function, chunk, task, call
 
     def starting_at(self, position: int) -> Carrier:
-        return Carrier(self.function, self.chunk._replace(first=position), self.task)
+        folder, call, _, step = self.chunk
+        return Carrier(self.function, Chunk(folder, call, position, step), self.task)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _arrive, (self.function, tuple(self.chunk), self.task and tuple(self.task))
+        return _arrive, (self.function, tuple(self.chunk), self.task and _packed(self.task))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
@@ -42,12 +46,12 @@ def unwrapped(function: Any) -> Any:
     return function.function if type(function) is Carrier else function
 
 
-def _arrive(function: Any, chunk: tuple[Any, ...], task: tuple[Any, ...] | None) -> object:
+def _arrive(function: Any, chunk: tuple[Any, ...], task: bytes | None) -> object:
     if task is not None:
         if not _current:
             with suppress(AttributeError):
-                _install(Task(*task))
-        _current[:] = [Task(*task)]
+                _install(pickle.loads(task))
+        _current[:] = [task]
     return followed(function, Chunk(*chunk))
 
 
@@ -80,4 +84,4 @@ def _examine(error: BaseException, value: object) -> None:
     with suppress(Exception):
         from ipython_pickleviz.boundaries.core.results import mark
 
-        mark(error, value, _current[0])
+        mark(error, value, pickle.loads(_current[0]))

@@ -14,7 +14,8 @@ from ipython_pickleviz.objects.links import leading, links
 _OBJECTS = 48
 _KEPT = 256
 _LEVELS, _PER_LEVEL = 5, 2000
-_CODE = (type, types.FunctionType, types.ModuleType)
+_CODE = (type, types.ModuleType)
+_PLAIN = reflect.SCALAR_IDS | reflect.CONTAINER_IDS
 
 
 def outline(values: Sequence[object]) -> Hashable:
@@ -34,20 +35,35 @@ def outline(values: Sequence[object]) -> Hashable:
 
 
 def kinds(values: object) -> Hashable:
-    """The types and the functions in a batch of tasks, or in a sample of a large one."""
+    """The types and the functions in a batch of tasks, or in a sample of a large one. Plain data cannot fail."""
     found: set[int] = set()
     level: list[Any] = [values]
     for _ in range(_LEVELS):
-        level = level[:: len(level) // _PER_LEVEL + 1]
-        classes = dict(zip(map(id, map(type, level)), map(type, level), strict=True))
-        found.update(classes)
-        if code := {key for key, cls in classes.items() if issubclass(cls, _CODE)}:
-            found.update(
-                id(obj.__code__ if type(obj) is types.FunctionType else obj) for obj in level if id(type(obj)) in code
-            )
-            level = [obj for obj in level if id(type(obj)) not in code]
+        if len(level) > _PER_LEVEL:
+            level = level[:: len(level) // _PER_LEVEL + 1]
+        if not _PLAIN.issuperset(map(id, map(type, level))):
+            level = _note_kinds(level, found)
         level = gc.get_referents(*level)
+        if not level:
+            break
     return frozenset(found)
+
+
+def _note_kinds(level: list[Any], found: set[int]) -> list[Any]:
+    """Return the objects that are to be looked into."""
+    data = []
+    for obj in level:
+        cls = type(obj)
+        if cls is types.FunctionType:
+            found.add(id(obj.__code__))
+        elif id(cls) in _PLAIN:
+            data.append(obj)
+        elif issubclass(cls, _CODE):
+            found.add(id(obj))
+        else:
+            found.add(id(cls))
+            data.append(obj)
+    return data
 
 
 def _held(obj: Any) -> list[object]:

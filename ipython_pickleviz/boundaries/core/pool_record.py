@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from ipython_pickleviz.boundaries.core.naming import locals_of
+from ipython_pickleviz.boundaries.core.naming import locals_of, user_frames
 from ipython_pickleviz.boundaries.core.observing import with_observation
 from ipython_pickleviz.boundaries.core.tasks import name_of
 from ipython_pickleviz.boundaries.core.tracebacks import where
@@ -93,14 +93,26 @@ class PoolRecord:
         self.remove = weakref.finalize(pool, _remove_folder, self.folder, os.getpid())
         self.deaths = 0
         self._last_call = 0
+        self._last_key: object = None
+        self._last_variable = ""
         self._single_tasks = itertools.count()
         self._calls_of_single_tasks: dict[tuple[int, int, str], int] = {}
 
     def begin_map(self, watcher: Watcher, trial: int, function: object, items: object) -> tasks.Chunk:
+        """A call that repeats the last one, from the same line and with a list of the same name, takes its number."""
+        frame = next(user_frames(), None)
+        key = id(watcher), trial, name_of(function), type(items), frame and (id(frame.f_code), frame.f_lasti)
+        last = _calls.get(self._last_call) if key == self._last_key else None
+        if last is not None and (not self._last_variable or _is_named(items, self._last_variable, watcher)):
+            return tasks.Chunk(self.folder, self._last_call, 0)
         subject = _describe(watcher, "iterable", items) if type(items) in (list, tuple) else None
+        variable = subject.path if subject is not None and subject.exact else ""
         if subject is None or (subject.path == "iterable" and not subject.exact):
             subject = _describe(watcher, "func", function)
-        return tasks.Chunk(self.folder, self._number(_Call(watcher, trial, subject)), 0)
+        with _lock:
+            number = self._number(_Call(watcher, trial, subject))
+            self._last_key, self._last_variable = key, variable
+        return tasks.Chunk(self.folder, number, 0)
 
     def begin_task(self, watcher: Watcher, trial: int, function: object) -> tasks.Chunk:
         """For ``submit`` and ``apply``, whose tasks are numbered as the pool gets them."""
@@ -115,7 +127,7 @@ class PoolRecord:
 
     def _number(self, call: _Call) -> int:
         with _lock:
-            self._last_call = next(_call_numbers)
+            self._last_call, self._last_key = next(_call_numbers), None
             _calls[self._last_call] = call
             if len(_calls) > _KEPT_CALLS:
                 del _calls[next(iter(_calls))]
@@ -181,6 +193,10 @@ _timed_out: dict[int, list[_Place]] = {}
 def _remove_folder(folder: str, owner: int) -> None:
     if os.getpid() == owner:  # A forked worker has a copy of the pool, and may drop that.
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _is_named(value: object, variable: str, watcher: Watcher) -> bool:
+    return watcher.listener.variables().get(variable) is value
 
 
 def _describe(watcher: Watcher, name: str, value: object) -> Thing:

@@ -37,6 +37,9 @@ _Judge = Callable[[str, Any, dict[str, Any], Watcher], None]
 _MAIN_NAMES = "list(vars(__import__('sys').modules['__main__']))"
 _PATIENCE = 2
 _SIZED = (list, tuple, range, set, dict, str)
+_POOL = Behaviour(runs_function=True, pool_starts="when built", pickles_in_thread=True)
+_EXECUTOR = Behaviour(runs_function=True, pool_starts="at first task", pickles_in_thread=True)
+_uses_processes: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
 _main_at_start: weakref.WeakKeyDictionary[Any, frozenset[str]] = weakref.WeakKeyDictionary()
 _open_at_start: weakref.WeakKeyDictionary[Any, frozenset[int]] = weakref.WeakKeyDictionary()
 _mapped: weakref.WeakKeyDictionary[Any, tuple[object, ...]] = weakref.WeakKeyDictionary()
@@ -50,12 +53,15 @@ def _context_of(pool: Any) -> Any:
 
 
 def uses_processes(pool: object) -> bool:
-    return not any(name.endswith(".ThreadPool") for name in reflect.lineage(type(pool))) and not is_owned(pool)
+    """False for a pool of threads, and for one that is judged at the call of the library that has made it."""
+    if (known := _uses_processes.get(pool)) is None:
+        has_threads = any(name.endswith(".ThreadPool") for name in reflect.lineage(type(pool)))
+        known = _uses_processes[pool] = not has_threads and not is_owned(pool)
+    return known
 
 
 def _behaviour(pool: object) -> Behaviour:
-    lazy = hasattr(pool, "_mp_context")
-    return Behaviour(runs_function=True, pool_starts="at first task" if lazy else "when built", pickles_in_thread=True)
+    return _EXECUTOR if hasattr(pool, "_mp_context") else _POOL
 
 
 def _ask_worker(pool: Any, *, is_executor: bool) -> None:
@@ -85,9 +91,9 @@ def task_plan(label: str, pool: Any, arguments: list[Argument], scope: Scope, wa
     return site, jobs.queue_job(label, arguments, scope, worker, also=handles)
 
 
-def _like(label: str, pool: Any, function: object, tasks: object) -> Hashable:
+def _like(label: str, pool: Any, function: object, tasks: tuple[object, ...]) -> Hashable:
     """Equal for calls whose workers are alike, and whose tasks are of the same kinds."""
-    return label, id(_context_of(pool)), _main_at_start.get(pool), outline([function, pool._initializer]), kinds(tasks)
+    return label, id(_context_of(pool)), _main_at_start.get(pool), kinds((function, pool._initializer, *tasks))
 
 
 def _judge_start(
@@ -221,8 +227,8 @@ def _judge_tasks(label: str, pool: Any, given: dict[str, Any], watcher: Watcher)
 
     func, args, kwds = given["func"], given.get("args"), given.get("kwds")
     _count_call(label, pool, {"func": func, "args": args, "kwds": kwds, "iterable": listed}, watcher)
-    key = (id(pool), label, outline((func, args, kwds))) if listed is None else None
     like = _like(label, pool, func, (args, kwds, listed))
+    key = (id(pool), like) if listed is None or watcher.options.target is None else None
     trials = watcher.cross(plans, key, [pool], like=like, pickled="as a task")
     chunked = label.removeprefix("Pool.") in _MAPS or given.get("chunksize", 1) != 1
     if (chunk := first_chunk(pool, given, trials, watcher)) is not None:
@@ -281,7 +287,9 @@ def _judge_submission(executor: Any, function: Any, args: Any, kwargs: Any, watc
         trials = watcher.cross(plans, (id(executor), like), [executor], like=like, pickled="as a task")
     elif listed:
         _mapped[executor] = ()
-        trials = watcher.cross(whole, like=_like(label, executor, function, listed), pickled="as a task")
+        like = _like(label, executor, function, listed)
+        key = (id(executor), like) if watcher.options.target is None else None
+        trials = watcher.cross(whole, key, [executor], like=like, pickled="as a task")
     chunk, call = (None, None) if given is function else _next_chunk.get(given, (None, None))
     if executor not in _mapped or listed:  # The later chunks of a list belong to the call of the first.
         call = watcher.take_postponed("as a task")
