@@ -11,7 +11,7 @@ import time
 import types
 import warnings
 import weakref
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from unittest import mock
 
 import pytest
@@ -110,16 +110,27 @@ def test_a_load_may_need_the_initializer_and_may_fail_in_spite_of_it(command):
 
 
 def test_repeated_calls_are_let_go_but_new_kinds_and_failures_are_not(monkeypatch):
-    monkeypatch.setattr(budget.TimeBudget, "is_spent", True)
     trials = mock.Mock(wraps=runner.run_trial)
     monkeypatch.setattr(runner, "run_trial", trials)
     with watch(quiet=True) as watched, FORK.Pool(1) as pool:
-        for number in range(5):
-            pool.map(bool, [number])
+        for value in (1, "a", None, [2.5], {"a": 1}):
+            pool.map(bool, [value])
         assert trials.call_count == 1
         with pytest.raises(PickleCheckError):
             pool.map(bool, [samples.Span(1, 2)])
-    assert "were not checked again" in " ".join(item.reason for item in watched.report.unchecked)
+    assert [finding.stage for finding in watched.findings] == ["load"]
+
+
+@pytest.mark.parametrize("make", [FORK.Pool, lambda workers: ProcessPoolExecutor(workers, FORK)])
+def test_a_later_task_that_does_not_load_is_explained_and_does_not_hang(make):
+    def run():
+        with watch(quiet=True), make(1) as pool:
+            for inner in (1, samples.Span(1, 2)):
+                list(pool.map(len, [[[[[[[[inner]]]]]]]]))
+
+    with pytest.raises(PickleCheckError) as stop:
+        run()
+    assert [finding.stage for finding in stop.value.report.findings] == ["load"]
 
 
 def test_a_call_that_was_let_go_is_examined_when_it_fails(monkeypatch):

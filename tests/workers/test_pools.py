@@ -12,7 +12,9 @@ import weakref
 from concurrent import futures
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 
+import psutil
 import pytest
 
 from ipython_pickleviz import watch
@@ -120,15 +122,26 @@ def test_a_crash_in_a_notebooks_forked_worker_leaves_its_line(tmp_path):
 
 
 def test_a_pool_that_hangs_says_so_at_once_and_reports_on_an_interrupt(tasks, tmp_path):
+    """Python's own pool can hang on Ctrl-C in two ways, which the test avoids.
+
+    The thread that is forking a new worker may take the signal, so that the main thread sleeps on. And of two idle
+    workers, one may get the queue's lock just as it is interrupted, and never release it.
+    """
     (tmp_path / "script.py").write_text(
         f"import multiprocessing\nfrom {tasks.__name__} import work\nif __name__ == '__main__':\n"
-        f"    items = {items_with('kill', 3, 8)}\n    with multiprocessing.Pool(2) as pool: pool.map(work, items)\n"
+        f"    items = {items_with('kill', 3, 8)}\n    with multiprocessing.Pool(1) as pool: pool.map(work, items)\n"
     )
     argv = [sys.executable, "-m", "ipython_pickleviz", "script.py"]
     with subprocess.Popen(argv, stderr=subprocess.PIPE, text=True, start_new_session=True) as program:
-        said = program.stderr.readline()
-        os.killpg(program.pid, signal.SIGINT)
-        report = program.stderr.read()
+        try:
+            said = next(line for line in program.stderr if "has died" in line)
+            while [child.status() for child in psutil.Process(program.pid).children()] != [psutil.STATUS_SLEEPING]:
+                time.sleep(0.01)
+            os.killpg(program.pid, signal.SIGINT)
+            report = program.communicate(timeout=120)[1]
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(program.pid, signal.SIGKILL)
     assert "has died on task 3 (`items[3]`)" in said
     assert report.count("A worker died") == 1
     assert "SIGKILL while it worked on task 3." in report

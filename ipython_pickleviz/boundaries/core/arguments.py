@@ -25,12 +25,24 @@ def call_arguments(scope: Scope, name: str, function: object, args: Any = (), kw
     return found + [scope.argument(key, value) for key, value in pairs]
 
 
-_signature = functools.lru_cache(64)(inspect.signature)
-
-
 def by_name(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments of a call. Empty for one that the library is about to reject."""
+    if (names := _plain_names(function, len(args), tuple(kwargs))) is not None:
+        return dict(zip(names, (*args, *kwargs.values()), strict=True))
     try:
-        return dict(_signature(function).bind(*args, **kwargs).arguments)
+        return dict(inspect.signature(function).bind(*args, **kwargs).arguments)
     except TypeError:
         return {}
+
+
+@functools.lru_cache(64)
+def _plain_names(function: Callable[..., Any], positional: int, keywords: tuple[str, ...]) -> tuple[str, ...] | None:
+    """Binding is slow, so it is done once for calls of one shape. ``None`` unless each argument has a parameter."""
+    signature = inspect.signature(function)
+    if any(it.kind in (it.VAR_POSITIONAL, it.VAR_KEYWORD) for it in signature.parameters.values()):
+        return None
+    try:
+        signature.bind(*range(positional), **dict.fromkeys(keywords))
+    except TypeError:
+        return None
+    return (*list(signature.parameters)[:positional], *keywords)
