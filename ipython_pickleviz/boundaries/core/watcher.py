@@ -15,7 +15,7 @@ from typing import Literal
 from ipython_pickleviz.boundaries.core.listener import Listener
 from ipython_pickleviz.boundaries.core.log import TrialLog
 from ipython_pickleviz.boundaries.core.memory import CheckedCalls
-from ipython_pickleviz.boundaries.core.naming import Scope, user_stack
+from ipython_pickleviz.boundaries.core.naming import Scope, user_frames, user_stack
 from ipython_pickleviz.boundaries.core.own_hooks import OwnHooks
 from ipython_pickleviz.boundaries.core.runner import TrialRunner, is_unwatched
 from ipython_pickleviz.boundaries.core.shortening import Shortening
@@ -201,8 +201,16 @@ class Watcher:
             for number in numbers:
                 self.log.count_again(number)
             if pickled == "as a task":
-                self.postpone(pickled, Postponed(self.log, plans, user_stack()))
+                self.postpone(pickled, Postponed(self.log, plans, self._stack_of_repeat(numbers)))
         return numbers
+
+    def _stack_of_repeat(self, numbers: Sequence[int]) -> tuple[Place, ...]:
+        """Walking the stack takes longer than a small task, so a call from the line of its trial takes that one's."""
+        earlier = self.trials[numbers[0]].site.stack if numbers else ()
+        frame = next(user_frames(), None)
+        if earlier and frame and (earlier[0].file, earlier[0].line) == (frame.f_code.co_filename, frame.f_lineno):
+            return earlier
+        return user_stack()
 
     def _own_hooks(self, pickled: Pickled) -> OwnHooks | None:
         """``None`` where a trial may run them: in a forked child, or where only the user's target asks for it."""

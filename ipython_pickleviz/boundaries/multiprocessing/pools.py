@@ -8,7 +8,7 @@ import sys
 import weakref
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
-from types import FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from ipython_pickleviz.boundaries.adapters import inherited, shared
@@ -93,7 +93,14 @@ def task_plan(label: str, pool: Any, arguments: list[Argument], scope: Scope, wa
 
 def _like(label: str, pool: Any, function: object, tasks: tuple[object, ...]) -> Hashable:
     """Equal for calls whose workers are alike, and whose tasks are of the same kinds."""
-    return label, id(_context_of(pool)), _main_at_start.get(pool), kinds((function, pool._initializer, *tasks))
+    code = _kind_of_code(function), _kind_of_code(pool._initializer)
+    return label, id(_context_of(pool)), _main_at_start.get(pool), code, kinds(tasks)
+
+
+def _kind_of_code(function: Any) -> Hashable:
+    if function is None or (type(function) is BuiltinFunctionType and type(function.__self__) is ModuleType):
+        return function
+    return id(function.__code__) if type(function) is FunctionType else kinds(function)
 
 
 def _judge_start(
