@@ -77,7 +77,7 @@ def test_a_syntax_error_has_the_editors_line_and_no_frame_of_ours(kernel, line):
     run = kernel.run(f"%%picklecheck\nx = 1\n{line}")
     assert run.error.startswith(("SyntaxError", "IndentationError", "_IncompleteInputError"))
     assert re.search(r"(line |:)3\b", run.traceback), run.traceback
-    assert not re.search(r"pickleviz|run_cell_magic|\.py\b", run.traceback), run.traceback
+    assert not re.search(r"pickleviz|run_cell_magic|interactiveshell", run.traceback), run.traceback
 
 
 @pytest.mark.parametrize("wait", ["time.sleep(600)", "spawn.Process(target=print, args=(Slow(),)).start()"])

@@ -69,6 +69,7 @@ atexit.register(print, "goodbye")"""
 
 
 def test_the_kernel_exits_as_a_script_does_whatever_formats_its_results(command, tmp_path):
+    pytest.importorskip("rich")
     formatters = (
         "import rich.pretty\n"
         "get_ipython().display_formatter.formatters['text/plain'].for_type(str, lambda text, out, _: out.text(text))\n"
