@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import base64
 import dataclasses
 import json
@@ -90,20 +91,28 @@ class _Client(NotebookClient):
     def ending_in_order(self) -> Iterator[None]:
         """Afterwards, let the kernel exit by itself, and kill only what is left of it and of its workers."""
         manager: Any = self.km
-        interrupted = False
         try:
             yield
         except KeyboardInterrupt:
-            interrupted = True
+            self._abandon_cell()
             run_sync(manager.interrupt_kernel)()
             raise
         finally:
             try:
-                self._wait_for_exit(manager, interrupted=interrupted)
+                self._wait_for_exit(manager)
             finally:
                 run_sync(manager.shutdown_kernel)(now=True)
 
-    def _wait_for_exit(self, manager: Any, *, interrupted: bool) -> None:
+    def _abandon_cell(self) -> None:
+        """nbclient's tasks would go on reading the kernel's messages, or raise the interrupt a second time."""
+        if self.task_poll_for_reply is not None:
+            loop = self.task_poll_for_reply.get_loop()
+            tasks = asyncio.all_tasks(loop)
+            for task in tasks:
+                task.cancel()
+            loop.run_until_complete(asyncio.gather(self.task_poll_for_reply, *tasks, return_exceptions=True))
+
+    def _wait_for_exit(self, manager: Any) -> None:
         kernel: Any = self.kc
         deadline = time.monotonic() + _EXIT_SECONDS
         while self.has_package and run_sync(manager.is_alive)():
@@ -111,9 +120,6 @@ class _Client(NotebookClient):
                 say(f"the kernel was killed, because it had not exited after {_EXIT_SECONDS} s.")
                 return
             kernel.execute(_LEAVE, silent=True)  # repeated, since a kernel drops the requests behind a failed cell
-            if interrupted:  # nbclient is still reading that cell's output, and a second reader could wait for ever
-                time.sleep(0.2)
-                continue
             with suppress(Empty):
                 while time.monotonic() < deadline:
                     self._pass_on(run_sync(kernel.get_iopub_msg)(timeout=0.2))

@@ -1,6 +1,9 @@
 """``picklecheck notebook.ipynb``."""
 
 import json
+import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -98,6 +101,17 @@ def test_a_cell_that_fails_for_another_reason_is_shown_whole(command, tmp_path):
     assert (done.returncode, done.stdout) == (1, "goodbye\n")
     assert "Cell 3 has failed" in done.stderr
     assert f"ValueError: above\n{'-' * 18}\nbelow" in done.stderr
+    assert (tmp_path / "log.txt").read_text() == "first, last"
+
+
+@pytest.mark.slow
+def test_ctrl_c_lets_the_kernel_exit_too(tmp_path):
+    (tmp_path / "a.ipynb").write_bytes(as_jupyter([AT_EXIT, "print('go', flush=True)\n__import__('time').sleep(9999)"]))
+    argv = [sys.executable, "-m", "ipython_pickleviz", "a.ipynb"]
+    with subprocess.Popen(argv, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout.readline() == "go\n"
+        process.send_signal(signal.SIGINT)
+        assert (process.communicate(timeout=200)[0], process.returncode) == ("goodbye\n", 130)
     assert (tmp_path / "log.txt").read_text() == "first, last"
 
 
