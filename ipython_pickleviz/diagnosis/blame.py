@@ -99,6 +99,8 @@ def _cause(blame: _Blame) -> Hashable:
         # Python 3.10 records no column, so two lambdas on one line differ only in where they are kept.
         vague = culprit.definition.qualname.endswith("<lambda>") and (place is None or place.column is None)
         return *kind, culprit.definition, _slot(blame) if vague else None
+    if thing.kind == "method" and not blame.rule.whole:  # one function may be bound under many names
+        return *kind, thing.definition
     if culprit.cause in _OF_VARIABLES:
         return *kind, culprit.details.bound_at or thing.path, culprit.details.variable
     return *kind, thing.type, _slot(blame)

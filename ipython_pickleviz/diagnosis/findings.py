@@ -8,10 +8,11 @@ from ipython_pickleviz.diagnosis.whereabouts import lines_on_item, lines_on_work
 from ipython_pickleviz.report.facts import Problem
 from ipython_pickleviz.report.model import MAX_MORE_PATHS, Finding, Fix
 from ipython_pickleviz.rules.registry import RULES
-from ipython_pickleviz.rules.rule import NOT_THE_SAME
+from ipython_pickleviz.rules.rule import NOT_THE_SAME, is_saved
 
 _ELSEWHERE = "It works here under fork, but would fail on macOS, on Windows, on Python 3.14 or in a spawned DDP rank."
 _UNHASHED = "The call goes on with a random fingerprint, so its result is never found in the cache again."
+_SAVE_WEIGHTS = "To keep only the weights, save the model's `state_dict()` instead. To save the whole model:"
 _HANGS = "The worker cannot send it back, so the loader would wait for ever."
 
 
@@ -24,6 +25,8 @@ def finding_of(problem: Problem, fixes: tuple[Fix, ...], places: Places) -> Find
         definition = thing.definition
     paths = dict.fromkeys(other.chain[at].path for other, at in problem.others if other.chain[at].path != thing.path)
     advice = rule.special_advice(problem) or rule.advice
+    if _is_in_saved_model(problem) and "state_dict()" not in advice:
+        advice = f"{_SAVE_WEIGHTS} {advice}"
     if not fixes:
         fixes = (Fix("What to do", "advice", note=advice, id="general-advice"),)
     return Finding(
@@ -50,6 +53,10 @@ def finding_of(problem: Problem, fixes: tuple[Fix, ...], places: Places) -> Find
         elsewhere=problem.elsewhere,
         lanes=culprit.observation.lanes if culprit.observation else (),
     )
+
+
+def _is_in_saved_model(problem: Problem) -> bool:
+    return is_saved(problem) and any(thing.is_a("torch.nn.modules.module.Module") for thing in problem.holders)
 
 
 def message_of(problem: Problem, places: Places) -> str:

@@ -23,6 +23,7 @@ MEMORY = KnownType(
     ),
     plain=("bytes(", ")", "a copy of its bytes"),
 )
+C_ARRAY = KnownType(("_ctypes.Array",), "unknown")
 STRUCT = KnownType(("_struct.Struct", "Struct"), stand_in=StandIn("$.format", "<struct>.Struct($)", "<struct>.Struct"))
 _TARGET = "The target travels too, and lives only if something else holds it."
 REFERENCE = KnownType(

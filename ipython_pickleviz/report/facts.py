@@ -106,6 +106,16 @@ class Traits:
     plain: tuple[str, ...] = ()
     """Its public attributes that hold plain data."""
     iterator: bool = False
+    has_position: bool = False
+    """True if it has ``tell`` and ``seek``, as a file does."""
+    has_dict: bool = False
+    """True if it can be given any attribute."""
+    has_slots: bool = False
+    built_on: str = ""
+    """The nearest of its classes that is compiled code, such as ``object`` or ``dict``."""
+    has_setstate: bool = False
+    forwards: bool = False
+    """True if its class has a ``__getattr__``."""
     state_by_getattr: bool = False
     """True if a look-up of ``__getstate__`` reaches its ``__getattr__``, as it can before Python 3.11."""
 

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
-from ipython_pickleviz.repair.fixes import importable, library, loading, methods
-from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, last_if, raised_in_dump, short_type
+from ipython_pickleviz.repair.fixes import entries, groups, importable, library, loading, methods, rebuild
+from ipython_pickleviz.report.facts import Culprit, Problem, Thing
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, is_users, library_owner, raised_in_dump, short_type
+
+_GUARD = (
+    "In `__getattr__`, raise `AttributeError` for names such as `__setstate__`, and for the attribute that it "
+    "forwards to."
+)
+_REMAKE = "Keep what it is made from, such as a path or plain values, and make it again where it is needed."
 
 
 def _getattr_hides_state(culprit: Culprit) -> bool:
@@ -13,19 +19,64 @@ def _getattr_hides_state(culprit: Culprit) -> bool:
 
 
 def _recognise(culprit: Culprit) -> int | None:
-    in_load = culprit.cause == "raised" and not raised_in_dump(culprit)
-    return last_if(culprit, in_load or _getattr_hides_state(culprit))
+    last = len(culprit.chain) - 1
+    if _getattr_hides_state(culprit):
+        return last
+    if culprit.cause != "raised" or raised_in_dump(culprit):
+        return None
+    thing = culprit.chain[last]
+    is_native = thing.definition.origin == "installed" and thing.traits.built_on.startswith(_package(thing))
+    return library_owner(culprit, last) if is_native else last
 
 
-def _message(problem: Problem) -> str:
-    error, name = problem.culprit.error, short_type(problem.blamed)
+def _package(thing: Thing) -> str:
+    return thing.type.partition(".")[0] + "."
+
+
+def _explain(problem: Problem) -> tuple[str, str]:
+    """What goes wrong, and what to do about it."""
+    thing, error = problem.culprit.chain[-1], problem.culprit.error
+    name = short_type(problem.blamed)
+    if thing.kind == "method":
+        return (
+            f"A bound method travels as its owner and the name `{thing.traits.code_name}`, "
+            "and the owner's class has no method of that name.",
+            "Make it an ordinary method of the class, or bind a top-level function with `functools.partial`.",
+        )
     if _getattr_hides_state(problem.culprit):
-        return f"This {name} has no `__getstate__`, and its `__getattr__` does not say so with an `AttributeError`."
-    if error.startswith("RecursionError"):
-        return f"This {name} pickles, but loading it recurses, as when `__getattr__` reads a missing attribute."
+        return (
+            f"This {name} has no `__getstate__`, and its `__getattr__` does not say so with an `AttributeError`.",
+            _GUARD,
+        )
+    if thing is not problem.blamed or "__cinit__" in error:
+        return f"This {name} pickles, but a part of it lives in compiled code, and cannot be loaded again.", _REMAKE
     if error.startswith("TypeError") and "required" in error:
-        return f"This {name} pickles, but loading calls its constructor without the arguments that it needs."
-    return f"This {name} pickles, but its own code raises an error when the other process loads it."
+        hook = "`__getnewargs__` that returns" if "__new__" in error else "`__reduce__` that returns the class and"
+        return (
+            f"This {name} pickles, but loading calls its code without the arguments that it needs.",
+            f"Give the class a {hook} those arguments. If it has pickling methods already, let them pass all of them.",
+        )
+    if thing.traits.forwards and error.startswith(("RecursionError", "KeyError", "TypeError: 'NoneType'")):
+        return f"This {name} pickles, but loading asks its `__getattr__` before it has any attributes.", _GUARD
+    if thing.traits.has_setstate:
+        return (
+            f"This {name} pickles, but its `__setstate__` raises an error when it is loaded.",
+            "`__init__` does not run when an object is loaded. Make sure that `__getstate__` returns all that "
+            "`__setstate__` reads, and that the files which it opens are still there.",
+        )
+    if thing.traits.built_on in ("dict", "list", "set"):
+        return (
+            f"This {name} pickles, but loading adds its items before it has its attributes, and that raises an error.",
+            f"Send a plain `{thing.traits.built_on}` instead, or give the class a `__reduce__` that returns the class "
+            "and the arguments of its constructor.",
+        )
+    return f"This {name} pickles, but its own code raises an error when it is loaded.", _REMAKE
+
+
+def _advice(problem: Problem) -> str:
+    advice = _explain(problem)[1]
+    in_subclass = not is_users(problem.blamed) and problem.blamed.kind == "instance" and advice != _REMAKE
+    return f"{advice} The class is a library's, so make any change to it in a subclass." if in_subclass else advice
 
 
 RULE = Rule(
@@ -50,7 +101,8 @@ RULE = Rule(
         "a `__reduce__`. If the class is a library's, do this in a subclass."
     ),
     recognise=_recognise,
-    message=_message,
+    message=lambda problem: _explain(problem)[0],
+    special_advice=_advice,
     fixes=(
         loading.guard_getattr,
         methods.findable_method,
@@ -59,8 +111,16 @@ RULE = Rule(
         loading.bypass_setattr,
         loading.complete_reduce,
         loading.complete_state,
-        loading.bypass_constructor,
-        library.subclass,
+        *groups.when(
+            lambda request: request.blamed is request.chain[-1], loading.bypass_constructor, loading.bypass_hooks
+        ),
+        *groups.when(
+            lambda request: request.blamed.kind == "instance" and not is_users(request.blamed),
+            rebuild.rebuild_attribute,
+            entries.reopen_each,
+            library.subclass,
+            library.remake,
+        ),
         importable.move_class,
     ),
 )

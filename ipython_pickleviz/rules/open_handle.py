@@ -12,6 +12,7 @@ from ipython_pickleviz.rules.concurrency import is_concurrent
 from ipython_pickleviz.rules.rule import (
     PICKLING_FAILS,
     Rule,
+    is_saved,
     is_users,
     library_owner,
     outermost,
@@ -52,6 +53,8 @@ def _message(problem: Problem) -> str:
 
 
 def _special_advice(problem: Problem) -> str:
+    if is_saved(problem):
+        return "Save its path, and open it again after loading. Leave the handle out in `__getstate__`."
     return "Read it in the worker, and return the data or its path." if problem.culprit.stage == "return" else ""
 
 

@@ -18,6 +18,7 @@ _MODULES = (
     "missing_global",
     "wrong_context",
     "compiled_model",
+    "parametrized_model",
     "tokenizer",
     "accelerator_tensor",
     "tensor_graph",

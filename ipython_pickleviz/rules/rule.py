@@ -83,6 +83,11 @@ def is_users(thing: Thing) -> bool:
     return thing.definition.origin in ("notebook", "script", "user")
 
 
+def is_saved(problem: Problem) -> bool:
+    """Whether the objects are written to a file or to bytes, and no worker is involved."""
+    return problem.site.does.supposed and problem.site.label.endswith((".dump", ".dumps", ".save"))
+
+
 def library_owner(culprit: Culprit, at: int) -> int:
     """The outermost library object of whose private workings the object at this position is a part."""
     chain, owner = culprit.chain, at

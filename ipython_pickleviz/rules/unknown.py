@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
-from ipython_pickleviz.repair.fixes import advice, groups, lazy
+from ipython_pickleviz.repair.fixes import groups, lazy, rebuild, views
 from ipython_pickleviz.report.facts import Culprit, Problem
-from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, is_users, library_owner, pickler_of, short_type
+from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, is_saved, is_users, library_owner, pickler_of, short_type
 
 _NATIVE = re.compile(r"TypeError: cannot pickle '[\w.]+' object$")
 
@@ -18,11 +18,21 @@ def _recognise(culprit: Culprit) -> int | None:
 
 def _message(problem: Problem) -> str:
     culprit, kind, pickler = problem.culprit, short_type(problem.blamed), pickler_of(problem)
+    if views.POINTERS in culprit.error:
+        return f"This {kind} holds an address in this process's memory, which would mean nothing in another process."
+    if problem.blamed.is_a("_ctypes.Array"):
+        return f"ctypes makes the class {kind} at run time, so {pickler} cannot refer to it by name."
     if culprit.definition is not None and "<locals>" in culprit.definition.qualname:
         return f"This {kind} depends on something that its library defines inside a function, so {pickler} fails on it."
     if problem.blamed is culprit.chain[-1] and not is_users(problem.blamed) and _NATIVE.match(culprit.error):
         return f"A {kind} keeps its state in compiled code, and gives {pickler} no way to save it."
     return f"This {kind} makes {pickler} fail, for a reason that no rule knows: {culprit.error.rstrip('.')}."
+
+
+def _special_advice(problem: Problem) -> str:
+    if not is_saved(problem):
+        return ""
+    return "Save the values that it is made from, and make it again after loading."
 
 
 RULE = Rule(
@@ -45,8 +55,9 @@ RULE = Rule(
     ),
     recognise=_recognise,
     message=_message,
+    special_advice=_special_advice,
     fixes=(
-        *groups.when(advice.is_pointer, advice.explain_pointer, lazy.leave_behind),
-        *groups.when(lambda request: not advice.is_pointer(request), *groups.REMADE),
+        *groups.when(views.is_pointer, views.explain_pointer, rebuild.rebuild_attribute, lazy.leave_behind),
+        *groups.when(lambda request: not views.is_pointer(request), *groups.REMADE),
     ),
 )

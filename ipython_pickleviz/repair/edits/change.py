@@ -35,6 +35,8 @@ class Restore:
     """Attributes come back in the order of the lines that made them."""
     torch_module: bool = False
     submodule: bool = False
+    slots: bool = False
+    """True if the object that was checked keeps attributes in slots."""
 
 
 @dataclass(frozen=True)

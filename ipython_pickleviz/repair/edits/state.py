@@ -13,6 +13,11 @@ from ipython_pickleviz.repair.syntax.document import expression, find, indent, s
 from ipython_pickleviz.repair.syntax.program import Program, unused
 from ipython_pickleviz.repair.syntax.scopes import Function, function_of
 
+_STATE_OF_SLOTS = """\
+slots = {inspect}.getmembers(type(self), {inspect}.ismemberdescriptor)
+state = {{name: getattr(self, name) for name, _ in slots if hasattr(self, name)}}
+state.update(getattr(self, "__dict__", {{}}))"""
+
 
 def state_edits(program: Program, restores: Sequence[Restore]) -> list[Op]:
     """Return the edits that give each class one set of hooks for all its attributes."""
@@ -29,10 +34,28 @@ def state_edits(program: Program, restores: Sequence[Restore]) -> list[Op]:
                 change.edits.append(Append(owner, _properties(restore, change.name(program, "os", owner))))
                 change.edits += _make_room(restore)
         inherited = bool(planned or classes.method(bases, "__getstate__"))
-        change.edits += _getstate(owner, ordered, inherited=inherited, slots=classes.has_slots([owner, *bases]))
+        slots = any(restore.slots for restore in ordered) or _may_have_slots(program, owner)
+        if inherited:
+            whole = f"state = dict({_super(owner)}.__getstate__())"
+        elif slots and not classes.method([owner], "__getstate__"):
+            whole = _STATE_OF_SLOTS.format(inspect=change.name(program, "inspect", owner))
+        else:
+            whole = "state = self.__dict__.copy()"
+        change.edits += _getstate(owner, ordered, whole)
         inherited = any(map(_is_eager, planned)) or classes.method(bases, "__setstate__") is not None
-        change.edits += _setstate(owner, ordered, inherited=inherited, slots=classes.has_slots([owner, *bases]))
+        change.edits += _setstate(owner, ordered, inherited=inherited, slots=slots)
     return change.edits
+
+
+def _may_have_slots(program: Program, owner: ast.ClassDef) -> bool:
+    """Whether it has slots, or a subclass does, which inherits its hooks."""
+    lineages = map(program.lineage, program.nodes(ast.ClassDef))
+    return any(classes.has_slots(lineage) for lineage in lineages if owner in lineage)
+
+
+def _super(owner: ast.ClassDef) -> str:
+    """A dataclass with slots is a copy of the class that was written, so a bare ``super()`` fails in it."""
+    return f"super({owner.name}, self)" if classes.is_dataclass(owner) and classes.has_slots([owner]) else "super()"
 
 
 def _is_eager(restore: Restore) -> bool:
@@ -91,15 +114,11 @@ def _saving(restores: Sequence[Restore], state: str) -> list[str]:
     return lines
 
 
-def _getstate(owner: ast.ClassDef, restores: Sequence[Restore], *, inherited: bool, slots: bool) -> list[Op]:
+def _getstate(owner: ast.ClassDef, restores: Sequence[Restore], start: str) -> list[Op]:
+    """``start`` puts all attributes into ``state``, for a class that has no ``__getstate__`` yet."""
     existing = classes.method([owner], "__getstate__")
     if existing is None:
-        first = "self.__dict__.copy()"
-        if inherited:
-            first = "dict(super().__getstate__())"
-        elif slots:
-            first = "{name: getattr(self, name) for name in self.__slots__ if hasattr(self, name)}"
-        body = "\n".join([f"state = {first}", *_saving(restores, "state"), "return state"])
+        body = "\n".join([start, *_saving(restores, "state"), "return state"])
         return [Append(owner, f"def __getstate__(self):\n{indent(body)}")]
     last = _only_return(existing)
     text = segment(existing)
@@ -133,7 +152,7 @@ def _setstate(owner: ast.ClassDef, restores: Sequence[Restore], *, inherited: bo
         return []
     first = "self.__dict__.update(state)"
     if inherited or any(restore.torch_module for restore in restores):
-        first = "super().__setstate__(state)"
+        first = f"{_super(owner)}.__setstate__(state)"
     elif slots:
         first = "for name, value in state.items():\n    object.__setattr__(self, name, value)"
     body = "\n".join([first, *lines])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ipython_pickleviz.repair.fixes import dynamic, inside, items, iterators, lazy, library, narrowing, rebuild
+from ipython_pickleviz.repair.fixes import dynamic, entries, inside, items, iterators, lazy, library, narrowing, rebuild
 from ipython_pickleviz.repair.request import Fixer, Request
 
 NARROWED: tuple[Fixer, ...] = (narrowing.take_only_values, narrowing.pass_only_values)
@@ -19,6 +19,7 @@ OWN: tuple[Fixer, ...] = (
 REMADE: tuple[Fixer, ...] = (
     *OWN,
     library.register_reducer,
+    entries.reopen_each,
     library.subclass,
     library.remake,
     iterators.fresh_copy,

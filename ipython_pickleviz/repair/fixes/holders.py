@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,10 +21,20 @@ from ipython_pickleviz.repair.inference.flow import Flow, argument_for, call_sit
 from ipython_pickleviz.repair.inference.recipe import Recipe, set_ups
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.syntax import classes
-from ipython_pickleviz.repair.syntax.document import document_of, expression, indent, inside, parent
+from ipython_pickleviz.repair.syntax.document import (
+    Document,
+    document_of,
+    expression,
+    find,
+    indent,
+    inside,
+    parent,
+    segment,
+)
 from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import (
     Function,
+    callee,
     defaults,
     free_names,
     function_of,
@@ -65,6 +76,10 @@ class Holder:
             item for item in self.lineage if classes.stores([item], self.attribute) or set_ups(item, self.attribute)
         )
         setter = next(setters, self.lineage[0])
+        if classes.is_frozen(self.lineage[:1]) and classes.has_slots(self.lineage[:1]):
+            if sys.version_info < (3, 11, 4) and classes.is_dataclass(self.lineage[0]):
+                raise CannotFixError("before Python 3.11.4, a frozen dataclass with slots ignores its `__getstate__`")
+            return self.lineage[0]  # the decorator gives it hooks that hide those of its bases
         for item in self.lineage[: self.lineage.index(setter)]:
             if classes.method([item], "__getstate__", "__setstate__"):
                 if document_of(item) not in self.request.program.namespace(document_of(setter)):
@@ -84,8 +99,35 @@ class Holder:
         target = classes.class_variable(self.lineage, self.attribute)
         declared = target is not None and not (inside(target, self.owner) and classes.gives_way(self.owner, target))
         shadowed = special or declared or "__" in self.attribute
-        is_rigid = classes.has_slots(self.lineage) or classes.is_frozen(self.lineage)
-        return not (shadowed or is_rigid or self._is_submodule())
+        is_rigid = self.has_slots or self.is_read_only
+        return not (shadowed or is_rigid or self.is_submodule)
+
+    @property
+    def has_slots(self) -> bool:
+        return self.request.chain[self.index].traits.has_slots or classes.has_slots(self.lineage)
+
+    @property
+    def has_room(self) -> bool:
+        """Whether the object can be given an attribute that its class has no slot for."""
+        return self.request.chain[self.index].traits.has_dict
+
+    @property
+    def is_read_only(self) -> bool:
+        """Whether a plain assignment to an attribute would raise."""
+        return classes.is_frozen(self.lineage) or bool(classes.forced_values(self.lineage, self.attribute))
+
+    def assigning(self, statements: str) -> str:
+        """Return statements that assign to attributes of ``self``, in a form that the class allows."""
+        if not self.is_read_only:
+            return statements
+        tree = Document("", "file", statements).tree
+        swaps: dict[ast.AST, str] = {}
+        for node in find(tree, ast.Assign):
+            target = node.targets[0]
+            if isinstance(target, ast.Attribute) and ast.unparse(target.value) == "self":
+                name = self.attribute if ast.unparse(target) == self.target else target.attr
+                swaps[node] = f'object.__setattr__(self, "{name}", {expression(node.value)})'
+        return "\n".join(swaps.get(statement) or segment(statement, swaps) for statement in tree.body)
 
     @property
     def constructions(self) -> list[ast.Call]:
@@ -106,29 +148,25 @@ class Holder:
             values += filter(None, [defaults(function).get(item.arg) if function else None])
         return any(ast.unparse(node) == "None" for node in values)
 
-    def _is_submodule(self) -> bool:
+    @property
+    def is_submodule(self) -> bool:
         return all(thing.is_a(_TORCH_MODULE) for thing in self.request.chain[self.index : self.index + 2])
 
     def restore(
         self, save: str | None, load: list[str], line: int = 0, *, per_process: bool = False, condition: str = ""
     ) -> Restore:
         """Return the wish to leave the attribute out of the state, and to bring it back with these statements."""
-        if load and classes.is_frozen(self.lineage):
-            prefix = f"{self.target} = "
-            load = [
-                f'vars(self)["{self.attribute}"] = {text[len(prefix) :]}' if text.startswith(prefix) else text
-                for text in load
-            ]
         return Restore(
             self.owner,
             self.attribute,
             save,
-            tuple(load),
+            tuple(map(self.assigning, load)),
             condition=condition,
             per_process=per_process,
             line=line,
             torch_module=self.request.chain[self.index].is_a(_TORCH_MODULE),
-            submodule=self._is_submodule(),
+            submodule=self.is_submodule,
+            slots=self.has_slots,
         )
 
 
@@ -209,6 +247,8 @@ def _check_repeatable(holder: Holder, recipe: Recipe) -> None:
     request, name = holder.request, holder.attribute
     thing, below = request.chain[holder.index + 1], request.chain[holder.index + 2 : holder.index + 3]
     recipe.refuse_checkpoints()
+    if thing.traits.length is not None and not holder.is_direct:
+        _check_entries(holder)
     if thing.traits.in_memory:
         raise CannotFixError("the database lives in this process's memory, so a worker would open an empty one")
     request.require_set_up(recipe.nodes)
@@ -221,6 +261,19 @@ def _check_repeatable(holder: Holder, recipe: Recipe) -> None:
             raise CannotFixError(f"`{name}` is made at random, so a worker would get another one")
         if {effects.WRITES, effects.TRAINS} & set(effects.side_effects(request.program, node)) and not recipe.swaps:
             raise CannotFixError(f"making `{name}` again would also write files or train")
+
+
+def _check_entries(holder: Holder) -> None:
+    """Refuse to fill a list or dict again where that would not give the entries which it has now."""
+    request, name = holder.request, holder.attribute
+    uses = (node for node in request.program.nodes(ast.Attribute) if node.attr == name)
+    if any(not classes.is_self(use.value) and effects.changes(use) for use in uses):
+        raise CannotFixError(f"`{name}` is changed from outside its class, and a worker that filled it would miss that")
+    calls = [call for owner in holder.lineage for call in find(owner, ast.Call) if not classes.in_constructor(call)]
+    words = set(map(callee, calls))
+    reads_on = request.blamed.traits.iterator or bool(words & {"read", "readline", "readframes"})
+    if request.blamed.traits.has_position and reads_on and "seek" not in words and request.culprit.stage != "fork":
+        raise CannotFixError(f"a worker that filled `{name}` again would read each file from its start")
 
 
 def give(request: Request, change: Change, owner: ast.ClassDef, name: str, value: str, *edits: Op) -> None:

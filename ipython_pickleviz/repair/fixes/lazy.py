@@ -122,7 +122,7 @@ def leave_behind(request: Request) -> Change | None:
 def _is_unused(holder: Holder) -> bool:
     request, lineage, name = holder.request, holder.lineage, holder.attribute
     above = request.chain[holder.index - 1] if holder.index else None
-    if _serves_others(holder):
+    if _serves_others(holder) or holder.is_submodule:  # a model without one of its layers is another model
         return False
     if above is not None and above.kind == "method":
         uses = above.traits.self_uses

@@ -102,7 +102,9 @@ def _check_repeatable(request: Request, index: int, call: ast.Call) -> None:
     sources = request.tracer.follow([node for value in values for node in find(value, ast.expr)])
     if any(isinstance(node, (ast.Lambda, ast.GeneratorExp)) or effects.opens(program, node) for node in sources):
         raise CannotFixError(f"`{callee(call)}` is given something that may not be able to travel either")
-    if request.blamed.traits.started or request.chain[index].traits.length is not None:
+    is_entry = request.chain[index].step.kind == "item"
+    is_under_way = request.blamed.traits.started or (is_entry and request.chain[index].traits.has_position)
+    if is_under_way or request.chain[index].traits.length is not None:
         raise CannotFixError(f"making the `{callee(call)}` again would lose what it holds, or how far it has come")
     if request.chain[index].is_a("torch.nn.modules.module.Module"):
         raise CannotFixError("making the model again in a worker would lose its weights")

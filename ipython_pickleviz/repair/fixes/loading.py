@@ -13,14 +13,27 @@ from ipython_pickleviz.repair.fixes.library import setting_place
 from ipython_pickleviz.repair.inference.flow import argument_for, call_sites
 from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax import classes, scopes
-from ipython_pickleviz.repair.syntax.document import enclosing, find, segment
+from ipython_pickleviz.repair.syntax.document import enclosing, find, indent, segment
 from ipython_pickleviz.repair.syntax.program import unused
-from ipython_pickleviz.repair.wording import listed, tuple_text
+from ipython_pickleviz.repair.wording import listed, snake, tuple_text
 from ipython_pickleviz.report.facts import Thing
 
 _VALUES = ("tuple", "str", "bytes", "int", "float", "frozenset")
 _WRONG_ARGUMENTS = re.compile(r"(?s)TypeError(?!: 'NoneType').*(argument|callable)")
 _HOOKS = ("__reduce__", "__reduce_ex__", "__getnewargs__", "__getnewargs_ex__", "__setstate__", "__getstate__")
+_CONTENTS = {
+    "object": ("", ""),
+    "dict": ("list({}.items(obj))", "for key, value in items:\n    {}.__setitem__(obj, key, value)"),
+    "list": ("list.copy(obj)", "list.extend(obj, items)"),
+    "set": ("list(set.__iter__(obj))", "set.update(obj, items)"),
+}
+"""For each base: how to take an object's items, and how to put them back."""
+_SLOTS = """\
+for name, slot in {inspect}.getmembers(type(obj), {inspect}.ismemberdescriptor):
+    try:
+        attributes[name] = slot.__get__(obj)
+    except AttributeError:  # the slot is empty
+        pass"""
 
 
 @fixer("guard-getattr")
@@ -80,8 +93,10 @@ def _reduction(thing: Thing, subject: str) -> str | None:
     """Return a reduce value that rebuilds the object without calling its class's constructor."""
     state = f'getattr({subject}, "__dict__", None)' if not thing.traits.attributes else f"vars({subject})"
     builtin = next((base for base in thing.bases if "." not in base), "object")
-    if "OSError" in thing.bases:
-        return None
+    if "OSError" in thing.bases:  # it keeps some of its fields outside of its `__dict__`
+        names = '("args", "errno", "strerror", "filename", "filename2")'
+        fields = f"{{name: value for name in {names} if (value := getattr({subject}, name)) is not None}}"
+        return f"OSError.__new__, (type({subject}),), vars({subject}) | {fields}"
     if "BaseException" in thing.bases:
         return f"{builtin}.__new__, (type({subject}), *{subject}.args), {state}"
     if builtin in _VALUES:
@@ -93,10 +108,7 @@ def _reduction(thing: Thing, subject: str) -> str | None:
         state = f"vars({subject}) or None"  # with no state, pickle does not ask it for `__setstate__`
     if builtin == "dict":
         return f"type({subject}).__new__, (type({subject}),), {state}, None, iter({subject}.items())"
-    simple = all(
-        base.startswith((thing.definition.module, "torch.utils.data", "typing.", "abc.")) for base in thing.bases[:-1]
-    )
-    return f"object.__new__, (type({subject}),), {state}" if builtin == "object" and simple else None
+    return f"object.__new__, (type({subject}),), {state}" if thing.traits.built_on == "object" else None
 
 
 def _answers_for_hooks(request: Request) -> bool:
@@ -116,7 +128,7 @@ def bypass_constructor(request: Request) -> Change | None:
     if not _WRONG_ARGUMENTS.match(request.culprit.error) and not _answers_for_hooks(request):
         return None
     value = _reduction(thing, "self" if lineage else "obj")
-    if value is None or classes.method(lineage, *_HOOKS) or (classes.has_slots(lineage) and "object.__new__" in value):
+    if value is None or classes.method(lineage, *_HOOKS) or (thing.traits.has_slots and "object.__new__" in value):
         return None
     short = thing.definition.qualname
     change = Change(f"Rebuild `{short}` from its contents, without calling its constructor")
@@ -127,6 +139,41 @@ def bypass_constructor(request: Request) -> Change | None:
         change.notes.append(f"This holds for every `{short}` that this process pickles or copies.")
         _register(request, change, value)
     return change if change.edits else None
+
+
+@fixer("bypass-library-hooks")
+def bypass_hooks(request: Request) -> Change | None:
+    """Send a library's object as what it holds, and put that back without running any code of its class."""
+    thing, program = request.blamed, request.program
+    short, base = thing.definition.qualname, thing.traits.built_on
+    if thing.kind != "instance" or thing.definition.origin != "installed" or not short.isidentifier():
+        return None
+    if base not in _CONTENTS or thing.is_a("collections.defaultdict") or request.site.pickler == "deepcopy":
+        return None
+    at = setting_place(request)
+    change = Change(f"Send each `{short}` as its contents, without its own loading code")
+    change.notes.append(
+        f"This holds for every `{short}` that this process pickles, and `copy.deepcopy` does not work on one."
+    )
+    kind = change.name(program, "collections:OrderedDict", at) if thing.is_a("collections.OrderedDict") else base
+    items, refill = (text.format(kind) for text in _CONTENTS[base])
+    saving = ["attributes = dict(vars(obj))" if thing.traits.has_dict else "attributes = {}"]
+    if thing.traits.has_slots:
+        saving.append(_SLOTS.format(inspect=change.name(program, "inspect", at)))
+    restorer, reducer = (program.fresh(f"{verb}_{snake(short)}", (verb, short), at) for verb in ("restore", "reduce"))
+    state = f"(attributes, {items})" if items else "attributes"
+    saving.append(f"return {base}.__new__, (type(obj),), {state}, None, None, {restorer}")
+    loading = ["attributes, items = state"] if items else []
+    loading += ["for name, value in attributes.items():\n    object.__setattr__(obj, name, value)", refill]
+    cls = change.name(program, f"{thing.definition.module}:{short}", at)
+    parts = [
+        f"def {restorer}(obj, {'state' if items else 'attributes'}):\n" + indent("\n".join(loading).strip()),
+        f"def {reducer}(obj):\n" + indent("\n".join(saving)),
+        f"{change.name(program, 'copyreg', at)}.pickle({cls}, {reducer})",
+    ]
+    change.edits.append(Insert(at, "\n".join(parts)))
+    change.export(restorer, at)
+    return change
 
 
 @fixer("restore-attributes-first")

@@ -6,8 +6,11 @@ import ast
 
 from ipython_pickleviz.repair.edits import ops
 from ipython_pickleviz.repair.edits.change import Change
+from ipython_pickleviz.repair.edits.rewrite import clash
 from ipython_pickleviz.repair.edits.scratch import copy_of, text_of
+from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.fixes.captures import is_settled, reads_names
+from ipython_pickleviz.repair.fixes.hoisting import Hoister
 from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax import classes, scopes
 from ipython_pickleviz.repair.syntax.document import document_of, enclosing, find, parent, segment, top_statement
@@ -132,4 +135,22 @@ def findable_method(request: Request) -> Change | None:
             change.edits.append(ops.Replace(call, f"{partial}({segment(call.func.value)}, {segment(call.args[0])})"))
     if isinstance(method, Function) and isinstance(owner, ast.Module):
         change.export(method.name, method)
+    elif change.edits and method and (isinstance(method, ast.Lambda) or scopes.function_of(method)):
+        return _with_function_at_top(request, change, method)
     return change if change.edits else None
+
+
+def _with_function_at_top(request: Request, change: Change, function: Function | ast.Lambda) -> Change:
+    """A ``partial`` sends its function by name, which a local function or a lambda does not have."""
+    lifted = Change("")
+    try:
+        hoister = Hoister(request, lifted)
+        if isinstance(function, ast.Lambda):
+            hoister.lambda_(function)
+        else:
+            hoister.definition(function)
+    except CannotFixError:
+        return change  # the next check finds the function, and has other ways to send it
+    if not clash(list(dict.fromkeys([*change.edits, *lifted.edits]))):
+        change.take_in(lifted)
+    return change

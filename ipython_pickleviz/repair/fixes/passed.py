@@ -8,7 +8,7 @@ from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import AddArgument, AddParameter, Insert, Op
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.fixes.holders import Holder, gift, remade
-from ipython_pickleviz.repair.inference import effects
+from ipython_pickleviz.repair.inference import effects, loops
 from ipython_pickleviz.repair.inference.flow import argument_for, call_sites
 from ipython_pickleviz.repair.inference.recipe import Recipe, recipe_for, recipe_for_value
 from ipython_pickleviz.repair.syntax import classes
@@ -24,8 +24,8 @@ from ipython_pickleviz.repair.syntax.document import (
     statement_of,
     top_statement,
 )
-from ipython_pickleviz.repair.syntax.program import unused
-from ipython_pickleviz.repair.syntax.scopes import Definition, function_of, keyword, owner_of, value_of
+from ipython_pickleviz.repair.syntax.program import Program, unused
+from ipython_pickleviz.repair.syntax.scopes import Definition, function_of, keyword, names_in, owner_of, value_of
 
 
 def by_maker(holder: Holder, *, unless_plain: bool) -> Change | None:
@@ -43,7 +43,7 @@ def by_maker(holder: Holder, *, unless_plain: bool) -> Change | None:
         return None
     change, whole = Change("", edits=edits), Recipe()
     for (call, value), recipe in zip(given, recipes, strict=True):
-        maker = _maker(holder, change, recipe, value, name)
+        maker = maker_for(holder.request.program, change, recipe, value, name)
         change.edits.append(AddArgument(call, name, maker))
         alone = len(holder.constructions) == 1 and not classes.is_dataclass(owner) and not function_of(call)
         if alone and document_of(call).kind == "cell":
@@ -51,6 +51,7 @@ def by_maker(holder: Holder, *, unless_plain: bool) -> Change | None:
         whole.steps += recipe.steps
         whole.notes += recipe.notes
         whole.swaps |= recipe.swaps
+        whole.slices |= recipe.slices
     return remade(holder, change, whole, [f"{holder.target} = self.{name}()"], 0, f"self.{name}")
 
 
@@ -93,6 +94,9 @@ def _recipe(holder: Holder, value: ast.expr) -> Recipe:
         recipe = recipe_for_value(program, value, request.unpicklable)
     if request.chain[holder.index + 1].is_a("torch.nn.modules.module.Module"):
         raise CannotFixError("making the model again in a worker would lose its weights")
+    listings = request.culprit.stage != "fork"
+    if any(loops.may_differ(request.tracer, item, listings=listings) for item in loops.sources(recipe.statements)):
+        raise CannotFixError(f"a worker that filled `{holder.attribute}` again might get other entries")
     for use in recipe.inputs(program):
         source = program.binding(use.id, use)
         changed = isinstance(source, ast.Name) and source is not program.binding(use.id, value) and not function_of(use)
@@ -103,28 +107,36 @@ def _recipe(holder: Holder, value: ast.expr) -> Recipe:
     return recipe
 
 
-def _maker(holder: Holder, change: Change, recipe: Recipe, value: ast.expr, wish: str) -> str:
-    """Return an expression for a picklable function that follows the recipe."""
-    program = holder.request.program
+def maker_for(program: Program, change: Change, recipe: Recipe, value: ast.expr, wish: str, result: str = "") -> str:
+    """Return an expression for a picklable function that follows the recipe, to be written beside ``value``."""
     only = recipe.nodes[0] if len(recipe.steps) == 1 else None
-    uses = [use for use in recipe.inputs(program) if _is_run_time(holder, use)]
+    uses = [use for use in recipe.inputs(program) if _is_run_time(program, use)]
     if only is value and isinstance(only, ast.Call) and program.dotted(only.func) and _has_plain_arguments(only):
         parts = [segment(part, recipe.swaps) for part in (only.func, *only.args, *only.keywords)]
         return change.partial(program, parts[0], parts[1:], value)
-    values = list(dict.fromkeys(use.id for use in uses))
+    given: dict[str, str] = {}
+    swaps: dict[ast.AST, str] = {}
+    for use in uses:
+        above = parent(use)
+        if not classes.is_self(use):
+            given[use.id] = use.id
+        elif isinstance(above, ast.Attribute) and getattr(parent(above), "func", None) is not above:
+            swaps[above] = unused(above.attr, {name for node in recipe.nodes for name in names_in(node)})
+            given[swaps[above]] = segment(above)
+        else:
+            raise CannotFixError("it is made with the help of `self`, which is not there yet when a worker loads it")
     name = program.fresh(wish, (recipe.nodes[-1], "maker"), value, only_here=True)
-    lines = recipe.lines(result=segment(value))
-    change.edits.append(Insert(top_statement(value), f"def {name}({', '.join(values)}):\n" + indent("\n".join(lines))))
+    lines = recipe.lines(swaps, result=result or segment(value))
+    change.edits.append(Insert(top_statement(value), f"def {name}({', '.join(given)}):\n" + indent("\n".join(lines))))
     change.export(name, value)
-    return change.partial(program, name, values, value)
+    return change.partial(program, name, list(given.values()), value)
 
 
-def _is_run_time(holder: Holder, use: ast.Name) -> bool:
+def _is_run_time(program: Program, use: ast.Name) -> bool:
     """Whether a variable has to be passed, because a function at the top of a module would not see it."""
-    program = holder.request.program
     binding = program.binding(use.id, use)
     if isinstance(binding, (ast.alias, Definition)) and owner_of(use.id, use):
-        raise CannotFixError(f"`{holder.attribute}` is made by `{use.id}`, which exists only inside a function")
+        raise CannotFixError(f"it is made by `{use.id}`, which exists only inside a function")
     return binding is not None and (owner_of(use.id, use) is not None or not effects.is_static(program, use.id, use))
 
 

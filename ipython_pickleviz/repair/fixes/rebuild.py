@@ -8,7 +8,7 @@ from itertools import islice, takewhile
 from ipython_pickleviz.known import types
 from ipython_pickleviz.known.record import StandIn
 from ipython_pickleviz.repair.edits.change import Change
-from ipython_pickleviz.repair.edits.ops import Import, Insert
+from ipython_pickleviz.repair.edits.ops import Import, Insert, Replace
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.fixes.holders import (
     Holder,
@@ -22,8 +22,9 @@ from ipython_pickleviz.repair.fixes.holders import (
 from ipython_pickleviz.repair.fixes.lazy import leave_behind, reset
 from ipython_pickleviz.repair.fixes.passed import by_callers_source, by_maker
 from ipython_pickleviz.repair.fixes.standins import fill, is_read_file, stand_in
-from ipython_pickleviz.repair.inference import effects
-from ipython_pickleviz.repair.inference.recipe import Recipe, recipe_for, set_ups
+from ipython_pickleviz.repair.fixes.views import is_pointer, own_view
+from ipython_pickleviz.repair.inference import effects, loops
+from ipython_pickleviz.repair.inference.recipe import Recipe, recipe_for, recipe_for_value, set_ups
 from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax import classes
 from ipython_pickleviz.repair.syntax.document import (
@@ -36,6 +37,9 @@ from ipython_pickleviz.repair.syntax.document import (
 )
 from ipython_pickleviz.repair.syntax.program import unused
 from ipython_pickleviz.repair.syntax.scopes import Function, callee, function_of, keyword, owner_of, value_of
+from ipython_pickleviz.repair.wording import tuple_text
+
+_CONTAINERS = ("list", "tuple", "dict", "set", "frozenset", "collections.deque")
 
 
 @fixer("rebuild-attribute")
@@ -67,8 +71,19 @@ def _rebuild(holder: Holder) -> Change:
         return change
     known = stand_in(request, holder.index + 1)
     forked = request.problem.rule == "shared-handle"
+    if not forked and (view := own_view(holder)):
+        return _by_view(holder, view)
+    if is_pointer(request):
+        raise CannotFixError("")
     if known and known.faithful and not forked:
         return _by_type(holder, known)
+    if forced := classes.forced_values(holder.lineage, holder.attribute):
+        try:
+            return _by_forced_value(holder, forced)
+        except CannotFixError:
+            if known is None or forked:
+                raise
+            return _by_type(holder, known)
     stores = [node for node in classes.stores(holder.lineage, holder.attribute) if not classes.is_blank(value_of(node))]
     stores = stores or classes.stores(holder.lineage, holder.attribute)[:1]
     trail = request.tracer.trail(holder.index + 1)
@@ -142,6 +157,44 @@ def _by_own_source(holder: Holder, stores: list[ast.Attribute]) -> Change:
     change = Change("")
     swaps: dict[ast.AST, str] = {}
     path = _full_path(holder, change, store, swaps)
+    _keep_inputs(holder, change, recipe, swaps)
+    return remade(holder, change, recipe, recipe.lines(swaps), store.lineno, path=path)
+
+
+def _by_view(holder: Holder, view: ast.expr) -> Change:
+    """Take the view again. What was written through it is in the data already, and so is not repeated."""
+    note = f"Each worker takes `{holder.attribute}` anew from its own copy of the data."
+    change = Change(title(holder), [note])
+    swaps: dict[ast.AST, str] = {}
+    _keep_inputs(holder, change, recipe_for_value(holder.request.program, view), swaps)
+    load = [f"{holder.target} = {expression(view, swaps)}"]
+    save, condition = ("True", f"{holder.target} is not None") if holder.may_be_none else (None, "")
+    change.restores.append(holder.restore(save, load, view.lineno, condition=condition))
+    return change
+
+
+def _by_forced_value(holder: Holder, values: list[ast.expr]) -> Change:
+    """Repeat the expression that a frozen class gives itself through ``object.__setattr__``."""
+    made = [value for value in values if not classes.is_blank(value)]
+    if len(made) != 1 or not isinstance(made[0], ast.Call) or not classes.in_constructor(made[0]):
+        raise CannotFixError(f"`{holder.attribute}` is not made by one call in the constructor")
+    recipe = recipe_for_value(holder.request.program, made[0], frozenset())
+    change = Change("")
+    swaps: dict[ast.AST, str] = {}
+    _keep_inputs(holder, change, recipe, swaps)
+    load = [*recipe.lines(swaps)[:-1], f"{holder.target} = {expression(made[0], recipe.swaps | swaps)}"]
+    return remade(holder, change, recipe, load, made[0].lineno)
+
+
+def _keep_inputs(holder: Holder, change: Change, recipe: Recipe, swaps: dict[ast.AST, str]) -> None:
+    """Have the object keep the local values that the recipe needs, and add their attributes to ``swaps``."""
+    request, program = holder.request, holder.request.program
+    forked = request.culprit.stage == "fork"
+    for source in loops.sources(recipe.statements):
+        if loops.may_differ(request.tracer, source, listings=not forked):
+            name = unused(f"_{holder.attribute.lstrip('_')}_sources", classes.attribute_names(holder.lineage))
+            swaps[source] = _keep(holder, change, name, f"list({expression(source)})", statement_of(source))
+            change.edits.append(Replace(source, swaps[source]))
     for use in recipe.inputs(program):
         if any(inside(use, node) for node in swaps):
             continue
@@ -151,7 +204,28 @@ def _by_own_source(holder: Holder, stores: list[ast.Attribute]) -> Change:
                 change.edits.append(Import(document_of(use).tree, segment(statement_of(binding))))
             else:
                 swaps[use] = _kept(holder, change, use, recipe)
-    return remade(holder, change, recipe, recipe.lines(swaps), store.lineno, path=path)
+    if not holder.has_room:
+        _add_slots(holder, change, {text[5:] for text in swaps.values()} - classes.attribute_names(holder.lineage))
+
+
+def _keep(holder: Holder, change: Change, name: str, value: str, before: ast.stmt, existing: str = "") -> str:
+    """Add a line that keeps a value in a new attribute. ``existing`` gives that for the objects that there are."""
+    owner = next(item for item in holder.lineage if inside(before, item))
+    line = Insert(before, holder.assigning(f"self.{name} = {value}"))
+    give(holder.request, change, owner, name, existing if holder.has_room else "", line)
+    return f"self.{name}"
+
+
+def _add_slots(holder: Holder, change: Change, names: set[str]) -> None:
+    if not names:
+        return
+    target = classes.class_variable([holder.owner], "__slots__")
+    slots = value_of(target) if target else None
+    if not isinstance(slots, (ast.Tuple, ast.List, ast.Constant)):
+        raise CannotFixError(f"`{holder.owner.name}` has no slot for what `{holder.attribute}` is made from")
+    old = [slots] if isinstance(slots, ast.Constant) else slots.elts
+    change.edits.append(Replace(slots, tuple_text([*map(segment, old), *(f'"{name}"' for name in sorted(names))])))
+    change.remakes = True  # a class that exists cannot gain a slot
 
 
 def _full_path(holder: Holder, change: Change, store: ast.Attribute, swaps: dict[ast.AST, str]) -> str:
@@ -165,13 +239,13 @@ def _full_path(holder: Holder, change: Change, store: ast.Attribute, swaps: dict
     opaque = any(effects.opens(program, node) or callee(node) in ("BytesIO", "fileno") for node in sources)
     if opaque or keyword(call, "uri") or keyword(call, "driver") or thing.traits.seekable is False:
         return ""
-    taken = classes.attribute_names(holder.lineage)
-    name = unused(f"_{holder.attribute.lstrip('_')}_path", taken)
-    line = f"self.{name} = {change.name(program, 'os', store)}.path.abspath({expression(call.args[0])})"
-    owner = next(item for item in holder.lineage if inside(store, item))
-    give(request, change, owner, name, f"_objects.path(self.{holder.attribute})", Insert(statement_of(store), line))
-    swaps[call.args[0]] = f"self.{name}"
-    return f"self.{name}"
+    if not holder.has_room and not effects.changes_folder(program):
+        return ""
+    name = unused(f"_{holder.attribute.lstrip('_')}_path", classes.attribute_names(holder.lineage))
+    value = f"{change.name(program, 'os', store)}.path.abspath({expression(call.args[0])})"
+    existing = f"_objects.path(self.{holder.attribute})"
+    swaps[call.args[0]] = _keep(holder, change, name, value, statement_of(store), existing)
+    return swaps[call.args[0]]
 
 
 def _check_complete(holder: Holder, recipe: Recipe, store: ast.Attribute) -> None:
@@ -182,7 +256,7 @@ def _check_complete(holder: Holder, recipe: Recipe, store: ast.Attribute) -> Non
         repeated = any(inside(use, node) for node in recipe.nodes)
         if value and inside(use, value) and not classes.method(holder.lineage, store.attr):
             raise CannotFixError(f"`{holder.attribute}` is made from its own earlier value")
-        if thing.kind == "container" and not repeated and use is not store and effects.changes(use):
+        if thing.is_a(*_CONTAINERS) and not repeated and use is not store and effects.changes(use):
             raise CannotFixError(f"`{holder.attribute}` is filled in a way that cannot be repeated in a worker")
     if classes.is_blank(value) and len(recipe.steps) == 1:
         raise CannotFixError(f"`{holder.attribute}` gets its contents from outside the class")
@@ -202,8 +276,5 @@ def _kept(holder: Holder, change: Change, use: ast.Name, recipe: Recipe) -> str:
             return segment(node)
     taken = classes.attribute_names(holder.lineage)
     name = unused(f"_{use.id.lstrip('_')}", taken | {f"_{holder.attribute.lstrip('_')}"})
-    statement = statement_of(next(node for node in recipe.nodes if inside(use, node)))
-    owner = next(item for item in holder.lineage if inside(use, item))
-    value = constructor_argument(program, binding)
-    give(holder.request, change, owner, name, value, Insert(statement, f"self.{name} = {use.id}"))
-    return f"self.{name}"
+    statement = statement_of(next(node for node in recipe.statements if inside(use, node)))
+    return _keep(holder, change, name, use.id, statement, constructor_argument(program, binding))

@@ -80,6 +80,8 @@ def stand_in(request: Request, index: int) -> StandIn | None:
         return None
     if _is_refused(request, index) or thing.traits.set_up:
         return None
+    if thing.is_a("_ctypes.Array") and "pointers" not in request.culprit.error:  # each length has a class of its own
+        return StandIn("($._type_, len($), bytes($))", "($[0] * $[1]).from_buffer_copy($[2])", faithful=True)
     if thing.kind == "module":
         return _module(request, index)
     streams = {"sys.stdout", "sys.stderr"} & set(map(request.program.dotted, request.tracer.trail(index)))

@@ -221,6 +221,12 @@ def changes_environment(program: Program, after: ast.AST) -> bool:
     )
 
 
+def changes_folder(program: Program) -> bool:
+    """Whether the working directory changes, after which a relative path leads elsewhere."""
+    by_magic = any(re.match(r"%(cd|pushd)\b", line) for cell in program.cells for line in cell.hidden)
+    return by_magic or any(callee(call) == "chdir" for call in program.nodes(ast.Call))
+
+
 def side_effects(program: Program, root: ast.AST) -> list[str]:
     """Return what running it again would do that the user should know about."""
     calls = calls_in(program, root)

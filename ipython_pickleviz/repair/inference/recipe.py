@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from ipython_pickleviz.known.types import refusal
 from ipython_pickleviz.repair.errors import CannotFixError
-from ipython_pickleviz.repair.inference import effects
+from ipython_pickleviz.repair.inference import effects, loops
 from ipython_pickleviz.repair.syntax.classes import is_blank, method
 from ipython_pickleviz.repair.syntax.document import (
     block_of,
@@ -57,11 +57,23 @@ class Recipe:
     notes: list[str] = field(default_factory=list)
     swaps: dict[ast.AST, str] = field(default_factory=dict)
     targets: list[ast.expr] = field(default_factory=list)
+    slices: dict[ast.AST, loops.Slice] = field(default_factory=dict)
+    """The steps that are loops, each with the part of it that is repeated."""
+    one_round: ast.AST | None = None
+    """For an object of which a loop makes one in each round, the call that makes it."""
+
+    @property
+    def statements(self) -> list[ast.AST]:
+        """The source of each step."""
+        return [step[1] if isinstance(step, tuple) else step for step in self.steps]
 
     @property
     def nodes(self) -> list[ast.AST]:
         """All the source that is repeated."""
-        return [step[1] if isinstance(step, tuple) else step for step in self.steps]
+        return [part for node in self.statements for part in self.parts_of(node)]
+
+    def parts_of(self, statement: ast.AST) -> list[ast.AST]:
+        return self.slices[statement].nodes if statement in self.slices else [statement]
 
     def inputs(self, program: Program) -> list[ast.Name]:
         """Return the uses of variables that the recipe does not make itself."""
@@ -80,12 +92,12 @@ class Recipe:
     def lines(self, swaps: Mapping[ast.AST, str] | None = None, *, result: str = "") -> list[str]:
         """Return the statements, with other text for the nodes in ``swaps``, and one that returns ``result``."""
         every = {**self.swaps, **(swaps or {})}
-        lines = [
-            f"{segment(step[0], every)} = {expression(step[1], every)}"
-            if isinstance(step, tuple)
-            else segment(step, every)
-            for step in self.steps
-        ]
+        lines = []
+        for step in self.steps:
+            if isinstance(step, tuple):
+                lines.append(f"{segment(step[0], every)} = {expression(step[1], every)}")
+            else:
+                lines.append(self.slices[step].text(every) if step in self.slices else segment(step, every))
         last = self.steps[-1]
         if result and isinstance(last, tuple) and segment(last[0]) == result:
             return [*lines[:-1], f"return {expression(last[1], every)}"]
@@ -118,6 +130,18 @@ def require_unchanged(program: Program, inputs: Iterable[ast.Name], made: str) -
             raise CannotFixError(f"`{use.id}` has changed since `{made}` was made from it")
 
 
+def recipe_for_entry(program: Program, call: ast.Call) -> tuple[Recipe, str]:
+    """Return how to make one of the objects that a loop makes by this call, and the ``result`` for its lines."""
+    recipe = Recipe(one_round=call)
+    targets = getattr(parent(call), "targets", [])
+    if len(targets) == 1 and isinstance(targets[0], ast.Name):
+        _gather(program, recipe, targets[0], frozenset())
+        return _checked(program, recipe), targets[0].id
+    recipe.steps.append((call, call))
+    _gather_inputs(program, recipe, call, call, frozenset())
+    return _checked(program, recipe), segment(call)
+
+
 def set_ups(owner: ast.ClassDef, attribute: str) -> list[ast.stmt]:
     """Return the statements with which a class's constructor sets up an attribute that a base class has made."""
     constructor = method([owner], "__init__")
@@ -147,13 +171,15 @@ def _gather(program: Program, recipe: Recipe, target: ast.expr, unpicklable: fro
     whole = statement
     while isinstance(above := parent(whole), ast.If) and _concerns(above, text, filling=False):
         whole = above
-    if whole is statement and _in_loop(statement):
+    loop = _loop_around(statement)
+    if whole is statement and loop and not (recipe.one_round and inside(recipe.one_round, loop)):
         raise CannotFixError(f"`{text}` is made in a loop")
     new: list[Step] = [(target, value) if whole is statement else whole]
     new += _follow_ups(program, recipe, whole, text, filling=is_blank(value))
     recipe.steps += new
     for step in new:
-        _gather_inputs(program, recipe, step[1] if isinstance(step, tuple) else step, value, unpicklable)
+        for node in recipe.parts_of(step[1] if isinstance(step, tuple) else step):
+            _gather_inputs(program, recipe, node, value, unpicklable)
 
 
 def _gather_inputs(
@@ -169,11 +195,11 @@ def _gather_inputs(
             _gather(program, recipe, binding, unpicklable)
 
 
-def _in_loop(statement: ast.stmt) -> bool:
+def _loop_around(statement: ast.stmt) -> ast.stmt | None:
     above = parent(statement)
     while isinstance(above, (ast.If, ast.With, ast.Try)):
         above = parent(above)
-    return isinstance(above, (ast.For, ast.While))
+    return above if isinstance(above, (ast.For, ast.While)) else None
 
 
 def _follow_ups(program: Program, recipe: Recipe, statement: ast.stmt, text: str, *, filling: bool) -> list[Step]:
@@ -194,11 +220,29 @@ def _follow_ups(program: Program, recipe: Recipe, statement: ast.stmt, text: str
             raise CannotFixError(f"`{text}` is assigned more than once")
         if _concerns(item, text, filling=filling):
             found.append(item)
+        elif filling and (fills := _fills_in_loop(item, text)):
+            recipe.slices[item] = loops.Slice(program, item, fills, text)
+            found.append(item)
+        elif filling and _changes_variable(item, text):
+            raise CannotFixError(f"`{text}` is filled in a way that cannot be repeated in a worker")
         elif (reads := _reads_ahead(item, text)) and document_of(item) is document_of(statement):
             found += reads
         elif (call := _unknown_call(item, text)) and item is not top_statement(statement):
             recipe.notes.append(f"`{text}.{callee(call)}(...)` is not repeated in the workers.")
     return found
+
+
+def _fills_in_loop(statement: ast.stmt, text: str) -> list[ast.stmt]:
+    """Return the statements by which loops in this one add to a container."""
+    if not isinstance(statement, (ast.For, ast.If, ast.With, ast.Try)) or not find(statement, ast.For):
+        return []
+    simple: list[ast.stmt] = find(statement, ast.Assign, ast.Expr)
+    return [item for item in simple if _concerns(item, text, filling=True)]
+
+
+def _changes_variable(statement: ast.stmt, name: str) -> bool:
+    uses = (node for node in find(statement, ast.Name) if node.id == name)
+    return any(effects.changes(use) for use in uses if function_of(use) is function_of(statement))
 
 
 def _reads_ahead(statement: ast.stmt, text: str) -> list[ast.Call]:
@@ -222,10 +266,10 @@ def _hangs_on(node: ast.expr, text: str) -> bool:
 
 def _concerns(statement: ast.stmt, text: str, *, filling: bool) -> bool:
     """Whether a statement does nothing but make or set up the object. ``filling`` allows adding items."""
-    if isinstance(statement, ast.If) or (isinstance(statement, ast.For) and filling):
+    if isinstance(statement, ast.If):
         helpers = [item for item in statement.body if filling and _is_local_assignment(item)]
         parts = [item for item in [*statement.body, *statement.orelse] if item not in helpers]
-        lazy = isinstance(statement, ast.If) and text in ast.unparse(statement.test)
+        lazy = text in ast.unparse(statement.test)
         return bool(parts) and not lazy and all(_concerns(item, text, filling=filling) for item in parts)
     if isinstance(statement, ast.Assign):
         target = statement.targets[0]

@@ -296,6 +296,8 @@ def _targets(value: ast.expr) -> list[ast.expr]:
     statement = statement_of(value)
     if isinstance(statement, ast.Assign) and statement.value is value:
         return statement.targets
+    if isinstance(statement, ast.Assign) and parent(value) is statement.value:  # `a, b = [], []`
+        return [node for node in getattr(statement.targets[0], "elts", ()) if value_of(node) is value]
     return [statement.target] if isinstance(statement, ast.AnnAssign) and statement.value is value else []
 
 

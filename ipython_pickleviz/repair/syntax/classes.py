@@ -132,9 +132,17 @@ def is_blank(value: ast.AST | None) -> bool:
     return value is not None and ast.unparse(value) in ("None", "False", "{}", "[]", "dict()", "list()", "set()")
 
 
-def given_values(lineage: Iterable[ast.ClassDef], attribute: str) -> list[ast.expr]:
+def given_values(lineage: Sequence[ast.ClassDef], attribute: str) -> list[ast.expr]:
     """Return the expressions that are assigned to ``self.attribute``."""
-    return [value for target in stores(lineage, attribute) if (value := value_of(target))]
+    assigned = [value for target in stores(lineage, attribute) if (value := value_of(target))]
+    return assigned + forced_values(lineage, attribute)
+
+
+def forced_values(lineage: Iterable[ast.ClassDef], attribute: str) -> list[ast.expr]:
+    """Return what a read-only class gives itself through ``object.__setattr__(self, "attribute", value)``."""
+    calls = (call for owner in lineage for call in find(owner, ast.Call) if callee(call) == "__setattr__")
+    named = (call for call in calls if len(call.args) == 3 and getattr(call.args[1], "value", None) == attribute)
+    return [call.args[2] for call in named if is_self(call.args[0])]
 
 
 def reached(lineage: Sequence[ast.ClassDef], entries: Iterable[str]) -> set[str] | None:

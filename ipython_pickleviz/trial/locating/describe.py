@@ -137,12 +137,28 @@ def _with_instance_traits(traits: Traits, obj: object) -> Traits:
     traits = replace(
         traits,
         iterator=defines("__next__") and not is_proxy,
+        has_position=defines("tell") and defines("seek"),
+        has_dict=defines("__dict__"),
+        has_slots=any(map(_declares_slots, reflect.mro(type(obj)))),
+        built_on=reflect.qualified(next(filter(_is_compiled, reflect.mro(type(obj))), object)),
         attributes=tuple(filter(is_name, names[:_MAX_NAMES])),
         plain=tuple(name for name, value in stored if is_name(name) and name[0] != "_" and _is_plain(value)),
+        has_setstate=defines("__setstate__"),
+        forwards=defines("__getattr__"),
         state_by_getattr=defines("__getattr__") and not defines("__getstate__"),
     )
     of_type = known(reflect.lineage(type(obj))).traits(obj)
     return replace(traits, **{field.name: of_type[field.name] for field in fields(Traits) if field.name in of_type})
+
+
+def _declares_slots(cls: type) -> bool:
+    members = reflect.class_dict(cls)
+    return "__slots__" in members and types.MemberDescriptorType in map(type, members.values())
+
+
+def _is_compiled(cls: type) -> bool:
+    """Whether compiled code makes its instances, which may then hold more than their attributes."""
+    return type(reflect.class_dict(cls).get("__new__")) is types.BuiltinFunctionType
 
 
 def _is_plain(value: Any, depth: int = 2) -> bool:
