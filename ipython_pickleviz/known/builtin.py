@@ -4,6 +4,11 @@ from __future__ import annotations
 
 from ipython_pickleviz.known.record import HANDLE, KnownType, StandIn
 
+
+def _cannot_be_read(_pointer: object) -> object:
+    raise ValueError("addresses differ between processes, and nothing says how much lies at one")
+
+
 _VIEW = "Workers get a view of the entries as they are when it is sent."
 VIEWS = tuple(
     KnownType((f"{prefix}_{view}",), stand_in=StandIn("list($)", f"{load}.{view}()", f"type({empty}.{view}())", _VIEW))
@@ -19,11 +24,16 @@ MEMORY = KnownType(
     ("memoryview",),
     HANDLE,
     stand_in=StandIn(
-        "($.tobytes(), $.format, $.shape)", "memoryview(bytearray($[0])).cast($[1], $[2])", "memoryview", faithful=True
+        "($.tobytes(), $.format, $.shape)",
+        "memoryview(bytearray($[0])).cast($[1], $[2])",
+        "memoryview",
+        "Workers get a copy of its bytes, which no longer follows the object that it was taken from.",
+        faithful=True,
     ),
     plain=("bytes(", ")", "a copy of its bytes"),
 )
-C_ARRAY = KnownType(("_ctypes.Array",), "unknown")
+C_ARRAY = KnownType(("_ctypes.Array",), "unknown", contents=bytes)
+POINTER = KnownType(("_ctypes._Pointer", "ctypes.c_void_p", "ctypes.c_char_p"), contents=_cannot_be_read)
 STRUCT = KnownType(("_struct.Struct", "Struct"), stand_in=StandIn("$.format", "<struct>.Struct($)", "<struct>.Struct"))
 _TARGET = "The target travels too, and lives only if something else holds it."
 REFERENCE = KnownType(

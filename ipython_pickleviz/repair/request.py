@@ -166,6 +166,12 @@ class Request:
         things = (item.blamed for item in self.siblings if item.culprit.definition is None)
         return frozenset(name for thing in things for name in thing.variables)
 
+    @property
+    def has_left_folder(self) -> bool:
+        """Whether the working directory has changed since a variable that holds the blamed object was made."""
+        bindings = (self.tracer.global_binding(name) for thing in self.chain for name in thing.variables)
+        return any(effects.changes_folder(self.program, binding) for binding in bindings if binding)
+
     def failing_attributes(self, index: int) -> set[str]:
         """Return the attributes of one thing of the chain that lead to any object which cannot be pickled."""
         owner = self.chain[index].identity

@@ -40,6 +40,7 @@ Cause = Literal[
     "missing-global",  # a function travels by value, but this global of its stays behind
     "temporary-tensor",  # a tensor made by a hook, whose shared memory is gone when the worker starts
     "too-many-tensors",
+    "replaced-method",  # a bound method travels by a name under which its owner's class has another function
     "accelerator",  # a tensor on a device that the worker cannot be given, or cannot use; `device` names it
     "too-deep",
     "crashed",  # a hook ended the interpreter

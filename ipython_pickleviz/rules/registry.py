@@ -39,6 +39,7 @@ _MODULES = (
     "bound_method",
     "too_deep",
     "fails_to_rebuild",
+    "replaced_method",
     "bad_hook",
     "truncated_file",
     "shared_handle",

@@ -12,7 +12,7 @@ from ipython_pickleviz.report.model import Unchecked
 from ipython_pickleviz.trial.guards import guard
 from ipython_pickleviz.trial.guards.limits import Clock, TimeUp
 from ipython_pickleviz.trial.job import FatalHooks, Job, Visit
-from ipython_pickleviz.trial.loading import names, reach, rehearsal
+from ipython_pickleviz.trial.loading import methods, names, reach, rehearsal
 from ipython_pickleviz.trial.locating.culprits import locate
 from ipython_pickleviz.trial.locating.snapshot import Snapshot
 from ipython_pickleviz.trial.sizing.excess import find_excess
@@ -132,6 +132,7 @@ def _dump_and_load(visit: Visit, scratch: str) -> list[object]:
         return []
     loadable = job.rehearse and visit.complete and visit.sink.chunks is not None
     names.predict(visit, job.worker, look_up=loadable)
+    methods.find_replaced(visit)
     if not loadable:
         if job.rehearse and not visit.complete:  # Any other reason for not loading has been recorded already.
             visit.skip(visit.payload, "loading it in a worker is tried only once it pickles, and may then show more")

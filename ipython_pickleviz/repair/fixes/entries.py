@@ -60,7 +60,7 @@ def reopen_each(request: Request) -> Change | None:
 def _check_repeatable(request: Request, recipe: Recipe) -> None:
     program = request.program
     request.require_set_up(recipe.nodes)
-    if effects.changes_folder(program):
+    if request.has_left_folder:
         raise CannotFixError("the working directory changes, so the same path may lead a worker to another file")
     for node in recipe.nodes:
         arguments = [item for call in find(node, ast.Call) for item in arguments_of(call)]

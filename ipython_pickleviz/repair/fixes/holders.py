@@ -269,6 +269,8 @@ def _check_entries(holder: Holder) -> None:
     uses = (node for node in request.program.nodes(ast.Attribute) if node.attr == name)
     if any(not classes.is_self(use.value) and effects.changes(use) for use in uses):
         raise CannotFixError(f"`{name}` is changed from outside its class, and a worker that filled it would miss that")
+    if request.has_left_folder and request.problem.rule in _HANDLES:
+        raise CannotFixError("the working directory changes, so the same paths may lead a worker to other files")
     calls = [call for owner in holder.lineage for call in find(owner, ast.Call) if not classes.in_constructor(call)]
     words = set(map(callee, calls))
     reads_on = request.blamed.traits.iterator or bool(words & {"read", "readline", "readframes"})

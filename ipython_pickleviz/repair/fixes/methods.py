@@ -111,7 +111,8 @@ def _delegation(method: Function, name: str, attributes: list[str]) -> ops.Repla
 @fixer("make-method-findable")
 def findable_method(request: Request) -> Change | None:
     """A bound method is loaded as ``getattr(owner, its name)``, which fails if it goes by another name there."""
-    if request.blamed.kind != "method" or not request.culprit.error.startswith("AttributeError"):
+    is_lost = request.culprit.cause == "replaced-method" or request.culprit.error.startswith("AttributeError")
+    if request.blamed.kind != "method" or not is_lost:
         return None
     method = request.tracer.function(request.index)
     owner = parent(method) if method else None

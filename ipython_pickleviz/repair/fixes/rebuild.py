@@ -239,7 +239,7 @@ def _full_path(holder: Holder, change: Change, store: ast.Attribute, swaps: dict
     opaque = any(effects.opens(program, node) or callee(node) in ("BytesIO", "fileno") for node in sources)
     if opaque or keyword(call, "uri") or keyword(call, "driver") or thing.traits.seekable is False:
         return ""
-    if not holder.has_room and not effects.changes_folder(program):
+    if not holder.has_room and not request.has_left_folder:
         return ""
     name = unused(f"_{holder.attribute.lstrip('_')}_path", classes.attribute_names(holder.lineage))
     value = f"{change.name(program, 'os', store)}.path.abspath({expression(call.args[0])})"

@@ -221,10 +221,13 @@ def changes_environment(program: Program, after: ast.AST) -> bool:
     )
 
 
-def changes_folder(program: Program) -> bool:
-    """Whether the working directory changes, after which a relative path leads elsewhere."""
-    by_magic = any(re.match(r"%(cd|pushd)\b", line) for cell in program.cells for line in cell.hidden)
-    return by_magic or any(callee(call) == "chdir" for call in program.nodes(ast.Call))
+def changes_folder(program: Program, after: ast.AST) -> bool:
+    """Whether a later statement changes the working directory, so that a relative path then leads elsewhere."""
+    documents = program.namespace(document_of(after))
+    later = documents[documents.index(document_of(after)) :]
+    calls = (call for document in later for call in find(document.tree, ast.Call) if callee(call) == "chdir")
+    by_magic = any(re.match(r"%(cd|pushd)\b", line) for document in later[1:] for line in document.hidden)
+    return by_magic or any(program.order(call) > program.order(after) for call in calls)
 
 
 def side_effects(program: Program, root: ast.AST) -> list[str]:

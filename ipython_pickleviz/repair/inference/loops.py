@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from ipython_pickleviz.repair.errors import CannotFixError
@@ -16,6 +17,7 @@ from ipython_pickleviz.repair.syntax.scopes import callee, free_names
 _LISTINGS = {"glob", "iglob", "rglob", "listdir", "iterdir", "scandir", "walk"}
 _USED_UP = {"iglob", "rglob", "iterdir", "scandir", "walk", "iter", "map", "filter", "zip", "enumerate", "reversed"}
 _LEFT_OUT = "__left_out__"
+_EMPTY_ELSE = re.compile(r"\n[ \t]*else:\n[ \t]*pass$", re.MULTILINE)
 
 
 class Slice:
@@ -48,7 +50,7 @@ class Slice:
                 left_out[statement] = "pass" if empties_block and statement is block_of(statement)[0] else _LEFT_OUT
         lines = segment(self._loop, {**swaps, **left_out}).split("\n")
         kept = (line for line in lines if line.partition("#")[0].strip() != _LEFT_OUT)
-        return "\n".join(kept).replace(_LEFT_OUT, "pass")
+        return _EMPTY_ELSE.sub("", "\n".join(kept).replace(_LEFT_OUT, "pass"))
 
     def _needed_by(self, statement: ast.stmt) -> Iterator[ast.stmt]:
         """Yield the blocks around a statement, and all in the loop that binds or changes a variable which it reads."""

@@ -1,0 +1,98 @@
+"""What a worker would silently get wrong about a holder, and advice that fits where no edit is right."""
+
+from tests.repair.harness import declined, opened, prove, troubles
+
+MAPS = """
+    import mmap, pathlib
+    for name in "ab":
+        pathlib.Path(f"{name}.bin").write_text(name)
+    class Maps:
+        __slots__ = ("maps", "size")
+        def __init__(self, folder):
+            self.maps, self.size = [], 0
+            for path in sorted(pathlib.Path(folder).glob("*.bin")):
+                with open(path, "rb") as file:
+                    data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                self.maps.append(data)
+                self.size += len(data)
+        def read(self):
+            return [data[:] for data in self.maps], self.size
+    maps = Maps(".")
+    %s
+    # %%%%
+    result = SPAWNED(maps.read)
+    """
+
+
+def test_a_worker_opens_the_files_that_the_parent_listed(kernel):
+    notebook = prove(kernel, MAPS % "", ([b"a", b"b"], 2), afresh=False, remakes=True, verified=False)
+    kernel.ok('pathlib.Path("0.bin").write_text("late")')
+    notebook.run("c1")
+    assert kernel.value("repr(result)") == repr(([b"a", b"b"], 2))
+
+
+def test_a_list_that_was_changed_since_is_not_filled_again(kernel):
+    assert "changed from outside its class" in declined(kernel, MAPS % "maps.maps.reverse()")
+
+
+def test_a_method_that_was_replaced_on_one_object_is_found_and_sent(kernel):
+    text = """
+    # %% file rows.py
+    class Rows:
+        def load(self):
+            return "of the class"
+        def read(self):
+            return self.load()
+    def load(self):
+        return "of the object"
+    # %%
+    import types, rows
+    data = rows.Rows()
+    data.load = types.MethodType(rows.load, data)
+    # %%
+    result = SPAWNED(data.read)
+    """
+    notebook = prove(kernel, text, "of the object", afresh=False, remakes=True, verified=False)
+    assert [finding.rule for finding in notebook.reports[0].findings] == ["replaced-method"]
+
+
+def test_each_cause_of_a_failing_load_is_one_finding_with_advice_of_its_own(kernel):
+    text = """
+    # %% file parts.py
+    import types
+    class Forwards:
+        def __init__(self):
+            self.inner = 1
+        def __getattr__(self, name):
+            return getattr(self.inner, name)
+    class Forgets:
+        def __getstate__(self):
+            return {"a": 1}
+        def __setstate__(self, state):
+            self.b = state["b"]
+    class Binds:
+        def __init__(self):
+            for name in "xyz":
+                setattr(self, name, types.MethodType(lambda self: 1, self))
+    # %%
+    import parts
+    result = SPAWNED(len, [parts.Forwards(), parts.Forgets(), parts.Binds()])
+    """
+    forwards, forgets, binds = troubles(opened(kernel, text).report)
+    assert "`__getattr__`" in forwards.advice
+    assert "`__getstate__` returns all" in forgets.advice
+    assert "`functools.partial`" in binds.advice
+    assert "__getattr__" not in forgets.advice + binds.advice
+    assert binds.count == 3
+
+
+def test_a_parametrized_model_is_saved_by_its_state_dict(kernel):
+    text = """
+    import torch
+    model = torch.nn.Sequential(torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(2, 2)))
+    # %%
+    torch.save(model, "model.pt")
+    """
+    advice = declined(kernel, text)
+    assert "torch.save(model.state_dict(), path)" in advice
+    assert "worker" not in advice
