@@ -119,8 +119,8 @@ RULE = Rule(
             rebuild.rebuild_attribute,
             entries.reopen_each,
             library.subclass,
-            library.remake,
         ),
+        *groups.when(lambda request: request.blamed.definition.origin == "installed", library.remake),
         importable.move_class,
     ),
 )

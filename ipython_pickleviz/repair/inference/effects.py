@@ -38,7 +38,7 @@ _ONLY_LOOKS = {"print", "display", "len", "repr", "type", "isinstance", "head", 
 _OPENS = re.compile(
     r"open|connect|reader|DictReader|(Zip|Tar|Gzip|BZ2|LZMA|Sound|Parquet)?File|mmap|socket|create_(engine|connection)|urlopen"
     r"|\w*(Client|Session|Connection|OpenAI|Anthropic|Redis|PoolManager|Queue)|client|resource|VideoCapture"
-    r"|\w*FileHandler|[A-Z][A-Za-z]*DLL|LoadLibrary"
+    r"|memory_map|OSFile|safe_open|\w*FileHandler|[A-Z][A-Za-z]*DLL|LoadLibrary"
     r"|R?Lock|Condition|Event|(Bounded)?Semaphore"
 )
 COMPILERS = {"torch.compile", "torch.jit.script", "torch.jit.trace", "torch.jit.freeze", "torch.jit.trace_module"}

@@ -264,20 +264,32 @@ class Tracer:
 
     def _stored(self, index: int, above: Sequence[ast.expr], step: Step) -> list[ast.expr]:
         """Return what is put into the holder after it is made: ``holder.name = x``, ``holder.append(x)``."""
-        holders: list[ast.expr] = [node for node in above if isinstance(node, (ast.Name, ast.Attribute))]
-        holders += [target for node in above for target in _targets(node)]
         found: list[ast.expr] = []
-        for holder in holders:
-            for use in self._same(holder):
-                outer = parent(use)
-                if isinstance(outer, ast.Attribute) and step.kind == "attribute" and outer.attr == step.key:
-                    found += filter(None, [value_of(outer) if isinstance(outer.ctx, ast.Store) else None])
-                elif isinstance(outer, ast.Subscript) and isinstance(outer.ctx, ast.Store) and step.kind == "item":
-                    if not isinstance(outer.slice, ast.Constant) or outer.slice.value == step.key:
-                        found += filter(None, [value_of(outer)])
-                elif isinstance(outer, ast.Attribute) and outer.attr in ("append", "add") and step.kind != "attribute":
-                    found += getattr(parent(outer), "args", [])
+        for use in self._uses_of(index, above):
+            outer = parent(use)
+            if isinstance(outer, ast.Attribute) and step.kind == "attribute" and outer.attr == step.key:
+                found += filter(None, [value_of(outer) if isinstance(outer.ctx, ast.Store) else None])
+            elif isinstance(outer, ast.Subscript) and isinstance(outer.ctx, ast.Store) and step.kind == "item":
+                if not isinstance(outer.slice, ast.Constant) or outer.slice.value == step.key:
+                    found += filter(None, [value_of(outer)])
+            elif isinstance(outer, ast.Attribute) and outer.attr in ("append", "add") and step.kind != "attribute":
+                found += getattr(parent(outer), "args", [])
         return found
+
+    def _uses_of(self, index: int, trail: Sequence[ast.expr]) -> list[ast.expr]:
+        """Return the expressions that name a thing of the chain, also as an entry: ``groups[key]``."""
+        names: list[ast.expr] = [node for node in trail if isinstance(node, (ast.Name, ast.Attribute))]
+        names += [target for node in trail for target in _targets(node)]
+        uses = [use for name in names for use in self._same(name)]
+        step = self.chain[index].step
+        if step.kind == "item" and self.chain[index].kind == "container":
+            for outer in map(parent, self._uses_of(index - 1, self._trails[index - 1])):
+                if isinstance(outer, ast.Subscript):
+                    if not isinstance(outer.slice, ast.Constant) or step.key in (None, outer.slice.value):
+                        uses.append(outer)
+                elif isinstance(outer, ast.Attribute) and outer.attr == "setdefault":
+                    uses += [call for call in [parent(outer)] if isinstance(call, ast.Call)]
+        return uses
 
     def _same(self, holder: ast.expr) -> list[ast.expr]:
         if isinstance(holder, ast.Name):
