@@ -45,6 +45,12 @@ def assigned_names(code: types.CodeType, *, attributes: bool = False) -> set[str
     return {step.argval for step in _operations(code) if step.opname in stores}
 
 
+def assigned_before_read(code: types.CodeType) -> set[str]:
+    """The globals that the code assigns without needing an earlier value, as ``calls += 1`` would."""
+    first = {step.argval: step.opname for step in reversed(_operations(code)) if step.opname.endswith("_GLOBAL")}
+    return {name for name, operation in first.items() if operation == "STORE_GLOBAL"}
+
+
 def changed_names(code: types.CodeType) -> set[str]:
     """The globals and attributes that the code assigns, or whose objects it fills."""
     found, steps = set(), list(_operations(code))

@@ -33,6 +33,8 @@ StepKind = Literal[
     "state",  # handed over by `__reduce__` or `__getstate__`, and not held by its owner
 ]
 
+Sharing = Literal["", "object", "view"]
+"""How processes share through a value: as a lock, queue or ``Value``, or as an array that pickle would only copy."""
 Cause = Literal[
     "raised",  # the pickler or a hook raised: see `error`
     "main-name",  # travels by a name in `__main__` that the worker's `__main__` lacks
@@ -191,8 +193,7 @@ class Details:
     bound_at: Place | None = None
     read_while_loading: bool = False
     differs_between_imports: bool = False
-    shared: bool = False
-    """True if processes share memory, a lock or a queue through it."""
+    shared: Sharing = ""
 
     # An unstable fingerprint.
     why: str = ""

@@ -100,20 +100,26 @@ def test_workers_write_to_the_parents_counter_list_and_array(repaired):
         import multiprocessing
         import numpy
         done = multiprocessing.Value("i", 0)
+        def start(value):
+            global step
+            step = value
         def work(n):
+            global calls
+            calls += step
             with done.get_lock():
-                done.value += 1
+                done.value += calls
             results.append(n * n)
             cubes[n] = n**3
         if __name__ == "__main__":
             results = multiprocessing.Manager().list()
             memory = multiprocessing.Array("d", 3)
             cubes = numpy.frombuffer(memory.get_obj())
-            with multiprocessing.Pool(1) as pool:
+            calls = 10
+            with multiprocessing.Pool(1, start, [1]) as pool:
                 pool.map(work, [1, 2])
             print(done.value, list(results), cubes.tolist())
     """)
-    assert printed == {"2 [1, 4] [0.0, 1.0, 8.0]"}
+    assert printed == {"23 [1, 4] [0.0, 1.0, 8.0]"}
 
 
 SHELF = """

@@ -10,7 +10,7 @@ import libcst as cst
 
 from ipython_pickleviz.repair.edits.layout import Statement, blank_lines, parse_expression
 from ipython_pickleviz.repair.edits.ops import Guard
-from ipython_pickleviz.repair.syntax.document import is_guard
+from ipython_pickleviz.repair.syntax.document import document_of, is_guard
 
 _DEFINITIONS = (cst.FunctionDef, cst.ClassDef)
 
@@ -45,7 +45,9 @@ def _guard(run: Sequence[tuple[Statement, Guard]]) -> Statement:
     for statement, edit in run:
         inner += map(_closed_up, _unwrapped(statement) if is_guard(edit.node) else [statement])
     block = cst.IndentedBlock([blank_lines(inner[0], 0, exactly=True), *inner[1:]])
-    return cst.If(parse_expression('__name__ == "__main__"'), block)
+    text = document_of(run[0][1].node).text
+    quote = "'" if text.count("'") > text.count('"') else '"'
+    return cst.If(parse_expression(f"__name__ == {quote}__main__{quote}"), block)
 
 
 def _unwrapped(guard: Any) -> list[Statement]:

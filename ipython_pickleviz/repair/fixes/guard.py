@@ -104,7 +104,9 @@ class _Outline:
     def _waits(self, statement: ast.stmt, *, has_prepared: bool) -> bool:
         if imports := [node for node in find(statement, ast.alias) if not function_of(node)]:
             packages = (self.program.imported(node).partition(".")[0] for node in imports)
-            return has_prepared or any(map(self.program.module, packages))
+            rivals = (self.program.bindings(bound_name(node) or "", node) for node in imports if node.name != "*")
+            rebinds = any(len(set(map(self.program.imported, nodes))) > 1 for nodes in rivals)
+            return has_prepared or rebinds or any(map(self.program.module, packages))
         if isinstance(statement, Definition):
             return self._reads_what_changes(statement)
         if isinstance(statement, (ast.Assign, ast.AnnAssign)) and self._bindings(statement) and statement.value:

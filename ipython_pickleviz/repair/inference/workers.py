@@ -1,14 +1,15 @@
-"""Which of a script's functions and classes a worker may run, as far as the source shows."""
+"""Which of a script's functions and classes a worker may run, and when the variables that they read are set."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Iterable
 
+from ipython_pickleviz.repair.inference.effects import calls_in
 from ipython_pickleviz.repair.syntax import classes
-from ipython_pickleviz.repair.syntax.document import Document, find, parent
+from ipython_pickleviz.repair.syntax.document import Document, ancestors, document_of, find, inside, is_guard, parent
 from ipython_pickleviz.repair.syntax.program import Program
-from ipython_pickleviz.repair.syntax.scopes import DEFINITIONS, Definition, global_names, home
+from ipython_pickleviz.repair.syntax.scopes import DEFINITIONS, Definition, function_of, global_names, home
 
 _CALLED_IN_WORKERS = ("__getitem__", "__getitems__", "__iter__", "__call__", "run")
 
@@ -35,3 +36,40 @@ def is_called(use: ast.expr) -> bool:
     """Whether a name is called where it stands, as opposed to passed on."""
     above = parent(use)
     return isinstance(above, ast.Call) and above.func is use
+
+
+def is_set(program: Program, name: str, at: ast.AST) -> bool:
+    """Whether a global exists at this node in every run, and not only with some of the script's options."""
+    bindings = program.bindings(name, document_of(at).tree)
+    return len(bindings) != 1 or all(inside(at, branch) for branch in _branches(bindings[0]))
+
+
+def is_final(program: Program, name: str, at: ast.AST) -> bool:
+    """Whether a global, or a dotted member, has at this node the value that it will have as the workers start."""
+    stores = program.bindings(name, document_of(at).tree)
+    if "." in name:
+        alike = (node for node in program.nodes(ast.Attribute) if node.attr == name.rpartition(".")[2])
+        stores = [node for node in alike if isinstance(node.ctx, ast.Store) and not classes.is_self(node.value)]
+    return is_set(program, name, at) and all(_comes_first(program, store, at) for store in stores)
+
+
+def _branches(node: ast.AST) -> list[ast.If]:
+    return [above for above in ancestors(node) if isinstance(above, ast.If) and not is_guard(above)]
+
+
+def _comes_first(program: Program, store: ast.AST, at: ast.AST) -> bool:
+    if document_of(store) is not document_of(at):
+        return False
+    function = function_of(at)
+    if function and not function_of(store):  # the script sets it, and must do so before it first calls the function
+        calls = (call for call in find(document_of(at).tree, ast.Call) if not function_of(call))
+        callers = [call for call in calls if _leads_to(program, call, function)]
+        return bool(callers) and all(_comes_first(program, store, call) for call in callers)
+    # What a loop makes in only some of its rounds would keep the value of that round.
+    loops = [above for above in ancestors(store) if isinstance(above, (ast.For, ast.While))]
+    is_kept = any(inside(branch, loop) for loop in loops for branch in _branches(at))
+    return function is function_of(store) and program.bound_at(store) <= program.order(at) and not is_kept
+
+
+def _leads_to(program: Program, call: ast.Call, function: ast.AST) -> bool:
+    return any(program.called(inner) is function for inner in calls_in(program, call))

@@ -22,7 +22,7 @@ from ipython_pickleviz.trial.loading.digests import digest
 from ipython_pickleviz.trial.loading.fresh import Answer, Name
 from ipython_pickleviz.trial.loading.literals import literals
 from ipython_pickleviz.trial.loading.script import guarded_names, is_set_by_function, main_script, parsed
-from ipython_pickleviz.trial.loading.shared_objects import is_shared
+from ipython_pickleviz.trial.loading.shared_objects import sharing
 from ipython_pickleviz.trial.loading.worker_code import Read, Way, WorkerCode
 
 _BINDERS = (ast.Name, ast.alias, ast.FunctionDef, ast.ClassDef)
@@ -73,7 +73,8 @@ class ModuleState:
         self._parts: dict[Name, tuple[str, ...] | None] = {}
         self._filled: dict[Name, Read] = {}
         self._shared: dict[Name, Read] = {}
-        assigned = {name for code in self._codes for name in bytecode.assigned_names(code)}
+        made = {name for code in self._codes for name in bytecode.assigned_before_read(code)}
+        self._assigned = {name for code in self._codes for name in bytecode.assigned_names(code)}
         stored = {name for code in self._codes for name in bytecode.assigned_names(code, attributes=True)}
         set_up = _changed_by(initializer.functions)
         given = visit.provided | (worker.main or frozenset())
@@ -85,12 +86,12 @@ class ModuleState:
                 self._parts[key] = parts = self._parts_read(read)
                 word = read.name.rpartition(".")[2]
                 is_member = read.way[-1].step.kind == "attribute"
-                is_workers_own = word in set_up or word in (stored if is_member else assigned)
-                if not is_workers_own and is_shared(read.value):
+                is_workers_own = word in set_up or word in (stored if is_member else self._assigned)
+                if not is_workers_own and sharing(read.value):
                     self._shared[key] = read
                 elif parts or (parts is None and word not in self.ignored):
                     self._reads[key] = read
-                elif not is_workers_own and read.way[-1].step.kind == "global":
+                elif read.way[-1].step.kind == "global" and word not in set_up and word not in made:
                     self._filled[key] = read
         if (self._reads or self._filled or self._shared) and not _SETS_ANYTHING.isdisjoint(initializer.mentioned):
             self._reads, self._filled, self._shared = {}, {}, {}
@@ -165,6 +166,8 @@ class ModuleState:
             elif reflect.is_scalar(read.value) and self._digest_in_file(key, once=True) not in ("", self._digest(key)):
                 self._fail(key, read, "stale-module-state")
         for key, read in (self._filled | self._shared).items():
+            if key[1] in self._assigned and not self._is_guarded(key):
+                continue  # such as a model that each worker loads at first use
             if self._is_guarded(key) or is_set_by_function(origins.module_file(key[0]), key[1]):
                 self._fail_as_unset(key, read)
             elif key in self._shared:
@@ -192,7 +195,7 @@ class ModuleState:
             bound_at=_first_binding(key[0], read.name),
             read_while_loading=any(link.step.key == "__setstate__" for link in read.way),
             differs_between_imports=unsteady,
-            shared=key in self._shared,
+            shared=sharing(read.value),
         )
         certain = is_clear and (raises or self._visit.job.asked)
         self._visit.fail(read.start, cause, error, stage="load", certain=certain, onward=read.way, details=details)
