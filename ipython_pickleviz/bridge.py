@@ -36,8 +36,12 @@ class _StaleError(RuntimeError):
 class _Reply(bytes):
     """Brings its own display, because a formatter such as rich's would colour, wrap or shorten its ``repr``."""
 
+    def __repr__(self) -> str:
+        """IPython's own formatter knows ``bytes``, and so prefers this to the bundle."""
+        return repr(self.decode())
+
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
-        return {"text/plain": repr(self.decode())}
+        return {"text/plain": repr(self)}
 
 
 def handle(request: str) -> bytes:
