@@ -12,7 +12,8 @@ from typing import Any, TextIO
 
 from ipython_pickleviz.boundaries.core.naming import variables_of
 from ipython_pickleviz.notebook.shell import running_shell
-from ipython_pickleviz.render.words import is_quiet, printable, unchecked_text
+from ipython_pickleviz.render.steps import IN_PYTHON, NextSteps
+from ipython_pickleviz.render.words import is_quiet, printable, shown_unchecked, unchecked_text
 from ipython_pickleviz.report.errors import PickleCheckError
 from ipython_pickleviz.report.legible import legible
 from ipython_pickleviz.report.model import Finding
@@ -153,14 +154,16 @@ def watch(
     return Watch(settings, quiet=quiet)
 
 
-def print_report(report: Report, stream: TextIO | None = None) -> None:
+def print_report(report: Report, stream: TextIO | None = None, steps: NextSteps = IN_PYTHON) -> None:
     """To standard error, in colour on a terminal. A stream that takes no text costs only this output."""
-    stream = stream or sys.stderr
+    from ipython_pickleviz.render.text import to_text
+
+    stream, data = stream or sys.stderr, report._data
     with suppress(AttributeError, OSError, ValueError):
         is_terminal = getattr(stream, "isatty", bool)()
         color = bool(os.environ.get("FORCE_COLOR")) or (is_terminal and not os.environ.get("NO_COLOR"))
-        text = report.to_text(color=color)
-        if is_quiet(report._data):  # in a notebook that line opens, and here it cannot
-            text += "".join(f"\n{printable(unchecked_text(item))}" for item in report.unchecked)
+        text = legible(to_text(data, color=color, steps=steps))
+        if is_quiet(data):  # in a notebook that line opens, and here it cannot
+            text += "".join(f"\n{printable(unchecked_text(item))}" for item in shown_unchecked(data))
         stream.write(legible(text, stream) + "\n")
         stream.flush()

@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not in_process:
             return _from_outside(arguments, argv, program, settings)
         module = types.ModuleType("__main__")
-        show = (lambda _: None) if arguments.round else output.show
+        show = (lambda _: None) if arguments.round else arguments.fix_command.show
         run = Run(settings, lambda: vars(module), show, past_loaders=bool(arguments.round))
     except ValueError as error:
         parser.exit(2, legible(f"picklecheck: error: {error}\n", sys.stderr))
@@ -123,7 +123,7 @@ def _run_and_repair(
         return 1
     except KeyboardInterrupt:
         return 130
-    output.show(report := Report(outcome.data))
+    arguments.fix_command.show(report := Report(outcome.data))
     is_clean = outcome.is_clean(strict=settings.strict)
     if arguments.fix:
         edited = ", ".join(map(rounds.near, changes)) or "no file"

@@ -192,7 +192,7 @@ class Extension:
             return
         if (report := getattr(error, "report", None)) is not None and type(error).__name__ == "PickleCheckError":
             self.shell.user_ns.update({name: report} if name else {})
-            report.show()
+            report.show(verbose=settings.verbose)
             return
         run = self._run(settings)
         run.explains_earlier_error = True

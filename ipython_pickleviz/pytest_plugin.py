@@ -19,7 +19,8 @@ def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("picklecheck") or target is not None or strict:
         from ipython_pickleviz.command.in_pytest import Watching
 
+        verbose = config.getoption("verbose") > 0
         try:
-            config.pluginmanager.register(Watching(target, config.rootpath, strict=strict))
+            config.pluginmanager.register(Watching(target, config.rootpath, strict=strict, verbose=verbose))
         except ValueError as error:
             raise pytest.UsageError(f"picklecheck: {error}") from None

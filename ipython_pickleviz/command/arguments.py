@@ -9,6 +9,7 @@ from pathlib import Path
 from ipython_pickleviz import __version__
 from ipython_pickleviz.boundaries.core.watcher import current_rank
 from ipython_pickleviz.command import rounds
+from ipython_pickleviz.command.fix_command import FixCommand
 from ipython_pickleviz.command.outcome import UsageError
 from ipython_pickleviz.session.options import add_options
 from ipython_pickleviz.session.ranks import RANK_OF
@@ -55,6 +56,8 @@ def parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> tuple[argpars
     for name in ("json", "html", "baseline"):
         setattr(arguments, name, _for_rank(getattr(arguments, name)))
     arguments.keep_going |= arguments.exit_zero
+    arguments.verbose |= arguments.diff
+    arguments.fix_command = FixCommand.of(own, program)
     return arguments, program
 
 

@@ -9,7 +9,10 @@ from typing import Any
 import pytest
 
 from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.render.steps import IN_PYTEST
+from ipython_pickleviz.render.text import to_text
 from ipython_pickleviz.report.facts import Trial
+from ipython_pickleviz.report.legible import legible
 from ipython_pickleviz.report.observations import Stop
 from ipython_pickleviz.rules.registry import RULES
 from ipython_pickleviz.session.options import Settings
@@ -41,17 +44,21 @@ def _has_unexpected_warning(report: Report) -> bool:
     return False
 
 
+def _text_of(report: Report) -> str:
+    return legible(to_text(report._data, steps=IN_PYTEST))
+
+
 def _explain_subtest(run: Run, error: BaseException, result: pytest.TestReport) -> None:
     run.account_for(error)
     if run.explained and hasattr(result.longrepr, "addsection"):
-        result.longrepr.addsection("picklecheck", run.report().to_text())  # type: ignore[union-attr]
+        result.longrepr.addsection("picklecheck", _text_of(run.report()))  # type: ignore[union-attr]
 
 
 class Watching:
     """No call is stopped, unless it would hang: a test may be waiting for the real error."""
 
-    def __init__(self, target: str | None, root: Path, *, strict: bool) -> None:
-        self._settings = Settings(target, keep_going=True, strict=strict).within(root, Path.cwd())
+    def __init__(self, target: str | None, root: Path, *, strict: bool, verbose: bool) -> None:
+        self._settings = Settings(target, keep_going=True, strict=strict, verbose=verbose).within(root, Path.cwd())
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> _Wrapper:
@@ -88,7 +95,7 @@ class Watching:
             return
         report, objection = item.stash[_REPORT]
         del item.stash[_REPORT]
-        text = report.to_text()
+        text = _text_of(report)
         if result.failed and hasattr(result.longrepr, "addsection"):
             result.longrepr.addsection("picklecheck", text)
         elif result.passed and objection and not hasattr(result, "wasxfail"):

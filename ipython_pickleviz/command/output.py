@@ -14,6 +14,7 @@ from typing import TextIO
 
 from ipython_pickleviz.api import Report, print_report
 from ipython_pickleviz.notebook.shell import running_shell
+from ipython_pickleviz.render.steps import IN_COMMAND, NextSteps
 from ipython_pickleviz.render.words import printable
 from ipython_pickleviz.report.legible import legible
 
@@ -30,9 +31,9 @@ def _stderr() -> AbstractContextManager[TextIO]:
     return open(STDERR, "w", encoding=encoding, errors="replace", closefd=False)
 
 
-def show(report: Report) -> None:
+def show(report: Report, steps: NextSteps = IN_COMMAND) -> None:
     with suppress(OSError), _stderr() as stream:  # the program may have closed the descriptor
-        print_report(report, stream)
+        print_report(report, stream, steps)
 
 
 def tell(text: str) -> None:

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from ipython_pickleviz.diagnosis.blame import problems_of
 from ipython_pickleviz.diagnosis.findings import finding_of
 from ipython_pickleviz.diagnosis.highlights import Picture
 from ipython_pickleviz.diagnosis.places import Places
 from ipython_pickleviz.diagnosis.proposals import propose
+from ipython_pickleviz.diagnosis.sources import source_of
+from ipython_pickleviz.repair.errors import fault
+from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.workspace import Workspace
 from ipython_pickleviz.report.cells import cell_name
 from ipython_pickleviz.report.facts import FILE, Problem, Site, Trial
-from ipython_pickleviz.report.model import Crossing, ReportData, Unchecked, Verdict
+from ipython_pickleviz.report.model import NOT_LOADED, Crossing, ReportData, SourceLine, Unchecked, Verdict
 from ipython_pickleviz.rules.registry import RULES
 
 MAX_FINDINGS = 50
@@ -43,15 +47,17 @@ def assemble(
     remarks = [RULES[it.rule].message(it) for problems in seen for it in problems if RULES[it.rule].is_remark]
     remarks += [remark for trial in trials for remark in trial.outcome.remarks]
     entries = _merged(found)
-    unchecked = [*dict.fromkeys([*(item for trial in trials for item in trial.outcome.unchecked), *notes])]
+    gaps = (item for trial, problems in zip(trials, found, strict=True) for item in _unchecked_of(trial, problems))
+    unchecked = [*dict.fromkeys([*gaps, *notes])]
     if len(entries) > MAX_FINDINGS:
         unchecked.append(Unchecked("", f"{len(entries) - MAX_FINDINGS:,} more findings are not listed"))
     entries = entries[:MAX_FINDINGS]
     problems = [entry.problem for entry in entries]
     fixes, repair, faults = propose(problems, workspace, safe_only=safe_only)
+    places = Places(workspace)
+    sources = _sources(problems, workspace, places, faults)
     unchecked[:0] = dict.fromkeys(faults)
 
-    places = Places(workspace)
     picture = Picture(places)
     # Those with findings come first, so that they are sure of a place.
     listed = list(dict.fromkeys([*(entry.trial for entry in entries), *range(len(trials))]))[:MAX_CROSSINGS]
@@ -69,6 +75,7 @@ def assemble(
             finding_of(entry.problem, fixes[number], places),
             crossing=listed.index(entry.trial),
             node=nodes.get(number),
+            source=sources.get(number),
             ranks=tuple(sorted(entry.ranks)),
         )
         for number, entry in enumerate(entries)
@@ -87,6 +94,25 @@ def assemble(
         remarks=tuple(dict.fromkeys(remarks))[:MAX_FINDINGS],
     )
     return data, picture.identities
+
+
+def _unchecked_of(trial: Trial, problems: Sequence[Problem]) -> Iterator[Unchecked]:
+    is_explained = any(problem.culprit.stage != "cost" for problem in problems) and not trial.silenced
+    for item in trial.outcome.unchecked:
+        yield replace(item, follows_finding=is_explained and item.reason == NOT_LOADED)
+
+
+def _sources(
+    problems: Sequence[Problem], workspace: Workspace, places: Places, faults: list[Unchecked]
+) -> dict[int, SourceLine | None]:
+    sources = {}
+    program = cache(lambda: Program(workspace))
+    for number, problem in enumerate(problems):
+        try:
+            sources[number] = source_of(problem, program(), places)
+        except Exception as error:  # It costs the line, and never the finding.
+            faults.append(fault(problem.blamed.path, error))
+    return sources
 
 
 def _watched(trials: Sequence[Trial]) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+from ipython_pickleviz.repair.syntax.document import Document
 from ipython_pickleviz.repair.workspace import Workspace
 from ipython_pickleviz.report.cells import cell_name
 from ipython_pickleviz.report.facts import Place
@@ -25,9 +26,15 @@ class Places:
         file, _, line = place.rpartition(":")
         return self._describe(file, int(line)) if file else ""
 
+    def of_line(self, document: Document, line: int) -> str:
+        return self._in_cell(document.key, line) if document.kind == "cell" else self._describe(document.key, line)
+
+    def _in_cell(self, cell: str, line: int) -> str:
+        return f"{cell_name(cell, self._counts.get(cell), 'a cell')}, line {line}"
+
     def _describe(self, file: str, line: int) -> str:
         if (compiled := self._workspace.compiled.get(file)) is not None:
-            return f"{cell_name(compiled.cell, self._counts.get(compiled.cell), 'a cell')}, line {line}"
+            return self._in_cell(compiled.cell, line)
         path = Path(file)
         if _PACKAGES.match(file):
             name = _PACKAGES.sub("", file) if line else ""  # a library's file alone says no more than the type does

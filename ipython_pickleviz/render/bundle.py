@@ -19,6 +19,7 @@ from ipython_pickleviz.notebook.shell import running_shell
 from ipython_pickleviz.render import origin, words
 from ipython_pickleviz.render.abridge import abridgements
 from ipython_pickleviz.render.html import line_to_html, to_html
+from ipython_pickleviz.render.steps import IN_IPYTHON, IN_PYTHON
 from ipython_pickleviz.render.text import to_text
 from ipython_pickleviz.report.codec import to_json
 from ipython_pickleviz.report.legible import print_legibly
@@ -56,9 +57,7 @@ def show(data: ReportData, serve: Serve | None = None, token: str = "", *, rewri
     """
     if frontend() == "terminal":
         color = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-        print_legibly(to_text(data, color=color))
-        if running_shell() is not None and data.repair is not None:
-            print(f"\n{words.say('fixHint')}")
+        print_legibly(to_text(data, color=color, steps=IN_PYTHON if running_shell() is None else IN_IPYTHON))
         return None
     bundle, packed, anchor = _prepare(data, live=True)
     metadata = {MIME_TYPE: {"origin": origin.stamp(), "live": token}}
@@ -99,7 +98,7 @@ def _prepare(data: ReportData, *, live: bool) -> tuple[dict[str, Any], str, str]
     kind = frontend() if live and not words.is_quiet(data) and _SCRIPT.exists() else "batch"
     interactive = kind in ("jupyter", "other")
     anchor = _new_anchor() if kind == "jupyter" else ""
-    hint = words.say("fixHint") if live and data.repair is not None else ""
+    steps = IN_IPYTHON if live else IN_PYTHON
     room = MAX_BYTES - _ENVELOPE - (_saved_size(_SCRIPT.read_text(encoding="utf-8")) if interactive else 0)
     bundle: dict[str, Any] = {}
     packed = ""
@@ -107,12 +106,12 @@ def _prepare(data: ReportData, *, live: bool) -> tuple[dict[str, Any], str, str]
         source = _NOTEBOOK_PATH.sub("", _encodable(json.dumps(to_json(copy), ensure_ascii=False)))
         if len(source) > room:
             continue
-        bundle = {MIME_TYPE: json.loads(source), "text/plain": f"{to_text(copy)}\n\n{hint}" if hint else to_text(copy)}
+        bundle = {MIME_TYPE: json.loads(source), "text/plain": to_text(copy, steps=steps)}
         packed = base64.b64encode(zlib.compress(source.encode())).decode() if interactive else ""
         if _saved_size(bundle) + len(packed) > room:
             continue
         for picture in (True, False):
-            bundle["text/html"] = to_html(copy, picture=picture, anchor=anchor, hint=hint)
+            bundle["text/html"] = to_html(copy, picture=picture, anchor=anchor, hint=steps.repair)
             excess = _saved_size(bundle) + len(packed) - room
             if excess <= 0:
                 return bundle, packed, anchor

@@ -11,13 +11,10 @@ from ipython_pickleviz.render import lanes, words
 from ipython_pickleviz.render.dot import to_svg
 from ipython_pickleviz.render.fold import fold, walk
 from ipython_pickleviz.render.outline import outline
-from ipython_pickleviz.report.model import Batch, Finding, Fix, Lane, ReportData
+from ipython_pickleviz.report.model import Batch, Fix, Lane, ReportData
 
 MAX_PICTURED = 120
 """With more nodes than this, a picture is slow to lay out and too small to read."""
-
-_SHORT_DIFF = 20
-"""A longer diff starts folded, or it would push the graph out of sight."""
 
 # Middle tones, which stand out from light and dark backgrounds alike. Text keeps the page's own colour.
 _TONES = {"fails": "#e5484d", "warns": "#c98a00", "ok": "#2f9e5b", "unchecked": "#8b949e"}
@@ -38,7 +35,7 @@ padding:0 1em}}summary{{cursor:pointer}}</style></head>
 def to_html(data: ReportData, *, picture: bool = True, anchor: str = "", hint: str = "") -> str:
     """A fragment. ``anchor`` is a class by which the widget finds it; without ``picture`` the graph is an outline.
 
-    ``hint`` says how to apply the repair.
+    ``hint`` is the command that applies the repair.
     """
     verdict = words.verdict(data)
     mark = f'<span style="color:{_TONES[verdict]}">{words.MARKS[verdict]}</span>'
@@ -106,41 +103,53 @@ def _body(data: ReportData, *, picture: bool, hint: str) -> str:
     parts.append(_row(_prose(data.compared)))
     if not words.is_quiet(data):
         parts.append(_remarks(data))
-    parts += [_finding(number, finding) for number, finding in here]
+    parts += [_finding(data, number) for number, _ in here]
     if elsewhere:
-        cards = "".join(_finding(number, finding) for number, finding in elsewhere)
-        parts.append(cards if words.is_quiet(data) else _details(f"! {_prose(words.elsewhere_text(data))}", cards))
-    if data.repair:
-        if len(data.repair.covers) > 1 and data.repair.diff:
-            parts.append(_details("All fixes together", _diff(data.repair.diff)))
-        parts += [_row(_prose(hint)), _row(_prose(words.rerun_text(data.repair.steps)))]
+        cards = "".join(_finding(data, number) for number, _ in elsewhere)
+        summary = f"! {_prose(words.elsewhere_text(data))}"
+        parts.append(cards if words.is_quiet(data) else _details(summary, cards, opened=data.verbose))
     parts += [_graph(data, picture=picture), _shares(data), _destinations(data)]
     parts += [_row(_prose(words.keep_units(line))) for line in words.cost_lines(data)]
-    for item in data.unchecked:
+    for item in words.shown_unchecked(data):
         parts.append(_row(f"? Unchecked: {_code(item.path) + ': ' if item.path else ''}{_prose(item.reason)}"))
-    return "".join(parts) + _row(_prose(data.abridged))
+    return "".join(parts) + _row(_prose(data.abridged)) + _repair(data, hint)
+
+
+def _repair(data: ReportData, command: str) -> str:
+    repair = data.repair
+    if repair is None:
+        return ""
+    parts = [_row(_prose(caution)) for caution in words.repair_cautions(repair)]
+    if repair.diff:
+        changes = _diff(repair.diff) + _row(_prose(words.rerun_text(repair.steps)))
+        parts.append(_details("All changes", changes, opened=data.verbose))
+    if command:
+        parts.append(_row(f"<b>{_text(words.repair_scope(data, repair.covers))}, run {_code(command)}</b>"))
+    return "".join(parts)
 
 
 def _remarks(data: ReportData) -> str:
     return "".join(_row(_prose(line)) for line in words.remark_lines(data))
 
 
-def _finding(number: int, finding: Finding) -> str:
+def _finding(data: ReportData, number: int) -> str:
+    finding, source = data.findings[number - 1], data.findings[number - 1].source
     tone = _TONES["fails" if finding.severity == "error" else "warns"]
     parts = [
         _row(f"<b>#{number} {finding.severity}: {_prose(words.finding_title(finding))}</b>"),
         _row(f"{_code(finding.path)} ({_text(', '.join(words.finding_facts(finding)))})"),
+        _row(f"{_text(source.place)}: {_code(source.text)}") if source else "",
         _row(_lines(finding.message)),
         _lanes(finding.lanes),
-        _row(_prose(finding.advice)),
     ]
-    if details := words.finding_details(finding):
-        parts.append(_details("Details", "".join(_row(f"{label}: {_code(value)}") for label, value in details)))
-    for position, fix in enumerate(words.finding_fixes(finding)):
-        content = _fix(fix, finding.advice)
-        heading = _prose(words.fix_heading(fix, position))
-        opened = number == 1 and not position and fix.diff.count("\n") < _SHORT_DIFF
-        parts.append(_details(heading, content, opened=opened) if content else _row(heading))
+    folded = [_row(f"{label}: {_code(value)}") for label, value in words.finding_details(finding)]
+    (folded if words.is_repaired(data, number - 1) else parts).append(_row(_prose(finding.advice)))
+    for position, fix in enumerate(words.finding_fixes(data, number - 1)):
+        content, heading = _fix(fix, finding.advice), _prose(words.fix_heading(fix, position))
+        opened = data.verbose or fix.safety == "advice"
+        (folded if position else parts).append(_details(heading, content, opened=opened) if content else _row(heading))
+    if any(folded):
+        parts.append(_details("Details", "".join(folded), opened=data.verbose))
     return f'<div style="margin:10px 0;padding:0 10px;border-left:3px solid {tone}">{"".join(parts)}</div>'
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from ipython_pickleviz.render import lanes, words
 from ipython_pickleviz.render.outline import outline
+from ipython_pickleviz.render.steps import IN_PYTHON, NextSteps
 from ipython_pickleviz.report.model import Batch, Finding, Fix, Lane, ReportData
 
 _WIDTH = 100
@@ -25,9 +26,9 @@ _REPEATS = ("34", "35", "36", "32", "94", "95")
 _STYLES |= {f"repeat{number}": code for number, code in enumerate(_REPEATS)}
 
 
-def to_text(data: ReportData, *, color: bool = False) -> str:
-    """The verdict, the findings with their fixes, and the tree. A healthy cell's report is one line."""
-    return "\n".join(_Writer(data, color=color).lines())
+def to_text(data: ReportData, *, color: bool = False, steps: NextSteps = IN_PYTHON) -> str:
+    """The verdict, the findings, the tree, and how to repair all. A healthy cell's report is one line."""
+    return "\n".join(_Writer(data, steps, color=color).lines())
 
 
 def _style_of(batch: Batch) -> str:
@@ -35,8 +36,8 @@ def _style_of(batch: Batch) -> str:
 
 
 class _Writer:
-    def __init__(self, data: ReportData, *, color: bool) -> None:
-        self.data, self.color = data, color
+    def __init__(self, data: ReportData, steps: NextSteps, *, color: bool) -> None:
+        self.data, self.steps, self.color = data, steps, color
 
     def paint(self, text: str, style: str = "") -> str:
         text = words.printable(text, keep="\t")
@@ -64,16 +65,17 @@ class _Writer:
             yield from self.prose("✓ " + words.say("verified", fixes=title), 2, "good")
         yield from self.prose(data.compared, 2, "dim")
         yield from self.remarks()
-        for number, finding in words.split_findings(data)[0]:
+        here, elsewhere = words.split_findings(data)
+        for number, finding in here + elsewhere if data.verbose else here:
             yield ""
             yield from self.finding(number, finding)
         for section in (
             self.elsewhere(),
-            self.repair(),
             self.tree(),
             self.shares(),
             self.destinations(),
             self.unchecked(),
+            self.next_steps(),
         ):
             if lines := list(section):
                 yield ""
@@ -88,15 +90,27 @@ class _Writer:
         yield self.paint(f"#{number} {finding.severity}: {words.finding_title(finding)}", style)
         facts = ", ".join(words.finding_facts(finding))
         yield f"   {self.paint(finding.path, 'path')}  {self.paint(f'({facts})', 'dim')}"
+        if finding.source is not None:
+            yield f"   {self.paint(f'{finding.source.place} │', 'dim')} {self.paint(finding.source.text)}"
         yield from self.prose(finding.message, 3)
         if finding.lanes:
             yield from self.prose(lanes.caption(finding.lanes), 3, "dim")
             yield from self.lanes(finding.lanes)
-        for label, value in words.finding_details(finding):
-            yield from self.prose(f"{label}: {value}", 3, "dim")
-        yield from self.prose(finding.advice, 3)
-        for position, fix in enumerate(words.finding_fixes(finding)):
-            yield from self.fix(fix, position, finding.advice)
+        fixes = words.finding_fixes(self.data, number - 1)
+        if self.data.verbose:
+            for label, value in words.finding_details(finding):
+                yield from self.prose(f"{label}: {value}", 3, "dim")
+            yield from self.prose(finding.advice, 3)
+            for position, fix in enumerate(fixes):
+                yield from self.fix(fix, position, finding.advice)
+            return
+        if not words.is_repaired(self.data, number - 1):
+            yield from self.prose(finding.advice, 3)
+            for fix in fixes:
+                if fix.safety == "advice":
+                    yield from self.fix(fix, 0, finding.advice)
+        if best := next((fix for fix in fixes if fix.safety != "advice"), None):
+            yield from self.prose(words.fix_heading(best, 0), 3, "good")
 
     def lanes(self, drawn: Sequence[Lane]) -> Iterator[str]:
         """A line for each worker, with the batches in columns. A lane that is too long goes on below."""
@@ -130,12 +144,25 @@ class _Writer:
                 yield ("     " + self.paint(line, style)).rstrip()
 
     def elsewhere(self) -> Iterator[str]:
-        if text := words.elsewhere_text(self.data):
+        if not self.data.verbose and (text := words.elsewhere_text(self.data)):
             yield self.paint(f"! {text}", "dim")
 
-    def repair(self) -> Iterator[str]:
-        if self.data.repair and (text := words.rerun_text(self.data.repair.steps)):
-            yield from self.prose(text, 0)
+    def next_steps(self) -> Iterator[str]:
+        data, steps = self.data, self.steps
+        if not data.verbose and any(words.finding_details(it) or words.has_edits(it) for it in data.findings):
+            what = "the edits and other details" if any(map(words.has_edits, data.findings)) else "details"
+            yield from self.prose(f"For {what}, {steps.for_details}.", 0, "dim")
+        covers = steps.covers
+        if data.repair is not None:
+            if data.verbose:
+                yield from self.prose(words.rerun_text(data.repair.steps), 0)
+            if steps.repair and covers is None:
+                covers = data.repair.covers
+                for caution in words.repair_cautions(data.repair):
+                    yield from self.prose(caution, 0)
+        if steps.repair and covers:
+            yield f"{words.repair_scope(data, covers)}, run:"
+            yield "  " + self.paint(steps.repair, "path")
 
     def tree(self) -> Iterator[str]:
         for line in outline(self.data):
@@ -163,6 +190,6 @@ class _Writer:
             yield from self.prose(line, 0)
 
     def unchecked(self) -> Iterator[str]:
-        for item in self.data.unchecked:
+        for item in words.shown_unchecked(self.data):
             yield from self.prose(words.unchecked_text(item), 0)
         yield from self.prose(self.data.abridged, 0, "dim")

@@ -14,6 +14,7 @@ from ipython_pickleviz.report.model import (
     Finding,
     Fix,
     Node,
+    Repair,
     ReportData,
     RerunStep,
     Share,
@@ -91,7 +92,8 @@ def _failing_destinations(data: ReportData) -> list[str]:
 
 def is_quiet(data: ReportData) -> bool:
     """Whether the report is one line until the user opens it."""
-    return data.ok and not data.inspection and all(finding.elsewhere for finding in data.findings)
+    is_open = data.inspection or data.verbose
+    return data.ok and not is_open and all(finding.elsewhere for finding in data.findings)
 
 
 def crossing_text(crossing: Crossing) -> str:
@@ -164,8 +166,8 @@ def quiet_text(data: ReportData) -> str:
     if data.verified:
         parts.append(say("verified", fixes="; ".join(data.verified)))
     parts.append(data.compared.rstrip("."))
-    if data.unchecked:
-        parts.append(say("uncheckedCount", count=len(data.unchecked)))
+    if unchecked := shown_unchecked(data):
+        parts.append(say("uncheckedCount", count=len(unchecked)))
     return " · ".join(filter(None, [*parts, elsewhere_text(data)]))
 
 
@@ -210,9 +212,42 @@ def finding_details(finding: Finding) -> list[tuple[str, str]]:
     return [(_WORDS["details"][label], value) for label, value in details if value]
 
 
-def finding_fixes(finding: Finding) -> list[Fix]:
-    """Its fixes, but for one that only repeats its advice."""
-    return [fix for fix in finding.fixes if fix.safety != "advice" or fix.note != finding.advice or fix.snippet]
+def finding_fixes(data: ReportData, index: int) -> list[Fix]:
+    """A finding's fixes, with the one that the repair takes first. One that only repeats the advice is left out."""
+    finding = data.findings[index]
+    taken = dict(zip(data.repair.covers, data.repair.fix_ids, strict=False)).get(index) if data.repair else None
+    fixes = [fix for fix in finding.fixes if fix.safety != "advice" or fix.note != finding.advice or fix.snippet]
+    return sorted(fixes, key=lambda fix: fix.id != taken)
+
+
+def has_edits(finding: Finding) -> bool:
+    return any(fix.safety != "advice" for fix in finding.fixes)
+
+
+def is_repaired(data: ReportData, index: int) -> bool:
+    """Whether the report's repair covers a finding. If it does not, the user needs the advice."""
+    return data.repair is not None and index in data.repair.covers
+
+
+def repair_scope(data: ReportData, covers: Sequence[int]) -> str:
+    """Such as "To repair all 3". Findings that matter only elsewhere are not shown, and so not counted."""
+    here = [number for number, _ in split_findings(data)[0]] or range(1, len(data.findings) + 1)
+    numbers = [number for number in here if number - 1 in covers]
+    if len(numbers) < len(here):
+        listed = ", ".join(f"#{index + 1}" for index in covers)
+        return say("repairsSome", count=len(covers), total=len(data.findings), numbers=listed)
+    return say({1: "repairsOne", 2: "repairsBoth"}.get(len(here), "repairsAll"), count=len(here))
+
+
+def repair_cautions(repair: Repair) -> list[str]:
+    """What to know before applying it: what it may change, and then that it will not be compared."""
+    warnings = [note for note in repair.notes if note.startswith(tuple(_WORDS["warningsOfRepair"].values()))]
+    changes = [note for note in repair.notes if note not in warnings and repair.safety != "safe"]
+    return [say("beforeRepair", notes=" ".join(changes)), *warnings] if changes else warnings
+
+
+def shown_unchecked(data: ReportData) -> list[Unchecked]:
+    return [item for item in data.unchecked if data.verbose or not item.follows_finding]
 
 
 def fix_heading(fix: Fix, position: int) -> str:

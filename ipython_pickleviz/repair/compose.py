@@ -189,7 +189,7 @@ class _Parts:
 
     def add_module(self, path: str, text: str) -> None:
         self.files.append(FileEdit(path, None, (Hunk(0, 0, text),)))
-        self.diffs.append(diffs.unified(path, None, text, context=0))
+        self.diffs.append(diffs.unified(path, None, text))
         self.snippets.append(f"# {path}, a new file\n{text}".rstrip())
 
     def add(self, old: Document, new: Document) -> None:
@@ -200,7 +200,7 @@ class _Parts:
         hunks = diffs.hunks(old.source, new.source)
         self.files.append(FileEdit(path, sha256(self.program.contents[old.key]), hunks))
         name = diffs.file_label(path, old.key)
-        self.diffs.append(diffs.unified(name, old.source, new.source, context=0))
+        self.diffs.append(diffs.unified(name, old.source, new.source))
         self.snippets.append(diffs.snippet(name, hunks))
         for cell in self.program.cells:  # running such a cell again would bring the old file back
             writes = re.match(r"\s*%%(?:writefile|file) +(\S+) *\r?\n", cell.source)
@@ -225,5 +225,5 @@ class _Parts:
         count = next(cell.execution_count for cell in self.program.workspace.cells if cell.id == key)
         name = cell_name(key, count, "cell")
         self.cells.append(CellEdit(key, before, after))
-        self.diffs.append(diffs.unified(name, before, after, context=2))
+        self.diffs.append(diffs.unified(name, before, after, is_cell=True))
         self.snippets.append(f"# {name}\n{after}".rstrip() if self.snippets else after.rstrip())

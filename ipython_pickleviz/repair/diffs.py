@@ -1,18 +1,22 @@
-"""Show edits as hunks, diffs and snippets. Of a file, only the changed lines are ever shown."""
+"""Show edits as hunks, diffs and snippets. Of a file, only the changed lines are shown as they are."""
 
 from __future__ import annotations
 
 import difflib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from ipython_pickleviz.repair.syntax.document import NEWLINE
+from ipython_pickleviz.repair.syntax.redacting import redacted_lines
 from ipython_pickleviz.report.model import Hunk
 
+_CONTEXT = 2
+_Change = tuple[int, int, int, int]
 
-def _changes(old: list[str], new: list[str]) -> Iterator[tuple[int, int, int, int]]:
+
+def _changes(old: list[str], new: list[str]) -> Iterator[_Change]:
     """Yield the start and end, in the old lines and in the new, of each run that differs.
 
     For speed, difflib passes over the frequent lines of a long text, and so may take unchanged ones for changed. They
@@ -45,20 +49,35 @@ def file_label(relative: str, absolute: str) -> str:
     return f"~/{path.relative_to(home).as_posix()}" if home.name and path.is_relative_to(home) else path.as_posix()
 
 
-def unified(name: str, before: str | None, after: str, *, context: int) -> str:
-    """Return a unified diff; ``before`` is ``None`` for a new file."""
+def unified(name: str, before: str | None, after: str, *, is_cell: bool = False) -> str:
+    """Return a unified diff; ``before`` is ``None`` for a new file. A file's context lines lose their values."""
     old, new = _lines(before or ""), _lines(after)
-    if context or before is None:
-        lines = list(
-            difflib.unified_diff(old, new, "/dev/null" if before is None else name, name, n=context, lineterm="")
-        )
-    else:  # `unified_diff` cannot be kept from showing unchanged lines of a long file
-        lines = [f"--- {name}", f"+++ {name}"] if old != new else []
-        for i, j, k, m in _changes(old, new):
-            lines.append(f"@@ -{_span(i, j)} +{_span(k, m)} @@")
+    unchanged = old if is_cell else redacted_lines(before or "")
+    context = _CONTEXT if unchanged else 0
+    lines = [f"--- {'/dev/null' if before is None else name}", f"+++ {name}"] if old != new else []
+    for group in _groups(_changes(old, new), context):
+        (start, _, new_start, _), (_, end, _, new_end) = group[0], group[-1]
+        above, below = min(context, start), min(context, len(old) - end)
+        lines.append(f"@@ -{_span(start - above, end + below)} +{_span(new_start - above, new_end + below)} @@")
+        at = start - above
+        for i, j, k, m in group:
+            lines += [f" {line}" for line in unchanged[at:i]]
             lines += [f"-{line}" for line in old[i:j]]
             lines += [f"+{line}" for line in new[k:m]]
+            at = j
+        lines += [f" {line}" for line in unchanged[end : end + below]]
     return "".join(f"{line}\n" for line in lines)
+
+
+def _groups(changes: Iterable[_Change], context: int) -> list[list[_Change]]:
+    """Changes whose context lines touch are one hunk."""
+    groups: list[list[_Change]] = []
+    for change in changes:
+        if groups and change[0] - groups[-1][-1][1] <= 2 * context:
+            groups[-1].append(change)
+        else:
+            groups.append([change])
+    return groups
 
 
 def _lines(text: str) -> list[str]:

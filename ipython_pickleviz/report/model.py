@@ -11,6 +11,7 @@ from typing import Literal
 SCHEMA = 1
 MIME_TYPE = "application/vnd.pickleviz.report+json"
 MAX_MORE_PATHS = 20
+NOT_LOADED = "it could not be pickled, so whether a worker can unpickle it is not known yet"
 
 Stage = Literal["dump", "load", "return", "hash", "unstable", "fork", "run", "cost"]
 Severity = Literal["error", "warning"]
@@ -175,6 +176,14 @@ class Lane:
 
 
 @dataclass(frozen=True)
+class SourceLine:
+    """One line of the user's code, without its strings, long numbers and comment."""
+
+    place: str
+    text: str
+
+
+@dataclass(frozen=True)
 class Finding:
     """One cause of trouble, with all its repeats."""
 
@@ -210,6 +219,8 @@ class Finding:
     """The kind of trouble, such as "Pickling fails", with which the whole report begins."""
     lanes: tuple[Lane, ...] = ()
     """What each worker sent, for a finding that was seen while the workers ran."""
+    source: SourceLine | None = None
+    """Where the object was made, or where a worker stopped."""
 
 
 @dataclass(frozen=True)
@@ -220,6 +231,8 @@ class Unchecked:
     reason: str
     limit: bool = False
     """True if a limit or a fault cut the check short, which keeps the report from being ``ok``."""
+    follows_finding: bool = False
+    """True if it only follows from a finding, so that the short report leaves it out."""
 
 
 @dataclass(frozen=True)
@@ -363,6 +376,8 @@ class ReportData:
     repair: Repair | None = None
     crossings: tuple[Crossing, ...] = ()
     destinations: tuple[Destination, ...] = ()
+    verbose: bool = False
+    """True if the user asked for all details, so that they are printed and their folds start open."""
     inspection: bool = False
     """True if the user asked to see an object, so that even a healthy report starts open."""
     verified: tuple[str, ...] = ()

@@ -15,7 +15,7 @@ from ipython_pickleviz.session.options import Settings, add_options
 
 NAME = "picklecheck"
 _OPTION = re.compile(
-    r"\s*(--keep-going|--compare(\s+-?\d+)?|-h|--help"
+    r"\s*(--keep-going|--verbose|--compare(\s+-?\d+)?|-h|--help"
     r"""|(-o|--[a-z][\w-]*)((=|\s+)("[^"]*"|'[^']*'|\S+))?)(?=\s|$)"""
 )
 _USAGE = f"""%%{NAME} [options]        check all that this cell hands to workers or to datasets

@@ -36,6 +36,7 @@ class Settings:
     """Whether a warning fails the command, or a test."""
     batches: int | None = None
     """After how many batches each pass over a loader ends."""
+    verbose: bool = False
 
     def __post_init__(self) -> None:
         if self.target is not None and self.target not in TARGETS and self.target not in (known := _all_targets()):
@@ -104,6 +105,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="end each pass over a DataLoader after N batches, and the program when a loader begins its third pass",
     )
+    add("--verbose", action="store_true", help="also show each fix's diff, other fixes and the original error")
     add("--keep-going", action="store_true", help="let a call proceed although it is sure to fail")
     add("--timeout", type=float, default=30, metavar="SECONDS", help="time limit of each check (default 30)")
     add(

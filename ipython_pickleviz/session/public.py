@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -82,11 +83,17 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         return to_json(self._data)  # type: ignore[no-any-return]
 
-    def to_text(self, *, color: bool = False) -> str:
-        """It has only characters that standard output and a file in the system's encoding can both hold."""
+    def to_text(self, *, color: bool = False, verbose: bool = False) -> str:
+        """The short report or, if ``verbose``, also each fix's diff, the other fixes and the library's own error.
+
+        It has only characters that standard output and a file in the system's encoding can both hold.
+        """
         from ipython_pickleviz.render.text import to_text
 
-        return legible(to_text(self._data, color=color))
+        return legible(to_text(self._shown(verbose=verbose), color=color))
+
+    def _shown(self, *, verbose: bool) -> ReportData:
+        return replace(self._data, verbose=True) if verbose else self._data
 
     def to_html(self) -> str:
         """A page that stands alone."""
@@ -99,7 +106,7 @@ class Report:
 
         return to_dot(self._data)
 
-    def show(self) -> None:
+    def show(self, *, verbose: bool = False) -> None:
         """Display it in a notebook, or print it."""
         from ipython_pickleviz.render.bundle import show
 
@@ -110,7 +117,7 @@ class Report:
             explores = request["action"] == "explore"
             return Explorer.answer({**request, "token": token}) if explores else fixing.serve(request)
 
-        fixing.view = show(self._data, serve, token, rewrites=fixing.rewrites)
+        fixing.view = show(self._shown(verbose=verbose), serve, token, rewrites=fixing.rewrites)
 
     def __str__(self) -> str:
         return self.to_text()

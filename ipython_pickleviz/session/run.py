@@ -243,6 +243,7 @@ class Run(Listener):
                 data = dataclasses.replace(data, verified=self._built[1].verified, compared=self._built[1].compared)
             data = dataclasses.replace(data, compared=" ".join(watcher.compared) or data.compared)
             data = with_proof(data, [trial.site.label for trial in watcher.trials])
+            data = dataclasses.replace(data, verbose=self.settings.verbose)
             types = frozenset[str]().union(*(trial.outcome.types for trial in watcher.trials))
             self._built = state, data, Report(data, workspace.root, Explorer(data, identities, types))
         return self._built[2]
@@ -255,7 +256,7 @@ class Run(Listener):
         if not self.is_terminated:
             notes.append(Unchecked("", "the program was still running when this report was written", limit=True))
         data, _ = _without_callers(lambda: assemble(trials, notes, workspace, safe_only=self.safe_only))
-        return Report(data, workspace.root)
+        return Report(dataclasses.replace(data, verbose=self.settings.verbose), workspace.root)
 
     def note_termination(self) -> None:
         self.is_terminated = True

@@ -8,7 +8,7 @@ from contextlib import ExitStack, nullcontext, suppress
 
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.report.facts import Outcome
-from ipython_pickleviz.report.model import Unchecked
+from ipython_pickleviz.report.model import NOT_LOADED, Unchecked
 from ipython_pickleviz.trial.guards import guard
 from ipython_pickleviz.trial.guards.limits import Clock, TimeUp
 from ipython_pickleviz.trial.job import FatalHooks, Job, Visit
@@ -135,7 +135,7 @@ def _dump_and_load(visit: Visit, scratch: str) -> list[object]:
     methods.find_replaced(visit)
     if not loadable:
         if job.rehearse and not visit.complete:  # Any other reason for not loading has been recorded already.
-            visit.skip(visit.payload, "loading it in a worker is tried only once it pickles, and may then show more")
+            visit.skip(visit.payload, NOT_LOADED)
         return []
     with guard.refusing(scratch):
         return rehearsal.rehearse(visit, job.worker)

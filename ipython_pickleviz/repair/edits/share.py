@@ -123,7 +123,7 @@ def _with_file(program: Program, sharing: Sharing, *, must_exist: bool) -> Shari
         raise CannotFixError(f"the name `{FILE}`, which the repair needs, is taken by another file")
     if copy == "missing" and must_exist:
         file = FileEdit(FILE, None, (Hunk(0, 0, helper_text()),))
-        return replace(sharing, file=file, diff=diffs.unified(FILE, None, helper_text(), context=0))
+        return replace(sharing, file=file, diff=diffs.unified(FILE, None, helper_text()))
     if copy == "edited":
         return replace(sharing, note=f"Your `{FILE}` is not the one that the check tried, and is left as it is.")
     if copy != "outdated":
@@ -134,7 +134,7 @@ def _with_file(program: Program, sharing: Sharing, *, must_exist: bool) -> Shari
     return replace(
         sharing,
         file=FileEdit(FILE, sha256(data), (Hunk(0, len(old.splitlines()), new),)),
-        diff=diffs.unified(FILE, old, new, context=0),
+        diff=diffs.unified(FILE, old, new),
         note=f"`{FILE}` is updated, also for other notebooks in this folder. Calls of it stay as they are.",
     )
 
