@@ -37,7 +37,9 @@ def test_a_programs_own_error(command):
 
 
 def test_an_error_finding_with_its_diff_and_files(command, tmp_path):
-    done = command(SENDS, "--json", "out.json", "--html", "out.html", "script.py", "spawn", FORCE_COLOR="1")
+    done = command(
+        SENDS, "--json", "out.json", "--html", "out.html", "--verbose", "script.py", "spawn", FORCE_COLOR="1"
+    )
     assert done.returncode == 1
     assert all(text in done.stderr for text in ("job.lock", "+++ ", "\x1b["))
     assert "Traceback" not in done.stderr

@@ -1,5 +1,7 @@
 """``--fix`` and ``--diff``."""
 
+import json
+import shlex
 import subprocess
 import sys
 import textwrap
@@ -34,9 +36,40 @@ def test_fix_applies_what_is_safe_and_leaves_the_rest_until_it_is_asked(command,
     left = (tmp_path / "script.py").read_text()
     assert (done.returncode, "lambda" in left, "(n for n in [4])" in left) == (1, False, True)
     assert "1 finding can be fixed only with --review" in done.stderr
+    assert " --fix --review script.py\n" in done.stderr
     done = command(left, "--fix", "--review", "--json", "last.json", "script.py")
     assert (done.returncode, plainly(tmp_path)) == (0, "[2, 3]\n[4]\n")
     assert '"findings": []' in (tmp_path / "last.json").read_text()
+
+
+def test_a_report_fits_a_screen_and_ends_with_the_command_that_repairs_it(command, tmp_path):
+    source = """
+        import multiprocessing, sqlite3, sys, threading
+
+        class Rows:
+            def __init__(self):
+                self.db = sqlite3.connect("hunter2.db")
+                self.lock = threading.Lock()
+                self.double = lambda n: n * 2
+
+            def read(self):
+                with self.lock:
+                    return self.double(self.db.execute("select 4").fetchone()[0])
+
+        if __name__ == "__main__":
+            with multiprocessing.Pool(1) as pool:
+                print(pool.apply(Rows().read), sys.argv[1:])
+    """
+    own = ["--name", "it's $HOME", "--diff"]
+    lines = command(source, "--target=spawn", "--json", "r.json", "script.py", *own).stderr.splitlines()
+    start = next(number for number, line in enumerate(lines) if "Pickling fails" in line)
+    assert len(lines) - start <= 45
+    assert '   script.py:6 │ self.db = sqlite3.connect("…")' in lines
+    assert "hunter2" not in str([it["source"] for it in json.loads((tmp_path / "r.json").read_bytes())["findings"]])
+    words = shlex.split(lines[-1])
+    words = words[words.index("--fix") :]
+    assert words == ["--fix", "--review", "--target=spawn", "--json", "r.json", "script.py", *own]
+    assert command(source, *words).stdout.endswith(f"8 {own}\n")
 
 
 def test_it_stops_after_three_rounds_and_the_help_says_so(command, tmp_path):

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from ipython_pickleviz.render.steps import IN_IPYTHON
 from ipython_pickleviz.render.text import to_text
 from ipython_pickleviz.render.words import size_text
 from ipython_pickleviz.report.model import Fix, ReportData, Unchecked
@@ -16,11 +17,11 @@ def test_advice_is_said_once_and_a_placeholder_has_no_size():
     text = to_text(ReportData(ok=False, findings=(advised,), graph=build.graph()))
     assert text.count("Keep the path.") == 1
     assert "What to do" not in text
-    assert text.endswith(".lock: lock  ✗ fails #1")
+    assert ".lock: lock  ✗ fails #1\n" in text
 
 
 def test_the_verdict_comes_first_then_the_findings_then_the_tree():
-    text = to_text(failing())
+    text = to_text(replace(failing(), verbose=True))
     assert text.startswith("✗ Pickling fails: 2 problems\n")
     landmarks = ["#1 error: An open file", "frames._file", "+frames = Frames(rows, path)", "#2 error", "└─ dataset"]
     assert sorted(landmarks, key=text.index) == landmarks
@@ -28,8 +29,26 @@ def test_the_verdict_comes_first_then_the_findings_then_the_tree():
     assert "run again: In [2] (It downloads a file)" in text
 
 
+def test_the_short_report_leaves_out_all_but_what_to_know_before_the_repair():
+    data, gap = failing(), Unchecked("frames", "it was not loaded", follows_finding=True)
+    notes = ("It reads from the start.", "Not compared: the call cannot be found again.")
+    findings = tuple(replace(it, advice=f"Advice on {it.rule}.") for it in data.findings)
+    data = replace(data, findings=findings, unchecked=(gap,), repair=replace(data.repair, notes=notes))
+    short, verbose = to_text(data, steps=IN_IPYTHON), to_text(replace(data, verbose=True))
+    for detail in ("+frames = ", "TypeError", "Unchecked", "Advice on open-handle"):
+        assert (detail in short, detail in verbose) == (False, True)
+    assert "Fix (safe): Reopen the file in each worker" in short
+    assert "Advice on lock." in short, "the repair does not cover it"
+    assert short.splitlines()[-4:] == [
+        "Before you repair: It reads from the start.",
+        notes[1],
+        "To repair 1 of the 2 (#1), run:",
+        "  %picklecheck fix",
+    ]
+
+
 def test_the_tree_opens_the_way_to_culprits_and_folds_the_rest():
-    assert to_text(failing()).endswith(
+    assert to_text(failing()).split("\n\n")[-2] == (
         "DataLoader  (48.0 MB)\n"
         "└─ dataset: Frames  (48.0 MB)\n"
         "   ├─ .config: dict  (3 items, 900 B)\n"
@@ -83,7 +102,7 @@ def test_an_inspection_shows_parts_destinations_and_cost():
 
 
 def test_a_snippet_stands_in_for_a_diff():
-    data = replace(failing(), findings=(finding(fixes=(Fix("Do this", "advice", snippet="del frames._file"),)),))
+    data = ReportData(ok=False, findings=(finding(fixes=(Fix("Do this", "advice", snippet="del frames._file"),)),))
     assert "Advice: Do this\n     del frames._file" in to_text(data)
 
 
@@ -105,7 +124,7 @@ def test_a_very_deep_way_to_a_culprit_needs_no_recursion():
     for _ in range(1500):
         at = build.add(at, ".next", "Link", "path", path="")
     build.add(at, ".lock", "lock", "culprit")
-    assert to_text(replace(failing(), graph=build.graph())).endswith(".lock: lock  ✗ fails")
+    assert ".lock: lock  ✗ fails\n" in to_text(replace(failing(), graph=build.graph()))
 
 
 @pytest.mark.parametrize(

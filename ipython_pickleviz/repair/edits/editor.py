@@ -149,18 +149,16 @@ class _Editor(cst.CSTTransformer):
         for old, new in zip(original.body, updated, strict=True):
             if isinstance(old, cst.SimpleStatementLine):
                 statements = self._line(old.body, new, nested)
+                above, below = _gaps_around(statements, nested)
             else:
-                statements = _statement(new, self._take(old), nested)
-            if body and statements and statements[0] is not new and _is_wide(statements[0]) and not _is_wide(old):
-                gap = 1 if nested else 2
-            edited = not statements or statements[-1] is not new
-            if statements and gap:
-                statements[0] = blank_lines(statements[0], gap if body else 0, exactly=not body)
-            if edited:
-                wide = statements and _is_wide(statements[-1])
-                gap = (1 if nested else 2) if wide else int(not statements and not body)
-            else:
-                gap = 0
+                edits = self._take(old)
+                statements = _statement(new, edits, nested)
+                above, below = _gaps_around(statements, nested, edits)
+            if statements and body:
+                statements[0] = blank_lines(statements[0], max(gap, above))
+            elif statements and old is not original.body[0]:  # What stood above it has gone.
+                statements[0] = blank_lines(statements[0], 0, exactly=True)
+            gap = below
             body += statements
             guard = None if nested else self.guarded.get(self.positions[old].start.line)
             guards += [guard if item is statements[-1] or not _is_wide(item) else None for item in statements]
@@ -219,6 +217,26 @@ def _statement(node: Any, edits: list[ops.Op], nested: bool) -> list[Statement]:
         blank_lines(item, gap) if index and (wide[index] or wide[index - 1]) else item
         for index, item in enumerate(statements)
     ]
+
+
+def _gaps_around(
+    statements: Sequence[Statement], nested: bool, edits: Sequence[ops.Op] | None = None
+) -> tuple[int, int]:
+    """The blank lines that new definitions need above and below. ``edits`` are those of a compound statement.
+
+    A definition that was there before keeps the spacing that its author gave it.
+    """
+    if not statements:
+        return 0, 0
+    is_first_new = is_last_new = edits is None or any(isinstance(edit, ops.Replace) for edit in edits)
+    for edit in edits or ():
+        is_first_new |= isinstance(edit, ops.Insert) and not edit.after
+        is_last_new |= isinstance(edit, ops.Insert) and edit.after
+    gap = 1 if nested else 2
+    above = gap if is_first_new and _is_wide(statements[0]) else 0
+    if is_last_new:
+        return above, gap if _is_wide(statements[-1]) else 0
+    return above, 1 if _is_wide(statements[-1]) and any(isinstance(edit, ops.Append) for edit in edits or ()) else 0
 
 
 def _is_wide(statement: cst.CSTNode) -> bool:

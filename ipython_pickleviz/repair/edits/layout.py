@@ -75,8 +75,8 @@ def with_import(module: cst.Module, text: str) -> cst.Module:
         blanks, comments = split_comments(body[at].leading_lines)
         new = new.with_changes(leading_lines=blanks[:1])
         body[at] = body[at].with_changes(leading_lines=comments)
-    if at == last and at < len(body):
+    if first == last < len(body):  # Where there were imports already, the author's spacing stays.
         body[at] = blank_lines(body[at], 2 if isinstance(body[at], (cst.FunctionDef, cst.ClassDef)) else 1)
-    elif at < last and import_rank(codes[at])[:2] != import_rank(text)[:2]:
+    elif first == at < last and import_rank(codes[at])[:2] != import_rank(text)[:2]:
         body[at] = blank_lines(body[at], 1)
     return module.with_changes(body=[*body[:at], new, *body[at:]])

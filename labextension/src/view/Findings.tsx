@@ -4,11 +4,10 @@ import type { Host } from "./host";
 import { Lanes } from "./Lanes";
 import { Disclosure, Facts, Prose } from "./parts";
 import { FixRow } from "./Repair";
-import { type Finding, type Report, hasEdits } from "./report";
+import { type Finding, type Report } from "./report";
 import { elsewhereText, findingDetails, findingFacts, findingFixes, findingTitle, isQuiet, printable } from "./words";
 
 const FIRST = 4;
-const SHORT_DIFF = 20;
 
 interface Props {
   report: Report;
@@ -20,7 +19,7 @@ interface Props {
 
 export function Findings(props: Props) {
   const { report, selected } = props;
-  const [all, setAll] = useState(false);
+  const [all, setAll] = useState(!!report.verbose);
   const numbered = [...report.findings.entries()];
   const here = numbered.filter(([, finding]) => !finding.elsewhere);
   const elsewhere = numbered.filter(([, finding]) => finding.elsewhere);
@@ -39,7 +38,7 @@ export function Findings(props: Props) {
         : elsewhere.length > 0 && (
             <Disclosure
               summary={<Prose text={elsewhereText(report)} />}
-              open={elsewhere.some(([index]) => selected.includes(index))}
+              open={report.verbose || elsewhere.some(([index]) => selected.includes(index))}
             >
               {cards(elsewhere)}
             </Disclosure>
@@ -53,12 +52,10 @@ function Card({ index, finding, report, selected, onSelect, host }: Props & { in
   const details = findingDetails(finding);
   const call =
     new Set(report.crossings.map(({ label }) => label)).size > 1 && report.crossings[finding.crossing]?.label;
-  const fixes = findingFixes(finding);
-  const repairable = fixes.some(hasEdits);
+  const fixes = findingFixes(finding, index, report.repair);
+  const repairable = !!report.repair?.covers.includes(index);
   const [best, ...others] = fixes;
-  // A long diff, or one for each of several findings, would push the graph out of sight.
-  const alone = !index && report.findings.filter(({ elsewhere }) => !elsewhere).length <= 1;
-  const open = alone && (best?.diff.split("\n").length ?? 0) <= SHORT_DIFF;
+  const open = !!report.verbose;
   const advice = finding.advice && (
     <p>
       <Prose text={finding.advice} />
@@ -88,6 +85,11 @@ function Card({ index, finding, report, selected, onSelect, host }: Props & { in
           <span class="muted">{printable([...findingFacts(finding), ...(call ? [call] : [])].join(" · "))}</span>
         </p>
       </div>
+      {finding.source && (
+        <p class="source">
+          <span class="muted">{printable(finding.source.place)}</span> <code>{printable(finding.source.text)}</code>
+        </p>
+      )}
       <p class="message">
         <Prose text={finding.message} />
       </p>
@@ -95,12 +97,12 @@ function Card({ index, finding, report, selected, onSelect, host }: Props & { in
       {!repairable && advice}
       {best && <FixRow fix={best} open={open} advice={finding.advice} host={host} />}
       {((repairable && advice) || others.length > 0 || details.some(([, value]) => value)) && (
-        <Disclosure summary={`Details${otherFixesText(others.length)}`}>
+        <Disclosure summary={`Details${otherFixesText(others.length)}`} open={open}>
           <div class="more">
             {repairable && advice}
             <Facts rows={details} />
             {others.map((fix) => (
-              <FixRow fix={fix} open={false} advice={finding.advice} host={host} />
+              <FixRow fix={fix} open={open} advice={finding.advice} host={host} />
             ))}
           </div>
         </Disclosure>

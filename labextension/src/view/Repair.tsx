@@ -2,9 +2,9 @@
 import type { ComponentChildren } from "preact";
 import { useEffect, useState } from "preact/hooks";
 import { type Handover, type Host, type KernelOnly, Refusal, messageOf } from "./host";
-import { CopyButton, Diff, Disclosure, Prose } from "./parts";
-import { type Edits, type Fix, type Repair, hasEdits } from "./report";
-import { SAFETY, clip, counted, printable, say } from "./words";
+import { CopyButton, Diff, Disclosure, Mark, Prose } from "./parts";
+import { type Edits, type Fix, type Repair, type Report, hasEdits } from "./report";
+import { SAFETY, clip, counted, isAboutComparing, printable, say } from "./words";
 
 /** Runs one request to the notebook at a time, and shows why it was refused. */
 export function useAction() {
@@ -167,7 +167,9 @@ function Plan({ edits, host }: { edits: Edits; host?: Host }) {
   );
 }
 
-export function RepairBar({ repair, total, host }: { repair: Repair; total: number; host?: Host }) {
+export function RepairBar({ repair, report, host }: { repair: Repair; report: Report; host?: Host }) {
+  const total = report.findings.length;
+  const notes = repair.notes.filter((note) => !isAboutComparing(note)).join(" ");
   const { button, outcome, applied } = useApply(repair, host);
   const covered = repair.covers.length || total;
   const scope =
@@ -185,13 +187,24 @@ export function RepairBar({ repair, total, host }: { repair: Repair; total: numb
         )}
         {host && button("Apply all", "primary")}
       </div>
-      {repair.notes.length > 0 && (
+      {notes && repair.safety !== "safe" && (
         <p class="note">
-          <Prose text={repair.notes.join(" ")} />
+          <Prose text={applied ? notes : say("beforeRepair", { notes })} />
         </p>
       )}
+      {!applied &&
+        repair.notes.filter(isAboutComparing).map((note) => (
+          <p class="caution">
+            <Mark verdict="warns" /> <Prose text={note} />
+          </p>
+        ))}
       {outcome}
-      <Disclosure summary="All changes">
+      <Disclosure summary="All changes" open={report.verbose}>
+        {notes && repair.safety === "safe" && (
+          <p class="note">
+            <Prose text={notes} />
+          </p>
+        )}
         {repair.diff && <Diff text={repair.diff} />}
         <div class="row">
           {repair.cells.map(({ id, after }, index) => {

@@ -11,7 +11,7 @@ import { Disclosure, Mark, Prose } from "./parts";
 import { RepairBar } from "./Repair";
 import { type Report, hasEdits } from "./report";
 import { PAGE, Tree, flatten } from "./tree";
-import { crossingText, headline, isQuiet, printable, quietText, verdict, say } from "./words";
+import { crossingText, headline, isQuiet, printable, quietText, shownUnchecked, verdict, say } from "./words";
 
 const MAX_CROSSINGS = 3;
 
@@ -90,6 +90,7 @@ function Header({ report }: Props) {
 }
 
 function Body({ report, host }: Props) {
+  const unchecked = shownUnchecked(report);
   const card = useRef<HTMLDivElement>(null);
   const { graph, remark, failed, ask } = useLiveGraph(report, host);
   const tree = useMemo(() => new Tree(graph, !!ask), [graph]);
@@ -159,9 +160,6 @@ function Body({ report, host }: Props) {
   return (
     <div class="report" ref={card}>
       <Header report={report} />
-      {report.repair && hasEdits(report.repair) && (
-        <RepairBar repair={report.repair} total={report.findings.length} host={host} />
-      )}
       <Findings {...{ report, host }} selected={findings} onSelect={(at) => jump(report.findings[at]?.node ?? null)} />
       <Inspector report={report} tree={tree} onSelect={jump} />
       {tree.nodes.length > 0 && (
@@ -201,9 +199,9 @@ function Body({ report, host }: Props) {
           )}
         </section>
       )}
-      {(report.unchecked.length > 0 || report.abridged) && (
+      {(unchecked.length > 0 || report.abridged) && (
         <footer>
-          {report.unchecked.map(({ path, reason }) => (
+          {unchecked.map(({ path, reason }) => (
             <p>
               <Mark verdict="unchecked" /> Unchecked{path && " "}
               {path && <code>{printable(path)}</code>}: <Prose text={reason} />
@@ -216,6 +214,7 @@ function Body({ report, host }: Props) {
           )}
         </footer>
       )}
+      {report.repair && hasEdits(report.repair) && <RepairBar repair={report.repair} report={report} host={host} />}
     </div>
   );
 }

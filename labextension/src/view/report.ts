@@ -43,6 +43,7 @@ export interface Edits {
 }
 
 export interface Fix extends Edits {
+  id?: string;
   title: string;
   note: string;
   snippet: string;
@@ -51,6 +52,7 @@ export interface Fix extends Edits {
 export interface Repair extends Edits {
   notes: string[];
   covers: number[];
+  fix_ids?: string[];
 }
 
 export interface Batch {
@@ -92,6 +94,7 @@ export interface Finding {
   ranks: number[];
   headline?: string;
   lanes?: Lane[];
+  source?: { place: string; text: string } | null;
 }
 
 export interface GraphNode {
@@ -159,14 +162,16 @@ export interface Report {
   schema: number;
   ok: boolean;
   findings: Finding[];
-  unchecked: { path: string; reason: string }[];
+  unchecked: { path: string; reason: string; follows_finding?: boolean }[];
   graph: { nodes: GraphNode[]; edges: Edge[] };
   repair: Repair | null;
   crossings: Crossing[];
   destinations: { target: string; verdict: Verdict; summary: string; advice?: string }[];
+  verbose?: boolean;
   inspection: boolean;
   verified: string[];
   compared?: string;
+  comparison?: "verified" | "same state" | "not compared" | null;
   abridged?: string;
   shares?: Share[];
   silenced?: number;

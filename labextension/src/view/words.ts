@@ -1,6 +1,6 @@
 /** Puts a report into words. The sentences stand in `render/words.json`, which the static formats read too. */
 import words from "../../../ipython_pickleviz/render/words.json";
-import type { Crossing, Finding, Fix, GraphNode, Report, Status, Verdict } from "./report";
+import type { Crossing, Finding, Fix, GraphNode, Repair, Report, Status, Verdict } from "./report";
 
 export const { marks: MARKS, verdicts: VERDICTS, safety: SAFETY, methods: METHODS, once: ONCE, forms: FORMS } = words;
 export const LANE_ENDS = words.laneEnds;
@@ -74,7 +74,7 @@ function destinationsWith(report: Report, wanted: Verdict): string[] {
 }
 
 export function isQuiet(report: Report): boolean {
-  return report.ok && !report.inspection && report.findings.every((finding) => finding.elsewhere);
+  return report.ok && !report.inspection && !report.verbose && report.findings.every((finding) => finding.elsewhere);
 }
 
 export function headline(report: Report): string {
@@ -133,7 +133,8 @@ export function quietText(report: Report): string {
   parts.push(report.watched?.replace(/\.$/, "") ?? "");
   if (report.verified.length) parts.push(say("verified", { fixes: report.verified.join("; ") }));
   parts.push(report.compared?.replace(/\.$/, "") ?? "");
-  if (report.unchecked.length) parts.push(say("uncheckedCount", { count: report.unchecked.length }));
+  const count = shownUnchecked(report).length;
+  if (count) parts.push(say("uncheckedCount", { count }));
   return [...parts, elsewhereText(report)].filter(Boolean).join(" · ");
 }
 
@@ -150,9 +151,21 @@ export function findingFacts(finding: Finding): string[] {
   return facts.filter(Boolean);
 }
 
-/** Its fixes, but for one that only repeats its advice. */
-export function findingFixes({ fixes, advice }: Finding): Fix[] {
-  return fixes.filter((fix) => fix.safety !== "advice" || fix.note !== advice || fix.snippet);
+/** A finding's fixes, with the one that the repair takes first. One that only repeats the advice is left out. */
+export function findingFixes({ fixes, advice }: Finding, index: number, repair: Repair | null): Fix[] {
+  const taken = repair?.fix_ids?.[repair.covers.indexOf(index)];
+  const rank = (fix: Fix) => (taken && fix.id === taken ? 0 : 1);
+  const shown = fixes.filter((fix) => fix.safety !== "advice" || fix.note !== advice || fix.snippet);
+  return shown.sort((one, other) => rank(one) - rank(other));
+}
+
+/** Whether a repair's note says that its results will not be compared, or may not be. */
+export function isAboutComparing(note: string): boolean {
+  return Object.values(words.warningsOfRepair).some((start) => note.startsWith(start));
+}
+
+export function shownUnchecked(report: Report): Report["unchecked"] {
+  return report.unchecked.filter((item) => report.verbose || !item.follows_finding);
 }
 
 export function findingDetails(finding: Finding): [string, string][] {
