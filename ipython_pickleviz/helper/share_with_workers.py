@@ -152,12 +152,25 @@ class _BindNames:
         self.pickler, self.done = pickler, done
 
     def __reduce__(self) -> Any:
-        new = list(self.pickler.met.items())[self.done :]
+        new = list(self.pickler.sent)[self.done :]
         if not new:
             return list, ()
         # A nested class brings its owner along, and pickling the owner may meet further definitions.
-        bind = _Call(dict.update, _Call(vars, sys.modules["__main__"]), new)
+        values = {name: self._value_of(name) for name in dict.fromkeys(path.partition(".")[0] for path in new)}
+        bind = _Call(dict.update, _Call(vars, sys.modules["__main__"]), values)
         return list, ([bind, _BindNames(self.pickler, self.done + len(new))],)
+
+    def _value_of(self, name: str) -> Any:
+        value = self.pickler.met[name]
+        return value if name in self.pickler.sent or _can_be_sent(value) else self._stand_in(name)
+
+    def _stand_in(self, path: str) -> Any:
+        """In place of an owner that cannot be pickled, the worker gets a holder of what was sent from inside it."""
+        if path in self.pickler.sent:
+            return self.pickler.sent[path]
+        inside = [other.removeprefix(f"{path}.") for other in self.pickler.sent if other.startswith(f"{path}.")]
+        names = {other.partition(".")[0] for other in inside}
+        return types.SimpleNamespace(**{name: self._stand_in(f"{path}.{name}") for name in names})
 
 
 def _named_values(names: Iterable[str]) -> list[tuple[Any, str, Any]]:
@@ -216,7 +229,8 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         )
         super().__init__(file, protocol)
         self.starting = starting
-        self.met: dict[str, Any] = {}  # the notebook's definitions that have been sent, by name
+        self.sent: dict[str, Any] = {}  # The notebook's definitions so far, under names such as "Config.Mode".
+        self.met: dict[str, Any] = {}  # The globals in which those are found, such as "Config".
 
     def reducer_override(self, obj: Any) -> Any:
         if not _is_definition(obj):
@@ -226,6 +240,7 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         if _has_its_name(obj):
             if obj.__module__ != "__main__" or not self.starting:
                 return NotImplemented
+            self.sent[obj.__qualname__] = obj
             outermost = obj.__qualname__.partition(".")[0]
             self.met[outermost] = vars(sys.modules["__main__"])[outermost]
         if isinstance(obj, _CachedFunction):

@@ -193,6 +193,13 @@ def _bears_on_objects(edit: Op) -> bool:
     return not (at_top or is_method or isinstance(edit, Import))
 
 
+def _heading(diff: str) -> str:
+    """Return the two lines that name the file, and a count in place of the rest."""
+    old, new, *changes = diff.splitlines()
+    added = sum(line.startswith("+") for line in changes)
+    return f"{old}\n{new}\n@@ {added} new lines, which are not shown here @@\n"
+
+
 def _fix(change: Change, composed: Composed) -> Fix:
     repair = composed.repair
     return Fix(
@@ -202,7 +209,7 @@ def _fix(change: Change, composed: Composed) -> Fix:
         cells=repair.cells,
         files=repair.files,
         note=" ".join(repair.notes),
-        diff=repair.diff,
+        diff=repair.diff or _heading(composed.helper),
         snippet=composed.snippet,
         rerun=repair.rerun,
         steps=repair.steps,

@@ -39,7 +39,7 @@ def explain(error: BaseException, watcher: Watcher) -> list[int]:
     if not isinstance(error, ModuleNotFoundError) or error.name != share.NAME or running_shell() is None:
         return []
     stack = Scope.here({}, list(traceback.walk_tb(error.__traceback__))[::-1]).stack
-    site = Site(Behaviour(destination="workers"), share.NAME, "send", "spawn", stack=stack, started=False)
+    site = Site(Behaviour(), share.NAME, "none", "spawn", stack=stack, started=False)
     missing = HelperMissing(severity="error", error=reflect.error_text(error))
     return [watcher.record(with_observation(Trial(site, Outcome()), missing, (_HELPER,)))]
 
@@ -68,7 +68,7 @@ def review(watcher: Watcher) -> None:
 
 def _call_further_down(history: History, site: Site) -> SharedTooLate | None:
     """Return what is in force now and would not be if the notebook ran from top to bottom."""
-    placed = list(_calls(history, site))
+    placed = [(call, is_below) for call, is_below in _calls(history, site) if not share.may_switch_off(call)]
     above, below = [call for call, is_below in placed if not is_below], [call for call, is_below in placed if is_below]
     in_force = list(shared.names_in_force())
     if any(None in _names_in(call) for call in above):

@@ -23,7 +23,7 @@ def require_same(*functions):
             assert theirs == ours, (function.__name__, theirs, ours)
 """
 DEFINITIONS = """
-import collections, dataclasses, decimal, enum, functools, sys, typing
+import collections, dataclasses, decimal, enum, functools, sys, threading, typing
 reduction = "mean"  # the helper imports a module of this name
 T = typing.TypeVar("T")
 Label = typing.NewType("Label", int)
@@ -88,7 +88,14 @@ class Config:
         A = 1
     def size(self): return scale(), Other.Inner
 kind = Config.Kind.A
-def nested(): return kind
+class Trainer:
+    lock = threading.Lock()
+    class Options:
+        class Phase(enum.Enum):
+            FIT = 1
+            def next(self): return self
+phase = Trainer.Options.Phase.FIT
+def nested(): return kind, phase.next(), eval("Config")().size()
 class Other:
     class Inner: ...
 

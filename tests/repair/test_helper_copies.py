@@ -28,7 +28,7 @@ def rules(notebook):
 
 def test_a_change_of_the_file_is_a_new_version():
     hint = "once this version is released, add its digest to EARLIER_RELEASES and count `Version:` up"
-    assert digest(helper_text())[:16] == "a6e7bd043cc316cb", hint
+    assert digest(helper_text())[:16] == "f424311fa4bafd5a", hint
 
 
 @pytest.mark.parametrize(
@@ -108,6 +108,7 @@ def test_a_failed_import_in_a_cell_that_is_not_checked_is_explained(kernel):
     assert kernel.run(IMPORT, cell_id="imports").error.startswith("ModuleNotFoundError")
     report = read_report(kernel.run("%picklecheck").report)
     assert [finding.rule for finding in report.findings] == ["missing-helper"]
+    assert len(report.findings[0].fixes[0].diff.splitlines()) == 3
     assert report.repair.live.rerun == ("imports",)
     assert "Repair applied" in kernel.ok("%picklecheck fix").stdout
     kernel.ok(IMPORT, cell_id="imports")
@@ -136,6 +137,12 @@ def test_a_cell_above_the_call_is_warned_of_where_the_order_is_known(kernel, tas
     assert rules(notebook) == []
     assert notebook.cells["c2"].startswith(MAGIC)
     assert run_afresh(notebook.cells.values(), notebook.sources()) == "501"
+
+
+def test_a_call_that_switches_it_off_is_not_extended(kernel):
+    (kernel.folder / FILE).write_bytes(helper_text().encode())
+    notebook = opened(kernel, REPAIRED.replace("# %%", "share_with_workers(enabled=False)\n# %%"))
+    assert [edit.id for edit in notebook.report.repair.cells] == ["c1"]
 
 
 @pytest.mark.slow

@@ -23,6 +23,12 @@ SENT = {
         pooled(
             "def f(x):\n    return x + 1\nold = f\n# %%\ndef f(x):\n    return old(x) * 10", "f, 1", 20, label="safe"
         ),
+        pooled(
+            "import enum\nclass Split(enum.Enum):\n    A = 1, 8\n    def __init__(self, _, n):\n        self.n = n",
+            "getattr, Split.A, 'n'",
+            8,
+            label="safe",
+        ),
         pooled("def make():\n    def f():\n        return late\n    late = 3\n    return f", "make()", 3, label="safe"),
     ),
     "changed since": (

@@ -56,10 +56,15 @@ def helper_as_cell() -> str:
 
 
 def calls_in(document: Document) -> list[ast.Call]:
-    """Return the calls that switch the helper on, other than the one inside a pasted copy of it."""
+    """Return the calls of the helper, other than the one inside a pasted copy of it."""
     calls = (call for call in find(document.tree, ast.Call) if callee(call) == NAME)
-    own = (call for call in calls if getattr(function_of(call), "name", "") != NAME)
-    return [call for call in own if getattr(keyword(call, "enabled"), "value", True)]
+    return [call for call in calls if getattr(function_of(call), "name", "") != NAME]
+
+
+def may_switch_off(call: ast.Call) -> bool:
+    """Whether it says ``enabled=``, with anything but ``True``."""
+    enabled = keyword(call, "enabled")
+    return enabled is not None and ast.unparse(enabled) != "True"
 
 
 def share(program: Program, changes: Sequence[Change]) -> Sharing:
@@ -79,8 +84,11 @@ def _with_call(program: Program, wishes: Sequence[Share]) -> Sharing:
     setup = [call for wish in wishes for call in wish.setup]
     calls = (call for cell in program.cells for call in calls_in(cell))
     earlier = [call for call in calls if program.order(call) < program.order(before)]
-    if earlier:
-        return Sharing(_extended(max(earlier, key=program.order), names, setup))
+    last = max(earlier, key=program.order, default=None)
+    if last and not may_switch_off(last):
+        return Sharing(_extended(last, names, setup))
+    if last and document_of(last) is document_of(before):
+        raise CannotFixError(f"this cell switches `{NAME}` off before its workers start")
     change, call = Change(""), _call([json.dumps(name, ensure_ascii=False) for name in names], setup)
     body = document_of(before).tree.body
     first = next((item for item in body if not isinstance(item, (ast.Import, ast.ImportFrom))), body[-1])
