@@ -281,6 +281,7 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _reduce_enum(cls, reduced)
 
         metaclass, name, bases, namespace, *identity = arguments
+        namespace["__qualname__"] = cls.__qualname__  # A nested class needs it to be sent back by name.
         if "__slots__" in vars(cls):  # They have an effect only while the class is made.
             namespace["__slots__"] = vars(cls)["__slots__"]
         if tuple in cls.__bases__ and "_fields" in vars(cls) and "__orig_bases__" in vars(cls):
