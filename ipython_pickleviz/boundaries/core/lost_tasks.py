@@ -87,6 +87,8 @@ def mark_running_tasks(thread: Any) -> None:
     for item in list(thread.pending_work_items.values()):
         if item.future.running() and (call := _call_of(item)) is not None:
             item.future.set_exception = functools.partial(_mark_and_set, item.future, call)
+    # As newer Pythons do. Older ones wait for ever to finish sending a large task that no worker will read.
+    thread.call_queue._reader.close()
 
 
 def _mark_and_set(future: Any, call: Postponed, error: BaseException) -> None:
