@@ -85,6 +85,7 @@ def still_running(processes):
 
 
 @needs_sigterm
+@pytest.mark.slow
 def test_an_endless_epoch_gives_its_finding_and_a_scheduler_gets_the_report(tmp_path):
     (tmp_path / "script.py").write_text(STREAM)
     with running(tmp_path, "--html", "out.html", "script.py", until="found (warning): Workers yield") as (job, _):
