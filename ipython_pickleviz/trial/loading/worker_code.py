@@ -104,5 +104,12 @@ class WorkerCode:
             holder = way[-1].target if way else start
             where = origins.definition_of(holder)
             prefix = f"{where.qualname}." if reflect.is_a(holder, type) else ""
-            if "<locals>" not in prefix and reflect.class_attribute(type(link.target), "__get__") is None:
+            is_imported = not prefix or _has_its_name(where.module, where.qualname)
+            if is_imported and reflect.class_attribute(type(link.target), "__get__") is None:
                 yield Read(where.module, f"{prefix}{link.step.key}", start, (*way, link))
+
+
+def _has_its_name(module: str, qualname: str) -> bool:
+    """False for a class that a function has made. That can only travel by value, with its attributes."""
+    namespace = reflect.instance_dict(sys.modules.get(module))
+    return "<locals>" not in qualname and qualname.partition(".")[0] in namespace
