@@ -1,48 +1,42 @@
-"""Run the named groups, or all, each in a new process, and print a table. The status is 1 if a goal is missed."""
+"""Run the named groups, or all, each in a new process, and print a table. The status is 1 on a regression."""
 
 from __future__ import annotations
 
 import argparse
 import compileall
 import multiprocessing
-import os
-import platform
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import ipython_pickleviz
-from benchmarks.groups import GROUPS, run_group
-from benchmarks.measuring import Row
-
-
-def _amount(value: float, unit: str) -> str:
-    return f"{value * 1000:.3g} ms" if unit == "s" and value < 0.9995 else f"{value:.4g} {unit}"
-
-
-def _line(row: Row) -> str:
-    goal = "" if row.goal is None else f"{row.goal:g}x"
-    if goal and row.missed:
-        goal += ", **missed**"
-    beside, ratio = f"{row.against}: {_amount(row.other, row.unit)}", f"{row.ours / row.other:.3g}x"
-    return f"| {row.work} | {_amount(row.ours, row.unit)} | {beside} | {ratio} | {goal} | {row.remark} |"
+from benchmarks import table
+from benchmarks.goals import has_regressed
+from benchmarks.groups import GROUPS, ON_THE_PAGE, rows_for_the_page, run_group
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("groups", nargs="*", metavar="GROUP", help=", ".join(GROUPS))
-    names = parser.parse_args().groups or list(GROUPS)
-    if unknown := set(names) - set(GROUPS):
+    parser.add_argument("--page", action="store_true", help="measure only the rows of docs/speed.md, and renew it")
+    options = parser.parse_args()
+    if unknown := set(options.groups) - set(GROUPS):
         parser.error(f"no such group: {', '.join(sorted(unknown))}")
+    if options.page and options.groups:
+        parser.error("--page takes no group")
+    names = list(ON_THE_PAGE) if options.page else options.groups or list(GROUPS)
+    measure = rows_for_the_page if options.page else run_group
+
     compileall.compile_dir(Path(ipython_pickleviz.__file__).parent, quiet=2)  # as an install does
-    print(f"Python {platform.python_version()}, {platform.system()} {platform.machine()}, {os.cpu_count()} cores\n")
-    print("| Work | Measured | Beside | Ratio | At most | Remark |\n| --- | --- | --- | --- | --- | --- |", flush=True)
-    missed = False
+    print(table.heading(), flush=True)
+    rows = []
     for name in names:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            for row in pool.submit(run_group, name).result():
-                print(_line(row), flush=True)
-                missed |= row.missed
-    return int(missed)
+            for row in pool.submit(measure, name).result():
+                print(table.line(row), flush=True)
+                rows.append(row)
+    if options.page:
+        table.renew_page(rows)
+    return 1 if any(map(has_regressed, rows)) else 0
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import statistics
 import tempfile
 from collections.abc import Iterator
@@ -102,17 +103,20 @@ def failures() -> Iterator[Row]:
 
 
 def repairs() -> Iterator[Row]:
-    """Apply with its comparison, which starts a real worker."""
-    setup = "class Rows(Corpus):\n    pass\n\n"
-    setup += "loader = DataLoader(Rows([1] * 99), num_workers=1, multiprocessing_context='spawn')"
+    """Apply with its comparison, which starts a real worker, on the cells of the tour."""
+    tour = json.loads(Path(_ROOT, "notebooks", "01-tour.ipynb").read_text(encoding="utf-8"))
+    cells = [cell for cell in tour["cells"] if cell["cell_type"] == "code"]
+    failing = [cell for cell in cells if "raises-exception" in cell["metadata"].get("tags", [])]
+    setup = ["".join(cell["source"]) for cell in cells[: cells.index(failing[0])]]
+    checked = "".join(failing[-1]["source"]).replace("%%picklecheck", "%%picklecheck -o report")
     times = []
     for _ in range(3):
-        with new_kernel(_LOAD, _TORCH, setup) as kernel:
-            kernel.run("%%picklecheck -o report\nlist(loader)")
+        with new_kernel(*setup) as kernel:
+            timed(kernel, checked, "PickleCheckError")
             times.append((timed(kernel, "report.repair.apply()"), timed(kernel, "batches = list(loader)")))
-            expect(kernel.value("report.repair.verified"), "not verified")
+            expect(kernel.value("report.repair.verified"), kernel.value("report.repair.compared"))
     ours, theirs = map(statistics.median, zip(*times, strict=True))
-    yield Row("Apply, for a class from a cell", ours, "a small spawned epoch", theirs)
+    yield Row("Apply on the tour, with its comparison", ours, "the repaired epoch", theirs, 1.7)
 
 
 def fingerprints() -> Iterator[Row]:

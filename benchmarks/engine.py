@@ -66,7 +66,7 @@ def _round_trip(data: object) -> object:
 
 def first_calls() -> Iterator[Row]:
     """What is paid once, and is left out of the other rows. Each is timed in a new process, with its imports."""
-    calls = {"healthy": "pass_healthy(workloads.Record(0))", "failing": "find_lock(workloads.Corpus([], locked=True))"}
+    calls = {"failing": "find_lock(workloads.Corpus([], locked=True))", "healthy": "pass_healthy(workloads.Record(0))"}
     for name, call in calls.items():
         code = f"from benchmarks.engine import *\nwork = lambda: {call}\nprint(seconds(work), *medians(work))"
         runs = [subprocess.check_output([sys.executable, "-c", code], cwd=_ROOT).split() for _ in range(5)]

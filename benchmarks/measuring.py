@@ -18,7 +18,7 @@ Work = Callable[[], object]
 
 @dataclass(frozen=True)
 class Row:
-    """One line of the table. It is met if ``ours / other`` is at most ``goal``, give or take a fifth for noise."""
+    """One line of the table. ``goal`` is the most that ``ours / other`` should be."""
 
     work: str
     ours: float
@@ -30,14 +30,6 @@ class Row:
     either_way: bool = False
     """True for a prediction, which may not be too low by that factor either."""
 
-    @property
-    def missed(self) -> bool:
-        if self.goal is None:
-            return False
-        return self.ours > 1.2 * self.goal * self.other or (
-            self.either_way and self.other > 1.2 * self.goal * self.ours
-        )
-
 
 def seconds(work: Work) -> float:
     gc.collect()
@@ -46,7 +38,7 @@ def seconds(work: Work) -> float:
     return time.perf_counter() - start
 
 
-def medians(*works: Work, rounds: int = 7) -> list[float]:
+def medians(*works: Work, rounds: int = 5) -> list[float]:
     """After one round of warming up."""
     times = [[seconds(work) for work in works] for _ in range(rounds + 1)][1:]
     return [statistics.median(column) for column in zip(*times, strict=True)]
