@@ -13,7 +13,7 @@ from typing import Any, TextIO
 from ipython_pickleviz.boundaries.core.naming import variables_of
 from ipython_pickleviz.notebook.shell import running_shell
 from ipython_pickleviz.render.steps import IN_PYTHON, NextSteps
-from ipython_pickleviz.render.words import is_quiet, printable, shown_unchecked, unchecked_text
+from ipython_pickleviz.render.words import below_quiet_line, is_quiet, printable
 from ipython_pickleviz.report.errors import PickleCheckError
 from ipython_pickleviz.report.legible import legible
 from ipython_pickleviz.report.model import Finding
@@ -164,6 +164,6 @@ def print_report(report: Report, stream: TextIO | None = None, steps: NextSteps 
         color = bool(os.environ.get("FORCE_COLOR")) or (is_terminal and not os.environ.get("NO_COLOR"))
         text = legible(to_text(data, color=color, steps=steps))
         if is_quiet(data):  # in a notebook that line opens, and here it cannot
-            text += "".join(f"\n{printable(unchecked_text(item))}" for item in shown_unchecked(data))
+            text += "".join(f"\n{printable(line)}" for line in below_quiet_line(data))
         stream.write(legible(text, stream) + "\n")
         stream.flush()

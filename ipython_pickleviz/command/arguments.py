@@ -22,7 +22,9 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="picklecheck",
         usage="picklecheck [options] (script.py | -m module) [ARGS ...]\n       picklecheck [options] notebook.ipynb",
-        description="Run a program, and report what cannot be pickled, reach its workers or be fingerprinted.",
+        description=(
+            "Run a program, and find out why its DataLoader, pool or `datasets` workers fail, hang or repeat data."
+        ),
         epilog="Exit status: 1 on an error finding, or with --strict on a warning; 2 on bad usage; "
         "else the program's own. "
         "With --fix, 0 only if the last run was clean.",
@@ -39,7 +41,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--diff", action="store_true", help="write the repair to standard output, as a patch for `git apply`")
     add("--kernel", metavar="NAME", help="run a notebook in this kernel, and not in the one that it names")
     add("--json", metavar="FILE", help="write the report as JSON")
-    add("--html", metavar="FILE", help="write the report as a page")
+    add("--html", metavar="FILE", help="write the report as an HTML page")
     add("--strict", action="store_true", help="exit with 1 on a warning too")
     add("--exit-zero", action="store_true", help="stop no call, and exit with the program's own status")
     add("--version", action="version", version=__version__)

@@ -23,7 +23,7 @@ from ipython_pickleviz.rules.registry import RULES
 
 MAX_FINDINGS = 50
 MAX_CROSSINGS = 50
-_OFFER = "; add `--target spawn` to see what to mend before you raise `num_workers`"
+_OFFER = "; add `--target spawn` to see what to fix before you raise `num_workers`"
 _STAGES = ("dump", "hash", "load", "return", "fork", "run", "unstable", "cost")
 
 
@@ -180,7 +180,7 @@ def _summary(site: Site, *, in_notebook: bool) -> str:
         return f"pickled by {site.pickler} for a file" if site.target == FILE else f"pickled by {site.pickler}"
     summary = {
         "none": "no workers, so nothing is pickled",
-        "hash": "hashed for a fingerprint",
+        "hash": "hashed by `datasets` to find its cache",
         "copy": "deep-copied",
         "inherit": f"inherited by {workers} through fork",
         "return": f"sent back by {workers}",

@@ -10,8 +10,11 @@ from ipython_pickleviz.report.model import MAX_MORE_PATHS, Finding, Fix
 from ipython_pickleviz.rules.registry import RULES
 from ipython_pickleviz.rules.rule import NOT_THE_SAME, is_saved
 
-_ELSEWHERE = "It works here under fork, but would fail on macOS, on Windows, on Python 3.14 or in a spawned DDP rank."
-_UNHASHED = "The call goes on with a random fingerprint, so its result is never found in the cache again."
+_ELSEWHERE = (
+    "It works here, where workers are forked, but would fail on macOS, on Windows, on Python 3.14 or in a spawned "
+    "DDP rank."
+)
+_UNHASHED = "The call goes on, but its result will never be found in the cache again."
 _SAVE_WEIGHTS = "To keep only the weights, save the model's `state_dict()` instead. To save the whole model:"
 _HANGS = "The worker cannot send it back, so the loader would wait for ever."
 

@@ -19,7 +19,7 @@ def lines_on_item(problem: Problem) -> Iterator[str]:
     if isinstance(observation, Stop) and item.type == "item" and len(problem.holders) > 1:
         yield f"The loader's {observation.at.item} is `{item.path}`."
     if isinstance(observation, Stop) and observation.may_follow:
-        yield "The item may be sound: another finding on this loader can be the cause, so repair that first."
+        yield "The item itself may be fine: another finding on this loader can be the cause, so repair that first."
 
 
 def lines_on_workers(observation: Observation | None, places: Places) -> Iterator[str]:

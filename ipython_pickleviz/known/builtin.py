@@ -35,7 +35,7 @@ MEMORY = KnownType(
 C_ARRAY = KnownType(("_ctypes.Array",), "unknown", contents=bytes)
 POINTER = KnownType(("_ctypes._Pointer", "ctypes.c_void_p", "ctypes.c_char_p"), contents=_cannot_be_read)
 STRUCT = KnownType(("_struct.Struct", "Struct"), stand_in=StandIn("$.format", "<struct>.Struct($)", "<struct>.Struct"))
-_TARGET = "The target travels too, and lives only if something else holds it."
+_TARGET = "The object that it refers to is sent too, and stays alive only if something else holds it."
 REFERENCE = KnownType(
     ("weakref.ReferenceType",), stand_in=StandIn("$()", "<weakref>.ref($)", note=_TARGET, faithful=True)
 )

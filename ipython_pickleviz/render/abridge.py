@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from ipython_pickleviz.render.fold import Tree
-from ipython_pickleviz.render.words import clip
+from ipython_pickleviz.render.words import clip, without_helper
 from ipython_pickleviz.report.model import Edge, Fix, Graph, Node, ReportData
 
 _WHOLE = "`%%picklecheck -o report` keeps the whole report in a variable."
@@ -22,13 +22,14 @@ def abridgements(data: ReportData) -> Iterator[ReportData]:
         ("", partial(prune, limit=300)),
         ("", partial(prune, limit=200)),
         ("", partial(prune, limit=120)),
+        ("the text of `share_with_workers.py` in the diff", _strip_helper),
         ("the workers' batches in later findings", partial(_strip_lanes, keep=2)),
-        ("the edits of single fixes", partial(_strip_fixes, code=False)),
-        ("the code of single fixes", partial(_strip_fixes, code=True)),
+        ("the Apply buttons of single fixes", partial(_strip_fixes, code=False)),
+        ("the diffs of single fixes", partial(_strip_fixes, code=True)),
         ("the workers' batches", partial(_strip_lanes, keep=0)),
         ("the ends of long texts", partial(_shorten, length=400, items=50)),
         ("part of the graph", partial(prune, limit=40)),
-        ("the composed repair", lambda data: replace(data, repair=None)),
+        ("the repair", lambda data: replace(data, repair=None)),
         ("the ends of long texts", partial(_shorten, length=120, items=50)),
         ("the graph", partial(prune, limit=0)),
         ("all but the first findings", partial(_shorten, length=120, items=10)),
@@ -113,6 +114,11 @@ def _strip_fixes(data: ReportData, *, code: bool) -> ReportData:
 
     findings = tuple(replace(finding, fixes=tuple(map(strip, finding.fixes))) for finding in data.findings)
     return replace(data, findings=findings)
+
+
+def _strip_helper(data: ReportData) -> ReportData:
+    """The repair's files still hold it, so Apply writes it."""
+    return replace(data, repair=data.repair and replace(data.repair, diff=without_helper(data.repair.diff)))
 
 
 def _shorten(data: ReportData, *, length: int, items: int) -> ReportData:

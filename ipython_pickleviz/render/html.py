@@ -23,6 +23,8 @@ _BOX = "display:inline-block;margin:2px 0;padding:0 6px;border-radius:4px"
 _LANE = "text-align:left;vertical-align:baseline;padding:3px 10px 3px 0;font-weight:normal"
 _LINES = {"+": "rgba(47,158,91,0.18)", "-": "rgba(229,72,77,0.18)"}
 _PRE = "margin:4px 0;padding:6px 8px;overflow:auto;white-space:pre;background-color:rgba(128,128,128,0.08)"
+_LONG_CODE = 10_000
+"""Code to copy is so long only if it holds all of ``share_with_workers.py``."""
 _PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width,initial-scale=1">
 <title>picklecheck: {title}</title>
@@ -180,14 +182,15 @@ def _batch(batch: Batch, column: int) -> str:
 
 
 def _fix(fix: Fix, advice: str) -> str:
-    snippet = f'<pre style="{_PRE}">{_text(fix.snippet)}</pre>' if fix.snippet else ""
+    is_shown = fix.snippet and not (fix.diff and len(fix.snippet) > _LONG_CODE)
+    snippet = f'<pre style="{_PRE}">{_text(fix.snippet)}</pre>' if is_shown else ""
     code = _diff(fix.diff) + (snippet and _details("Code to copy", snippet)) if fix.diff else snippet
     return _row(_prose(fix.note) if fix.note != advice else "") + code
 
 
 def _diff(diff: str) -> str:
     lines = []
-    for line in diff.replace("\r\n", "\n").rstrip("\n").split("\n"):
+    for line in words.without_helper(diff).replace("\r\n", "\n").rstrip("\n").split("\n"):
         tint = None if line.startswith(("+++ ", "--- ")) else _LINES.get(line[:1])
         lines.append(f'<span style="background-color:{tint}">{_text(line)}</span>' if tint else _text(line))
     return f'<pre style="{_PRE}">' + "\n".join(lines) + "</pre>"

@@ -145,7 +145,8 @@ class _Writer:
 
     def elsewhere(self) -> Iterator[str]:
         if not self.data.verbose and (text := words.elsewhere_text(self.data)):
-            yield self.paint(f"! {text}", "dim")
+            numbers = ", ".join(f"#{number}" for number, _ in words.split_findings(self.data)[1][:5])
+            yield from self.prose(f"! {text} ({numbers})", 0, "dim")
 
     def next_steps(self) -> Iterator[str]:
         data, steps = self.data, self.steps

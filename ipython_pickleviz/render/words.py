@@ -30,6 +30,7 @@ USUAL_WORKERS = 4
 _NOISE = 5_000_000
 """The check itself touches nearly so much memory."""
 _SHARE_NAME = 64
+_LINE = 98
 WORTH_A_TABLE = 10_000
 """For fewer bytes, the text and the static page show the tree alone."""
 
@@ -155,20 +156,32 @@ def elsewhere_text(data: ReportData) -> str:
 
 
 def quiet_text(data: ReportData) -> str:
-    """All that a healthy cell says."""
-    parts = [headline(data)]
-    if len(data.crossings) == 1:
-        parts.append(crossing_text(data.crossings[0]))
-    elif data.crossings:
+    """All that a healthy cell says. After a comparison, that is its outcome, with the details if they fit the line."""
+    count = len(shown_unchecked(data))
+    rest = [say("uncheckedCount", count=count) if count else "", elsewhere_text(data)]
+    if outcome := _WORDS["comparisons"].get(data.comparison or ("verified" if data.verified else "")):
+        whole = _joined(headline(data), _comparison_text(data, outcome), *rest)
+        return whole if len(whole) <= _LINE else _joined(headline(data), outcome, *rest)
+    calls = "".join(map(crossing_text, data.crossings[:1]))
+    if len(data.crossings) > 1:
         labels = dict.fromkeys(crossing.label for crossing in data.crossings)
-        parts.append(f"{counted(len(data.crossings), 'call')}: {clip(', '.join(labels), 80)}")
-    parts.append(data.watched.rstrip("."))
-    if data.verified:
-        parts.append(say("verified", fixes="; ".join(data.verified)))
-    parts.append(data.compared.rstrip("."))
-    if unchecked := shown_unchecked(data):
-        parts.append(say("uncheckedCount", count=len(unchecked)))
-    return " · ".join(filter(None, [*parts, elsewhere_text(data)]))
+        calls = f"{counted(len(data.crossings), 'call')}: {clip(', '.join(labels), 80)}"
+    return _joined(headline(data), calls, data.watched.rstrip("."), data.compared.rstrip("."), *rest)
+
+
+def _comparison_text(data: ReportData, outcome: str) -> str:
+    text = data.compared.rstrip(".")
+    return text if text.startswith(outcome) else ": ".join(filter(None, (outcome, text)))
+
+
+def _joined(*parts: str) -> str:
+    return " · ".join(filter(None, parts))
+
+
+def below_quiet_line(data: ReportData) -> list[str]:
+    """For a terminal, where that line cannot be opened."""
+    compared = [] if data.compared.rstrip(".") in quiet_text(data) else [data.compared]
+    return [*compared, *map(unchecked_text, shown_unchecked(data))]
 
 
 def remark_lines(data: ReportData) -> list[str]:
@@ -257,6 +270,12 @@ def fix_heading(fix: Fix, position: int) -> str:
     return f"{'Or' if position else 'Fix'} ({SAFETY[fix.safety]}): {fix.title}"
 
 
+def without_helper(diff: str) -> str:
+    """The diff of ``share_with_workers.py`` comes last, and is hundreds of lines."""
+    own, heading, _ = diff.partition("\n+++ share_with_workers.py\n")
+    return f"{own}{heading}@@ this file comes with picklecheck, and is not shown here @@\n" if heading else diff
+
+
 def node_facts(node: Node) -> str:
     """A node's shape, count and size."""
     facts = [node.detail] if node.detail else []
@@ -265,7 +284,7 @@ def node_facts(node: Node) -> str:
     # A culprit is measured with a placeholder where pickling failed, so a small size says nothing.
     if node.size and (node.inside or not node_flag(node) or node.size >= 1000):
         facts.append(size_text(node.size, estimated=node.estimated))
-    if node.shared:
+    if node.shared and not node.findings:
         facts.append(say("shared"))
     return ", ".join(facts)
 
@@ -274,7 +293,7 @@ def node_flag(node: Node) -> str:
     """Says in words what a node's colour says, with the numbers of its findings."""
     flag = _WORDS["flags"].get(node.status, "")
     numbers = ", ".join(f"#{index + 1}" for index in node.findings[:3])
-    return f"{flag} {numbers}".strip() if flag else ""
+    return say("seeFindings", flag=flag, numbers=numbers) if flag and numbers else flag
 
 
 def memory_text(memory: int, workers: int) -> str:

@@ -68,7 +68,7 @@ class Offers:
             return None
         notes = result.repair.notes
         if len({problems[index].elsewhere for index in taken}) > 1:
-            notes += ("It also repairs what would fail only under another start method.",)
+            notes += ("It also repairs what works here, but would fail on macOS or Windows.",)
         diff = result.repair.diff + result.helper
         covers = tuple(sorted(taken))
         fix_ids = tuple(taken[index].id for index in covers)
@@ -114,7 +114,7 @@ class Offers:
         changes, fixes = [change for change, _ in found], [_fix(change, composed) for change, composed in found]
         if all(change.on_request_only for change in changes) and (reason := next(filter(None, self._reasons), "")):
             note = f"{reason[0].upper()}{reason[1:]}."
-            fixes.insert(0, Fix("No edit would be right here", "advice", note=note, id=NO_EDIT))
+            fixes.insert(0, Fix("There is no automatic fix", "advice", note=note, id=NO_EDIT))
         return changes, fixes
 
     def _requests(self, problem: Problem) -> Iterator[Request]:

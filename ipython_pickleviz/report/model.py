@@ -17,6 +17,7 @@ Stage = Literal["dump", "load", "return", "hash", "unstable", "fork", "run", "co
 Severity = Literal["error", "warning"]
 Safety = Literal["safe", "review", "advice"]
 Verdict = Literal["ok", "warns", "fails", "unchecked"]
+Compared = Literal["not compared", "same state", "verified"]
 NodeStatus = Literal["culprit", "warning", "path", "ok", "unchecked", "more"]
 
 
@@ -395,3 +396,5 @@ class ReportData:
     """What was looked at while workers ran, in one sentence."""
     remarks: tuple[str, ...] = ()
     """Sentences on what is right but wasteful. Unlike a warning, a remark leaves the tick."""
+    comparison: Compared | None = None
+    """The weakest outcome of what ``compared`` describes."""

@@ -9,12 +9,12 @@ from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, caused_by, short_
 
 def _message(problem: Problem) -> str:
     doing = "loading" if problem.culprit.stage == "load" else "pickling"
-    return f"The code for {doing} this {short_type(problem.blamed)} did not come back: {problem.culprit.error}."
+    return f"The code for {doing} this {short_type(problem.blamed)} did not finish: {problem.culprit.error}."
 
 
 RULE = Rule(
     id="bad-hook",
-    title="Its own pickling code hangs or crashes",
+    title="The object's own pickling code hangs or crashes",
     headline=PICKLING_FAILS,
     explanation=(
         "The object's own `__reduce__`, `__getstate__` or `__setstate__` did not come back: it ran past the time "

@@ -25,14 +25,14 @@ def _message(problem: Problem) -> str:
     at = dragging_method(problem.culprit, problem.index) or 0
     method, owner = problem.culprit.chain[at : at + 2]
     return (
-        f"The method `{method.definition.qualname}` takes its whole {short_type(owner)} along, and with it this "
-        f"{short_type(problem.blamed)}, which cannot be pickled. The method does not use it."
+        f"The method `{method.definition.qualname}` takes its whole {short_type(owner)} along, including this "
+        f"{short_type(problem.blamed)}, which it does not use and which cannot be pickled."
     )
 
 
 RULE = Rule(
     id="bound-method",
-    title="A method drags in its owner",
+    title="A method takes its whole object along",
     headline=PICKLING_FAILS,
     explanation=(
         "A bound method is pickled as its object plus a name. Passing `self.collate` therefore sends all of `self`: "

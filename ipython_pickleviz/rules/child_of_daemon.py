@@ -20,8 +20,8 @@ def _message(problem: Problem) -> str:
     at = problem.observed(ChildOfDaemon).at
     on_item = f" on {at.item}" if at.item else ""
     return (
-        f"{worker_of(at)} tried to start a process{on_item}. Workers are daemonic processes, and Python lets those "
-        "have no pool, process or loader with workers of their own."
+        f"{worker_of(at)} tried to start a process{on_item}, but Python does not let a worker (a daemonic process) "
+        "start a process, a pool or workers of its own."
     )
 
 

@@ -21,7 +21,8 @@ def _ask(record: Record) -> Iterator[CollateRaised]:
 def _message(problem: Problem) -> str:
     raised = problem.observed(CollateRaised)
     if (odd := raised.odd) is None:
-        return f"`collate_fn` raised on {raised.at.item}. None of its items stands out by type, shape or length."
+        error = f" ({raised.error})" if raised.error else ""
+        return f"`collate_fn` raised on {raised.at.item}{error}. None of its items stands out by type, shape or length."
     subject = f"{raised.at.item}, `{odd.field}`" if odd.field else raised.at.item
     if not odd.stands_out:
         others = f"that of {odd.other_item} is" if odd.field else f"{odd.other_item} is"
@@ -30,7 +31,7 @@ def _message(problem: Problem) -> str:
     else:
         others = f"{odd.others} of the other {odd.batch_size - 1} {'is' if odd.others == 1 else 'are'}"
     message = f"The items of a batch do not fit together: {subject} is {odd.has} and {others} {odd.others_have}."
-    return message if odd.stands_out else f"{message} No one form is that of most items in this batch."
+    return message if odd.stands_out else f"{message} The batch has no clear majority, so either may be the odd one."
 
 
 def _advice(problem: Problem) -> str:

@@ -36,7 +36,7 @@ def _message(problem: Problem) -> str:
     thing = problem.blamed
     if thing.is_a(*_SCRIPTED):
         return f"This {short_type(thing)} is compiled code, and {pickler_of(problem)} fails on it."
-    return f"`torch.compile` has wrapped this in the compiler's own state, on which {pickler_of(problem)} fails."
+    return f"`torch.compile` has wrapped this, and {pickler_of(problem)} fails on the compiler's own objects."
 
 
 RULE = Rule(

@@ -46,11 +46,14 @@ def _recognise(culprit: Culprit) -> int | None:
 def _message(problem: Problem) -> str:
     thing = problem.blamed
     if "inheritance" in problem.culprit.error:
-        return f"A {short_type(thing)} of `multiprocessing` can go to a process only as it starts, not at this point."
+        return (
+            f"A {short_type(thing)} of `multiprocessing` can be given to a process only when that starts, and not "
+            "later."
+        )
     if not is_concurrent(thing):
         inner = short_type(problem.culprit.chain[-1])
-        return f"This {short_type(thing)} works with threads or locks (a {inner}), which exist in this process alone."
-    return f"A {short_type(thing)} coordinates work inside this process alone, so {pickler_of(problem)} refuses it."
+        return f"This {short_type(thing)} works with threads or locks (a {inner}), which exist only in this process."
+    return f"A {short_type(thing)} works only inside the process that made it, so {pickler_of(problem)} refuses it."
 
 
 def _special_advice(problem: Problem) -> str:

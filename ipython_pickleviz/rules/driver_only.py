@@ -9,14 +9,14 @@ from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, caused_by, name_o
 def _message(problem: Problem) -> str:
     module = (problem.culprit.definition or problem.blamed.definition).module
     return (
-        f"{name_of(problem)} travels as a name in `{module}`, which is no installed package. "
-        "A worker on another machine cannot import it, unless that has the same file."
+        f"{name_of(problem)} is imported from `{module}`, which is not an installed package, so a worker on another "
+        "machine needs that file too."
     )
 
 
 RULE = Rule(
     id="driver-only",
-    title="Only the driver may have this module",
+    title="The cluster's workers may lack this module",
     headline=PICKLING_FAILS,
     explanation=(
         "Dask, Spark and Ray send the code of a notebook or script by value, and that of any other module by name. "

@@ -39,8 +39,8 @@ def _explain(problem: Problem) -> tuple[str, str]:
     name = short_type(problem.blamed)
     if thing.kind == "method":
         return (
-            f"A bound method travels as its owner and the name `{thing.traits.code_name}`, "
-            "and the owner's class has no method of that name.",
+            f"A worker looks this method up by the name `{thing.traits.code_name}`, and the object's class has no "
+            "method of that name.",
             "Make it an ordinary method of the class, or bind a top-level function with `functools.partial`.",
         )
     if _getattr_hides_state(problem.culprit):
@@ -49,28 +49,35 @@ def _explain(problem: Problem) -> tuple[str, str]:
             _GUARD,
         )
     if thing is not problem.blamed or "__cinit__" in error:
-        return f"This {name} pickles, but a part of it lives in compiled code, and cannot be loaded again.", _REMAKE
+        return f"This {name} pickles, but a part of it is C or C++ data that cannot be unpickled.", _REMAKE
     if error.startswith("TypeError") and "required" in error:
         hook = "`__getnewargs__` that returns" if "__new__" in error else "`__reduce__` that returns the class and"
         return (
-            f"This {name} pickles, but loading calls its code without the arguments that it needs.",
+            f"This {name} pickles, but unpickling calls its code without the arguments that it needs.",
             f"Give the class a {hook} those arguments. If it has pickling methods already, let them pass all of them.",
         )
     if thing.traits.forwards and error.startswith(("RecursionError", "KeyError", "TypeError: 'NoneType'")):
-        return f"This {name} pickles, but loading asks its `__getattr__` before it has any attributes.", _GUARD
+        return f"This {name} pickles, but unpickling calls its `__getattr__` before it has any attributes.", _GUARD
     if thing.traits.has_setstate:
         return (
-            f"This {name} pickles, but its `__setstate__` raises an error when it is loaded.",
-            "`__init__` does not run when an object is loaded. Make sure that `__getstate__` returns all that "
+            f"This {name} pickles, but its `__setstate__` raises an error when it is unpickled.",
+            "`__init__` does not run when an object is unpickled. Make sure that `__getstate__` returns all that "
             "`__setstate__` reads, and that the files which it opens are still there.",
         )
     if thing.traits.built_on in ("dict", "list", "set"):
         return (
-            f"This {name} pickles, but loading adds its items before it has its attributes, and that raises an error.",
+            f"This {name} pickles, but unpickling adds its items before it has its attributes, and that raises an "
+            "error.",
             f"Send a plain `{thing.traits.built_on}` instead, or give the class a `__reduce__` that returns the class "
             "and the arguments of its constructor.",
         )
-    return f"This {name} pickles, but its own code raises an error when it is loaded.", _REMAKE
+    return f"This {name} pickles, but its own code raises an error when it is unpickled.", _REMAKE
+
+
+def _message(problem: Problem) -> str:
+    """Where the cause is the user's own error, they need to see it."""
+    cause = _explain(problem)[0]
+    return f"{cause.removesuffix('.')} ({problem.culprit.error})." if "raises an error" in cause else cause
 
 
 def _advice(problem: Problem) -> str:
@@ -81,7 +88,7 @@ def _advice(problem: Problem) -> str:
 
 RULE = Rule(
     id="fails-to-rebuild",
-    title="It cannot be rebuilt",
+    title="It pickles, but cannot be unpickled",
     headline=PICKLING_FAILS,
     explanation=(
         "Loading makes an object without calling `__init__`, and then restores its state. That fails where "
@@ -101,7 +108,7 @@ RULE = Rule(
         "a `__reduce__`. If the class is a library's, do this in a subclass."
     ),
     recognise=_recognise,
-    message=lambda problem: _explain(problem)[0],
+    message=_message,
     special_advice=_advice,
     fixes=(
         loading.guard_getattr,

@@ -26,9 +26,9 @@ def _message(problem: Problem) -> str:
     if thing.type != "generator":
         return f"This {short_type(thing)} is in the middle of its work, and its position cannot be saved."
     if problem.index == 0 and problem.culprit.argument == "generator":
-        return "This is a generator, the result of a call. `from_generator` needs the function itself."
+        return "`from_generator` needs the function itself, but was given the generator that a call of it returns."
     started = "that has been started" if thing.traits.started else "object"
-    return f"This is a generator {started}: a paused function, whose state no pickler can save."
+    return f"This is a generator {started}: a paused function, which cannot be pickled."
 
 
 RULE = Rule(

@@ -41,7 +41,7 @@ def _cursor(record: Record, run: WorkerEpoch) -> Route | None:
 
 def _message(problem: Problem) -> str:
     return (
-        "Two workers were asked for different indices, and sent the same items. The dataset goes by "
+        "Two workers were asked for different indices, and sent the same items. The dataset picks its item by "
         f"`{problem.blamed.path}` and not by the index, and each worker moves its own copy of that from the start."
     )
 

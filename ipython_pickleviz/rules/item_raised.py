@@ -20,14 +20,15 @@ def _ask(record: Record) -> Iterator[ItemRaised]:
 
 def _message(problem: Problem) -> str:
     raised = problem.observed(ItemRaised)
-    kind = raised.error.partition(":")[0] or "an exception"
+    kind, _, text = raised.error.partition(":")
+    kind, end = kind or "an exception", f": {text.strip().rstrip('.')}." if text.strip() else "."
     if raised.at.phase == "starting":
-        return f"{worker_of(raised.at)} raised {kind} while it was starting, before it fetched any item."
+        return f"{worker_of(raised.at)} raised {kind} while it was starting, before it fetched any item{end}"
     if kind == "StopIteration" and problem.site.does.fetches_items:
         return f"StopIteration was raised on {raised.at.item}. A `for` loop takes that for the end of the epoch."
     if raised.at.worker is None:
-        return f"{kind} was raised on {raised.at.item}."
-    return f"{worker_of(raised.at)} raised {kind} on {raised.at.item}."
+        return f"{kind} was raised on {raised.at.item}{end}"
+    return f"{worker_of(raised.at)} raised {kind} on {raised.at.item}{end}"
 
 
 def _advice(problem: Problem) -> str:

@@ -15,7 +15,7 @@ def _recognise(culprit: Culprit) -> int | None:
 def _message(problem: Problem) -> str:
     factory = problem.blamed.step.key == "default_factory"
     subject = "The default of this `defaultdict` is a lambda" if factory else "This is a lambda"
-    return f"{subject}. pickle sends a function by its name, and a lambda has none that a worker could look up."
+    return f"{subject}: pickle sends a function by its name, and a lambda has none."
 
 
 RULE = Rule(

@@ -33,8 +33,8 @@ def _recognise(culprit: Culprit) -> int | None:
 def _message(problem: Problem) -> str:
     subject = "is a function" if problem.blamed.kind == "function" else "holds functions"
     return (
-        f"This {short_type(problem.blamed)} {subject} that its library has made at run time. {pickler_of(problem)} "
-        "sends a function by its name, and finds none."
+        f"This {short_type(problem.blamed)} {subject} that its library has made at run time, with no name that "
+        f"{pickler_of(problem)} could look up."
     )
 
 

@@ -39,7 +39,7 @@ RULE = Rule(
     headline=COPIES_APART,
     explanation=(
         "Each worker fills its own copy of a cache, and the copy ends with the epoch. The data is right, so this is "
-        "only a remark in the report, and the tick stays."
+        "only a note in the report, and not a warning."
     ),
     symptoms=("The second epoch is no faster than the first, although the dataset caches its items",),
     advice="Set `persistent_workers=True`, or fill the cache in the main process before the workers start.",

@@ -58,7 +58,7 @@ def _message(problem: Problem) -> str:
 
 RULE = Rule(
     id="lost-in-fork",
-    title="A worker waits for something that the fork left behind",
+    title="A worker waits for a lock or thread of the main process",
     headline=STOPPED,
     explanation=(
         "A fork copies all objects, but only one thread. A lock that another thread held at that moment stays locked "

@@ -53,7 +53,10 @@ def _message(problem: Problem) -> str:
         if len(workers) == 1
         else f"{len(workers)} workers wrote to their own copies"
     )
-    return f"{who} of `{problem.blamed.path}`. Nothing is sent back but the items, so the main process never sees that."
+    return (
+        f"{who} of `{problem.blamed.path}`. Only the items come back from a worker, so the main process never sees "
+        "the change."
+    )
 
 
 def _advice(problem: Problem) -> str:

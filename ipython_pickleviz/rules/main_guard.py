@@ -13,8 +13,8 @@ def _message(problem: Problem) -> str:
     place = (problem.culprit.definition or problem.blamed.definition).place
     assert place is not None
     return (
-        f"Line {place.line} of `{os.path.basename(place.file)}` starts workers, and does not stand under "
-        '`if __name__ == "__main__":`. A spawned worker runs the script again, gets to that line, and dies.'
+        f'Line {place.line} of `{os.path.basename(place.file)}` starts workers outside `if __name__ == "__main__":`, '
+        "so a spawned worker, which runs the script again, gets to that line and dies."
     )
 
 

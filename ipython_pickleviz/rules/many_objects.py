@@ -9,8 +9,8 @@ from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, caused_by, short_
 def _message(problem: Problem) -> str:
     millions = problem.culprit.details.count / 1e6
     return (
-        f"This {short_type(problem.blamed)} holds most of about {millions:.1f} million Python objects. Each worker "
-        "ends up with a copy of its own, under fork too."
+        f"This {short_type(problem.blamed)} holds most of about {millions:.1f} million Python objects, of which each "
+        "worker ends up with its own copy, even when it is forked."
     )
 
 

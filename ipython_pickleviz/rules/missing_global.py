@@ -10,14 +10,14 @@ from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, caused_by
 def _message(problem: Problem) -> str:
     function = problem.culprit.chain[max(problem.index - 1, 0)].definition.qualname
     return (
-        f"`{function}` uses the global `{problem.culprit.details.variable}`, which is not sent with it. A spawned "
-        "worker raises `NameError` when it gets there."
+        f"`{function}` uses the global `{problem.culprit.details.variable}`, which is not sent with it, so a spawned "
+        "worker raises `NameError`."
     )
 
 
 RULE = Rule(
     id="missing-global",
-    title="A global stays behind",
+    title="A global variable is not sent with its function",
     headline=PICKLING_FAILS,
     explanation=(
         "`datasets` sends a notebook's function to `num_proc` workers as code, but without the globals that it uses. "

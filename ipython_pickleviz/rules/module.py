@@ -13,7 +13,7 @@ def _recognise(culprit: Culprit) -> int | None:
 
 def _message(problem: Problem) -> str:
     name = problem.blamed.definition.module
-    return f"This is the module `{name}`, held as a value, and {pickler_of(problem)} cannot handle it."
+    return f"This is the module `{name}` itself, and {pickler_of(problem)} cannot handle it."
 
 
 RULE = Rule(

@@ -43,8 +43,8 @@ def _recognise(culprit: Culprit) -> int | None:
 
 def _message(problem: Problem) -> str:
     return (
-        f"This {short_type(problem.blamed)} holds connections, TLS state or locks that exist in this process alone, "
-        f"so {pickler_of(problem)} fails on it."
+        f"This {short_type(problem.blamed)} holds connections, TLS state or locks that exist only in this process, so "
+        f"{pickler_of(problem)} fails on it."
     )
 
 

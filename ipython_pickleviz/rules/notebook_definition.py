@@ -28,10 +28,7 @@ def _message(problem: Problem) -> str:
         return f"{name_of(problem)} was defined after the pool had forked its workers, so they do not have it."
     if (culprit.definition or problem.blamed.definition).origin == "script":
         return f"{name_of(problem)} is defined under the script's `__main__` guard, which a new worker does not run."
-    return (
-        f"{name_of(problem)} is defined in a cell. It travels as a name in `__main__`, and a newly started worker "
-        "has none of the notebook's names."
-    )
+    return f"{name_of(problem)} is defined in a cell, and a worker that is started anew cannot import from a notebook."
 
 
 def _special_advice(problem: Problem) -> str:
@@ -58,8 +55,8 @@ RULE = Rule(
         "ProcessExitedException: process 0 terminated with exit code 1",
     ),
     advice=(
-        "Have it sent by value as each worker starts, or move it, with the imports and helpers that it needs, into a "
-        "`.py` file."
+        "Send its code to each worker with `share_with_workers`, or move it, with the imports and helpers that it "
+        "needs, into a `.py` file."
     ),
     recognise=_recognise,
     message=_message,

@@ -47,14 +47,16 @@ def _recognise(culprit: Culprit) -> int | None:
 
 def _message(problem: Problem) -> str:
     thing = problem.blamed
-    state = "a file object, though a closed one" if thing.traits.closed else "an open handle of this process"
-    verb = "is" if is_handle(thing) else "holds"
-    return f"This {short_type(thing)} {verb} {state}, and {pickler_of(problem)} cannot carry that anywhere else."
+    if thing.traits.closed:
+        state = f"{'is' if is_handle(thing) else 'holds'} a file object, though a closed one"
+    else:
+        state = f"{'is' if is_handle(thing) else 'holds a file that is'} open only in this process"
+    return f"This {short_type(thing)} {state}, so {pickler_of(problem)} cannot handle it."
 
 
 def _special_advice(problem: Problem) -> str:
     if is_saved(problem):
-        return "Save its path, and open it again after loading. Leave the handle out in `__getstate__`."
+        return "Save its path, and open it again after loading. Leave the open file out in `__getstate__`."
     return "Read it in the worker, and return the data or its path." if problem.culprit.stage == "return" else ""
 
 
@@ -76,7 +78,7 @@ RULE = Rule(
         "cannot pickle 'mmap.mmap' object",
     ),
     advice=(
-        "Keep the path, and open the file in each worker when it is first needed. Leave the handle out in "
+        "Keep the path, and open the file in each worker when it is first needed. Leave the open file out in "
         "`__getstate__`."
     ),
     recognise=_recognise,

@@ -35,8 +35,8 @@ def _message(problem: Problem) -> str:
     if _is_made_in_worker(problem):
         return f"This generator gave the same random numbers {where}. Workers make it themselves, from the same seed."
     return (
-        f"This generator gave the same random numbers {where}. A worker starts with a copy of it, and what the worker "
-        "draws never advances the original. torch seeds only the global generators anew."
+        f"This generator gave the same random numbers {where}. A worker starts with a copy of it, and torch gives new "
+        "seeds only to `torch`, `random` and `numpy.random` themselves."
     )
 
 

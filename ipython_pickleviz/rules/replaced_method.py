@@ -10,8 +10,8 @@ from ipython_pickleviz.rules.rule import NOT_THE_SAME, Rule, caused_by
 def _message(problem: Problem) -> str:
     name = problem.blamed.definition.qualname.rpartition(".")[2]
     return (
-        f"`{name}` is bound to this one object. It travels as a name, so a worker would call the class's own method "
-        "of that name instead, without any error."
+        f"`{name}` was set on this one object, but a worker looks a method up by its name, and would silently call "
+        "that of the class instead."
     )
 
 

@@ -120,7 +120,7 @@ def variable_of(problem: Problem) -> str:
 
 def pickler_of(problem: Problem) -> str:
     site = problem.site
-    return "the fingerprint of datasets" if site.action == "hash" else site.pickler
+    return "the hashing in `datasets`" if site.action == "hash" else site.pickler
 
 
 def worker_of(at: Whereabouts) -> str:

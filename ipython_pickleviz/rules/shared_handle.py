@@ -18,18 +18,18 @@ def _recognise(culprit: Culprit) -> int | None:
 def _message(problem: Problem) -> str:
     if problem.site.target == "forkserver":
         return (
-            f"The fork server opens this {short_type(problem.blamed)} once, as it imports your code, and every worker "
-            "is forked from there. They all share its position or its connection, so reads can return the wrong data."
+            f"The fork server opens this {short_type(problem.blamed)} once, as it imports your code, so all workers "
+            "share its position or its connection, and reads can return the wrong data."
         )
     return (
         f"Every forked worker inherits this open {short_type(problem.blamed)}, and shares its position or its "
-        "connection with the others. Reads can then return the wrong data."
+        "connection with the others, so reads can return the wrong data."
     )
 
 
 RULE = Rule(
     id="shared-handle",
-    title="Forked workers share this handle",
+    title="Forked workers share one open file or connection",
     headline=NOT_THE_SAME,
     explanation=(
         "Fork pickles nothing, so an open file or connection gets into every worker. But they all share one position "
@@ -46,7 +46,7 @@ RULE = Rule(
         "SSL error: decryption failed or bad record mac",
     ),
     advice=(
-        "Open it in each worker, when it is first needed there: remember `os.getpid()` with the handle, and open it "
+        "Open it in each worker, when it is first needed there: remember `os.getpid()` when you open it, and open it "
         "again when that has changed."
     ),
     recognise=_recognise,

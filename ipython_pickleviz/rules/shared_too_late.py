@@ -6,7 +6,7 @@ from ipython_pickleviz.rules.rule import Rule
 
 RULE = Rule(
     id="shared-too-late",
-    title="share_with_workers() stands further down",
+    title="share_with_workers() is called too late",
     headline="Not the same after a restart",
     explanation=(
         "A call of `share_with_workers` lasts until the kernel restarts, so it also serves the cells above it, if you "
@@ -17,8 +17,8 @@ RULE = Rule(
     advice="Call `share_with_workers` before the first workers start.",
     observes=SharedTooLate,
     message=lambda _: (
-        "These workers got the notebook's code from a call of `share_with_workers` that stands further down. After a "
-        "restart they will start before that call has run, and will lack what it gives them."
+        "These workers got the notebook's code from a call of `share_with_workers` further down, so after a restart "
+        "they will start without it."
     ),
     fixes=(share.share_earlier,),
 )

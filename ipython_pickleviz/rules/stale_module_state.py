@@ -10,12 +10,12 @@ from ipython_pickleviz.rules.rule import NOT_THE_SAME, Rule, caused_by, variable
 def _message(problem: Problem) -> str:
     if problem.culprit.details.differs_between_imports:
         return (
-            f"Code that runs in the workers reads {variable_of(problem)}. Each import gives it another value, as a "
-            "random draw or the order of a set does."
+            f"Workers read {variable_of(problem)}, which gets another value in each of them, as a random draw or the "
+            "order of a set does."
         )
     return (
-        f"{variable_of(problem)} has been changed in this process, and code that runs in the workers reads it. They "
-        "get the value that an import gives."
+        f"{variable_of(problem)} has been changed in this process, but the workers that read it import their code "
+        "anew, and get the old value."
     )
 
 

@@ -33,7 +33,7 @@ def _message(problem: Problem) -> str:
 
 RULE = Rule(
     id="stale-name",
-    title="Its name now means something else",
+    title="Its name now belongs to something else",
     headline=PICKLING_FAILS,
     explanation=(
         "pickle checks that a class's or function's name still leads to that very object. It does not once the "

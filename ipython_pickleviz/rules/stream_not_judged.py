@@ -49,8 +49,7 @@ RULE = Rule(
     explanation=(
         "Workers may each go through an endless stream in an order of their own, so shared items prove nothing until "
         "the stream ends. Nor does a counter beside random values. And items that hold a library's objects, such as "
-        "PIL images, cannot be compared at all. "
-        "This is only a remark in the report, and the tick stays."
+        "PIL images, cannot be compared at all. This is only a note in the report, and not a warning."
     ),
     symptoms=("An epoch has more batches with workers than without",),
     advice="Count the items of one epoch with and without workers. The two numbers should be equal.",

@@ -16,8 +16,8 @@ def _recognise(culprit: Culprit) -> int | None:
 
 def _message(problem: Problem) -> str:
     return (
-        f"Pickling this {short_type(problem.blamed)} makes a tensor that nothing keeps. Its shared memory is gone "
-        "when the worker starts, and the worker dies."
+        f"Pickling this {short_type(problem.blamed)} makes a temporary tensor, whose shared memory is gone when the "
+        "worker starts, so the worker dies."
     )
 
 

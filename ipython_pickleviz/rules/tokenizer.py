@@ -17,7 +17,7 @@ def _recognise(culprit: Culprit) -> int | None:
 
 
 def _message(problem: Problem) -> str:
-    return f"This {short_type(problem.blamed)} has a part written in Python, which its own format cannot hold."
+    return f"This {short_type(problem.blamed)} has a part written in Python, which a tokenizer cannot save."
 
 
 RULE = Rule(

@@ -8,9 +8,7 @@ from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, caused_by, short_
 
 
 def _message(problem: Problem) -> str:
-    return (
-        f"From this {short_type(problem.blamed)} on, objects hold one another more deeply than the pickler can follow."
-    )
+    return f"From this {short_type(problem.blamed)} on, objects hold one another too deeply to be pickled."
 
 
 RULE = Rule(

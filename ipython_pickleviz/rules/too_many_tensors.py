@@ -10,8 +10,8 @@ from ipython_pickleviz.rules.rule import PICKLING_FAILS, Rule, caused_by
 def _message(problem: Problem) -> str:
     details = problem.culprit.details
     return (
-        f"{details.count:,} separate tensors are sent here, each as a file descriptor, and there is room for "
-        f"{details.limit:,}."
+        f"{details.count:,} separate tensors are sent here, each as an open file (a file descriptor), and there is "
+        f"room for {details.limit:,}."
     )
 
 

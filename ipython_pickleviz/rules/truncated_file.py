@@ -19,7 +19,7 @@ RULE = Rule(
         "file, even if it has been closed since."
     ),
     symptoms=("The log file is empty after map(num_proc=...)",),
-    advice="Pass the file's name and open it for appending in the function, or close over nothing but the path.",
+    advice="Pass the file's name and open it for appending in the function, so that the function uses only the path.",
     recognise=caused_by("truncates"),
     message=_message,
 )

@@ -25,8 +25,8 @@ def _message(problem: Problem) -> str:
     if culprit.definition is not None and "<locals>" in culprit.definition.qualname:
         return f"This {kind} depends on something that its library defines inside a function, so {pickler} fails on it."
     if problem.blamed is culprit.chain[-1] and not is_users(problem.blamed) and _NATIVE.match(culprit.error):
-        return f"A {kind} keeps its state in compiled code, and gives {pickler} no way to save it."
-    return f"This {kind} makes {pickler} fail, for a reason that no rule knows: {culprit.error.rstrip('.')}."
+        return f"A {kind} keeps its data in C or C++ code, and gives {pickler} no way to save it."
+    return f"This {kind} makes {pickler} fail, with this error: {culprit.error.rstrip('.')}."
 
 
 def _special_advice(problem: Problem) -> str:

@@ -10,9 +10,7 @@ from ipython_pickleviz.rules.rule import NOT_THE_SAME, Rule, caused_by, variable
 def _message(problem: Problem) -> str:
     in_script = problem.culprit.details.module == "__main__"
     where = "under the `__main__` guard, or by what that calls" if in_script else "after its module was imported"
-    return (
-        f"Code that runs in the workers reads {variable_of(problem)}, which is set only {where}. They do not have it."
-    )
+    return f"Workers read {variable_of(problem)}, but do not have it, because it is set only {where}."
 
 
 RULE = Rule(

@@ -10,7 +10,7 @@ from ipython_pickleviz.rules.rule import NOT_THE_SAME, Rule, caused_by, variable
 def _message(problem: Problem) -> str:
     return (
         f"{variable_of(problem)} is meant to be shared between processes, but a spawned worker runs the file again "
-        "and does not get this one. Nothing that the worker does to it arrives here."
+        "and makes its own, so nothing that it does there arrives here."
     )
 
 

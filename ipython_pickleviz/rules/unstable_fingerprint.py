@@ -19,7 +19,7 @@ _WHY = {
 
 def _message(problem: Problem) -> str:
     why = _WHY[problem.culprit.details.why]
-    return f"This {short_type(problem.blamed)} {why}. So the fingerprint changes, and `datasets` does the work again."
+    return f"This {short_type(problem.blamed)} {why}, so `datasets` does not find its cache, and does the work again."
 
 
 RULE = Rule(
@@ -37,7 +37,7 @@ RULE = Rule(
     ),
     advice=(
         "Sort what comes from a set, and store that in place of any set that the function refers to. Seed random "
-        "generators, and keep ids and times out of the function's reach."
+        "generators, and keep ids and times out of what the function uses."
     ),
     recognise=caused_by("unstable"),
     message=_message,

@@ -55,8 +55,8 @@ RULE = Rule(
     ),
     symptoms=("DataLoader timed out after 60 seconds", "Training hangs, and works with num_workers=0"),
     advice=(
-        "Look at the line on which that worker stands, and load its item by itself. Give reads and requests a time "
-        "limit of their own. If the item is merely slow, raise the `timeout`."
+        "Look at the line on which that worker is waiting, and load its item by itself. Give reads and requests a "
+        "time limit of their own. If the item is merely slow, raise the `timeout`."
     ),
     observes=WorkersWait,
     ask=_ask,

@@ -15,7 +15,10 @@ def _recognise(culprit: Culprit) -> int | None:
 
 def _message(problem: Problem) -> str:
     method = problem.site.target
-    text = f"This {short_type(problem.blamed)} was made in the fork context, but the workers are started by {method}."
+    text = (
+        f"This {short_type(problem.blamed)} was made for workers started by fork, but the workers are started by "
+        f"{method}."
+    )
     return text if problem.culprit.certain else f"{text} This Python sends it, and a worker that uses it crashes."
 
 

@@ -98,22 +98,25 @@ def _all_targets() -> list[str]:
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--target", help=f"judge by this destination: {', '.join(TARGETS)}")
+    add(
+        "--target",
+        help=f"check as if the objects were sent this way (macOS and Windows use spawn): {', '.join(TARGETS)}",
+    )
     add(
         "--batches",
         type=int,
         metavar="N",
-        help="end each pass over a DataLoader after N batches, and the program when a loader begins its third pass",
+        help="stop each loop over a DataLoader after N batches, and the program when a loader begins its third epoch",
     )
     add("--verbose", action="store_true", help="also show each fix's diff, other fixes and the original error")
-    add("--keep-going", action="store_true", help="let a call proceed although it is sure to fail")
+    add("--keep-going", action="store_true", help="do not stop a call that is sure to fail")
     add("--timeout", type=float, default=30, metavar="SECONDS", help="time limit of each check (default 30)")
     add(
         "--sample",
         type=int,
         default=0,
         metavar="N",
-        help="for a loader that is not iterated, check that N items can be sent back",
+        help="for a loader that is never looped over, check that a worker could send N items back",
     )
     add(
         "--compare",
@@ -124,5 +127,15 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help=f"fetch N items (default {COMPARED}) in a real worker and in this process, and compare them",
     )
-    add("--ignore", action="append", default=[], metavar="RULE", help="silence the findings of a rule; may be repeated")
-    add("--baseline", metavar="FILE", help="compare datasets fingerprints with the run that last wrote FILE")
+    add(
+        "--ignore",
+        action="append",
+        default=[],
+        metavar="RULE",
+        help="hide one kind of finding, such as lambda; may be repeated",
+    )
+    add(
+        "--baseline",
+        metavar="FILE",
+        help="find out why `datasets` does not reuse its cache, by comparing with the run that last wrote FILE",
+    )

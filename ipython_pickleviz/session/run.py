@@ -53,7 +53,7 @@ from ipython_pickleviz.session.shortened import warning_about_writes, what_was_l
 T = TypeVar("T")
 _DOING = {
     "dump": "pickling",
-    "lookup": "importing your modules afresh",
+    "lookup": "importing your modules as a worker would",
     "analysis": "finding paths and sizes",
     "compare": "comparing items with a worker's",
 }

@@ -25,7 +25,9 @@ from ipython_pickleviz.trial.usage import measure_usage
 ANALYSIS_SECONDS = 5
 """The least time that finding paths and sizes gets, however long the dump took."""
 
-NOT_PREDICTED = "it is too large to try in passing whether it would work under spawn; `--target spawn` checks all of it"
+NOT_PREDICTED = (
+    "it is too large for a quick check of whether it would work on macOS or Windows; `--target spawn` checks all of it"
+)
 _DOING = {"dump": "pickling", "lookup": "importing", "load": "loading", "slow load": "loading"}
 
 

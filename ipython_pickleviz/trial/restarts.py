@@ -53,7 +53,7 @@ def run_forked(job: Job, scratch: str, tick: Tick) -> Outcome:
         except _DeadlockError:
             continue
         except ChildDiedError as error:
-            message = f"it ended the interpreter with {error}"
+            message = f"it crashed Python, with {error}"
             if not clock.in_user_code:
                 raise TrialError(message) from None
             fatal_hooks[clock.phase, clock.hook] = "crashed", message

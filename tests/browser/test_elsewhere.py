@@ -64,7 +64,7 @@ def test_without_the_extension_the_widget_explores_and_what_is_saved_needs_no_ke
     notebook.button("Copy In [3]").click()
     notebook.edit(2, spare_page.evaluate("navigator.clipboard.readText()"))
     assert notebook.run(2).printed(2) == "[1, 4, 9]\n"
-    expect(notebook.panel.locator(".jp-CodeCell").last).to_contain_text("Verified: Send")
+    expect(notebook.panel.locator(".jp-CodeCell").last).to_contain_text("· Verified")
     server.stop_kernel(notebook.path)
 
 

@@ -74,7 +74,7 @@ def clipboard(notebook):
 def test_culprits_are_open_and_named_in_words_and_the_rest_is_folded(show):
     notebook = show(failing())
     expect(notebook.view.get_by_role("heading", level=3)).to_have_text("Pickling fails: 2 problems")
-    expect(notebook.node("['lock'] lock ✗ fails #2")).to_be_visible()
+    expect(notebook.node("['lock'] lock ✗ fails, see #2")).to_be_visible()
     expect(notebook.node(".rows list 1,000,000 items, 40.0 MB")).to_have_attribute("aria-expanded", "false")
     expect(notebook.node("Frames")).to_have_count(1)
     expect(notebook.view.locator(".link text")).to_have_text("['owner']")
@@ -287,7 +287,7 @@ def test_a_report_of_an_earlier_release_still_draws(shared):
         del each["lanes"]
     saved = {name: value for name, value in to_json(failing()).items() if name not in ("watched", "remarks")}
     shared.edit(0, f"display({ {MIME_TYPE: {**saved, 'findings': findings}}!r}, raw=True)")
-    expect(shared.run(0).node("['lock'] lock ✗ fails #2")).to_be_visible()
+    expect(shared.run(0).node("['lock'] lock ✗ fails, see #2")).to_be_visible()
 
 
 def test_the_browser_and_python_give_the_same_verdicts(show):

@@ -58,4 +58,4 @@ def test_the_widget_explores_and_applies(address, spare_page, tmp_path):
     page.evaluate("async () => Jupyter.notebook.get_cell(2).set_text(await navigator.clipboard.readText())")
     page.evaluate("Jupyter.notebook.execute_cells([2])")
     expect(page.locator(".output_stdout")).to_have_text("[1, 4, 9]")
-    expect(page.locator(".code_cell").last).to_contain_text("Verified: Send")
+    expect(page.locator(".code_cell").last).to_contain_text("· Verified")

@@ -34,7 +34,7 @@ def test_a_report_that_a_release_has_saved_opens_whole(file):
     saved = json.loads(file.read_text(encoding="utf-8"))
     report = Report.from_dict(saved)
     assert holds(report.to_dict(), saved)
-    for shown in (str(report), report.to_html()):
+    for shown in (report.to_text(verbose=True), report.to_html()):
         assert "frames.lock" in shown
         assert "def __setstate__" in shown
 

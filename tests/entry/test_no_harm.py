@@ -180,7 +180,7 @@ def test_no_dataset_is_kept_alive():
         del dataset
         gc.collect()
         assert [reference() for reference in references] == [None, None]
-    assert "was gone by the end" in watched.report.unchecked[0].reason
+    assert "deleted before it was used" in watched.report.unchecked[0].reason
 
 
 @pytest.mark.slow

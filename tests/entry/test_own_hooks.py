@@ -119,7 +119,7 @@ def test_the_tasks_of_pools_and_executors(own):
             assert executor.submit(own.total, own.Reads()).result() == 6
     assert sorted(own.runs) == ["getstate"] * 6 + ["reduce"] * 2 + ["registered"]
     assert watched.ok
-    assert "leaves it to the real call" in watched.report.unchecked[0].reason
+    assert "the check does not call it" in watched.report.unchecked[0].reason
 
 
 def test_what_goes_with_a_process_is_checked_in_full_and_not_kept(own):

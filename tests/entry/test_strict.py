@@ -107,4 +107,4 @@ def test_a_warning_fails_a_test_but_an_expected_error_does_not(tmp_path, table, 
     assert result in output
     if "failed" in result:
         assert "FAILED test_user.py::test_warns" in output
-        assert "#1 warning: Forked workers share this handle" in output
+        assert "#1 warning: Forked workers share one open file or connection" in output

@@ -75,7 +75,7 @@ def test_apply_all_outlives_the_single_fixes_and_the_loss_is_told():
     shown = read_report(data[MIME_TYPE])
     assert shown.repair == HUGE["long cells"].repair
     assert len(shown.findings) == 50
-    assert "Left out to keep the notebook small: the edits of single fixes" in data["text/plain"]
+    assert "Left out to keep the notebook small: the Apply buttons of single fixes" in data["text/plain"]
 
 
 def test_pruning_keeps_every_culprit_and_counts_what_went():

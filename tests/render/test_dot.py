@@ -24,7 +24,7 @@ def test_culprits_are_highlighted_and_a_cycle_is_drawn_once():
 
 def test_the_picture_needs_no_graphviz_on_the_system_and_prints_nothing(monkeypatch, capfd):
     monkeypatch.setenv("PATH", "")
-    assert {"._file", "✗ fails #1", "1,000,000 items, 40.0 MB", "3 more"} <= set(texts(to_svg(failing())))
+    assert {"._file", "✗ fails, see #1", "1,000,000 items, 40.0 MB", "3 more"} <= set(texts(to_svg(failing())))
     assert capfd.readouterr() == ("", "")
 
 

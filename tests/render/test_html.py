@@ -53,4 +53,4 @@ def test_without_graphviz_the_graph_is_an_outline(monkeypatch):
     monkeypatch.setattr(sys, "executable", "no-such-python")
     page = Parsed(to_html(failing()))
     assert not page.all("img")
-    assert "['lock']: lock  ✗ fails #2" in page.text
+    assert "['lock']: lock  ✗ fails, see #2" in page.text

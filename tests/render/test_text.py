@@ -17,7 +17,7 @@ def test_advice_is_said_once_and_a_placeholder_has_no_size():
     text = to_text(ReportData(ok=False, findings=(advised,), graph=build.graph()))
     assert text.count("Keep the path.") == 1
     assert "What to do" not in text
-    assert ".lock: lock  ✗ fails #1\n" in text
+    assert ".lock: lock  ✗ fails, see #1\n" in text
 
 
 def test_the_verdict_comes_first_then_the_findings_then_the_tree():
@@ -53,8 +53,8 @@ def test_the_tree_opens_the_way_to_culprits_and_folds_the_rest():
         "└─ dataset: Frames  (48.0 MB)\n"
         "   ├─ .config: dict  (3 items, 900 B)\n"
         "   │  ├─ ['owner'] → same as frames\n"
-        "   │  └─ ['lock']: lock  ✗ fails #2\n"
-        "   ├─ ._file: TextIOWrapper  ✗ fails #1\n"
+        "   │  └─ ['lock']: lock  ✗ fails, see #2\n"
+        "   ├─ ._file: TextIOWrapper  ✗ fails, see #1\n"
         "   ├─ .rows: list …  (1,000,000 items, 40.0 MB)\n"
         "   ├─ .labels: ndarray  (4.0 MB)\n"
         "   ├─ .vocab: ndarray  (1.0 MB)\n"
@@ -86,9 +86,19 @@ def test_a_check_cut_short_is_never_called_fine():
     assert "Unchecked: frames.rows: ran out of time" in text
 
 
-def test_the_quiet_line_mentions_what_was_verified_or_left_unchecked():
-    text = to_text(replace(healthy(), verified=("Reopen the file",), unchecked=(Unchecked("", "the trip back"),)))
-    assert text.endswith("· Verified: Reopen the file · 1 unchecked")
+@pytest.mark.parametrize(
+    ("comparison", "compared", "shown"),
+    [
+        ("verified", "2 workers gave the same 4 batches.", "Verified: 2 workers gave the same 4 batches"),
+        ("verified", "2 workers gave the same 4 batches. " * 3, "Verified"),
+        ("same state", "Same state, results not compared: " + "it writes. " * 9, "Same state, results not compared"),
+        ("not compared", "Not compared: its cell is gone.", "Not compared: its cell is gone"),
+    ],
+)
+def test_after_a_repair_one_line_says_what_was_compared(comparison, compared, shown):
+    data = replace(healthy(), comparison=comparison, compared=compared, unchecked=(Unchecked("", "the trip back"),))
+    assert to_text(data) == f"✓ Pickles fine · {shown} · 1 unchecked"
+    assert compared[:33] in to_text(replace(data, verbose=True))
 
 
 def test_an_inspection_shows_parts_destinations_and_cost():

@@ -15,14 +15,14 @@ def test_frequent_lines_between_two_edits_stay_out():
 
 def test_context_lines_keep_their_code_and_lose_their_values():
     before = '''key = f"{user!r}:{'hunter2'}" "hunter2"  # hunter2
-pin, file = 12345678, open(row["path"], "rb", ["hunter2"])
+pin, file = 12345678, open(row["path"], "rb", {"name": ["hunter2"]})
 x = 1
 text = """hunter2
 hunter2""".strip()
 '''
     assert unified("a.py", before, before.replace("x = 1", "x = 2")).splitlines()[3:] == [
         ' key = "…" "…"  # …',
-        ' pin, file = …, open(row["path"], "rb", ["…"])',
+        ' pin, file = …, open(row["path"], "rb", {"name": ["…"]})',
         *("-x = 1", "+x = 2"),
         *(' text = "…"', " ….strip()"),
     ]

@@ -123,7 +123,7 @@ def test_the_helper_stands_alone_a_later_repair_adds_a_name_and_an_edit_takes_ef
     text = "def f(x):\n    return x + 1\n# %%\nresult = SPAWNED(f, 1)"
     notebook = opened(kernel, text)
     notebook.repair_all("safe")
-    assert "by value and loaded it again" in notebook.reports[0].repair.notes[0]
+    assert "and loaded it again" in notebook.reports[0].repair.notes[0]
     assert notebook.cells["c0"] == "def f(x):\n    return x + 1"
     (helper,) = notebook.sources().values()
     assert "ipython_pickleviz" not in helper

@@ -47,7 +47,7 @@ OBJECTS = [
     ("weakref", "weakref.WeakValueDictionary()", "unknown"),
     ("zlib", "zlib.compressobj()", "unknown"),
     ("zmq", "zmq.Context()", "network-client"),
-    ("torch", "torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(1, 1))", "unknown"),
+    ("torch", "torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(1, 1))", "parametrized-model"),
     ("tokenizers", "tokenizers.pre_tokenizers.PreTokenizer.custom(object())", "tokenizer"),
     ("google.protobuf.struct_pb2", "google.protobuf.struct_pb2.ListValue().values", "unknown"),
     ("google.protobuf.descriptor_pb2", "google.protobuf.descriptor_pb2.FieldDescriptorProto.Type", "unknown"),

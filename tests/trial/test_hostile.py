@@ -51,7 +51,7 @@ def test_a_hook_that_crashes_the_interpreter(hook, stage, crash):
     data = [Box(), hook(crash), samples.Span(1, 2) if stage == "load" else threading.Lock()]
     report = check(data)
     assert gist(report, "stage", "path") == {(stage, "data[1]"), (stage, "data[2]")}
-    assert "ended the interpreter" in next(finding.message for finding in report.findings if finding.rule == "bad-hook")
+    assert "crashed Python" in next(finding.message for finding in report.findings if finding.rule == "bad-hook")
 
 
 def spin():

@@ -152,7 +152,7 @@ def test_the_task_that_raises_under_joblib(tasks, backend):
     joblib = pytest.importorskip("joblib")
     with pytest.raises(ValueError, match="damaged"), watch(quiet=True) as watched:
         joblib.Parallel(2, backend, batch_size=2)(joblib.delayed(tasks.work)(item) for item in items_with("raise"))
-    assert "ValueError was raised on task 13." in only(watched.report).message
+    assert "ValueError was raised on task 13: " in only(watched.report).message
 
 
 def test_the_task_that_kills_a_worker_of_joblib(tasks):

@@ -166,7 +166,7 @@ def test_no_item_is_blamed_where_a_shared_file_can_be_the_cause():
     with open(__file__, "rb") as file:
         report, _ = failing(Clips(lambda clips: clips.file.read() and truncated(clips), file=file), OSError)
     assert gist(report) == {("item-raised", "dataset"), ("shared-handle", "dataset.file")}
-    assert "on item 37.\nThe item may be sound" in report.findings[0].message
+    assert "is truncated.\nThe item itself may be fine" in report.findings[0].message
 
 
 @needs_fork

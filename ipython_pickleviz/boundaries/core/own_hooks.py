@@ -23,7 +23,7 @@ from ipython_pickleviz.trial.picklers.copying import CopyEngine
 
 _REDUCERS = frozenset({"__reduce__", "__reduce_ex__"})
 _DUMP_HOOKS = _REDUCERS | {"__getstate__", "__getnewargs__", "__getnewargs_ex__"}
-_NOT_RUN = "its own `{}` may change your data, so on this system a check leaves it to the real call"
+_NOT_RUN = "its own `{}` may change your data, so on this system the check does not call it"
 _Handler = Callable[[Any, Reducer | None], Any]
 """Is given an object, and the reducer that the user has registered for its class, if any."""
 

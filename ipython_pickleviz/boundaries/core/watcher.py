@@ -186,7 +186,7 @@ class Watcher:
         if numbers is None and like is not None and self.options.target is None and self.runner.budget.is_spent:
             numbers = self.recall(like)
             if numbers is not None:
-                self.note("", "calls that were like an earlier one were not checked again")
+                self.note("", "to save time, later calls that send the same kinds of object were not checked")
         if numbers is None or self._will_stop(numbers):
             numbers = self._run_ahead(plans(), pickled)
             if self.failed(numbers):

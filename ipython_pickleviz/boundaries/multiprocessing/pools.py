@@ -220,7 +220,10 @@ def task_arguments(given: dict[str, Any], watcher: Watcher, scope: Scope) -> lis
     if type(tasks) in (list, tuple):
         arguments.append(scope.argument("iterable", tasks))
     elif tasks is not None and type(tasks) is not range:
-        watcher.note(scope.expression(tasks, "iterable")[0], "a check does not iterate it, so its items are not seen")
+        watcher.note(
+            scope.expression(tasks, "iterable")[0],
+            "its items were not checked, because reading them would use them up",
+        )
     return arguments
 
 

@@ -103,12 +103,14 @@ def _is_built_by_library() -> bool:
 
 def _never_iterated(unstarted: UnstartedLoader, watcher: Watcher) -> list[Plan]:
     if (loader := unstarted.loader()) is None:
-        watcher.note("", "a loader that was never iterated was gone by the end, and was not checked")
+        watcher.note("", "a DataLoader was made, but deleted before it was used, so it was not checked")
         return []
     found = plans(loader, watcher.scope(), watcher.options, started=False)
     site, job = found[0]
     if job is not None and site.action == "send" and not job.rehearse:
-        watcher.note(site.owner, "it was not iterated, so loading its objects in a worker was not tried")
+        watcher.note(
+            site.owner, "the loader was never looped over, so whether a worker can unpickle its dataset was not tried"
+        )
     if job is not None and not watcher.options.sample:
         watcher.note(site.owner, RETURN_UNCHECKED)
     return found

@@ -35,7 +35,7 @@ def watch(iterator: Any, loader: Any, indices: Any) -> None:
     """Take over the queues of a worker that is about to start."""
     results = iterator._worker_result_queue
     if reflect.qualified(type(indices)) != "multiprocessing.queues.Queue":
-        raise AttributeError("its queues are of an unknown kind")
+        raise AttributeError("picklecheck does not know this loader's queues")
     if not is_watched(iterator):
         WatchedQueue.adopt(results, None, layout_of(loader))
         _loaders[results] = weakref.ref(loader)

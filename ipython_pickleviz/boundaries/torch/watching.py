@@ -200,7 +200,7 @@ class LoaderWatch:
             epochs, faults = self._workers.epochs()
             record.epochs |= {(run.epoch, run.worker): run for run in epochs}
             if iterator._num_yielded and self._workers.first_epoch < RECORDED_EPOCHS and not epochs:
-                faults.append("the workers could not write their record")
+                faults.append("the workers could not write the temporary files by which they are watched")
             for fault in faults:
                 watcher.note("", f"{WHAT} could not be checked with this version ({fault})", limit=True)
             record.code = fetch_code(Reach(_roots(iterator)))

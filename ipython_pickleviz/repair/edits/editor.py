@@ -33,7 +33,7 @@ def _parsed(text: str) -> tuple[cst.Module, Mapping[cst.CSTNode, CodeRange]]:
     try:
         wrapper = MetadataWrapper(cst.parse_module(text), unsafe_skip_copy=True)
     except cst.ParserSyntaxError as error:
-        raise CannotFixError("the source uses syntax that cannot be edited") from error
+        raise CannotFixError("the code uses syntax that picklecheck cannot edit, so make the change by hand") from error
     return wrapper.module, wrapper.resolve(PositionProvider)
 
 
@@ -44,12 +44,12 @@ def edit_document(document: Document, edits: list[ops.Op]) -> Document:
     editor = _Editor(document, edits, module, positions)
     result = module.visit(editor)
     if editor.waiting:
-        raise CannotFixError("the code stands where it cannot be edited")
+        raise CannotFixError("picklecheck cannot edit this kind of line, so make the change by hand")
     for text in sorted(edit.text for edit in edits if isinstance(edit, ops.Import)):
         result = with_import(result, text)
     edited = document.edited(excerpt.restore(result.code))
     if not edited.is_python:
-        raise CannotFixError("the edit does not fit among the cell's magics")
+        raise CannotFixError("the edit would break one of the cell's `%` or `!` lines")
     return edited
 
 
@@ -173,7 +173,7 @@ class _Editor(cst.CSTTransformer):
         ):
             return _statement(line, [edit for group in edits for edit in group], nested)
         if len(smalls) > 1 and "__magic_" in self.module.code_for_node(smalls[0]):
-            raise CannotFixError("the statement runs under a magic")
+            raise CannotFixError("the line runs under a magic such as `%time`; take that off, and check again")
         statements: list[Statement] = []
         for index, (small, group) in enumerate(zip(line.body, edits, strict=True)):
             last = index == len(smalls) - 1

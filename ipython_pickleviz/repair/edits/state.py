@@ -136,7 +136,7 @@ def _getstate(owner: ast.ClassDef, restores: Sequence[Restore], start: str) -> l
 def _only_return(function: Function) -> ast.Return:
     returns = [node for node in find(function, ast.Return) if function_of(node) is function]
     if returns != function.body[-1:]:
-        raise CannotFixError(f"its own `{function.name}` has several ways out")
+        raise CannotFixError(f"its own `{function.name}` has several `return` statements")
     return returns[0]
 
 

@@ -41,7 +41,7 @@ def name_after_variable(request: Request) -> Change | None:
             continue
         binding, value = found[-1], value_of(found[-1])
         kind = "function" if request.blamed.kind == "function" else "class"
-        change = Change(f"Let the {kind} go by its variable's name, `{name}`")
+        change = Change(f"Let the {kind} have its variable's name, `{name}`")
         if (
             isinstance(value, ast.Call)
             and program.resolve(value.func) is None
@@ -61,7 +61,7 @@ def name_after_variable(request: Request) -> Change | None:
         return None
     _, module, name = installed[0]
     at = request.crossing_statement()
-    change = Change(f"Let the class go by the name that `{module}` gives it")
+    change = Change(f"Let the class have the name that `{module}` gives it")
     spelled = change.name(program, f"{module}:{name}", at)
     change.edits.append(Insert(at, f'{spelled}.__module__, {spelled}.__qualname__ = "{module}", "{name}"'))
     return change
@@ -113,7 +113,7 @@ def name_wrapper(request: Request) -> Change | None:
     target = statement.targets[0] if isinstance(statement, ast.Assign) and statement.value is call else None
     if not isinstance(target, ast.Name) or function_of(call) or len(request.program.bindings(target.id, call)) > 1:
         return _made_once(request.program, call, f"wrapped_{last_word(call.args[0]) or 'function'}", "wrapper")
-    change = Change(f"Let the wrapper go by its variable's name, `{target.id}`")
+    change = Change(f"Let the wrapper have its variable's name, `{target.id}`")
     change.edits.append(Insert(statement, _naming(target.id), after=True))
     change.export(target.id, call)
     return change

@@ -64,7 +64,7 @@ def under_guard(program: Program, script: Document, starters: list[ast.stmt]) ->
     outline = _Outline(program, script, starters)
     running = [item for item in script.tree.body if item not in outline.outside]
     last_early = outline.last_that_waits()
-    change = Change("Put all that the script runs under a main guard")
+    change = Change('Put the work of the script under `if __name__ == "__main__":`')
     change.edits += [Guard(item, at_end=start(item)[0] > last_early) for item in running]
     change.notes.append("Workers, and code that imports the script, no longer run what is under the guard.")
     if outline.pinned:

@@ -96,7 +96,7 @@ class Hoister:
         reads = (parent(use) for use in self.program.uses(node.name, node))
         stores = [item.attr for item in reads if isinstance(item, ast.Attribute) and isinstance(item.ctx, ast.Store)]
         if isinstance(node, Function) and (own := [name for name in stores if not name.startswith("__")]):
-            raise CannotFixError(f"`{node.name}.{own[0]}` would not travel with a function; make it a callable class")
+            raise CannotFixError(f"`{node.name}.{own[0]}` would not be sent with a function; make it a callable class")
         wraps = "wraps" in classes.decorators(node)
         late = captures.settles_at(self.program, node)
         imports, values = self._captured(node, settled=late is not None)
@@ -245,7 +245,7 @@ class Hoister:
         only_reads = len(reads) == len(uses) and all(isinstance(item.ctx, ast.Load) for item in reads)
         is_plain = only_reads and not getattr(node, "decorator_list", None)
         if not is_plain or not all(captures.is_settled(self.request, owner, item.attr, node) for item in reads):
-            note = f"It uses `self` for more than fixed values, so the whole `{owner.name}` travels too."
+            note = f"It uses `self` for more than fixed values, so the whole `{owner.name}` is sent too."
             self.change.notes.append(note)
             self.change.export(getattr(top_statement(owner), "name", owner.name), owner)
             return given

@@ -45,11 +45,14 @@ from ipython_pickleviz.repair.syntax.scopes import (
 
 _TORCH_MODULE = "torch.nn.modules.module.Module"
 _HANDLES = ("open-handle", "shared-handle")
-_REMADE = "Each worker makes `{}` from its source. Of later changes, only plain attributes reach it."
+_REMADE = (
+    "Each worker makes `{}` again, with the same code. If you change it later, only attributes such as numbers and "
+    "strings reach the workers."
+)
 _NOTES = {
-    **dict.fromkeys(_HANDLES, "Each worker opens it anew, and sees only what was saved or committed."),
-    "generator": "Each worker starts it from the beginning.",
-    "concurrency": "Each process gets its own, so nothing passes through it between processes.",
+    **dict.fromkeys(_HANDLES, "Each worker opens `{}` anew, and sees only what was saved or committed."),
+    "generator": "Each worker starts `{}` from the beginning.",
+    "concurrency": "Each process gets its own `{}`, so processes cannot use it to wait for each other or to pass data.",
 }
 
 
@@ -186,7 +189,7 @@ def holders(request: Request) -> Iterator[Holder]:
 def title(holder: Holder, *, per_process: bool = False) -> str:
     """Return the title of a fix that brings the attribute back in the workers."""
     name = f"`{holder.lineage[0].name}.{holder.attribute}`"
-    return f"Open {name} lazily in each worker" if per_process else f"Make {name} again in each worker"
+    return f"Open {name} in each worker, when it is first used" if per_process else f"Make {name} again in each worker"
 
 
 def remade(
@@ -199,7 +202,7 @@ def remade(
     per_process = rule in _HANDLES and holder.allows_property
     if known(request.blamed.bases).opens_once:
         change.title = title(holder, per_process=per_process)
-        change.notes += [_NOTES["open-handle"], *recipe.notes]
+        change.notes += [_NOTES["open-handle"].format(holder.attribute), *recipe.notes]
         restore = holder.restore(None, load, line, condition=condition)
         return reopen(request, change, recipe, restore, on_demand=holder.allows_property)
     if rule == "shared-handle" and not per_process:
@@ -209,7 +212,7 @@ def remade(
     if gained and has_position(holder):
         note = RESUMED
     elif holder.is_direct and rule in _NOTES:
-        note = _NOTES[rule]
+        note = _NOTES[rule].format(holder.attribute)
     else:
         note = _REMADE.format(holder.attribute)
     change.notes += [note, *recipe.notes]

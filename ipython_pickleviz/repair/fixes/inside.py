@@ -45,7 +45,7 @@ _NOTES = {
 }
 _SETS_UP = re.compile(r"add|remove|configure|level|enable|disable|set|register|mount")
 _MARKS_OF_A_RUN = ("timestamp", "random-id", "process-id")
-_NOT_HASHED = "The fingerprint covers how it is made, not the data behind it: clear the cache when that changes."
+_NOT_HASHED = "The cache of `datasets` does not notice when the data behind it changes: clear the cache then."
 
 
 @dataclass

@@ -27,7 +27,9 @@ from ipython_pickleviz.repair.wording import snake
 from ipython_pickleviz.report.facts import Thing
 
 _INLINE = 50
-_ONLY_PLAIN = "Of the changes made to the `{}` since it was built, only its plain attributes reach the workers."
+_ONLY_PLAIN = (
+    "Of the changes made to the `{}` since it was built, only attributes such as numbers and strings reach the workers."
+)
 
 
 def setting_place(request: Request) -> ast.stmt:
@@ -101,7 +103,7 @@ def _check_repeatable(request: Request, index: int, call: ast.Call) -> None:
     values = arguments_of(call)
     sources = request.tracer.follow([node for value in values for node in find(value, ast.expr)])
     if any(isinstance(node, (ast.Lambda, ast.GeneratorExp)) or effects.opens(program, node) for node in sources):
-        raise CannotFixError(f"`{callee(call)}` is given something that may not be able to travel either")
+        raise CannotFixError(f"`{callee(call)}` is given something that may not be picklable either")
     is_entry = request.chain[index].step.kind == "item"
     is_under_way = request.blamed.traits.started or (is_entry and request.chain[index].traits.has_position)
     if is_under_way or request.chain[index].traits.length is not None:

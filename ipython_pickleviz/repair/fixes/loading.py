@@ -51,7 +51,7 @@ def guard_getattr(request: Request) -> Change | None:
             return None
         text = "def __getstate__(self):\n    return vars(self)\n\n"
         text += "def __setstate__(self, state):\n    vars(self).update(state)"
-        return Change(f"Keep pickle's look-ups away from `{owner.name}.__getattr__`", edits=[Append(owner, text)])
+        return Change(f"Keep pickle from calling `{owner.name}.__getattr__`", edits=[Append(owner, text)])
     if len(scopes.parameters(hook)) != 2:
         return None
     name = scopes.parameters(hook)[1].arg
@@ -64,7 +64,7 @@ def guard_getattr(request: Request) -> Change | None:
     if owner is None or any(names.replace('"', "'") in ast.unparse(node) for node in find(hook, ast.Tuple)):
         return None
     return Change(
-        f"Let `{owner.name}.__getattr__` fail cleanly on an empty object", edits=[prepend(hook, text)]
+        f"Let `{owner.name}.__getattr__` raise `AttributeError` while it is unpickled", edits=[prepend(hook, text)]
     ).carry()
 
 
@@ -151,7 +151,7 @@ def bypass_hooks(request: Request) -> Change | None:
     if base not in _CONTENTS or thing.is_a("collections.defaultdict") or request.site.pickler == "deepcopy":
         return None
     at = setting_place(request)
-    change = Change(f"Send each `{short}` as its contents, without its own loading code")
+    change = Change(f"Send each `{short}` as its contents, without its own unpickling code")
     change.notes.append(
         f"This holds for every `{short}` that this process pickles, and `copy.deepcopy` does not work on one."
     )

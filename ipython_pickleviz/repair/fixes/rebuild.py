@@ -262,7 +262,7 @@ def _check_complete(holder: Holder, recipe: Recipe, store: ast.Attribute) -> Non
         raise CannotFixError(f"`{holder.attribute}` gets its contents from outside the class")
     for name in recipe.inputs(holder.request.program):
         if not holder.is_direct and name in holder.request.tracer.trail(holder.request.index):
-            raise CannotFixError(f"`{holder.attribute}` is made from `{name.id}`, which cannot travel either")
+            raise CannotFixError(f"`{holder.attribute}` is made from `{name.id}`, which cannot be pickled either")
 
 
 def _kept(holder: Holder, change: Change, use: ast.Name, recipe: Recipe) -> str:

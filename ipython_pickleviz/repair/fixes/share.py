@@ -48,11 +48,13 @@ def share_anyway(request: Request) -> Change | None:
         return None
     wanted, details = request.definition, request.culprit.details
     name = "the lambda" if wanted.qualname.endswith("<lambda>") else f"`{wanted.qualname.rpartition('<locals>.')[2]}`"
-    change = Change(f"Send {name} to the workers by value")
+    change = Change(f"Send the code of {name} to the workers")
     names = [*_named(request), *details.by_string, *details.module_state]
     if details.looks_up:
         names += _definitions(request)
-        change.notes.append("It looks names up by string: add to the call any other variable that it may ask for.")
+        change.notes.append(
+            "It looks variables up by their names: add any others that it needs to the call of `share_with_workers`."
+        )
     check_pool(request, names)
     setup = _settings(request, change, names) if request.needs_module else ()
     change.shares.append(Share(request.crossing_statement(), tuple(names), setup))
@@ -60,7 +62,9 @@ def share_anyway(request: Request) -> Change | None:
         more = f" and {len(variables) - _SHOWN} more" if len(variables) > _SHOWN else ""
         change.notes.append(f"Each worker gets a copy of {listed(variables[:_SHOWN])}{more}, taken as it starts.")
     if details.user_modules:
-        change.notes.append("Workers import your modules anew, with only those changes that the call names.")
+        change.notes.append(
+            "Workers import your modules anew, and see only those changes that `share_with_workers` lists."
+        )
     if (libraries := details.libraries) and request.needs_module:
         change.notes.append(f"Workers import {listed(libraries[:_SHOWN])} anew, without settings or seeds made here.")
     if request.is_task and variables:

@@ -27,7 +27,7 @@ def use_workers_context(request: Request) -> Change | None:
     makers = _makers(request, _SHARED)
     if request.problem.elsewhere or method not in ("spawn", "forkserver") or not makers:
         return None
-    change = Change(f"Make the `{callee(makers[0])}` in the workers' context")
+    change = Change(f"Make the `{callee(makers[0])}` for the workers' start method")
     for call in makers:
         source = call.func.value if isinstance(call.func, ast.Attribute) else None
         if isinstance(source, ast.Call) and callee(source) == "get_context" and source.args:
@@ -68,7 +68,7 @@ def use_manager(request: Request) -> Change | None:
         return None
     if request.site.action in ("hash", "copy", "return"):
         return None
-    change = Change(f"Let a manager hold the `{callee(makers[0])}`")
+    change = Change(f"Let a `multiprocessing.Manager` hold the `{callee(makers[0])}`")
     change.notes.append("This starts a manager process, through which every use of it passes.")
     for call in makers:
         module = change.name(request.program, "multiprocessing", call)

@@ -60,7 +60,7 @@ def sort(request: Request) -> Change | None:
     """Sort the members of a set before they are given an order."""
     if request.blamed.type in ("set", "frozenset"):  # it is hashed itself, however it is read
         return None
-    change = Change("Sort the set before giving it an order", alters=True)
+    change = Change("Sort the set before its order is used", alters=True)
     change.notes.append("The order becomes the sorted one; before, it differed from run to run.")
     program = request.program
     roots = [node for index in range(request.index, -1, -1) for node in request.tracer.trail(index)[:8]][:16]

@@ -63,7 +63,7 @@ def _helpers(request: Request, at: ast.Call, name: str, factory: str) -> tuple[C
     """Return a change that defines two functions: one makes the class for some fields, the other an instance."""
     program = request.program
     maker, loader = (program.fresh(f"{snake(name)}_{part}", (at, part), at) for part in ("class", "from_values"))
-    change = Change(f"Let each `{name}` travel as its fields and values")
+    change = Change(f"Let each `{name}` be sent as its fields and values")
     made = f'{factory}("{name}", fields)'
     if not factory:
         made = f'{change.name(program, "collections:namedtuple", at)}("{name}", fields, rename=True)'

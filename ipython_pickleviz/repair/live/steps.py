@@ -14,7 +14,7 @@ from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import Definition, callee, function_of, locals_of
 from ipython_pickleviz.report.model import Live
 
-CHANGES_DATA = "it is meant to change the data, and holds if a run with it no longer has the finding"
+CHANGES_DATA = "this fix is meant to change the data; it has worked if the next run no longer shows the finding"
 
 
 def new_statements(old: Document, new: Document, edits: Sequence[Op]) -> tuple[int, ...]:

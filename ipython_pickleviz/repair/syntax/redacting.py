@@ -10,7 +10,6 @@ from functools import lru_cache
 from ipython_pickleviz.repair.syntax.document import NEWLINE, Position
 
 _HARMLESS = re.compile(r"""(["'])(.{0,3}|__main__|spawn|fork|forkserver)\1""")
-_KEY = re.compile(r"""[\w\])]\[(["'])[A-Za-z_]\w*\1\]""")
 _MAX_DIGITS = 5
 
 
@@ -52,6 +51,8 @@ def _values(lines: list[str]) -> Iterator[tuple[Position, Position, str]]:
 
 
 def _is_harmless(token: tokenize.TokenInfo) -> bool:
-    """Such as a file's mode, or the key in ``row["label"]``."""
-    in_brackets = token.line[max(token.start[1] - 2, 0) : token.end[1] + 1]
-    return bool(_HARMLESS.fullmatch(token.string) or _KEY.fullmatch(in_brackets))
+    """Such as a file's mode, or the key in ``row["label"]`` and in ``{"label": 1}``."""
+    before, after = token.line[: token.start[1]], token.line[token.end[1] :]
+    is_index = bool(re.search(r"[\w\])]\[$", before[-2:])) and after.startswith("]")
+    is_key = before.rstrip()[-1:] in ("", "{", ",") and after.startswith(":")
+    return bool(_HARMLESS.fullmatch(token.string)) or ((is_index or is_key) and token.string[1:-1].isidentifier())

@@ -96,7 +96,11 @@ class ModuleState:
         if (self._reads or self._filled or self._shared) and not _SETS_ANYTHING.isdisjoint(initializer.mentioned):
             self._reads, self._filled, self._shared = {}, {}, {}
             visit.skip(
-                visit.payload, "the pool's initializer may set any variable, so those of workers were not compared"
+                visit.payload,
+                (
+                    "the pool's `initializer` may set any global, so whether workers have the right globals was not "
+                    "checked"
+                ),
             )
         tree = parsed(self._script) if self._script else None
         self._guarded = guarded_names(tree) if tree else set()

@@ -93,7 +93,7 @@ class NativeEngine:
         if resizes is not None and not visit.isolated:
             resizes.report_resized()
         else:
-            visit.skip(payload, f"objects broke the pickling {MAX_RESTARTS} times, which is the limit", limit=True)
+            visit.skip(payload, f"objects made the pickling fail {MAX_RESTARTS} times, which is the limit", limit=True)
 
 
 class _Observer:

@@ -6,6 +6,7 @@ export const { marks: MARKS, verdicts: VERDICTS, safety: SAFETY, methods: METHOD
 export const LANE_ENDS = words.laneEnds;
 /** The check itself touches nearly so much memory. */
 const NOISE = 5_000_000;
+const LINE = 98;
 const FLAGS: Partial<Record<Status, string>> = words.flags;
 const STAGES: Record<string, string> = words.stages;
 
@@ -123,19 +124,25 @@ export function elsewhereText(report: Report): string {
   return say("elsewhere", { first: name, others: more });
 }
 
+/** After a comparison, the line gives its outcome, with the details if they fit. */
 export function quietText(report: Report): string {
-  const parts = [headline(report)];
+  const count = shownUnchecked(report).length;
+  const rest = [count ? say("uncheckedCount", { count }) : "", elsewhereText(report)];
+  const line = (...parts: string[]) => [headline(report), ...parts, ...rest].filter(Boolean).join(" · ");
+  const compared = report.compared?.replace(/\.$/, "") ?? "";
+  const comparison = report.comparison ?? (report.verified.length ? "verified" : null);
+  if (comparison) {
+    const outcome = words.comparisons[comparison];
+    const whole = line(compared.startsWith(outcome) ? compared : [outcome, compared].filter(Boolean).join(": "));
+    return whole.length <= LINE ? whole : line(outcome);
+  }
   const [first, second] = report.crossings;
+  let calls = first ? crossingText(first) : "";
   if (second) {
     const labels = [...new Set(report.crossings.map(({ label }) => label))];
-    parts.push(`${counted(report.crossings.length, "call")}: ${clip(labels.join(", "), 80)}`);
-  } else if (first) parts.push(crossingText(first));
-  parts.push(report.watched?.replace(/\.$/, "") ?? "");
-  if (report.verified.length) parts.push(say("verified", { fixes: report.verified.join("; ") }));
-  parts.push(report.compared?.replace(/\.$/, "") ?? "");
-  const count = shownUnchecked(report).length;
-  if (count) parts.push(say("uncheckedCount", { count }));
-  return [...parts, elsewhereText(report)].filter(Boolean).join(" · ");
+    calls = `${counted(report.crossings.length, "call")}: ${clip(labels.join(", "), 80)}`;
+  }
+  return line(calls, report.watched?.replace(/\.$/, "") ?? "", compared);
 }
 
 export function findingTitle(finding: Finding): string {
@@ -186,7 +193,7 @@ export function nodeFacts(node: GraphNode): string {
   if (node.size && (node.inside || !FLAGS[node.status] || node.size >= 1000)) {
     facts.push(sizeText(node.size, node.estimated));
   }
-  if (node.shared) facts.push(say("shared"));
+  if (node.shared && !node.findings.length) facts.push(say("shared"));
   return facts.join(", ");
 }
 
@@ -194,5 +201,5 @@ export function nodeFacts(node: GraphNode): string {
 export function nodeFlag(node: GraphNode): string {
   const flag = FLAGS[node.status];
   const numbers = node.findings.slice(0, 3).map((index) => `#${index + 1}`);
-  return flag ? `${flag} ${numbers.join(", ")}`.trim() : "";
+  return flag && numbers.length ? say("seeFindings", { flag, numbers: numbers.join(", ") }) : (flag ?? "");
 }
