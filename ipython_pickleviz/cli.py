@@ -47,7 +47,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _from_outside(arguments, argv, program, settings)
         module = types.ModuleType("__main__")
         show = (lambda _: None) if arguments.round else arguments.fix_command.show
-        run = Run(settings, lambda: vars(module), show, past_loaders=bool(arguments.round))
+        if arguments.start_by:
+            script.start_workers_by(arguments.start_by)
+        past_loaders = bool(arguments.round) and not arguments.start_by
+        run = Run(settings, lambda: vars(module), show, past_loaders=past_loaders, for_fix=arguments.fix)
     except ValueError as error:
         parser.exit(2, legible(f"picklecheck: error: {error}\n", sys.stderr))
     return _in_process(arguments, program, run, module)
@@ -104,18 +107,16 @@ def _from_outside(arguments: argparse.Namespace, argv: Sequence[str], words: lis
         program = Notebook(Path(words[0]), settings, arguments.kernel, stdout, files)
     relay = Relay(program)
     with relay.listening():
-        return _run_and_repair(arguments, relay, settings, files)
+        fixer = rounds.Fixer(relay, not arguments.review, settings.target, is_script=not is_notebook(words))
+        return _run_and_repair(arguments, fixer, settings, files)
 
 
-def _run_and_repair(
-    arguments: argparse.Namespace, program: rounds.Program, settings: Settings, files: ReportFiles
-) -> int:
+def _run_and_repair(arguments: argparse.Namespace, fixer: rounds.Fixer, settings: Settings, files: ReportFiles) -> int:
     try:
         if arguments.fix:
-            fixer = rounds.Fixer(program, safe_only=not arguments.review)
             outcome, changes = fixer.run(), fixer.changes
         else:
-            with program(safe_only=False) as attempt:
+            with fixer.program(safe_only=False) as attempt:
                 outcome, repair = attempt.outcome, attempt.outcome.data.repair
                 changes = attempt.changes(repair) if repair and arguments.diff else {}
     except (rounds.RunError, RepairConflictError) as error:
@@ -127,7 +128,10 @@ def _run_and_repair(
     is_clean = outcome.is_clean(strict=settings.strict)
     if arguments.fix:
         edited = ", ".join(map(rounds.near, changes)) or "no file"
-        rounds.say(f"edited {edited}. The last run was {'clean' if is_clean else 'not clean'}.")
+        compared = " ".join(filter(None, fixer.compared)) or "No worker was compared with its parent."
+        rounds.say(f"edited {edited}. The last run was {'clean' if is_clean else 'not clean'}. {compared}")
+    elif changes:
+        rounds.say("this patch has not been run. `--fix --review` applies it, runs it and compares the workers' data.")
     if arguments.diff:
         sys.stdout.buffer.write(patch(changes))
         sys.stdout.flush()

@@ -13,7 +13,7 @@ from typing import Any
 
 from ipython_pickleviz.boundaries.adapters import inherited
 from ipython_pickleviz.boundaries.adapters.starting import start_method
-from ipython_pickleviz.boundaries.core import jobs, pool_record, probes, supervisors
+from ipython_pickleviz.boundaries.core import jobs, pool_record, supervisors
 from ipython_pickleviz.boundaries.core.arguments import call_arguments
 from ipython_pickleviz.boundaries.core.carriers import Carrier, unwrapped
 from ipython_pickleviz.boundaries.core.libraries import Library
@@ -24,7 +24,8 @@ from ipython_pickleviz.boundaries.core.tasks import Task, name_of
 from ipython_pickleviz.boundaries.core.tracebacks import Frames, on_line, where
 from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher, active
 from ipython_pickleviz.objects import origins, reflect
-from ipython_pickleviz.proof.view import Question, View
+from ipython_pickleviz.proof.task_worker import PoolTask
+from ipython_pickleviz.proof.tasks import FORKING_PICKLER, Tasks
 from ipython_pickleviz.recording.tasks import Chunk
 from ipython_pickleviz.report.facts import Behaviour, Site
 from ipython_pickleviz.trial.arguments import Argument, Worker
@@ -43,8 +44,10 @@ def _arguments(tasks: list[tuple[Any, Any, Any]], scope: Scope) -> list[Argument
     return [*call_arguments(scope, "function", *tasks[0]), *others]
 
 
-def _roots(batch: Any) -> dict[str, object]:
-    return dict(zip(("function", "args", "kwargs"), batch.items[0], strict=True))
+def _call(items: list[tuple[Any, Any, Any]], context: Any, pickler: str) -> Tasks:
+    """For a comparison. joblib sends a memory map by the name of its file, so that it stays shared."""
+    sent = dict(zip(("function", "args", "kwargs"), items[0], strict=True))
+    return Tasks(sent, context, pickler, [PoolTask(*item) for item in items], keeps_shared_memory=True)
 
 
 def _begin(backend: Any, pool: Any, batch: Any, trials: list[int], watcher: Watcher) -> None:
@@ -74,11 +77,11 @@ def _on_pool_submit(original: Callable[..., Any], backend: Any, batch: Any, *arg
         with watcher.contained("`joblib.Parallel`"):
             if user_stack():
                 pool = backend._pool
-                context = multiprocessing.get_context(watcher.start_method(start_method(pool._ctx)))
-                watcher.count_call("joblib.Parallel", partial(probes.task, context, _roots(batch)))
+                context = multiprocessing.get_context(watcher.method_to_compare(start_method(pool._ctx)))
+                call = watcher.count_call("joblib.Parallel", partial(_call, batch.items, context, FORKING_PICKLER))
                 like = "joblib's pool", outline(batch.items[0])
                 planned = partial(_pool_plans, batch.items, watcher, pool)
-                trials = watcher.cross(planned, (id(pool), like), [pool], like=like, pickled="as a task")
+                trials = watcher.cross(planned, (id(pool), like), [pool], like=like, pickled="as a task", call=call)
                 _begin(backend, pool, batch, trials, watcher)
             _carry(backend, batch)
     return original(backend, batch, *args, **kwargs)
@@ -100,10 +103,11 @@ def _on_submit(original: Callable[..., Any], backend: Any, batch: Any, *args: An
     if (watcher := active()) is not None:
         with watcher.contained("`joblib.Parallel`"):
             if user_stack():
-                watcher.count_call("joblib.Parallel", partial(_probe, _roots(batch)))
+                context, pickler = sys.modules[f"{_LOKY}.backend"].get_context("loky"), f"{_LOKY}.backend.reduction"
+                call = watcher.count_call("joblib.Parallel", partial(_call, batch.items, context, pickler))
                 like = "joblib.Parallel", outline(batch.items[0])
                 planned = partial(plans, batch.items, watcher, backend._workers._max_workers)
-                trials = watcher.cross(planned, (id(backend), like), [backend], like=like)
+                trials = watcher.cross(planned, (id(backend), like), [backend], like=like, call=call)
                 _begin(backend, backend._workers, batch, trials, watcher)
             places = f"{_LOKY}.process_executor", f"{_LOKY}.backend.reduction:get_loky_pickler"
             _carry(backend, batch, Task(_DOES, "joblib.Parallel", "loky", name_of(batch.items[0][0]), True, *places))
@@ -117,11 +121,6 @@ def _on_unsendable(original: Callable[..., None], queue: Any, error: Exception, 
             tasks = [(unwrapped(function), args, kwargs) for function, args, kwargs in item.fn.items]
             watcher.run(plans(tasks, watcher))
     original(queue, error, item)
-
-
-def _probe(roots: dict[str, object], question: Question) -> View:
-    context = sys.modules[f"{_LOKY}.backend"].get_context("loky")
-    return probes.task(context, roots, question, pickler=sys.modules[f"{_LOKY}.backend.reduction"])
 
 
 def _in_traceback(frames: Frames, watcher: Watcher) -> list[Plan]:

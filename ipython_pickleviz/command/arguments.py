@@ -15,7 +15,7 @@ from ipython_pickleviz.session.options import add_options
 from ipython_pickleviz.session.ranks import RANK_OF
 
 _VALUED = ("--target", "--timeout", "--sample", "--batches", "--baseline", "--ignore", "--json", "--html", "--kernel")
-_PRIVATE = (RANK_OF, rounds.ROUND)
+_PRIVATE = (RANK_OF, rounds.ROUND, rounds.START_BY)
 
 
 def make_parser() -> argparse.ArgumentParser:

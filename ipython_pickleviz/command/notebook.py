@@ -134,7 +134,7 @@ class Notebook:
     files: ReportFiles
 
     @contextmanager
-    def __call__(self, *, safe_only: bool) -> Iterator[Attempt]:
+    def __call__(self, *, safe_only: bool, start_by: str = "") -> Iterator[Attempt]:
         """The kernel lives on meanwhile, so that Apply can compare the data in it."""
         file = NotebookFile(self.path)
         document = _node(cells=[], metadata=_node(), nbformat=4, nbformat_minor=4)

@@ -30,6 +30,8 @@ class Outcome:
     lines: tuple[str, ...] = ()
     """The source lines in the traceback of any other error."""
     has_mistakes: bool = False
+    has_compared_nothing: bool = False
+    """Although ``--compare`` was given."""
 
     @classmethod
     def of(cls, run: Run, error: BaseException | None, status: int) -> Outcome:
@@ -38,7 +40,7 @@ class Outcome:
         explained = failed and error is not None and (run.explained or postmortem.is_ours_to_explain(error))
         text = "".join(traceback.format_exception(error)) if isinstance(error, Exception) and not explained else ""
         lines = tuple(line.strip() for _, line in _FRAME.findall(text))
-        return cls(data, str(root), status, explained, lines, run.has_mistakes)
+        return cls(data, str(root), status, explained, lines, run.has_mistakes, run.has_compared_nothing)
 
     @property
     def folder(self) -> Path:
@@ -56,7 +58,7 @@ class Outcome:
             return 2
         if self._is_refused(strict=strict) and not exit_zero:
             return 1
-        return self.status
+        return self.status or int(self.has_compared_nothing and not exit_zero)
 
     def _is_refused(self, *, strict: bool) -> bool:
         """What would fail only under another start method is left to ``--target``, and an update is only offered."""

@@ -41,12 +41,12 @@ class Relay:
                 child.terminate()
 
     @contextmanager
-    def __call__(self, *, safe_only: bool) -> Iterator[Attempt]:
+    def __call__(self, *, safe_only: bool, start_by: str = "") -> Iterator[Attempt]:
         with ExitStack() as stack:
             self._is_running = True
             try:
                 if not self._is_terminated:
-                    attempt = stack.enter_context(self._program(safe_only=safe_only))
+                    attempt = stack.enter_context(self._program(safe_only=safe_only, start_by=start_by))
             except Exception:
                 if not self._is_terminated:
                     raise

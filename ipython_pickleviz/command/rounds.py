@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -18,15 +19,15 @@ from ipython_pickleviz.render.words import counted, printable
 from ipython_pickleviz.repair.files import planned
 from ipython_pickleviz.report.codec import from_json
 from ipython_pickleviz.report.errors import RepairConflictError
-from ipython_pickleviz.report.facts import FILE
+from ipython_pickleviz.report.facts import FILE, START_METHODS
 from ipython_pickleviz.report.legible import legible
 from ipython_pickleviz.report.model import Finding, Repair, Unchecked
 from ipython_pickleviz.session.applying import apply
 
 ROUNDS = 3
 _DIRECT = (FILE, "pickle", "dill", "cloudpickle", "deepcopy")
-ROUND, SAFE_ONLY = "--round", "--safe-only"
-"""The command's options by which one run writes its outcome to a file."""
+ROUND, SAFE_ONLY, START_BY = "--round", "--safe-only", "--start-by"
+"""The command's options by which one run writes its outcome to a file, and has its workers start another way."""
 Changes = dict[Path, tuple[bytes | None, bytes]]
 
 
@@ -52,7 +53,7 @@ class Attempt(NamedTuple):
 
 
 class Program(Protocol):
-    def __call__(self, *, safe_only: bool) -> AbstractContextManager[Attempt]: ...
+    def __call__(self, *, safe_only: bool, start_by: str = "") -> AbstractContextManager[Attempt]: ...
 
 
 @dataclass
@@ -63,12 +64,14 @@ class Script:
     stdout: Any
 
     @contextmanager
-    def __call__(self, *, safe_only: bool) -> Iterator[Attempt]:
+    def __call__(self, *, safe_only: bool, start_by: str = "") -> Iterator[Attempt]:
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "outcome.json")
             own = [ROUND, str(file)]
             if safe_only:
                 own.append(SAFE_ONLY)
+            if start_by:
+                own += [START_BY, start_by]
             command = [sys.executable, "-m", "ipython_pickleviz", *own, *self.arguments]
             status = subprocess.run(command, stdout=self.stdout, check=False).returncode
             if not file.exists():
@@ -94,36 +97,101 @@ class _Round(NamedTuple):
 class Fixer:
     program: Program
     safe_only: bool
-    changes: Changes = field(default_factory=dict)
-    """Of the rounds that were kept."""
+    target: str | None = None
+    is_script: bool = True
+    """A notebook's repair is compared as it is applied. A script's is compared in the runs after it."""
+    compared: list[str] = field(default_factory=list)
+    """What was compared on the files as they are left."""
+    _rounds: list[_Round] = field(default_factory=list)
 
-    def run(self, last: _Round | None = None, number: int = 1) -> Outcome:
+    @property
+    def changes(self) -> Changes:
+        """Of the rounds that were kept."""
+        changes: Changes = {}
+        for path, (before, after) in (item for kept in self._rounds for item in kept.changes.items()):
+            changes[path] = changes.get(path, (before,))[0], after
+        return changes
+
+    def run(self) -> Outcome:
         """Returns the last run on the files as they are left."""
-        try:
-            with self.program(safe_only=self.safe_only) as attempt:
-                if last and (harm := _harm(last.before, last.repair, attempt.outcome)):
-                    raise RunError(harm)
-                if last and _is_confirmed(last, attempt.outcome):
-                    say(f"round {number - 1} holds: the workers ran again, and what it fixes was not seen any more.")
-                for path, (before, after) in last.changes.items() if last else ():
-                    self.changes[path] = self.changes.get(path, (before,))[0], after
-                following = self._repair(attempt, number)
-        except RunError as error:
-            if last is None:
-                raise
-            last.made.undo()
-            say(f"round {number - 1} was taken back: {error}.")
-            return last.before
-        if following is not None:
-            return self.run(following, number + 1)
-        outcome, data = attempt.outcome, attempt.outcome.data
-        if last is None or data.crossings or not _calls(last.before):
+        outcome = self._run_rounds()
+        while self._rounds and self.is_script:
+            try:
+                self._confirm(outcome)
+                break
+            except RunError as error:
+                outcome = self._take_back(error)
+        if self.is_script:
+            self.compared.insert(0, outcome.data.compared)
+        else:
+            self.compared = [kept.made.compared for kept in self._rounds]
+        data = outcome.data
+        if not self._rounds or data.crossings or not _calls(self._rounds[-1].before):
             return outcome
         unreached = Unchecked("", "the last run did not reach the calls that were repaired", limit=True)
         return replace(outcome, data=replace(data, ok=False, unchecked=(*data.unchecked, unreached)))
 
-    def _repair(self, attempt: Attempt, number: int) -> _Round | None:
-        outcome, repair = attempt.outcome, attempt.outcome.data.repair
+    def _run_rounds(self) -> Outcome:
+        while True:
+            last = self._rounds[-1] if self._rounds else None
+            try:
+                with self.program(safe_only=self.safe_only) as attempt:
+                    after = _without_differences(attempt.outcome)
+                    if last and (harm := _harm(last.before, last.repair, after)):
+                        raise RunError(harm)
+                    if last and _is_confirmed(last, after):
+                        number = len(self._rounds)
+                        say(f"round {number} holds: the workers ran again, and what it fixes was not seen any more.")
+                    following = self._repair(attempt)
+            except RunError as error:
+                if last is None:
+                    raise
+                return self._take_back(error)
+            if following is None:
+                return attempt.outcome
+            self._rounds.append(following)
+
+    def _take_back(self, error: RunError) -> Outcome:
+        last = self._rounds.pop()
+        last.made.undo()
+        say(f"round {len(self._rounds) + 1} was taken back: {str(error).rstrip('.')}.")
+        return last.before
+
+    def _confirm(self, outcome: Outcome) -> None:
+        """Raise if real workers, started the program's way or the target's, give other data than their parent."""
+        self._refuse_differences(outcome)
+        method = self._other_method()
+        if method is None:
+            return
+        say(f"running it once more, with workers started by {method}.")
+        with self.program(safe_only=self.safe_only, start_by=method) as attempt:
+            real = attempt.outcome
+        self._refuse_differences(real)
+        known = {(finding.rule, finding.path) for finding in outcome.data.findings}
+        for finding in real.data.findings:
+            if finding.stage == "run" and finding.severity == "error" and (finding.rule, finding.path) not in known:
+                raise RunError(f"under {method}: {finding.message}")
+        if real.status and not real.explained and not outcome.status:
+            raise RunError(f"under {method} the program then ended with status {real.status}")
+        self.compared = [f"Under {method} it still fails." if real.status else f"It also ran under {method}."]
+        self.compared.append(real.data.compared)
+
+    def _refuse_differences(self, outcome: Outcome) -> None:
+        """One that the program had before any repair stays a finding, and is no reason to undo."""
+        earlier = {finding.path for finding in self._rounds[0].before.data.findings if _is_difference(finding)}
+        for finding in filter(_is_difference, outcome.data.findings):
+            if finding.path not in earlier:
+                raise RunError(f"it would change your data. {finding.message}")
+
+    def _other_method(self) -> str | None:
+        """The start method for which the program was repaired, unless that is this system's own."""
+        repaired = (kept.before.data.findings[at] for kept in self._rounds for at in kept.repair.covers)
+        method = self.target or ("spawn" if any(finding.elsewhere for finding in repaired) else None)
+        is_other = method in START_METHODS and method in multiprocessing.get_all_start_methods()[1:]
+        return method if is_other else None
+
+    def _repair(self, attempt: Attempt) -> _Round | None:
+        outcome, repair, number = attempt.outcome, attempt.outcome.data.repair, len(self._rounds) + 1
         if repair is None or not (repair.files or repair.cells):
             fixable = [it for it in outcome.data.findings if any(fix.files or fix.cells for fix in it.fixes)]
             if fixable and self.safe_only:
@@ -151,6 +219,16 @@ def near(path: Path) -> str:
         return Path(os.path.relpath(path.resolve())).as_posix()
     except ValueError:  # it is on another drive
         return path.as_posix()
+
+
+def _is_difference(finding: Finding) -> bool:
+    return finding.rule == "different-data"
+
+
+def _without_differences(outcome: Outcome) -> Outcome:
+    """They are judged last, since a later round may mend their cause."""
+    findings = tuple(finding for finding in outcome.data.findings if not _is_difference(finding))
+    return replace(outcome, data=replace(outcome.data, findings=findings))
 
 
 def _harm(before: Outcome, repair: Repair, after: Outcome) -> str:

@@ -33,6 +33,14 @@ def prepare(program: list[str]) -> Path:
     return Path(sys.path[0])
 
 
+def start_workers_by(method: str) -> None:
+    """Make this the default start method, as on another system. The program can still choose one of its own."""
+    for name in ("multiprocessing", "multiprocess"):  # datasets' workers are of the second.
+        if find_spec(name) is not None:
+            contexts = importlib.import_module(f"{name}.context")
+            contexts._default_context._default_context = contexts._concrete_contexts[method]
+
+
 def execute(program: list[str], module: types.ModuleType) -> BaseException | None:
     """Run the program as ``__main__``, which it stays: workers, pickles and exit handlers all look there."""
     sys.modules["__main__"] = sys.modules["__mp_main__"] = module

@@ -15,6 +15,8 @@ class Differences:
     """How it differs, by path, nearest to the top first."""
     unknown: list[str] = field(default_factory=list)
     """The paths that could not be compared."""
+    unshared: list[str] = field(default_factory=list)
+    """The paths of memory that was shared, and is a copy."""
 
 
 def differences(before: State, after: State, counted: Collection[Weight]) -> Differences:
@@ -29,6 +31,8 @@ def differences(before: State, after: State, counted: Collection[Weight]) -> Dif
             continue
         seen.add((left, right, bool(excused)))
         how = _how(old, new)
+        if old.is_shared and not new.is_shared:
+            result.unshared.append(path)
         if "unread" in (old.form, new.form) or (how and excused):
             result.unknown.append(excused or path)
             continue

@@ -1,11 +1,9 @@
-"""Describe live objects as digests that are equal in any process. Only a throwaway process may do this.
-
-It calls pickling hooks, and may read on in iterators.
-"""
+"""Describe live objects as digests that are equal in any process. It calls no pickling hook of the user's."""
 
 from __future__ import annotations
 
 import builtins
+import ctypes
 import enum
 import functools
 import hashlib
@@ -21,12 +19,16 @@ from typing import Any, Literal
 from ipython_pickleviz.known.types import known
 from ipython_pickleviz.objects import bytecode, origins, reflect
 from ipython_pickleviz.objects.links import is_name
+from ipython_pickleviz.proof.hazards import is_shared_memory
+from ipython_pickleviz.recording.items import is_instance_of, is_plain_tensor
+from ipython_pickleviz.recording.reach import CACHED_FUNCTION
 
 ENDS = 200
 """How many objects are read from either end of a container. One that holds only numbers and strings is read whole."""
 _PARTS = 100_000
 _ARRAY_BYTES = 256 << 20
 _PEEKED = 16
+_CODE = (type, types.FunctionType, types.MethodType, types.BuiltinFunctionType, functools.partial, CACHED_FUNCTION)
 _OWN_HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__")
 _TRANSPARENT = frozenset(
     {
@@ -53,16 +55,56 @@ class Part:
     below: dict[str, tuple[int, Weight]] = field(default_factory=dict)
     """The position of each object that it holds, by the suffix that leads there."""
     form: Literal["value", "object", "code", "unread", "ignored"] = "value"
+    is_shared: bool = False
+    """True for memory that a process can write to for others to see."""
 
 
 class State:
-    """``parts[0]`` holds the roots. Attributes that are ``unsent``, each as ``Class.name``, are left out."""
+    """``parts[0]`` holds the roots. Attributes that are ``unsent``, each as ``Class.name``, are left out.
 
-    def __init__(self, roots: Mapping[str, object], unsent: Collection[str] = (), *, read_on: bool = True) -> None:
+    With ``read_on`` it reads on in files and iterators. Numbers and texts that hold one of ``process_names`` are meant
+    to differ, and are not read.
+    """
+
+    def __init__(
+        self,
+        roots: Mapping[str, object],
+        unsent: Collection[str] = (),
+        *,
+        read_on: bool = False,
+        process_names: Collection[str] = (),
+    ) -> None:
         self.parts = [Part("roots")]
-        reader = _Reader(self.parts, unsent, read_on=read_on)
+        reader = _Reader(self.parts, unsent, process_names, read_on=read_on)
         reader.hold(self.parts[0], roots.items())
         reader.run()
+
+    def fields(self) -> dict[str, str]:
+        """The digest of each value that could be read, by its path."""
+        found, waiting, seen = {}, deque([("", 0)]), set[int]()
+        while waiting:
+            path, position = waiting.popleft()
+            part = self.parts[position]
+            if part.digest and not part.below:
+                found[path] = part.digest
+            elif position not in seen:
+                seen.add(position)
+                waiting += [(path + suffix, below) for suffix, (below, _) in part.below.items()]
+        return found
+
+
+def array_digest(array: Any, most_bytes: int = _ARRAY_BYTES) -> str:
+    """Of a larger array or tensor, it reads numbers at even steps."""
+    if not is_instance_of(array, "torch", "Tensor"):
+        flat = sys.modules["numpy"].asarray(array).reshape(-1)[:: 1 + array.nbytes // most_bytes]
+        return _digest(memoryview(sys.modules["numpy"].ascontiguousarray(flat).view("uint8")))
+    flat = (array.to_dense() if array.is_sparse else array).detach().reshape(-1)
+    flat = flat[:: 1 + flat.numel() * flat.element_size() // most_bytes].resolve_conj().resolve_neg().contiguous().cpu()
+    size = flat.numel() * flat.element_size()
+    if size and not is_plain_tensor(flat):
+        raise ValueError("its numbers cannot be read")
+    # Its `numpy()` would leave a mark: a tensor cannot be resized afterwards.
+    return _digest(memoryview((ctypes.c_char * size).from_address(flat.data_ptr())) if size else b"")
 
 
 def _digest(data: Any) -> str:
@@ -74,8 +116,14 @@ class _Missing:
 
 
 class _Reader:
-    def __init__(self, parts: list[Part], unsent: Collection[str], *, read_on: bool) -> None:
-        self.parts, self.unsent, self.read_on = parts, unsent, read_on
+    def __init__(
+        self, parts: list[Part], unsent: Collection[str], process_names: Collection[str], *, read_on: bool
+    ) -> None:
+        self.parts, self.unsent, self.process_names, self.read_on = parts, unsent, process_names, read_on
+        self.mentions: set[object] = set()
+        """The names and texts in the user's code."""
+        self.added: list[tuple[Part, str]] = []
+        """The attributes that have been set on a library's object from outside, which its pickle may lack."""
         self.seen: dict[int, tuple[object, int]] = {}
         self.waiting: deque[tuple[object, Part]] = deque()
 
@@ -94,12 +142,30 @@ class _Reader:
                 try:
                     part.form = "value"
                     self._read(obj, part)
+                    self._added_attributes(obj, part)
                 except Exception:
                     part.form, part.below = "unread", {}
+        for part, name in self.added:
+            if name in self.mentions and f".{name}" in part.below:
+                part.below[f".{name}"] = part.below[f".{name}"][0], "data"
+
+    def _added_attributes(self, obj: object, part: Part) -> None:
+        if part.form in ("code", "ignored") or not reflect.is_data(obj) or reflect.is_a(obj, enum.Enum):
+            return
+        if _is_users(type(obj)):
+            if part.form == "value" and not part.below:  # It is a subclass of an array, a string or a number.
+                self._attributes(obj, part)
+            return
+        for name, value in reflect.instance_dict(obj).items():
+            if is_name(name) and name[0] != "_" and f".{name}" not in part.below and not _is_set_by(type(obj), name):
+                self.hold(part, [(f".{name}", value)], "detail")
+                self.added.append((part, name))
 
     def _read(self, obj: Any, part: Part) -> None:
         names = reflect.lineage(type(obj))
-        if reflect.is_a(obj, enum.Enum):
+        if type(obj) in (int, str) and self._names_a_process(obj):
+            part.form = "unread"
+        elif reflect.is_a(obj, enum.Enum):
             part.kind, part.digest = "enum member", _digest(obj.name)
             self.hold(part, [(f".{name}", value) for name, value in vars(obj).items() if name[0] != "_"])
             self.hold(part, [(".value", obj.value)])
@@ -117,9 +183,7 @@ class _Reader:
             part.kind = f"stored {part.kind}"
         elif reflect.is_a(obj, types.ModuleType):
             part.kind, part.digest = "module", _digest(vars(obj).get("__file__") or obj.__name__)
-        elif reflect.is_a(
-            obj, type, types.FunctionType, types.MethodType, types.BuiltinFunctionType, functools.partial
-        ):
+        elif reflect.is_a(obj, *_CODE):
             part.kind, part.form = "callable", "code"
             self._code(obj, part)
         elif not self._handle(obj, part, names) and not self._container(obj, part, names):
@@ -128,15 +192,16 @@ class _Reader:
     def _array(self, array: Any, part: Part, *, is_tensor: bool) -> None:
         shape, dtype = tuple(array.shape), str(array.dtype).removeprefix("torch.")
         part.kind = f"{'Tensor' if is_tensor else 'array'} of {dtype}, shape {shape}"
-        if is_tensor:
-            flat = (array.to_dense() if array.is_sparse else array).detach().reshape(-1)
-            step = 1 + flat.numel() * flat.element_size() // _ARRAY_BYTES
-            copy = flat[::step].clone(memory_format=sys.modules["torch"].contiguous_format)
-            part.digest = _digest(memoryview(copy.view(sys.modules["torch"].uint8).numpy()))
-        elif array.dtype.hasobject or array.dtype.kind == "T":
+        part.is_shared = is_shared_memory(array)
+        if not is_tensor and (array.dtype.hasobject or array.dtype.kind == "T"):
             self.hold(part, [("", array.reshape(-1).tolist())])
         else:
-            part.digest = _digest(array.reshape(-1)[:: 1 + array.nbytes // _ARRAY_BYTES].tobytes())
+            part.digest = array_digest(array)
+
+    def _names_a_process(self, value: int | str) -> bool:
+        if isinstance(value, int):
+            return 0 < value < 1 << 32 and str(value) in self.process_names
+        return any(name in value for name in self.process_names)
 
     def _handle(self, obj: Any, part: Part, names: tuple[str, ...]) -> bool:
         """Files are told by what they give, and the parts of a process not at all."""
@@ -219,15 +284,15 @@ class _Reader:
 
     def _attributes(self, obj: object, part: Part) -> None:
         owners = [reflect.class_qualname(base).rpartition(".")[2] for base in reflect.mro(type(obj))]
-        stored, sent = _stored(obj), _sent(obj)
+        stored = _stored(obj)
+        weight: Weight = "detail" if _has_own_hook(type(obj)) else "data"  # The user's hook decides what is sent.
         for name, member in (item for base in reflect.mro(type(obj)) for item in vars(base).items()):
             setter = member.fset if type(member) is property else None
             if type(setter) is types.FunctionType and "getpid" in setter.__code__.co_names:  # a handle for each process
                 stored[name] = getattr(obj, name)
         for name, value in stored.items():
             if not any(f"{owner}.{name}" in self.unsent for owner in owners):
-                as_it_is = sent is None or (name in sent and sent[name] is value)
-                self.hold(part, [(f".{name}", value)], "data" if as_it_is else "detail")
+                self.hold(part, [(f".{name}", value)], weight)
         if _is_users(type(obj)):
             self.hold(part, [(".__class__", type(obj))])
 
@@ -261,6 +326,8 @@ class _Reader:
             names = code.co_varnames[: code.co_argcount] if code else ()
             given = {f" → {names[at] if at < len(names) else at}": value for at, value in enumerate(obj.args)}
             self.hold(part, [*given.items(), *((f" → {name}", value) for name, value in obj.keywords.items())])
+        elif type(obj) is CACHED_FUNCTION:
+            self._code(obj.__wrapped__, part)
         elif type(obj) is types.FunctionType:
             self._function(obj, part)
         elif callable(obj) and not reflect.is_a(obj, types.BuiltinFunctionType):
@@ -270,6 +337,8 @@ class _Reader:
         code = function.__code__
         if not _is_users(function):
             return
+        for inner in bytecode.nested_codes(code):
+            self.mentions.update(inner.co_names, filter(is_name, inner.co_consts))
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if name != "__class__" and cell != types.CellType():
                 self.hold(part, [(f" → {name}", cell.cell_contents)])
@@ -311,13 +380,16 @@ def _stored(obj: object) -> dict[str, object]:
     return {name: value for name, value in (*reflect.instance_dict(obj).items(), *reflect.slots(obj)) if is_name(name)}
 
 
-def _sent(obj: object) -> Mapping[str, object] | None:
-    """The attributes that the user's own hooks hand to a pickler; ``None`` if there is no such hook."""
-    hooks = (reflect.class_attribute(type(obj), name) for name in _OWN_HOOKS)
-    if not any(type(hook) is types.FunctionType and _is_users(hook) for hook in hooks):
-        return None
-    state = (_reduced(obj) or [])[1:2]
-    return state[0] if state and type(state[0]) is dict else {}
+def _has_own_hook(cls: type) -> bool:
+    hooks = (reflect.class_attribute(cls, name) for name in _OWN_HOOKS)
+    return any(type(hook) is types.FunctionType and _is_users(hook) for hook in hooks)
+
+
+def _is_set_by(cls: type, name: str) -> bool:
+    """Whether the class itself has this attribute, or gives it to its objects."""
+    constructors = (reflect.class_dict(base).get("__init__") for base in reflect.mro(cls))
+    is_given = any(type(it) is types.FunctionType and name in it.__code__.co_names for it in constructors)
+    return is_given or any(name in reflect.class_dict(base) for base in reflect.mro(cls))
 
 
 def _reduced(obj: object) -> list[object] | None:

@@ -52,24 +52,24 @@ def in_copy(work: Callable[[Answer], object], seconds: float, tick: Callable[[],
 def _be_copy(work: Callable[[Answer], object], scratch: str, pipe: Pipe) -> None:
     try:
         _separate(scratch, pipe.descriptor)
-        with guarded():
+        with guarded(scratch):
             try:
                 pipe.answer(work(pipe.answer))
             except BaseException as error:
-                pipe.answer(NoAnswerError(explanation(error)))
+                pipe.answer(NoAnswerError(_explanation(error)))
     except BaseException as error:
-        pipe.answer(NoAnswerError(explanation(error)))
+        pipe.answer(NoAnswerError(_explanation(error)))
 
 
-def explanation(error: BaseException) -> str:
+def _explanation(error: BaseException) -> str:
     if isinstance(error, NoAnswerError):
         return str(error)
     return guard.refusal(error) or f"a trial run raised {reflect.error_text(error)}"
 
 
-def guarded() -> Any:
+def guarded(scratch: str) -> Any:
     """For the copy and its workers. Landlock, which they inherit, leaves nothing for the audit hook to do."""
-    return nullcontext() if guard.confined() else guard.refusing(tempfile.gettempdir(), workers=True)
+    return nullcontext() if guard.confined() else guard.refusing(scratch, workers=True)
 
 
 def _separate(scratch: str, writer: int) -> None:
@@ -122,7 +122,8 @@ def _unshare_memory() -> dict[tuple[int, str], int]:
         if (total := total + stop - start) > _SHARED_BYTES:
             raise NoAnswerError(f"this process has over {_SHARED_BYTES >> 30} GB of writable shared memory to copy")
         if (int(inode), path) not in copies:
-            copies[int(inode), path] = os.memfd_create("picklecheck")
+            copies[int(inode), path], file = tempfile.mkstemp()
+            os.unlink(file)
         copy, at = copies[int(inode), path], int(offset, 16)
         os.ftruncate(copy, max(os.fstat(copy).st_size, at + stop - start))
         view = memoryview((ctypes.c_char * (stop - start)).from_address(start))

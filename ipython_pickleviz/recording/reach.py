@@ -40,9 +40,12 @@ class Reached:
 
 
 class Reach:
-    """With ``everything``, it also follows the attributes that no code mentions, and the private ones of libraries."""
+    """With ``everything``, it also follows the attributes that no code mentions, and the private ones of libraries.
 
-    def __init__(self, roots: Mapping[str, object], *, everything: bool = False) -> None:
+    ``also`` names further methods that will be called.
+    """
+
+    def __init__(self, roots: Mapping[str, object], *, everything: bool = False, also: tuple[str, ...] = ()) -> None:
         self.found: dict[Route, Reached] = {}
         self.mentions: set[str] = set()
         self.users_functions: list[types.FunctionType] = []
@@ -52,7 +55,7 @@ class Reach:
         self._pending = deque(Reached((name,), obj) for name, obj in roots.items() if obj is not None)
         self._unmentioned: dict[str, list[Reached]] = {}
         self._unmentioned_methods: dict[str, list[tuple[object, Reached]]] = {}
-        self._mention(_ENTRY_POINTS)
+        self._mention((*_ENTRY_POINTS, *also))
         while self._pending and len(self.found) < MAX_OBJECTS:
             self._visit(self._pending.popleft())
         self._pending.clear()

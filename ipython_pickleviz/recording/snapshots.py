@@ -22,7 +22,7 @@ _LOCKS = (_thread.LockType, type(_thread.RLock()))
 
 def snapshot(roots: Mapping[str, object], kept: list[object] | None = None) -> Snapshot:
     """Generators are added to ``kept``, so that a later one cannot get the same ``id()``."""
-    reach, generators = Reach(roots), _global_generators()
+    reach, generators = Reach(roots), global_generators()
     states: dict[Route, State] = {(name,): _state_of(generator, ()) for name, generator in generators.items()}
     for route, reached in reach.found.items():
         if not any(reached.obj is generator for generator in generators.values()):
@@ -32,8 +32,10 @@ def snapshot(roots: Mapping[str, object], kept: list[object] | None = None) -> S
     return states
 
 
-def _global_generators() -> dict[str, object]:
-    found: dict[str, object] = {"random": vars(random)["_inst"], "torch": sys.modules["torch"].default_generator}
+def global_generators() -> dict[str, object]:
+    found: dict[str, object] = {"random": vars(random)["_inst"]}
+    if (torch := sys.modules.get("torch")) is not None:
+        found["torch"] = torch.default_generator
     if (mtrand := sys.modules.get("numpy.random.mtrand")) is not None:
         found["numpy.random"] = mtrand._rand
     return found
@@ -42,8 +44,8 @@ def _global_generators() -> dict[str, object]:
 def _state_of(obj: Any, mentions: Collection[str]) -> State:
     if obj is None:
         return State("none")
-    if (generator := _generator_state(obj)) is not None:
-        return State("generator", generator[1], identity=id(obj), generator=generator[0])
+    if (kind := generator_kind(obj)) is not None:
+        return State("generator", _generator_digest(obj, kind), identity=id(obj), generator=kind)
     if type(obj) in _LOCKS:
         return State("lock", int(repr(obj).startswith("<locked")))
     if type(obj) is CACHED_FUNCTION:
@@ -97,16 +99,24 @@ def _is_shared_memory(obj: Any) -> bool:
     return not is_instance_of(obj, "numpy", "ndarray") and not reflect.is_scalar(obj)
 
 
-def _generator_state(obj: Any) -> tuple[GeneratorKind, int] | None:
+def generator_kind(obj: Any) -> GeneratorKind | None:
     if reflect.is_a(obj, random.Random) and not reflect.is_a(obj, random.SystemRandom):
-        return "random.Random", hash(random.Random.getstate(obj)[1])
+        return "random.Random"
     if is_instance_of(obj, "numpy.random", "Generator"):
-        return "numpy.Generator", _numpy_digest(obj.bit_generator.state)
+        return "numpy.Generator"
     if is_instance_of(obj, "numpy.random", "RandomState"):
-        return "numpy.RandomState", _numpy_digest(obj.get_state(legacy=False))
+        return "numpy.RandomState"
     if is_instance_of(obj, "torch", "Generator") and obj.device.type == "cpu":
-        return "torch.Generator", zlib.crc32(bytes(obj.get_state().tolist()))
+        return "torch.Generator"
     return None
+
+
+def _generator_digest(obj: Any, kind: GeneratorKind) -> int:
+    if kind == "random.Random":
+        return hash(random.Random.getstate(obj)[1])
+    if kind == "torch.Generator":
+        return zlib.crc32(bytes(obj.get_state().tolist()))
+    return _numpy_digest(obj.bit_generator.state if kind == "numpy.Generator" else obj.get_state(legacy=False))
 
 
 def _numpy_digest(state: Mapping[str, Any]) -> int:

@@ -113,6 +113,8 @@ def compose(program: Program, changes: Sequence[Change], module: str, last: Coll
 
     safe = not notes and all(change.observed for change in changes)
     said = [change.observed for change in changes] if safe else notes or [_UNOBSERVED]
+    if live is not None:
+        said += steps.what_will_not_be_compared(live, changes, can_fork=program.workspace.can_fork)
     repair = Repair(
         cells=tuple(parts.cells),
         files=tuple(parts.files),

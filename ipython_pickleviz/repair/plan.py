@@ -9,14 +9,14 @@ from typing import Protocol
 from ipython_pickleviz.repair.files import Receipt, apply_files, reload_modules, undo_files
 from ipython_pickleviz.report.errors import RepairConflictError
 from ipython_pickleviz.report.legible import legible
-from ipython_pickleviz.report.model import CellEdit, FileEdit, Repair, RerunStep, Safety
+from ipython_pickleviz.report.model import CellEdit, Compared, FileEdit, Repair, RerunStep, Safety
 
 
 class Applied(Protocol):
     """A repair that is in place."""
 
     rerun: tuple[str, ...]
-    verified: bool
+    comparison: Compared
     compared: str
     stale: dict[str, int]
 
@@ -88,8 +88,13 @@ class RepairPlan:
 
     @property
     def verified(self) -> bool:
-        """True once `apply` has seen a worker get what the parent had."""
-        return self._applied is not None and self._applied.verified
+        """True once `apply` has seen workers give the results that the parent gave."""
+        return self.comparison == "verified"
+
+    @property
+    def comparison(self) -> Compared | None:
+        """After `apply`: ``verified``, ``same state`` or ``not compared``."""
+        return None if self._applied is None else self._applied.comparison
 
     @property
     def compared(self) -> str:

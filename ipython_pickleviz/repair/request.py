@@ -151,8 +151,8 @@ class Request:
         """How Apply finds the call again."""
         site, main = self.site, self.tracer.main
         target = "spawn" if self.problem.elsewhere else site.target
-        owner = site.owner if site.exact_owner else ""
-        return Comparison(site.label, target, owner, main.key if main else "", site.turn)
+        owner, held = site.owner if site.exact_owner else "", site.prospect.held if site.prospect else ""
+        return Comparison(site.label, target, owner, main.key if main else "", site.turn, held)
 
     @property
     def pickled_in_thread(self) -> bool:

@@ -44,6 +44,8 @@ class Workspace:
     compiled: Mapping[str, Compiled] = field(default_factory=dict)
     names: frozenset[str] = frozenset()
     """The names in the user's namespace, which new code must not take."""
+    can_fork: bool = True
+    """Whether Apply can run cells in a throwaway copy of the kernel."""
 
     @classmethod
     def for_script(cls) -> Workspace:

@@ -320,6 +320,16 @@ class Behaviour:
 
 
 @dataclass(frozen=True)
+class Prospect:
+    """What Apply will be able to compare for a call."""
+
+    caveat: str = ""
+    """Why its results will not be compared, or may not be."""
+    held: str = ""
+    """Without fork, the key under which the call is kept."""
+
+
+@dataclass(frozen=True)
 class Site:
     """A call that hands objects to a pickler."""
 
@@ -347,6 +357,7 @@ class Site:
     """True if ``owner`` gives the loader in the user's scope."""
     turn: int = -1
     """How many calls with this label came before it in the cell; -1 if that was not seen."""
+    prospect: Prospect | None = None
 
     @property
     def callee(self) -> str:

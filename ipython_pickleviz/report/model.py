@@ -86,6 +86,8 @@ class Comparison:
     """Otherwise the call is reached by running this cell, in a copy of the kernel."""
     turn: int = -1
     """How many calls with this label come before it in the cell; -1 for the first that fits."""
+    held: str = ""
+    """Without fork, the key under which the kernel has kept the call that was stopped."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,13 @@ class Live:
     """Attributes, as ``Class.name``, that the repair leaves out or keeps elsewhere."""
     caveat: str = ""
     """Why nothing is compared, if that is so."""
+
+    def why_not_compared(self, *, can_fork: bool) -> str:
+        if self.caveat or not self.comparisons:
+            return self.caveat or "the call cannot be found again"
+        if can_fork or (not self.remakes and all(call.expression or call.held for call in self.comparisons)):
+            return ""
+        return "that takes running your cells again, and this system cannot make a throwaway copy of the kernel for it"
 
 
 @dataclass(frozen=True)
@@ -382,9 +391,9 @@ class ReportData:
     inspection: bool = False
     """True if the user asked to see an object, so that even a healthy report starts open."""
     verified: tuple[str, ...] = ()
-    """Titles of the fixes that were just applied, after which a worker got what the parent had."""
+    """Titles of the fixes that were just applied, after which workers gave the results that the parent gave."""
     compared: str = ""
-    """What was compared when they were applied, or why nothing could be."""
+    """What was compared when they were applied or under ``--compare``, or why nothing could be."""
     abridged: str = ""
     """What was left out of this copy to keep a notebook small."""
     shares: tuple[Share, ...] = ()

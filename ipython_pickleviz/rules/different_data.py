@@ -8,7 +8,7 @@ from ipython_pickleviz.rules.rule import NOT_THE_SAME, Rule, short_type
 
 
 def _message(problem: Problem) -> str:
-    return f"This {short_type(problem.blamed)} does not give the same items: {problem.observed(DifferentItems).where}."
+    return f"This {short_type(problem.blamed)} does not give the same data: {problem.observed(DifferentItems).where}."
 
 
 RULE = Rule(
@@ -16,15 +16,12 @@ RULE = Rule(
     title="A worker gives other data",
     headline=NOT_THE_SAME,
     explanation=(
-        "`--compare` fetched the same items, with the same seeds, in a real worker and in a copy of your process, and "
-        "they differ. A spawned worker lacks the settings that you have made in a library, and hashes strings with "
-        "another seed, which changes `hash()` and the order of a set."
+        "`--compare` or `--fix` made the same items or tasks, from the same random numbers, in real workers and in "
+        "your process, and they differ. Each worker has its own copy of a file position or a counter. A spawned one "
+        "also lacks the settings that you have made in a library, and has another `hash()` and order of sets."
     ),
     symptoms=("The results differ between Linux and macOS", "The train and test split changes from epoch to epoch"),
-    advice=(
-        "Use `zlib.crc32` or `hashlib` in place of `hash()`, and sort sets. Repeat a library's settings, such as "
-        "`torch.set_default_dtype`, in a `worker_init_fn`."
-    ),
+    advice="Mend the likely cause that the message names, and run `--compare` again.",
     observes=DifferentItems,
     message=_message,
 )

@@ -1,26 +1,33 @@
-"""Compare what workers get under a repair with what the kernel holds. All of it happens in throwaway copies."""
+"""Apply's comparison: find each repaired call again, and have it answer with the repair and without.
+
+On Linux that happens in throwaway copies of the kernel. Elsewhere the repair is made, tried and undone in the kernel.
+"""
 
 from __future__ import annotations
 
 import ast
 import asyncio
-import importlib
 import inspect
 import multiprocessing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from ipython_pickleviz.boundaries import hooks
+from ipython_pickleviz.boundaries.core.comparing import Describe, held_calls
 from ipython_pickleviz.boundaries.core.listener import Listener
-from ipython_pickleviz.boundaries.core.probes import task
+from ipython_pickleviz.boundaries.core.runner import unwatched
 from ipython_pickleviz.boundaries.core.watcher import Options, Watcher, watchers
-from ipython_pickleviz.boundaries.torch import probes, sent
+from ipython_pickleviz.boundaries.torch.batches import call_for
+from ipython_pickleviz.children import unnoticed_children
 from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.proof.comparison import Proof, compare, weakest
+from ipython_pickleviz.proof.randomness import seed
+from ipython_pickleviz.proof.sides import Call, Question, Side, Terms
+from ipython_pickleviz.proof.state import State
+from ipython_pickleviz.proof.tasks import Tasks
 from ipython_pickleviz.proof.throwaway import Answer, NoAnswerError, in_copy
-from ipython_pickleviz.proof.verdict import Proof, judge
-from ipython_pickleviz.proof.view import Probe, Question, View, arrived, seed
 from ipython_pickleviz.repair.live.journal import Journal
 from ipython_pickleviz.repair.live.patching import evaluate
 from ipython_pickleviz.repair.syntax.document import Document
@@ -31,10 +38,8 @@ from ipython_pickleviz.report.model import Comparison, Live
 from ipython_pickleviz.trial.guards import guard
 from ipython_pickleviz.trial.run import forks
 
-SECONDS = 120
-MAX_CALLS = 3
+ITEMS, SECONDS, MAX_CALLS = 16, 120, 3
 _PICKLERS = ("dill", "cloudpickle", "pickle")
-_Look = Callable[[Question, Answer], View]
 
 
 @dataclass
@@ -44,100 +49,107 @@ class Comparer(Listener):
     before: Mapping[str, str]
     after: Mapping[str, str]
     """The source of each cell that may have to run."""
-    repair: Callable[[], None]
-    """Brings a copy of the kernel up to date."""
+    repair: Callable[[Journal], None]
+    """Brings the kernel, or a copy of it, up to date."""
     tick: Callable[[], None]
 
-    def compare(self) -> Proof:
+    def compare(self, new_functions: Collection[str]) -> Proof:
         live = self.live
-        if live.caveat or not live.comparisons:
-            return Proof("unknown", live.caveat or "the call cannot be found again")
-        if not forks():
-            return Proof("unknown", "that takes a throwaway copy of the kernel, which can only be made on Linux")
-        if live.resets and (proof := self._judge(self._variables)).outcome == "different":
-            return proof
+        if reason := live.why_not_compared(can_fork=forks()):
+            return Proof("not compared", reason)
         proofs = []
-        for call in live.comparisons[:MAX_CALLS]:
-            proofs.append(self._judge(partial(self._call, call)))
-            if proofs[-1].outcome == "different":
-                return proofs[-1]
+        for wanted in (*([None] if live.resets else []), *live.comparisons[:MAX_CALLS]):
+            ask = partial(self._in_copy if forks() else self._in_kernel, wanted)
+            proof = compare(
+                partial(ask, is_repaired=True), partial(ask, is_repaired=False), new_functions=new_functions
+            )
+            if proof.outcome == "different":
+                return proof
+            if wanted is not None:
+                proofs.append(proof)
         if len(live.comparisons) > MAX_CALLS:
-            proofs.append(Proof("unknown", f"only the first {MAX_CALLS} of {len(live.comparisons)} calls were tried"))
-        unknown = [proof for proof in proofs if proof.outcome == "unknown"]
-        left = f", apart from {listed(live.unsent)}, which it is not sent" if live.unsent else ""
-        return unknown[0] if unknown else Proof("same", "; ".join(dict.fromkeys(proof.text for proof in proofs)) + left)
+            proofs.append(
+                Proof("not compared", f"only the first {MAX_CALLS} of {len(live.comparisons)} calls were tried")
+            )
+        outcome = weakest(proofs) or "not compared"
+        text = "; ".join(dict.fromkeys(proof.text for proof in proofs if proof.outcome == outcome))
+        if outcome == "verified":
+            text = text.replace("as this process", "as the unrepaired code")
+        if outcome == "same state" and live.unsent:
+            text += f". Workers are not sent {listed(live.unsent)}"
+        return Proof(outcome, text)
 
-    def _judge(self, look: _Look) -> Proof:
-        def view(*, repaired: bool) -> View:
-            def work(answer: Answer) -> View | RepairConflictError:
-                watchers.clear()
-                evaluate(self.shell, self.live.prepare, Journal())
-                if repaired:
-                    try:
-                        self.repair()
-                    except Exception as error:
-                        if guard.refusal(error):
-                            raise
-                        return RepairConflictError(
-                            f"it does not fit the kernel any more ({reflect.error_text(error)}); run the check again"
-                        )
-                return look(Question(repaired, self.live.unsent), answer)
-
-            seen: View | RepairConflictError = in_copy(work, SECONDS, self.tick)
-            if isinstance(seen, RepairConflictError):
-                raise seen
-            return seen
-
+    def _in_kernel(self, wanted: Comparison | None, question: Question, *, is_repaired: bool) -> Side:
+        assert wanted is not None
+        journal = Journal()
         try:
-            before, after = view(repaired=False), view(repaired=True)
-            proof = judge(before, before, after)
-            return judge(before, view(repaired=False), after) if proof.outcome == "different" else proof
-        except NoAnswerError as error:
-            return Proof("unknown", str(error))
+            with unwatched(), unnoticed_children():
+                self._prepare(journal, is_repaired=is_repaired)
+                call = self._named(wanted) or held_calls.get(wanted.held)
+                if call is None:
+                    raise NoAnswerError("the objects of the call are gone; run the check again to have them compared")
+                self.tick()
+                return question(call, Terms(ITEMS, SECONDS, self.live.unsent))
+        finally:
+            journal.undo()
 
-    def _earlier_cells(self, question: Question) -> None:
-        checked = {call.cell for call in self.live.comparisons}
-        for key in self.live.rerun if question.repaired and self.live.remakes else ():
-            if key not in checked:
-                self._run(self.after, key)
+    def _in_copy(self, wanted: Comparison | None, question: Question, *, is_repaired: bool) -> Side:
+        """With no call, it is about the variables that the repair resets."""
+        terms = Terms(ITEMS, SECONDS, self.live.unsent, in_copy=True)
 
-    def _variables(self, question: Question, _: Answer) -> View:
-        self._earlier_cells(question)
-        namespace = self.shell.user_ns
-        view = arrived({name: namespace[name] for name in self.live.resets if name in namespace}, question)
-        view.worker = "the kernel, once the earlier cells have run again"
-        return view
-
-    def _call(self, call: Comparison, question: Question, answer: Answer) -> View:
-        self._earlier_cells(question)
-        if call.expression and call.target in START_METHODS:
+        def work(answer: Answer) -> Side | RepairConflictError:
+            watchers.clear()
             try:
-                obj = eval(call.expression, self.shell.user_global_ns, self.shell.user_ns)
-            except NameError:  # it was local to a function
-                pass
-            else:
-                if sent.is_loader(obj):
-                    return probes.loader(call.target, obj, question)
-                return probes.obj(call.target, call.expression, obj, question)
-        if call.target in (FILE, *_PICKLERS):
-            return self._round_trip(call, question)
-        replay = _Replay(Options(call.target if call.target in START_METHODS else None), self)
-        replay.wanted, replay.answer = call, lambda probe: answer(probe(question))
-        hooks.open_watcher(replay)
-        seed()
-        self._run(self.after if question.repaired else self.before, call.cell)
-        raise NoAnswerError("the cell did not make the call again")
+                self._prepare(Journal(), is_repaired=is_repaired)
+            except RepairConflictError as error:
+                return error
+            checked = {call.cell for call in self.live.comparisons}
+            for key in self.live.rerun if is_repaired and self.live.remakes else ():
+                if key not in checked:
+                    self._run(self.after, key)
+            if wanted is None:
+                return question(_Variables(self.shell.user_ns, self.live.resets), terms)
+            if (call := self._named(wanted)) is not None:
+                return question(call, terms)
+            replay = _Replay(Options(wanted.target if wanted.target in START_METHODS else None), self)
+            replay.wanted, replay.answer = wanted, lambda call: answer(question(call, terms))
+            hooks.open_watcher(replay)
+            seed()
+            self._run(self.after if is_repaired else self.before, wanted.cell)
+            raise NoAnswerError("the cell did not make the call again")
 
-    def _round_trip(self, call: Comparison, question: Question) -> View:
-        """The cell is not run for this, since it may write the file."""
+        side: Side | RepairConflictError = in_copy(work, 2 * SECONDS, self.tick)
+        if isinstance(side, RepairConflictError):
+            raise side
+        return side
+
+    def _prepare(self, journal: Journal, *, is_repaired: bool) -> None:
+        evaluate(self.shell, self.live.prepare, journal)
         try:
-            obj = eval(call.expression, self.shell.user_global_ns, self.shell.user_ns)
-        except (NameError, SyntaxError):
-            raise NoAnswerError("only its cell can make the object again") from None
-        pickler = importlib.import_module(
-            next(it for it in _PICKLERS if it in (call.target, call.label.split(".")[0], "pickle"))
-        )
-        return task(multiprocessing.get_context("fork"), {call.expression: obj}, question, pickler=pickler)
+            if is_repaired:
+                self.repair(journal)
+        except Exception as error:
+            if guard.refusal(error):
+                raise
+            reason = f"it does not fit the kernel any more ({reflect.error_text(error)}); run the check again"
+            raise RepairConflictError(reason) from error
+
+    def _named(self, wanted: Comparison) -> Call | None:
+        """The call for a loader or an object that a variable leads to. A cell that writes a file is never run."""
+        is_dumped = wanted.target in (FILE, *_PICKLERS)
+        if not is_dumped and not (wanted.expression and wanted.target in START_METHODS):
+            return None
+        try:
+            obj = eval(wanted.expression, self.shell.user_global_ns, self.shell.user_ns)
+        except (NameError, SyntaxError):  # It was local to a function.
+            if is_dumped:
+                raise NoAnswerError("only its cell can make the object again") from None
+            return None
+        if not is_dumped:
+            return call_for(wanted.expression, obj, wanted.target)
+        pickler = next(it for it in _PICKLERS if it in (wanted.target, wanted.label.split(".")[0], "pickle"))
+        context = multiprocessing.get_context("fork" if forks() else "spawn")
+        return Tasks({wanted.expression: obj}, context, pickler, not_run="it is only saved and loaded")
 
     def _run(self, sources: Mapping[str, str], key: str) -> None:
         if key not in sources:
@@ -158,19 +170,34 @@ class Comparer(Listener):
         raise NoAnswerError("an earlier call of the cell fails")
 
 
+@dataclass
+class _Variables(Call):
+    namespace: Mapping[str, object]
+    names: Collection[str]
+
+    def in_workers(self, terms: Terms) -> Side:
+        state = State(
+            {name: self.namespace[name] for name in self.names if name in self.namespace}, terms.unsent, read_on=True
+        )
+        return Side("the kernel, once the earlier cells have run again", state=state, not_run="they are variables")
+
+    def here(self, terms: Terms, workers: Side, stand_in_for: int | None = None) -> Side:
+        return self.in_workers(terms)
+
+
 class _Replay(Watcher):
     """Lets a cell run up to one call, and judges nothing on the way."""
 
     wanted: Comparison
-    answer: Callable[[Probe], object]
+    answer: Callable[[Call], object]
 
-    def count_call(self, label: str, probe: Probe) -> None:
+    def count_call(self, label: str, call: Describe) -> Describe:
         wanted = self.wanted
         fits = label == wanted.label and self.calls[label] == wanted.turn
         if fits or (wanted.turn < 0 and label.split(".")[0] == wanted.label.split(".")[0]):
             watchers.clear()
-            self.answer(probe)
-        super().count_call(label, probe)
+            self.answer(call())
+        return super().count_call(label, call)
 
     def run(self, *_: object) -> list[int]:
         return []

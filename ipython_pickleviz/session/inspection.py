@@ -10,7 +10,7 @@ from ipython_pickleviz.boundaries.adapters.tensors import FORKSERVER_DESCRIPTORS
 from ipython_pickleviz.boundaries.core import jobs, targets
 from ipython_pickleviz.boundaries.core.naming import Expression, Scope
 from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher
-from ipython_pickleviz.boundaries.torch import comparing, dataloader, sent, traffic
+from ipython_pickleviz.boundaries.torch import batches, dataloader, sent, traffic
 from ipython_pickleviz.diagnosis.assemble import verdict_of
 from ipython_pickleviz.diagnosis.blame import problems_of
 from ipython_pickleviz.report.facts import Behaviour, Site, Trial
@@ -28,8 +28,13 @@ def check_object(obj: object, watcher: Watcher, expression: Expression | None = 
     with watcher.contained("the object"):
         if not sent.is_loader(obj):
             site, arguments = _subject(obj, scope, expression)
-            numbers = watcher.run([targets.plan(site, arguments, scope, watcher.options)])
-            comparing.dataset(obj, numbers, arguments[0], watcher)
+            plans = [targets.plan(site, arguments, scope, watcher.options)]
+            numbers = watcher.run(plans)
+            if batches.gives_items(obj):
+                watcher.compare(plans, numbers, lambda: batches.call_for("", obj, plans[0][0].target))
+            elif watcher.options.compare:
+                reason = "there are no items to compare: it is no dataset, or torch is not imported"
+                watcher.note(arguments[0].path, reason, limit=True)
             if count := watcher.options.sample:
                 if traffic.gives_items(obj):
                     watcher.run([traffic.sample_plan(site, arguments[0], scope, count)])
@@ -37,7 +42,7 @@ def check_object(obj: object, watcher: Watcher, expression: Expression | None = 
                     watcher.note(arguments[0].path, "it has no items to sample")
             return
         plans = dataloader.plans(obj, scope, watcher.options, started=False, asked=True, owner=expression)
-        comparing.loader(obj, watcher.run(plans), watcher, sent.describe(obj, scope, expression)[1][0])
+        watcher.compare(plans, watcher.run(plans), lambda: batches.Batches(obj, plans[0][0].target))
         if plans[0][1] is not None and not watcher.options.sample:
             watcher.note(plans[0][0].owner, dataloader.RETURN_UNCHECKED)
 

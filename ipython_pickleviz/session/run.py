@@ -45,10 +45,11 @@ from ipython_pickleviz.session import accounting, helper_file
 from ipython_pickleviz.session.applying import with_proof
 from ipython_pickleviz.session.baseline import read_baseline, write_baseline
 from ipython_pickleviz.session.exploring import Explorer
-from ipython_pickleviz.session.options import Settings
+from ipython_pickleviz.session.options import COMPARED, Settings
 from ipython_pickleviz.session.public import Report, summary
 from ipython_pickleviz.session.ranks import Ranks, WatchedRankFunction, command_for_rank
 from ipython_pickleviz.session.shortened import warning_about_writes, what_was_left_out
+from ipython_pickleviz.trial.run import forks
 
 T = TypeVar("T")
 _DOING = {
@@ -78,7 +79,8 @@ def _is_death_by_sigterm(seen: Observation) -> bool:
 
 def _workspace() -> Workspace:
     shell = running_shell()
-    return Workspace.for_script() if shell is None else History.of(shell).workspace()
+    workspace = Workspace.for_script() if shell is None else History.of(shell).workspace()
+    return dataclasses.replace(workspace, can_fork=forks())
 
 
 class Run(Listener):
@@ -95,7 +97,9 @@ class Run(Listener):
         *,
         at_once: bool = False,
         past_loaders: bool = False,
+        for_fix: bool = False,
     ) -> None:
+        """A run ``for_fix`` compares each call's workers, as the program itself starts them, with this process."""
         if self.outer is not None:
             target, ignore = self.outer.settings.target, self.outer.settings.ignore
             settings = dataclasses.replace(
@@ -110,10 +114,12 @@ class Run(Listener):
             settings.timeout,
             settings.sample,
             digests,
-            settings.items_to_compare,
-            past_loaders,
+            compare=settings.items_to_compare or (COMPARED if for_fix else 0),
+            compares_own_method=for_fix,
+            past_loaders=past_loaders,
         )
         self.watcher = Watcher(options, self)
+        self.watcher.comparisons.suggests_spawn = not for_fix
         if settings.batches:
             self.watcher.shortening = Shortening(settings.batches)
         self.inspection = False
@@ -164,10 +170,11 @@ class Run(Listener):
             replaced = error is not None and self.account_for(error)
             if not isinstance(error, KeyboardInterrupt):
                 watcher.run_deferred()
-            if self.settings.compare and watcher.trials and not (watcher.compared or self.has_trouble_here()):
-                watcher.note(
-                    "", "no items were compared: that takes a DataLoader with workers, or a dataset", limit=True
+            if self.has_compared_nothing and not self.has_trouble_here():
+                why = (
+                    "" if watcher.comparisons.proofs else ": that takes a DataLoader with workers, a pool or a dataset"
                 )
+                watcher.note("", f"`--compare` has compared nothing{why}", limit=True)
             self._save_digests()
             self._note_shortening(has_failed=isinstance(error, Exception) and not self.explained)
             if not self.inspection:
@@ -176,12 +183,21 @@ class Run(Listener):
         finally:
             watcher.deferred.clear()
             stop, watcher.stop = watcher.stop, None
+            held, watcher.comparisons.held = watcher.comparisons.held, []
         for trial in watcher.trials if self.outer not in (None, self) and not self.inspection else ():
             self.outer.watcher.record(trial)
         if not replaced or (self.settings.keep_going and stop is None):
             return None
         report = self.report()
-        return PickleCheckError(summary(report), report)
+        stop = PickleCheckError(summary(report), report)
+        vars(stop)["_held_calls"] = held
+        return stop
+
+    @property
+    def has_compared_nothing(self) -> bool:
+        """Although the user has asked for it. A rank leaves that to its parent."""
+        is_asked = bool(self.settings.compare) and self.watcher.rank is None
+        return is_asked and not self.watcher.comparisons.has_compared
 
     def has_ended_program(self, error: BaseException | None) -> bool:
         """Whether ``--batches`` has ended it. The program then counts as one that has ended well."""
@@ -227,7 +243,7 @@ class Run(Listener):
             tuple(trial.times for trial in watcher.trials),
             watcher.log.updates,
             len(watcher.notes),
-            len(watcher.compared),
+            len(watcher.comparisons.proofs),
             self.inspection,
             self.destinations,
         )
@@ -240,8 +256,13 @@ class Run(Listener):
             )
             data = self._inspected(data) if self.inspection else data
             if self._built is not None:
-                data = dataclasses.replace(data, verified=self._built[1].verified, compared=self._built[1].compared)
-            data = dataclasses.replace(data, compared=" ".join(watcher.compared) or data.compared)
+                earlier = self._built[1]
+                data = dataclasses.replace(
+                    data, verified=earlier.verified, compared=earlier.compared, comparison=earlier.comparison
+                )
+            if watcher.comparisons.proofs:
+                comparison, compared = watcher.comparisons.summary()
+                data = dataclasses.replace(data, compared=compared, comparison=comparison)
             data = with_proof(data, [trial.site.label for trial in watcher.trials])
             data = dataclasses.replace(data, verbose=self.settings.verbose)
             types = frozenset[str]().union(*(trial.outcome.types for trial in watcher.trials))

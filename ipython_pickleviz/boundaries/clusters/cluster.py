@@ -6,18 +6,18 @@ import dataclasses
 import functools
 import gc
 import multiprocessing
-import sys
 import types
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ipython_pickleviz.boundaries.core import jobs, probes
+from ipython_pickleviz.boundaries.core import jobs
 from ipython_pickleviz.boundaries.core.memory import kinds, outline
 from ipython_pickleviz.boundaries.core.naming import Scope, user_stack
 from ipython_pickleviz.boundaries.core.watcher import Options, Plan, Watcher
 from ipython_pickleviz.objects import origins, reflect
+from ipython_pickleviz.proof.tasks import Tasks
 from ipython_pickleviz.report.facts import Behaviour, Site
 from ipython_pickleviz.trial.arguments import Argument, Worker
 from ipython_pickleviz.trial.job import Adapter, Engine, Reducer, Visit
@@ -65,11 +65,11 @@ class Cluster:
         __tracebackhide__ = True
         if not (stack := user_stack()):  # one of the library's own threads
             return
-        context, pickler = multiprocessing.get_context("spawn"), sys.modules[self.serializer]
-        watcher.count_call(label, functools.partial(probes.task, context, sent, pickler=pickler))
+        context, not_run = multiprocessing.get_context("spawn"), f"its tasks run only on {self.workers}"
+        call = watcher.count_call(label, lambda: Tasks(sent, context, self.serializer, not_run=not_run))
         values = list(sent.values())
         like = label, stack[:1], outline(values[:1]), kinds(values)
-        watcher.cross(lambda: self.plans(label, arguments, watcher), like)
+        watcher.cross(lambda: self.plans(label, arguments, watcher), like, call=call)
 
     def cross_wrapped(self, label: str, message: object, watcher: Watcher) -> None:
         """For a message in which the library has wrapped the user's objects."""

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Literal
 
+from ipython_pickleviz.boundaries.core.comparing import Comparisons, Describe
 from ipython_pickleviz.boundaries.core.listener import Listener
 from ipython_pickleviz.boundaries.core.log import TrialLog
 from ipython_pickleviz.boundaries.core.memory import CheckedCalls
@@ -20,7 +21,6 @@ from ipython_pickleviz.boundaries.core.own_hooks import OwnHooks
 from ipython_pickleviz.boundaries.core.runner import TrialRunner, is_unwatched
 from ipython_pickleviz.boundaries.core.shortening import Shortening
 from ipython_pickleviz.objects import reflect
-from ipython_pickleviz.proof.view import Probe
 from ipython_pickleviz.report.errors import PickleCheckError
 from ipython_pickleviz.report.facts import START_METHODS, Outcome, Place, Site, Trial
 from ipython_pickleviz.report.model import Unchecked
@@ -46,6 +46,7 @@ class Postponed:
     numbers: Sequence[int] = ()
     """Of the trials that left something out, if any."""
     hooks: OwnHooks | None = None
+    describe: Describe | None = None
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,9 @@ class Options:
     baseline: Mapping[str, str] | None = None
     """Digests of an earlier run to compare fingerprints with; ``None`` to take no digests."""
     compare: int = 0
-    """How many items to fetch in a real worker and in a copy of this process."""
+    """How many items to fetch in real workers and in this process."""
+    compares_own_method: bool = False
+    """Whether those workers start as the program's own do, whatever the target."""
     past_loaders: bool = False
     """Let a loader go on although it fails under the target, so that one run meets them all."""
 
@@ -86,8 +89,6 @@ class Watcher:
     """While those report, the error that has ended the program, and those that are chained to it."""
     kept: dict[Hashable, object] = field(default_factory=dict)
     """What a library's hooks remember from one call to the next, for as long as this check lasts."""
-    compared: dict[str, None] = field(default_factory=dict)
-    """A sentence for each comparison of items."""
     stop: PickleCheckError | None = None
     """The error that last stopped a call."""
     shortening: Shortening | None = None
@@ -98,6 +99,7 @@ class Watcher:
         self.trials, self.notes = self.log.trials, self.log.notes
         self.runner = TrialRunner(self.listener, self.options.timeout, has_target=self.options.target is not None)
         self.checked = CheckedCalls()
+        self.comparisons = Comparisons(self.log, self.listener, self.options.compare, self.options.timeout)
         self.calls = Counter[str]()
         self._doubtful: dict[int, Outcome] = {}
         """For each trial that lists culprits only as unchecked, the outcome that has them."""
@@ -111,13 +113,17 @@ class Watcher:
         """The start method to judge by."""
         return self.options.target if self.options.target in START_METHODS else real
 
-    def count_call(self, label: str, probe: Probe) -> None:
-        """Count a call, so that Apply can find it again. ``probe`` then says what a worker gets from it."""
-        self.calls[label] += 1
+    def method_to_compare(self, real: str) -> str:
+        return real if self.options.compares_own_method else self.start_method(real)
 
-    def meet(self, label: str, probe: Probe) -> None:
-        """Another name for ``count_call``, which plugins may use."""
-        self.count_call(label, probe)
+    def count_call(self, label: str, call: Describe) -> Describe:
+        """Count a call, so that Apply can find it again. Returns ``call``, for ``cross``."""
+        self.calls[label] += 1
+        return call
+
+    def meet(self, label: str, _probe: object = None) -> None:
+        """Count a call of a plugin's library, whose results are not compared."""
+        self.calls[label] += 1
 
     def run(
         self, plans: Sequence[Plan], keeps: Callable[[Outcome], bool] = bool, hooks: OwnHooks | None = None
@@ -174,11 +180,13 @@ class Watcher:
         if_failing: Callable[[], Sequence[Plan]] = tuple,
         like: Hashable = None,
         pickled: Pickled = "otherwise",
+        call: Describe | None = None,
     ) -> list[int]:
         """Check a call, unless one with this key has been checked, and stop it if it is sure to fail.
 
         Once the time budget is spent, a call with the same ``like`` as an earlier one is examined only if it fails.
-        With a target every call is checked, since the real call would not show the failure.
+        With a target every call is checked, since the real call would not show the failure. ``call`` is for comparing
+        its results.
         """
         __tracebackhide__ = True
         self.take_postponed(pickled)
@@ -188,7 +196,8 @@ class Watcher:
             if numbers is not None:
                 self.note("", "to save time, later calls that send the same kinds of object were not checked")
         if numbers is None or self._will_stop(numbers):
-            numbers = self._run_ahead(plans(), pickled)
+            planned = plans()
+            numbers = self._run_ahead(planned, pickled, call)
             if self.failed(numbers):
                 hooks = None if self._will_stop(numbers) else self._own_hooks(pickled)
                 numbers += self.run(if_failing(), hooks=hooks)
@@ -196,13 +205,32 @@ class Watcher:
                 self.checked.add(key, anchors, numbers)
             if like is not None:
                 self.checked.add(like, (), numbers)
+            self._prepare_for_apply(numbers, call)
             self.enforce(numbers)
+            if call is not None:
+                self.compare(planned, numbers, call)
         else:
             for number in numbers:
                 self.log.count_again(number)
             if pickled == "as a task":
-                self.postpone(pickled, Postponed(self.log, plans, self._stack_of_repeat(numbers)))
+                self.postpone(pickled, Postponed(self.log, plans, self._stack_of_repeat(numbers), describe=call))
+                if self.options.compare:
+                    self.note("", "later tasks of the same function were not compared")
         return numbers
+
+    def _prepare_for_apply(self, numbers: Sequence[int], call: Describe | None) -> None:
+        if call is not None and (found := [number for number in numbers if self.trials[number].outcome.culprits]):
+            with self.runner.working():
+                self.comparisons.prepare_for_apply(found, call)
+
+    def compare(self, plans: Sequence[Plan], numbers: Sequence[int], call: Describe) -> None:
+        """For ``--compare``: compare a call that has workers, unless its trials show that it cannot work."""
+        if not self.options.compare or not numbers or self.stopped(numbers):
+            return
+        site, job = plans[0]
+        if job is not None and site.action in ("send", "inherit"):
+            with self.runner.working():
+                self.comparisons.compare(numbers[0], call, job.arguments[0])
 
     def _stack_of_repeat(self, numbers: Sequence[int]) -> tuple[Place, ...]:
         """Walking the stack takes longer than a small task, so a call from the line of its trial takes that one's."""
@@ -218,7 +246,7 @@ class Watcher:
             return None
         return OwnHooks(may_load=pickled != "as a task")
 
-    def _run_ahead(self, plans: Sequence[Plan], pickled: Pickled) -> list[int]:
+    def _run_ahead(self, plans: Sequence[Plan], pickled: Pickled, describe: Describe | None) -> list[int]:
         """Run the trials of a call that the library has yet to make."""
         hooks = self._own_hooks(pickled)
         numbers = self.run(plans, hooks=hooks)
@@ -226,7 +254,7 @@ class Watcher:
         is_doubtful_task = pickled == "as a task" and any(number in self._doubtful for number in numbers)
         if not left_out and not is_doubtful_task:
             return numbers
-        call = Postponed(self.log, lambda: plans, user_stack(), tuple(numbers), hooks)
+        call = Postponed(self.log, lambda: plans, user_stack(), tuple(numbers), hooks, describe)
         if self._will_stop(numbers):  # The library will not run the hooks, so we may.
             return self.examine(call)
         if pickled not in ("otherwise", "never"):
@@ -251,6 +279,7 @@ class Watcher:
                 numbers.append(self.record(Trial(replace(site, stack=call.stack), outcome)))
         if hooks is not None and not hooks.have_all_run and self._will_stop(numbers):
             return self.examine(call)  # The real pickler gave up before it had met them all.
+        self._prepare_for_apply(numbers, call.describe)
         return numbers
 
     def recall(self, key: Hashable) -> list[int] | None:

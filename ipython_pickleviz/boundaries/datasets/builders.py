@@ -11,7 +11,6 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from ipython_pickleviz.boundaries.adapters.starting import start_method
-from ipython_pickleviz.boundaries.core import probes
 from ipython_pickleviz.boundaries.core.dill_workers import send_plan
 from ipython_pickleviz.boundaries.core.libraries import Library
 from ipython_pickleviz.boundaries.core.memory import outline
@@ -21,9 +20,10 @@ from ipython_pickleviz.boundaries.core.tracebacks import Frames, where
 from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher, active
 from ipython_pickleviz.boundaries.datasets.calls import hash_plan, under_way
 from ipython_pickleviz.objects import reflect
-from ipython_pickleviz.proof.view import Question, View
+from ipython_pickleviz.proof.tasks import Tasks
 from ipython_pickleviz.report.facts import Behaviour, Site
 from ipython_pickleviz.trial.arguments import Argument
+from ipython_pickleviz.trial.run import forks
 
 _DOES = Behaviour(pickles_in_thread=True, caches=True)
 _OWNERS = {"datasets.arrow_dataset": "Dataset.", "datasets.dataset_dict": "DatasetDict."}
@@ -62,8 +62,9 @@ def _unusual(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if not _is_plain(value)}
 
 
-def _probe(options: dict[str, Any], question: Question) -> View:
-    return probes.task(multiprocessing.get_context("fork"), options, question, pickler=sys.modules["dill"])
+def _call(options: dict[str, Any]) -> Tasks:
+    context = multiprocessing.get_context("fork" if forks() else "spawn")
+    return Tasks(options, context, "dill", not_run="a builder's rows are not made twice")
 
 
 def _on_build(original: Callable[..., None], builder: Any, *args: Any, **kwargs: Any) -> None:
@@ -73,8 +74,8 @@ def _on_build(original: Callable[..., None], builder: Any, *args: Any, **kwargs:
             own = inspect.signature(original).parameters
             if options := _unusual({name: value for name, value in kwargs.items() if name not in own}):
                 label = _label(library_frames())
-                watcher.count_call(label, partial(_probe, options))
-                watcher.cross(lambda: _hashing(label, options, watcher), like=(label, outline([*options.values()])))
+                call, like = watcher.count_call(label, partial(_call, options)), (label, outline([*options.values()]))
+                watcher.cross(lambda: _hashing(label, options, watcher), like=like, call=call)
     original(builder, *args, **kwargs)
 
 

@@ -23,10 +23,10 @@ from ipython_pickleviz.boundaries.core.patching import Hook, Patches
 from ipython_pickleviz.boundaries.core.per_thread import PerThread
 from ipython_pickleviz.boundaries.core.tracebacks import where
 from ipython_pickleviz.boundaries.core.watcher import Options, Plan, Watcher, active
-from ipython_pickleviz.boundaries.datasets import probes, shards
+from ipython_pickleviz.boundaries.datasets import rows, shards
 from ipython_pickleviz.boundaries.datasets.stability import Stability
 from ipython_pickleviz.objects import reflect
-from ipython_pickleviz.proof.view import Question, View
+from ipython_pickleviz.proof.tasks import Tasks
 from ipython_pickleviz.report.facts import Behaviour, Site
 from ipython_pickleviz.trial.arguments import Argument
 from ipython_pickleviz.trial.picklers.copying import CopyEngine
@@ -142,9 +142,9 @@ def _workers_ahead(call: _Call) -> int:
     return int(min(count, shards)) if min(count, shards) > 1 else 0
 
 
-def _probe(call: _Call, question: Question) -> View:
-    method = call.watcher.start_method(start_method(None, sys.modules["multiprocess"]))
-    return probes.rows(method if _workers_ahead(call) else None, call.label, call.given, question)
+def _first_rows(call: _Call) -> Tasks:
+    method = call.watcher.method_to_compare(start_method(None, sys.modules["multiprocess"]))
+    return rows.first_rows(call.label, call.given, method if _workers_ahead(call) else None)
 
 
 def _judge_entry(call: _Call) -> None:
@@ -155,14 +155,14 @@ def _judge_entry(call: _Call) -> None:
     if not call.values and call.transform is None:
         return
 
-    watcher.count_call(call.label, partial(_probe, call))
+    describe = watcher.count_call(call.label, partial(_first_rows, call))
 
     def also() -> list[Plan]:  # a call that is stopped here never reaches its pool, whose culprits count too
         workers = _workers_ahead(call)
         found = _sending(call, watcher.scope(), workers) if workers else []
         return [(site, job and dataclasses.replace(job, rehearse=False)) for site, job in found]
 
-    watcher.cross(partial(_entering, call), *call.key("enter"), if_failing=also, pickled="for a hash")
+    watcher.cross(partial(_entering, call), *call.key("enter"), if_failing=also, pickled="for a hash", call=describe)
 
 
 def _public(label: str) -> Hook:
@@ -198,7 +198,8 @@ def _on_pool(original: Callable[..., None], pool: Any, *args: Any, **kwargs: Any
             workers = (args[0] if args else kwargs.get("processes")) or 1
             context = kwargs.get("context")
             plans = partial(_sending, call, call.watcher.scope(), workers, context)
-            call.sending = next(iter(call.watcher.cross(plans, *call.key("send"))), None)
+            numbers = call.watcher.cross(plans, *call.key("send"), call=partial(_first_rows, call))
+            call.sending = next(iter(numbers), None)
     original(pool, *args, **kwargs)
 
 

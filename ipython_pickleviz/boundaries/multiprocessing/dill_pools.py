@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from types import ModuleType
 from typing import Any
 
 from ipython_pickleviz.boundaries.adapters.starting import start_method
-from ipython_pickleviz.boundaries.core import probes, supervisors
+from ipython_pickleviz.boundaries.core import supervisors
 from ipython_pickleviz.boundaries.core.arguments import call_arguments
 from ipython_pickleviz.boundaries.core.carriers import Carrier
 from ipython_pickleviz.boundaries.core.dill_workers import send_plan
@@ -21,13 +21,16 @@ from ipython_pickleviz.boundaries.core.patching import Patches
 from ipython_pickleviz.boundaries.core.tracebacks import Frames, where
 from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher, active
 from ipython_pickleviz.boundaries.multiprocessing.pools import (
+    call_of,
     first_chunk,
     task_arguments,
     task_in,
+    tasks_in,
     uses_processes,
     wrap_tasks,
 )
 from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.proof.task_worker import PoolTask
 from ipython_pickleviz.recording.tasks import Chunk
 from ipython_pickleviz.report.facts import Behaviour, Site
 from ipython_pickleviz.trial.arguments import Argument
@@ -45,16 +48,27 @@ def _plan(label: str, pool: Any, arguments: list[Argument], scope: Scope, watche
 
 
 def _cross(
-    label: str, pool: Any, values: dict[str, Any], arguments: Callable[[Scope], list[Argument]], watcher: Watcher
+    label: str,
+    pool: Any,
+    values: dict[str, Any],
+    arguments: Callable[[Scope], list[Argument]],
+    tasks: Callable[[], Iterable[PoolTask]],
+    watcher: Watcher,
 ) -> list[int]:
     __tracebackhide__ = True
-    package = sys.modules["multiprocess"]
-    context = package.get_context(watcher.start_method(start_method(pool._ctx, package)))
-    watcher.count_call(label, partial(probes.task, context, values, pickler=package.reduction.ForkingPickler))
+
+    def plans() -> list[Plan]:
+        scope = watcher.scope()
+        return _plan(label, pool, arguments(scope), scope, watcher)
+
+    call = watcher.count_call(label, lambda: call_of(pool, values, tasks(), watcher, sys.modules["multiprocess"]))
     like = label, id(pool), outline([values["func"]]), kinds(list(values.values()))
-    return watcher.cross(
-        lambda: _plan(label, pool, arguments(scope := watcher.scope()), scope, watcher), like=like, pickled="as a task"
-    )
+    return watcher.cross(plans, like=like, pickled="as a task", call=call)
+
+
+def _pathos_tasks(args: tuple[Any, ...], kwargs: dict[str, Any], *, maps: bool) -> Iterator[PoolTask]:
+    for each in zip(*args[1:], strict=False) if maps else [args[1:]]:
+        yield PoolTask(args[0], each, kwargs)
 
 
 def _judge(label: str, pool: Any, given: dict[str, Any], watcher: Watcher) -> None:
@@ -63,7 +77,8 @@ def _judge(label: str, pool: Any, given: dict[str, Any], watcher: Watcher) -> No
     if pool not in _in_pathos:
         values = {name: given.get(name) for name in ("func", "args", "kwds")}
         values["iterable"] = given["iterable"] if type(given.get("iterable")) in (list, tuple) else None
-        trials = _cross(f"multiprocess.{label}", pool, values, partial(task_arguments, given, watcher), watcher)
+        arguments, tasks = partial(task_arguments, given, watcher), partial(tasks_in, label, dict(given))
+        trials = _cross(f"multiprocess.{label}", pool, values, arguments, tasks, watcher)
         chunk = first_chunk(pool, given, trials, watcher)
     if chunk is not None:
         given["func"] = Carrier(given["func"], chunk)
@@ -84,7 +99,8 @@ def _on_pathos(name: str) -> Callable[..., Any]:
             chunk = None
             if not maps or all(sent):
                 arguments = partial(call_arguments, name="f", function=args[0], args=sent, kwargs=keywords)
-                trials = _cross(f"ProcessPool.{name}", pool, values, arguments, watcher)
+                tasks = partial(_pathos_tasks, args, keywords, maps=maps)
+                trials = _cross(f"ProcessPool.{name}", pool, values, arguments, tasks, watcher)
                 given = {"func": args[0], "iterable": args[1]} if maps and args[1:] else {"func": args[0]}
                 chunk = first_chunk(pool, given, trials, watcher)
             _in_pathos[pool] = chunk

@@ -6,14 +6,15 @@ import functools
 import multiprocessing
 import sys
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from ipython_pickleviz.boundaries.adapters import inherited, shared
 from ipython_pickleviz.boundaries.adapters.starting import start_method
-from ipython_pickleviz.boundaries.core import going_first, jobs, pool_record, probes, results, supervisors
+from ipython_pickleviz.boundaries.core import going_first, jobs, pool_record, results, supervisors
 from ipython_pickleviz.boundaries.core.arguments import by_name, call_arguments
 from ipython_pickleviz.boundaries.core.carriers import Carrier
 from ipython_pickleviz.boundaries.core.libraries import Library, is_owned
@@ -24,8 +25,10 @@ from ipython_pickleviz.boundaries.core.runner import unwatched
 from ipython_pickleviz.boundaries.core.tasks import Task, name_of
 from ipython_pickleviz.boundaries.core.tracebacks import Frames, on_line, where
 from ipython_pickleviz.boundaries.core.watcher import Plan, Postponed, Watcher, active
-from ipython_pickleviz.boundaries.multiprocessing.processes import starting_plan
+from ipython_pickleviz.boundaries.multiprocessing.processes import starting_call, starting_plan
 from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.proof.task_worker import PoolTask
+from ipython_pickleviz.proof.tasks import MOST_TASKS, Tasks
 from ipython_pickleviz.recording.tasks import Chunk
 from ipython_pickleviz.report.facts import Behaviour, Site
 from ipython_pickleviz.trial.arguments import Argument, Worker
@@ -118,24 +121,38 @@ def _judge_start(
         return [starting_plan(site, arguments or [Argument("pool", (), f"{label}(…)", False)], scope, watcher)]
 
     method = watcher.start_method(real)
+    call = None
     if function is not None:
-        roots = {"initializer": function, "initargs": args}
-        watcher.count_call(label, functools.partial(probes.process, method, roots))
+        sent = {"initializer": function, "initargs": args}
+        call = watcher.count_call(label, lambda: starting_call(sent, real, watcher, "the pool has no tasks yet"))
     sharing = method != "fork" and bool(shared.arguments())
     needed = function is not None or sharing or script.unguarded(user_stack()) is not None
     like = label, method, outline([function]), kinds(args)
-    numbers = watcher.cross(plans, like=like, pickled=going_first.at_start(real)) if needed else []
+    numbers = watcher.cross(plans, like=like, pickled=going_first.at_start(real), call=call) if needed else []
     if method == "fork":
         return frozenset(reflect.instance_dict(sys.modules["__main__"]))
     return shared.handed_down().union(*(watcher.trials[number].outcome.provided for number in numbers))
 
 
-def _count_call(label: str, pool: Any, roots: dict[str, object], watcher: Watcher) -> None:
-    method = watcher.start_method(start_method(_context_of(pool)))
-    initializer = pool._initializer, pool._initargs
-    watcher.count_call(
-        label, functools.partial(probes.task, multiprocessing.get_context(method), roots, initializer=initializer)
-    )
+def tasks_in(label: str, given: dict[str, Any]) -> Iterable[PoolTask]:
+    """The tasks of a call of a ``Pool``, with its arguments by name. An iterator is left unread for now."""
+    if "iterable" not in given:
+        return [PoolTask(given["func"], given.get("args", ()), given.get("kwds"))]
+
+    def lazily() -> Iterator[PoolTask]:
+        for item in given["iterable"]:
+            yield PoolTask(given["func"], item if "starmap" in label else (item,))
+
+    return list(islice(lazily(), MOST_TASKS)) if type(given["iterable"]) in _SIZED else lazily()
+
+
+def call_of(
+    pool: Any, sent: dict[str, object], tasks: Iterable[PoolTask], watcher: Watcher, package: Any = multiprocessing
+) -> Tasks:
+    """What a comparison makes of one call of a pool."""
+    context = package.get_context(watcher.method_to_compare(start_method(_context_of(pool), package)))
+    initializer = pool._initializer and PoolTask(pool._initializer, pool._initargs)
+    return Tasks(sent, context, f"{package.__name__}.reduction:ForkingPickler", tasks, initializer=initializer)
 
 
 def _on_pool(original: Callable[..., None], pool: Any, *args: Any, **kwargs: Any) -> None:
@@ -236,10 +253,12 @@ def _judge_tasks(label: str, pool: Any, given: dict[str, Any], watcher: Watcher)
         return [task_plan(label, pool, task_arguments(given, watcher, scope), scope, watcher)]
 
     func, args, kwds = given["func"], given.get("args"), given.get("kwds")
-    _count_call(label, pool, {"func": func, "args": args, "kwds": kwds, "iterable": listed}, watcher)
+    sent = {"func": func, "args": args, "kwds": kwds, "iterable": listed}
+    tasks = functools.partial(tasks_in, label, dict(given))
+    call = watcher.count_call(label, lambda: call_of(pool, sent, tasks(), watcher))
     like = _like(label, pool, func, (args, kwds, listed))
     key = (id(pool), like) if listed is None or watcher.options.target is None else None
-    trials = watcher.cross(plans, key, [pool], like=like, pickled="as a task")
+    trials = watcher.cross(plans, key, [pool], like=like, pickled="as a task", call=call)
     chunked = label.removeprefix("Pool.") in _MAPS or given.get("chunksize", 1) != 1
     if (chunk := first_chunk(pool, given, trials, watcher)) is not None:
         given["func"] = _carried(pool, label, given["func"], chunk, chunked=chunked)
@@ -290,16 +309,22 @@ def _judge_submission(executor: Any, function: Any, args: Any, kwargs: Any, watc
         return [task_plan(label, executor, arguments, scope, watcher)]
 
     listed = _mapped.get(executor, ())
-    _count_call(label, executor, {"fn": function, "args": listed or args, "kwargs": kwargs}, watcher)
+
+    def describe() -> Tasks:
+        arguments = [args] if given is function else zip(*listed, strict=False) if listed else tasks
+        first = [PoolTask(function, each, kwargs) for each in islice(arguments, MOST_TASKS)]
+        return call_of(executor, {"fn": function, "args": listed or args, "kwargs": kwargs}, first, watcher)
+
+    watcher.count_call(label, describe)
     trials: list[int] = []
     if executor not in _mapped:
         like = _like(label, executor, function, (args, kwargs))
-        trials = watcher.cross(plans, (id(executor), like), [executor], like=like, pickled="as a task")
+        trials = watcher.cross(plans, (id(executor), like), [executor], like=like, pickled="as a task", call=describe)
     elif listed:
         _mapped[executor] = ()
         like = _like(label, executor, function, listed)
         key = (id(executor), like) if watcher.options.target is None else None
-        trials = watcher.cross(whole, key, [executor], like=like, pickled="as a task")
+        trials = watcher.cross(whole, key, [executor], like=like, pickled="as a task", call=describe)
     chunk, call = (None, None) if given is function else _next_chunk.get(given, (None, None))
     if executor not in _mapped or listed:  # The later chunks of a list belong to the call of the first.
         call = watcher.take_postponed("as a task")

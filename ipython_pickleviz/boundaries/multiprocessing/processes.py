@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import multiprocessing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from types import FrameType, ModuleType
 from typing import Any
 
 from ipython_pickleviz.boundaries.adapters.starting import start_method
-from ipython_pickleviz.boundaries.core import going_first, jobs, probes, supervisors
+from ipython_pickleviz.boundaries.core import going_first, jobs, supervisors
 from ipython_pickleviz.boundaries.core.arguments import call_arguments
 from ipython_pickleviz.boundaries.core.libraries import Library, is_owned
 from ipython_pickleviz.boundaries.core.memory import outline
@@ -19,6 +19,7 @@ from ipython_pickleviz.boundaries.core.patching import Patches
 from ipython_pickleviz.boundaries.core.tracebacks import where
 from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher, active
 from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.proof.tasks import Tasks
 from ipython_pickleviz.report.facts import Behaviour, Site
 from ipython_pickleviz.trial.arguments import Argument
 
@@ -30,6 +31,11 @@ def starting_plan(site: Site, arguments: list[Argument], scope: Scope, watcher: 
     method = watcher.start_method(site.target)
     job = jobs.start_job(site.label, arguments, scope, method, as_if=method != site.target)
     return dataclasses.replace(site, action="inherit" if method == "fork" else "send", target=method), job
+
+
+def starting_call(sent: Mapping[str, object], real: str, watcher: Watcher, not_run: str) -> Tasks:
+    """The same objects, for a comparison."""
+    return Tasks(sent, multiprocessing.get_context(watcher.method_to_compare(real)), "", not_run=not_run)
 
 
 def _is_rank(process: Any) -> bool:
@@ -74,13 +80,13 @@ def _judge(process: Any, watcher: Watcher) -> None:
     values = process._args[0:3:2] if _is_rank(process) else (process._target, process._args, process._kwargs, process)
     key = "process", process._start_method, outline(values)
     roots = dict(zip(("target", "args", "kwargs"), values, strict=False))
-    method = watcher.start_method(process._start_method or start_method())
+    method = process._start_method or start_method()
     if not reflect.class_module(type(process)).startswith("multiprocessing."):
         own = {name: value for name, value in vars(process).items() if not name.startswith("_")}
         roots |= {"type(process)": type(process), "vars(process)": own}
-    watcher.count_call(_RANKS if _is_rank(process) else "Process", partial(probes.process, method, roots))
-    pickled = going_first.at_start(process._start_method or start_method())
-    watcher.cross(lambda: plans(process, watcher), key, pickled=pickled)
+    describe = partial(starting_call, roots, method, watcher, "a process gives no result, and is not run twice")
+    watcher.count_call(_RANKS if _is_rank(process) else "Process", describe)
+    watcher.cross(lambda: plans(process, watcher), key, pickled=going_first.at_start(method), call=describe)
     if _is_rank(process):
         process._args = (watcher.listener.function_for_rank(process._args[0]), *process._args[1:])
 

@@ -20,7 +20,8 @@ from ipython_pickleviz.boundaries.core.naming import Scope, is_users, locals_of,
 from ipython_pickleviz.boundaries.core.patching import Patches
 from ipython_pickleviz.boundaries.core.tracebacks import Frames, where
 from ipython_pickleviz.boundaries.core.watcher import Options, Plan, Watcher, active, active_shortening
-from ipython_pickleviz.boundaries.torch import comparing, iterating, passes, probes, traffic
+from ipython_pickleviz.boundaries.torch import iterating, passes, traffic
+from ipython_pickleviz.boundaries.torch.batches import Batches
 from ipython_pickleviz.boundaries.torch.failures import GRAPH_IN_BATCH
 from ipython_pickleviz.boundaries.torch.queues import LostMessage
 from ipython_pickleviz.boundaries.torch.sent import (
@@ -139,19 +140,18 @@ def _judge(loader: Any, watcher: Watcher) -> list[int]:
     watcher.deferred.pop(id(loader), None)
     values = [getattr(loader, name) for name in SENT]
     workers, method = loader.num_workers, start_method(loader.multiprocessing_context)
-    watcher.count_call(label_of(loader), partial(probes.loader, watcher.start_method(method), loader))
+    call = watcher.count_call(label_of(loader), partial(Batches, loader, watcher.method_to_compare(method)))
     key = id(loader), workers, method, *map(id, values), outline(values) if workers or watcher.options.target else None
     is_new = watcher.recall(key) is None
     like = label_of(loader), bool(workers), method, user_stack()[:1], key[-1]
     pickled = going_first.at_start(method, workers)
-    numbers = watcher.cross(
-        lambda: plans(loader, watcher.scope(), watcher.options, started=True), key, [loader], like=like, pickled=pickled
-    )
+
+    def planned() -> list[Plan]:
+        return plans(loader, watcher.scope(), watcher.options, started=True)
+
+    numbers = watcher.cross(planned, key, [loader], like=like, pickled=pickled, call=call)
     if is_new and not workers and watcher.options.target in START_METHODS and not _sampled(0, watcher.options):
         watcher.note(watcher.trials[numbers[0]].site.owner, RETURN_UNCHECKED)
-    if is_new and watcher.options.compare:
-        watcher.checked.add(key, [loader], numbers)
-        comparing.loader(loader, numbers, watcher, describe(loader, watcher.scope())[1][0])
     return numbers
 
 

@@ -86,6 +86,8 @@ class Change:
     """Cells to run again although they are not edited."""
     alters: bool = False
     """True if it is meant to change the data, as sorting does."""
+    caveats: list[str] = field(default_factory=list)
+    """Why Apply will not compare the results of those calls, or may not."""
     calls: list[Comparison] = field(default_factory=list)
     on_request_only: bool = False
     """True for an alternative that is never part of the composed repair."""

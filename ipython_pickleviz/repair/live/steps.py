@@ -65,3 +65,10 @@ def plan(changes: Sequence[Change], rerun: Sequence[str]) -> Live:
         unsent=tuple(dict.fromkeys(f"{item.owner.name}.{item.attribute}" for item in restores)),
         caveat=caveat,
     )
+
+
+def what_will_not_be_compared(live: Live, changes: Sequence[Change], *, can_fork: bool) -> list[str]:
+    """Return the sentence that a user should read before the click, if there is one."""
+    if reason := live.why_not_compared(can_fork=can_fork):
+        return [f"Not compared: {reason}."] if live.comparisons else []
+    return [f"Results may not be compared: {caveat}." for change in changes for caveat in change.caveats][:1]

@@ -38,7 +38,7 @@ def in_this_process(seconds: float, scratch: str) -> Iterator[Clock]:
         raise TimeUp
     try:
         clock = Clock(seconds)
-        with _without_side_effects(scratch), _alarm(clock), _bounded_waits(clock):
+        with _without_side_effects(scratch), alarm(clock), _bounded_waits(clock):
             clock.allow(seconds)
             yield clock
     finally:
@@ -84,7 +84,7 @@ def _bounded_waits(clock: Clock) -> Iterator[None]:
 
 
 @contextmanager
-def _alarm(clock: Clock) -> Iterator[None]:
+def alarm(clock: Clock) -> Iterator[None]:
     """Keep the time in a thread, because the program may be using ``setitimer`` itself, and Windows lacks it."""
     done, due = threading.Event(), math.inf
 

@@ -1,0 +1,374 @@
+"""A loader's first batches, for a comparison: from real workers with its own settings, and with ``num_workers=0``."""
+
+from __future__ import annotations
+
+import math
+import multiprocessing
+import pickle
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from ipython_pickleviz.boundaries.torch.batch_worker import (
+    WORKER_MODULE,
+    Batch,
+    BatchWorker,
+    Started,
+    WorkerInfo,
+    started_file,
+    states_of,
+)
+from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.proof import hazards, randomness
+from ipython_pickleviz.proof.put_back import Noted, putting_back
+from ipython_pickleviz.proof.reference import WITHOUT_FORK, cannot_be_put_back, run_here, why_not_run
+from ipython_pickleviz.proof.sides import Call, Failure, Result, Side, Terms
+from ipython_pickleviz.proof.state import State
+from ipython_pickleviz.proof.tasks import Tasks
+from ipython_pickleviz.proof.workers import Workplace, process_names, workplace
+from ipython_pickleviz.recording.reach import Reach
+from ipython_pickleviz.recording.record import name_in
+from ipython_pickleviz.report.observations import Route
+from ipython_pickleviz.trial.guards.onethread import replaced
+
+_WORKERS = 2
+"""One would hide that each has its own copy, and more would only take longer."""
+_BATCHES_EACH = 2
+
+
+def gives_items(value: object) -> bool:
+    """Whether a loader could take it as its dataset."""
+    cls = type(value)
+    indexed = all(reflect.class_attribute(cls, each) for each in ("__getitem__", "__len__"))
+    return "torch" in sys.modules and (_is_stream(value) or (indexed and not isinstance(value, Mapping)))
+
+
+def _is_stream(dataset: object) -> bool:
+    return "torch.utils.data.dataset.IterableDataset" in reflect.lineage(type(dataset))
+
+
+def _is_datapipe(dataset: object) -> bool:
+    return any(name.startswith("torch.utils.data.datapipes.") for name in reflect.lineage(type(dataset)))
+
+
+def call_for(name: str, value: object, method: str) -> Call:
+    """For an object that was named. One that gives items is put into a loader."""
+    if "torch.utils.data.dataloader.DataLoader" in reflect.lineage(type(value)):
+        return Batches(value, method)
+    if gives_items(value):
+        return Batches(sys.modules["torch"].utils.data.DataLoader(value, batch_size=None), method)
+    return Tasks({name: value}, multiprocessing.get_context(method), "", not_run="it gives no items")
+
+
+@dataclass
+class _Script:
+    started: list[Started] = field(default_factory=list)
+    batches: list[Batch] = field(default_factory=list)
+    has_ended: bool = False
+
+
+@dataclass
+class Batches(Call):
+    loader: Any
+    method: str
+
+    @property
+    def start_method(self) -> str:
+        return self.method
+
+    @property
+    def _workers(self) -> int:
+        return int(min(max(self.loader.num_workers, 1), _WORKERS))
+
+    @property
+    def _is_batched(self) -> bool:
+        return self.loader.batch_sampler is not None
+
+    @property
+    def _roots(self) -> dict[str, object]:
+        return {"dataset": self.loader.dataset, "collate_fn": self.loader.collate_fn}
+
+    @property
+    def _all_roots(self) -> dict[str, object]:
+        names = "sampler", "batch_sampler", "worker_init_fn"
+        return self._roots | {name: getattr(self.loader, name) for name in names}
+
+    def caveat(self, *, in_copy: bool) -> str:
+        reach = Reach(self._all_roots)
+        if not in_copy and (name := Noted(reach).fleeting):
+            return cannot_be_put_back(name)
+        return hazards.side_effect(reach, in_copy=in_copy, is_confined=in_copy)
+
+    def _batch_count(self, terms: Terms) -> int:
+        size = (self.loader.batch_size or terms.items) if self._is_batched else 1  # A batch sampler's is not known.
+        return max(self._workers * _BATCHES_EACH, math.ceil(terms.items / size))
+
+    def _indices(self, terms: Terms) -> list[Any] | None:
+        """What the sampler gives for each of the first batches; ``None`` for a stream."""
+        if _is_stream(self.loader.dataset):
+            return None
+        randomness.seed()
+        sampler = self.loader.batch_sampler if self._is_batched else self.loader.sampler
+        return list(islice(sampler, self._batch_count(terms)))
+
+    def _like_the_original(self, indices: list[Any] | None, **options: Any) -> Any:
+        torch, original = sys.modules["torch"], self.loader
+        if indices is None:
+            options |= {"batch_size": original.batch_size, "drop_last": original.drop_last}
+        elif self._is_batched:
+            options["batch_sampler"] = indices
+        else:
+            options |= {"batch_size": None, "sampler": indices}
+        return torch.utils.data.DataLoader(original.dataset, generator=torch.Generator().manual_seed(0), **options)
+
+    def _add(self, side: Side, items: list[State], batch: State, keys: Any, worker: int) -> None:
+        """``keys`` is what the sampler gave for it, if anything."""
+        first = sum(result.name.startswith("item") for result in side.results)
+        number = len(side.results) - first
+        keys = keys if self._is_batched else [keys]
+        if type(keys) is not list or len(keys) != len(items) or any(type(key) is not int for key in keys):
+            keys = range(first, first + len(items))
+        side.results += [Result(f"item {key}", item, worker) for key, item in zip(keys, items, strict=True)]
+        side.results.append(Result(f"batch {number}", batch, worker))
+
+    # With workers.
+
+    def in_workers(self, terms: Terms) -> Side:
+        who = "a worker" if self._workers == 1 else f"{self._workers} workers"
+        side = Side(f"{who} started by {self.method}", script=_Script(), is_new_process=self.method != "fork")
+        side.not_run = why_not_run(self._all_roots, terms)
+        if not terms.in_copy:
+            samplers = {"sampler": self.loader.sampler, "batch_sampler": self.loader.batch_sampler}
+            if name := Noted(Reach(samplers)).fleeting:
+                side.not_run = cannot_be_put_back(name)
+        if side.not_run:
+            arrived = Tasks(self._roots, multiprocessing.get_context(self.method), "", not_run=side.not_run)
+            return replace(arrived.in_workers(replace(terms, in_copy=False)), script=_Script(), noun="item")
+        with ExitStack() as stack:
+            if not terms.in_copy:
+                stack.enter_context(putting_back(self._all_roots))
+            place = stack.enter_context(workplace(terms))
+            self._fetch_in_workers(side, place, terms)
+        if side.failure is None:
+            self._conclude(side, terms)
+        return side
+
+    def _fetch_in_workers(self, side: Side, place: Workplace, terms: Terms) -> None:
+        script: _Script = side.script
+        iterator, indices = None, None
+        try:
+            indices, count = self._indices(terms), self._batch_count(terms)
+            iterator = iter(self._with_workers(indices, place, terms))
+            for number, answer in enumerate(islice(iterator, count)):
+                batch: Batch = pickle.loads(answer)
+                if batch.failure is not None:
+                    side.failure = batch.failure
+                    break
+                # A batch's tensors can be taken only while their worker lives.
+                collated = {"": pickle.loads(batch.pickled)}
+                state = State(collated, terms.unsent, read_on=terms.in_copy, process_names=batch.process_names)
+                self._add(side, batch.items, state, indices and indices[number], batch.worker)
+                script.batches.append(replace(batch, pickled=b"", items=[]))
+            script.has_ended = len(script.batches) < count
+        except Exception as error:
+            side.failure = self._failure(error, place, indices and indices[len(script.batches) :])
+        finally:
+            with suppress(AttributeError, RuntimeError):
+                iterator._shutdown_workers()  # type: ignore[union-attr]
+        files = (started_file(place, worker) for worker in range(self._workers))
+        script.started = [pickle.loads(file.read_bytes()) for file in files if file.exists()]
+        side.state = next((started.state for started in script.started), None)
+        side.settings = script.batches[-1].settings if script.batches else {}
+
+    def _with_workers(self, indices: list[Any] | None, place: Workplace, terms: Terms) -> Any:
+        has_shared_memory = any(hazards.is_shared_memory(it.obj) for it in Reach(self._roots).found.values())
+        last_batch = 1 if indices is None else len(indices) // self._workers
+        worker = BatchWorker(
+            self.loader.collate_fn,
+            self.loader.worker_init_fn,
+            place,
+            terms,
+            self._is_batched,
+            has_shared_memory or not terms.in_copy,
+            last_batch,
+        )
+        return self._like_the_original(
+            indices,
+            num_workers=self._workers,
+            multiprocessing_context=_Context(multiprocessing.get_context(self.method), place, terms.seconds),
+            collate_fn=worker,
+            worker_init_fn=worker.start,
+            prefetch_factor=1,
+            timeout=terms.seconds,
+        )
+
+    def _failure(self, error: Exception, place: Workplace, indices_left: list[Any] | None) -> Failure:
+        has_started = started_file(place, 0).exists()
+        failure = place.failure()
+        if failure is not None and failure.how == "raised" and indices_left:
+            keys = indices_left[0] if self._is_batched else [indices_left[0]]
+            if type(keys) is list and all(type(key) is int for key in keys):
+                at = f"`item {keys[0]}`" if len(keys) == 1 else f"the batch that begins with `item {keys[0]}`"
+                return replace(failure, text=f"{failure.text} at {at}")
+        if failure is None and "DataLoader timed out" in str(error):
+            return Failure("refused", "its first batches took too long")
+        if failure is None and "DataLoader worker" in str(error):
+            return Failure("raised", "no error, but died") if has_started else Failure("unsent", "a worker died")
+        return failure or Failure.of(error, "unsent")
+
+    def _conclude(self, side: Side, terms: Terms) -> None:
+        """Say what the record shows of the workers' copies."""
+        script: _Script = side.script
+        if any(batch.altered is not None for batch in script.batches):
+            side.altered = [name for batch in script.batches for name in batch.altered or ()]
+        own = _own_generators(script)
+        moved = (route for batch in script.batches for route in batch.cursors if route not in own)
+        side.carried = name_in(route) if self._workers > 1 and (route := next(moved, None)) else ""
+        is_split = any(batch.knows_its_worker for batch in script.batches)
+        is_stream, has_init = _is_stream(self.loader.dataset), self.loader.worker_init_fn is not None
+        side.is_stream = is_stream
+        if self._workers > 1:
+            side.repeats = _repeat_each_other(side.results, by_field=is_stream and not is_split)
+            side.repeats |= is_stream and script.has_ended and not is_split and bool(side.results) and not has_init
+        if is_split or (is_stream and self._workers > 1) or (has_init and not side.carried):
+            side.stand_ins = self._workers
+        if self._workers > 1 and is_stream and not is_split:
+            side.doubt = "each worker goes through the whole stream, in a way of its own"
+        elif side.carried and not is_stream:
+            side.doubt = f"its items depend on which worker makes them, and each has its own `{side.carried}`"
+
+    # Without workers.
+
+    def here(self, terms: Terms, workers: Side, stand_in_for: int | None = None) -> Side:
+        side, script = Side(not_run=workers.not_run), workers.script
+        if stand_in_for is None and workers.state is not None:
+            with ExitStack() as stack:
+                if not terms.in_copy:
+                    stack.enter_context(putting_back(self._roots))
+                side.state = State(self._roots, terms.unsent)
+        if workers.failure is not None and workers.failure.how == "refused":
+            side.not_run = workers.failure.text
+        elif not terms.in_copy and workers.failure is not None:
+            side.not_run = "the workers did not get far enough to show that fetching is harmless"
+        elif not terms.in_copy and workers.altered:
+            side.not_run = f"fetching changes `{workers.altered[0]}`, and {WITHOUT_FORK}"
+        elif stand_in_for is not None and not terms.in_copy and script.started[stand_in_for].init_changes_objects:
+            side.not_run = f"its `worker_init_fn` changes the dataset, and {WITHOUT_FORK}"
+        elif stand_in_for is not None and _is_datapipe(self.loader.dataset):
+            side.not_run = "a datapipe is split only in real workers"
+        run_here(side, self._all_roots, terms, partial(self._fetch_here, side, terms, script, stand_in_for))
+        if stand_in_for is None and _is_stream(self.loader.dataset) and self._workers > 1:
+            side.results = _in_the_order_of(workers.results, side.results)
+        return side
+
+    def _fetch_here(self, side: Side, terms: Terms, script: _Script, stand_in_for: int | None) -> None:
+        own = _own_generators(script)
+        numbers = [at for at, batch in enumerate(script.batches) if stand_in_for in (None, batch.worker)]
+
+        def set_draws(draws: randomness.Draws) -> None:
+            randomness.set_draws(self._roots, {route: state for route, state in draws.items() if route in own})
+
+        def collate(data: object) -> tuple[list[State], object]:
+            return states_of(data, terms, is_batched=self._is_batched), self.loader.collate_fn(data)
+
+        try:
+            indices = self._indices(terms)
+            if indices is not None and stand_in_for is not None:
+                indices = [indices[at] for at in numbers]
+            count = self._batch_count(terms) if stand_in_for is None else len(numbers) + script.has_ended
+            with ExitStack() as stack:
+                if stand_in_for is not None:
+                    self._stand_in(script.started[stand_in_for], stack, terms)
+                if script.started:
+                    set_draws(script.started[stand_in_for or 0].after_init)
+                iterator = iter(self._like_the_original(indices, collate_fn=collate))
+                for at in range(count):
+                    if at < len(numbers) and (at or indices is not None):
+                        set_draws(script.batches[numbers[at]].draws)
+                    if (fetched := next(iterator, None)) is None:
+                        break
+                    state = State({"": fetched[1]}, terms.unsent, read_on=terms.in_copy, process_names=process_names())
+                    self._add(side, fetched[0], state, indices and indices[at], stand_in_for or 0)
+        except Exception as error:
+            side.failure = Failure.of(error, "raised")
+
+    def _stand_in(self, started: Started, stack: ExitStack, terms: Terms) -> None:
+        """A ``worker_init_fn`` may change any setting, so it runs only in a throwaway copy."""
+        info = WorkerInfo({**started.info, "dataset": self.loader.dataset})
+        stack.enter_context(replaced(vars(sys.modules[WORKER_MODULE]), "_worker_info", info))
+        if terms.in_copy and self.loader.worker_init_fn is not None:
+            randomness.set_draws({}, started.before_init)
+            self.loader.worker_init_fn(info.id)
+
+
+class _Context(multiprocessing.context.BaseContext):
+    """The start method's own context, but for how its processes start."""
+
+    def __init__(self, context: Any, place: Workplace, seconds: float) -> None:
+        self._context, self._name, self._place, self._seconds = context, context._name, place, seconds
+
+    def Process(self, **options: Any) -> Any:  # noqa: N802 - the name that a DataLoader calls
+        worker = self._context.Process(**options)
+
+        def start() -> None:
+            del worker.start  # It would be pickled along.
+            self._place.start(worker, worker.start, self._seconds)
+
+        worker.start = start
+        return worker
+
+
+def _own_generators(script: _Script) -> set[Route]:
+    """The generators in which each worker has a state of its own, which this process is given for each batch.
+
+    One that all workers copy is left to run on here, as it would with ``num_workers=0``.
+    """
+    own = set()
+    for route in {route for batch in script.batches for route in batch.draws} | {
+        route for started in script.started for route in started.after_init
+    }:
+        states = [started.after_init.get(route) for started in script.started]
+        if len(states) > 1:
+            is_own = states[0] != states[1] or states[0] is None
+        else:
+            is_own = randomness.is_global(route) or states[0] != script.started[0].before_init.get(route)
+        if is_own or len(route) == 1:
+            own.add(route)
+    return own
+
+
+def _items(results: list[Result]) -> Iterator[Result]:
+    return (result for result in results if result.name.startswith("item"))
+
+
+def _repeat_each_other(results: list[Result], *, by_field: bool) -> bool:
+    """Whether two workers gave the same varied items in the same order. ``by_field`` sees through augmentation."""
+    first, second = ([it.state.fields() for it in _items(results) if it.worker == worker] for worker in (0, 1))
+    pairs = list(zip(first, second, strict=False))
+    paths = [[path] for path in first[0]] if by_field and first else [list(first[0])] if first else []
+    for fields in paths:
+        columns = [[tuple(map(item.get, fields)) for item in side] for side in zip(*pairs, strict=True)]
+        if columns and columns[0] == columns[1] and len(set(columns[0])) > 1:
+            return True
+    return False
+
+
+def _in_the_order_of(theirs: list[Result], ours: list[Result]) -> list[Result]:
+    """Workers split a stream, and batch their own parts. If the items are the same, neither is a difference."""
+    waiting = defaultdict[str, list[Result]](list)
+    for result in _items(ours):
+        waiting[str(result.state.fields())].append(result)
+    ordered = []
+    for result in theirs:
+        if not result.name.startswith("item"):
+            ordered.append(result)
+        elif same := waiting[str(result.state.fields())]:
+            ordered.append(same.pop())
+        else:
+            return ours
+    return ours if any(waiting.values()) else ordered

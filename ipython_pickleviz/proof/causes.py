@@ -1,0 +1,104 @@
+"""The likely cause of a difference, from what the two sides were seen to have."""
+
+from __future__ import annotations
+
+import dis
+import locale
+import os
+import sys
+import types
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ipython_pickleviz.objects import bytecode, reflect
+from ipython_pickleviz.proof.hazards import names_in
+from ipython_pickleviz.proof.sides import Side
+from ipython_pickleviz.recording.reach import CACHED_FUNCTION, Reach
+from ipython_pickleviz.recording.record import name_in
+
+REMEMBERED = "(…)"
+"""In a path, it stands for the call of a function whose cache has the result."""
+_SETTINGS: dict[str, tuple[str, Callable[[Any], object]]] = {
+    "`torch.set_default_dtype`": ("torch", lambda torch: torch.get_default_dtype()),
+    "`torch.set_grad_enabled`": ("torch", lambda torch: torch.is_grad_enabled()),
+    "`numpy.seterr`": ("numpy", lambda numpy: numpy.geterr()),
+    "`numpy.set_printoptions`": ("numpy", lambda numpy: numpy.get_printoptions()["precision"]),
+    "`decimal.getcontext()`": ("decimal", lambda decimal: (decimal.getcontext().prec, decimal.getcontext().rounding)),
+    "`csv.field_size_limit`": ("csv", lambda csv: csv.field_size_limit()),
+    "`locale.setlocale`": ("locale", lambda _: locale.setlocale(locale.LC_ALL)),
+    "`os.chdir`": ("os", lambda _: os.getcwd()),
+}
+_CHANGE_NUMBERS = ("`torch.set_default_dtype`", "`decimal.getcontext()`")
+
+
+def settings() -> dict[str, str]:
+    """The settings of this process that a new one does not inherit, by the call that makes each."""
+    return {name: repr(read(sys.modules[it])) for name, (it, read) in _SETTINGS.items() if it in sys.modules}
+
+
+def fault_in_code(reach: Reach) -> str:
+    """Say what, in the user's code, is all but sure to work otherwise in a new process."""
+    for function in reach.users_functions:
+        name = function.__qualname__
+        if "hash" in bytecode.global_names(function.__code__) and function.__name__ != "__hash__":
+            return (
+                f"`{name}` calls `hash()`, which gives other numbers for text in each new process; "
+                "use `zlib.crc32` or `hashlib` in its place"
+            )
+        if "__subclasses__" in names_in(function):
+            return f"`{name}` calls `__subclasses__()`, and a worker has only the classes that it is sent"
+    return ""
+
+
+def suspects(reach: Reach) -> str:
+    """Say what else may."""
+    for route, reached in reach.found.items():
+        if type(reached.obj) is CACHED_FUNCTION and reached.obj.cache_info().currsize:
+            return f"`{name_in(route)}` has results in its cache here, and a worker computes them anew"
+    sets = [f"`{name_in(route)}` is" for route, reached in reach.found.items() if _is_set_of_text(reached.obj)]
+    sets += [f"`{function.__qualname__}` makes" for function in reach.users_functions if _makes_a_set(function)]
+    return f"{sets[0]} a set, whose order is another in each new process; use `sorted()`" if sets else ""
+
+
+def _is_set_of_text(obj: Any) -> bool:
+    return reflect.is_a(obj, set, frozenset) and len(obj) > 1 and not reflect.is_a(next(iter(obj)), int, float)
+
+
+def _makes_a_set(function: types.FunctionType) -> bool:
+    steps = (step for code in bytecode.nested_codes(function.__code__) for step in dis.get_instructions(code))
+    return "set" in bytecode.global_names(function.__code__) or any(step.opname == "BUILD_SET" for step in steps)
+
+
+def copied_cursor(name: str) -> str:
+    return (
+        f"each worker has its own copy of `{name}`, and goes on from the same place; make each item depend on its "
+        "index alone, or seed each worker in `worker_init_fn`"
+    )
+
+
+def _lacking(here: Side, workers: Side, names: Iterable[str]) -> str:
+    for name in names:
+        if name in here.settings and name in workers.settings and here.settings[name] != workers.settings[name]:
+            return f"a new process lacks what {name} has set here; set it again in each worker"
+    return ""
+
+
+def near_certain_cause(here: Side, workers: Side) -> str:
+    """What is reason enough to refuse a repair whose results could not be compared."""
+    return (_lacking(here, workers, _CHANGE_NUMBERS) or here.fault_in_code) if workers.is_new_process else ""
+
+
+def likely_cause(here: Side, workers: Side, worker: int) -> str:
+    """``worker`` is the one that gave the first result that differs. The first has started where this process did."""
+    if workers.carried and worker:
+        return copied_cursor(workers.carried)
+    if not workers.is_new_process:
+        return ""
+    cause = near_certain_cause(here, workers) or here.suspects or _lacking(here, workers, _SETTINGS)
+    return cause or "a new process lacks a setting or a change that was made in this one"
+
+
+def cause_in_state(path: str, how: str) -> str:
+    if REMEMBERED in path:
+        return "it has that result in its cache here, and a worker computes it anew"
+    return "pickling leaves this attribute out" if how == "is missing" and not path.endswith(("]", ">")) else ""

@@ -1,0 +1,270 @@
+"""Note what some objects are like, to tell what fetching has changed and, without fork, to put that back."""
+
+from __future__ import annotations
+
+import io
+import operator
+import os
+import pickle
+import sys
+import types
+import zlib
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from ipython_pickleviz.objects import origins, reflect
+from ipython_pickleviz.proof import randomness
+from ipython_pickleviz.proof.state import array_digest
+from ipython_pickleviz.recording.items import is_instance_of
+from ipython_pickleviz.recording.reach import CACHED_FUNCTION, Reach, Reached
+from ipython_pickleviz.recording.record import name_in
+from ipython_pickleviz.recording.snapshots import generator_kind
+from ipython_pickleviz.report.observations import Route
+
+PICKLING_HOOKS = ("__getstate__", "__reduce__", "__reduce_ex__")
+_CONTAINERS: tuple[Any, ...] = (OrderedDict, dict, list, set, deque)
+
+
+@dataclass
+class _Kept:
+    route: Route
+    has_changed: Callable[[], bool]
+    put_back: Callable[[], object]
+    is_cursor: Callable[[], bool] = lambda: False
+    """Whether the change is one by which an item depends on those before it, as opposed to a filled cache."""
+
+
+class Noted:
+    """Attributes, globals, the entries of containers, file positions and random states, as they are now."""
+
+    def __init__(self, reach: Reach) -> None:
+        self.fleeting = ""
+        """The name of an object that cannot be put back once it has been read, such as a generator."""
+        self._kept: list[_Kept] = []
+        self._seeks = "seek" in reach.mentions
+        for route, generator in randomness.generators_in(reach).items():
+            self._keep_generator(route, generator)
+        for reached in reach.found.values():
+            self._keep(reached)
+        for namespace in {id(it.__globals__): it.__globals__ for it in reach.users_functions}.values():
+            self._keep_entries((), namespace, dict)
+        for cls in {id(type(it.obj)): type(it.obj) for it in reach.found.values() if origins.is_users(it.obj)}.values():
+            self._keep_class(cls)
+
+    def cursors(self) -> list[Route]:
+        """The objects that have moved on: files, counters, lists that have shrunk, and generators."""
+        return [kept.route for kept in self._kept if len(kept.route) > 1 and kept.has_changed() and kept.is_cursor()]
+
+    def put_back(self) -> None:
+        for kept in self._kept:
+            if kept.has_changed():
+                kept.put_back()
+
+    def _keep(self, reached: Reached) -> None:
+        obj, route = reached.obj, reached.route
+        if reflect.is_scalar(obj):
+            self._keep_counter(reached)
+        elif reflect.is_a(obj, io.IOBase, io.TextIOWrapper):
+            self._keep_position(route, obj)
+        elif type(obj) is CACHED_FUNCTION:
+            if not obj.cache_info().currsize:
+                self._kept.append(_Kept(route, lambda: bool(obj.cache_info().currsize), obj.cache_clear))
+        elif reflect.is_data(obj) and not generator_kind(obj):
+            self._keep_object(route, obj)
+
+    def _keep_object(self, route: Route, obj: Any) -> None:
+        if reflect.class_attribute(type(obj), "__next__") is not None and not origins.is_users(obj):
+            self.fleeting = name_in(route)
+        if base := next((base for base in _CONTAINERS if reflect.is_a(obj, base)), None):
+            self._keep_entries(route, obj, base)
+            entries = list(dict.values(obj) if reflect.is_a(obj, dict) else base.__iter__(obj))
+            if entries and reflect.is_a(entries[0], io.IOBase):  # A long list's entries are not reached one by one.
+                for file in entries:
+                    self._keep_position(route, file)
+        self._keep_entries((), reflect.instance_dict(obj), dict)
+        if origins.is_users(obj):
+            for name, value in reflect.slots(obj):
+                self._keep_slot(obj, name, value)
+
+    def _keep_slot(self, obj: object, name: str, value: object) -> None:
+        def has_changed() -> bool:
+            return dict(reflect.slots(obj)).get(name) is not value
+
+        self._kept.append(_Kept((), has_changed, lambda: object.__setattr__(obj, name, value)))
+
+    def _keep_class(self, cls: type) -> None:
+        def put_back() -> None:
+            for name in set(vars(cls)) - set(before):
+                type.__delattr__(cls, name)
+            for name, value in before.items():
+                if vars(cls).get(name) is not value:
+                    type.__setattr__(cls, name, value)
+
+        before = dict(reflect.class_dict(cls))
+        if origins.module_origin(reflect.class_module(cls)) in origins.USER_ORIGINS:
+            self._kept.append(_Kept((), lambda: not _are_identical(before.values(), vars(cls).values()), put_back))
+
+    def _keep_counter(self, reached: Reached) -> None:
+        """Its holder puts it back. This only names it."""
+        if type(reached.obj) not in (int, float) or reached.link is None or reached.holder is None:
+            return
+        name, holder = reached.link.step.key, sys.modules.get(reached.module) or reached.holder.obj
+
+        def has_changed() -> bool:
+            now = reflect.instance_dict(holder).get(name, reached.obj)
+            return type(now) in (int, float) and now != reached.obj
+
+        self._kept.append(_Kept(reached.route, has_changed, lambda: None, lambda: "pid" not in str(name)))
+
+    def _keep_entries(self, route: Route, container: Any, base: Any) -> None:
+        def entries() -> list[object]:
+            values = dict.values(container) if reflect.is_a(container, dict) else ()
+            return [*base.__iter__(container), *values]
+
+        def put_back() -> None:
+            if base is dict:  # It may be a module's namespace, which other threads read meanwhile.
+                for key in [key for key in dict.keys(container) if key not in before]:
+                    dict.__delitem__(container, key)
+                if _are_identical(dict.keys(container), before):
+                    return dict.update(container, before)
+            base.clear(container)
+            return (base.extend if base in (list, deque) else base.update)(container, before)  # type: ignore[no-any-return]
+
+        held = entries()
+        before: Any = dict(base.items(container)) if reflect.is_a(container, dict) else held
+        self._kept.append(
+            _Kept(route, lambda: not _are_identical(held, entries()), put_back, lambda: len(entries()) < len(held))
+        )
+
+    def _keep_generator(self, route: Route, generator: object) -> None:
+        state = randomness.state_of(generator)
+        self._kept.append(
+            _Kept(
+                route,
+                lambda: randomness.state_of(generator) != state,
+                lambda: randomness.set_state(generator, state),
+                lambda: True,
+            )
+        )
+
+    def _keep_position(self, route: Route, file: Any) -> None:
+        if file.closed or not file.readable():
+            return
+        position, offset = _position(file), _offset(file)
+        if position is None:
+            self.fleeting = name_in(route)
+        self._kept.append(
+            _Kept(
+                route,
+                lambda: not file.closed and (_offset(file), _position(file)) != (offset, position),
+                lambda: _seek_back(file, position, offset),
+                lambda: not self._seeks,
+            )
+        )
+
+
+def _seek_back(file: Any, position: int | None, offset: int | None) -> None:
+    """A forked worker moves the descriptor alone. A buffer would serve a short seek without moving that back."""
+    if position is not None:
+        if offset is not None and reflect.class_module(type(file)) == "_io":
+            file.seek(0, os.SEEK_END)
+        file.seek(position)
+    elif offset is not None:
+        os.lseek(file.fileno(), offset, os.SEEK_SET)
+
+
+def _position(file: Any) -> int | None:
+    """``None`` for a pipe, and for a text file that is being iterated."""
+    with suppress(OSError, ValueError):
+        return int(file.tell()) if file.seekable() else None
+    return None
+
+
+def _offset(file: Any) -> int | None:
+    with suppress(OSError, ValueError, AttributeError):
+        return os.lseek(file.fileno(), 0, os.SEEK_CUR)
+    return None
+
+
+def _are_identical(some: Any, others: Any) -> bool:
+    return len(some) == len(others) and all(map(operator.is_, some, others))
+
+
+@contextmanager
+def putting_back(roots: Mapping[str, object]) -> Iterator[Noted]:
+    noted = Noted(Reach(roots, also=PICKLING_HOOKS))
+    try:
+        yield noted
+    finally:
+        noted.put_back()
+
+
+class Contents:
+    """Digests of all that ``Noted`` could not put back: arrays, rows, and the inside of libraries' objects."""
+
+    def __init__(self, reach: Reach) -> None:
+        self._own = {id(it.obj) for it in reach.found.values() if not reflect.is_scalar(it.obj)}
+        self._held = {route: _held_by(it.obj) for route, it in reach.found.items() if id(it.obj) in self._own}
+        self._before = self._digests()
+
+    def altered(self) -> list[str]:
+        return [name_in(route) for route, digest in self._digests().items() if digest != self._before[route]]
+
+    def _digests(self) -> dict[Route, int]:
+        digests = {}
+        for route, (held, is_whole) in self._held.items():
+            pickler = _Digester(self._own - {id(held)} if is_whole else self._own)
+            with suppress(RecursionError):
+                pickler.dump(held)
+            digests[route] = pickler.digest
+        return digests
+
+
+def _held_by(obj: Any) -> tuple[object, bool]:
+    """The objects that it holds now or, for a library's, the whole of it."""
+    if generator_kind(obj) or not reflect.is_data(obj) or reflect.is_a(obj, io.IOBase):
+        return (), False
+    if reflect.is_a(obj, dict):
+        return list(dict.values(obj)), False
+    if base := next((base for base in (list, tuple, set, deque) if reflect.is_a(obj, base)), None):
+        return list(base.__iter__(obj)), False
+    return ((), False) if origins.is_users(obj) and not _is_array(obj) else (obj, True)
+
+
+def _is_array(obj: object) -> bool:
+    return is_instance_of(obj, "torch", "Tensor") or is_instance_of(obj, "numpy", "ndarray")
+
+
+class _Digester(pickle.Pickler):
+    """It calls no hook of the user's, and leaves out the objects that have a digest of their own."""
+
+    def __init__(self, apart: set[int]) -> None:
+        super().__init__(types.SimpleNamespace(write=self._add), pickle.HIGHEST_PROTOCOL)
+        self.digest, self._apart = 0, apart
+
+    def _add(self, data: bytes) -> None:
+        self.digest = zlib.crc32(data, self.digest)
+
+    def reducer_override(self, obj: Any) -> Any:
+        if obj is tuple:
+            return NotImplemented
+        held: object = ()
+        if id(obj) not in self._apart and reflect.is_data(obj):
+            with suppress(Exception):
+                held = _contents_of(obj)
+        return tuple, (), held
+
+
+def _contents_of(obj: Any) -> object:
+    if is_instance_of(obj, "numpy", "ndarray") and not obj.flags.writeable:
+        return ()
+    if is_instance_of(obj, "numpy", "ndarray") and obj.dtype.hasobject:
+        return obj.tolist()
+    if _is_array(obj):
+        return array_digest(obj, most_bytes=sys.maxsize)
+    if origins.is_users(obj):
+        return reflect.instance_dict(obj), list(reflect.slots(obj)), _held_by(obj)[0]
+    return [list(part) if isinstance(part, Iterator) else part for part in obj.__reduce_ex__(4)[1:]]

@@ -1,0 +1,80 @@
+"""Make a call's results in this process. Without fork, those are the user's own objects, and are put back."""
+
+from __future__ import annotations
+
+import sqlite3
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+
+from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.proof import causes, hazards
+from ipython_pickleviz.proof.put_back import putting_back
+from ipython_pickleviz.proof.sides import Failure, Side, Terms
+from ipython_pickleviz.proof.workers import one_thread
+from ipython_pickleviz.recording.reach import Reach
+from ipython_pickleviz.recording.record import name_in
+from ipython_pickleviz.trial.guards import guard
+from ipython_pickleviz.trial.guards.limits import TimeUp
+from ipython_pickleviz.trial.runners.inprocess import in_this_process
+
+WITHOUT_FORK = "this system cannot make a throwaway copy of a process"
+
+
+def cannot_be_put_back(name: str) -> str:
+    return f"`{name}` could not be put back as it is, and {WITHOUT_FORK}"
+
+
+def why_not_run(roots: Mapping[str, object], terms: Terms) -> str:
+    """Why the code that these objects reach must not run once more, on either side."""
+    return hazards.side_effect(Reach(roots), in_copy=terms.in_copy, is_confined=guard.confined())
+
+
+def run_here(side: Side, roots: Mapping[str, object], terms: Terms, work: Callable[[], None]) -> Side:
+    """``work`` adds results to the side, which says why if it may not run, or fails."""
+    reach = Reach(roots)
+    side.settings = causes.settings()
+    side.fault_in_code, side.suspects = causes.fault_in_code(reach), causes.suspects(reach)
+    side.not_run = side.not_run or why_not_run(roots, terms)
+    try:
+        with ExitStack() as stack:
+            if not terms.in_copy and not side.not_run:
+                side.carried = stack.enter_context(_on_own_objects(reach, roots, terms))
+                side.not_run = side.carried and cannot_be_put_back(side.carried)
+            if not side.not_run:
+                stack.enter_context(one_thread())
+                guard.clear_refusal()
+                work()
+                if refusal := guard.take_refusal():  # The code has caught it, and may have gone another way.
+                    side.failure = Failure("refused", refusal)
+    except TimeUp:
+        side.failure = Failure("refused", f"it took longer than {terms.seconds:g} s")
+    return side
+
+
+@contextmanager
+def _on_own_objects(reach: Reach, roots: Mapping[str, object], terms: Terms) -> Iterator[str]:
+    """Yields the name of an object that could not be put back, if there is one."""
+    with ExitStack() as stack:
+        noted = stack.enter_context(putting_back(roots))
+        fleeting = noted.fleeting
+        for route, reached in reach.found.items():
+            if hazards.is_shared_memory(reached.obj) and "numpy.memmap" in reflect.lineage(type(reached.obj)):
+                fleeting = name_in(route)
+            elif reflect.is_a(reached.obj, sqlite3.Connection):
+                stack.enter_context(_read_only(reached.obj))
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="picklecheck-", ignore_cleanup_errors=True))
+        stack.enter_context(in_this_process(terms.seconds, scratch))
+        stack.enter_context(guard.refusing(scratch))
+        yield fleeting
+
+
+@contextmanager
+def _read_only(database: sqlite3.Connection) -> Iterator[None]:
+    cursor = sqlite3.Cursor(database)
+    (before,) = cursor.execute("pragma query_only").fetchone()
+    cursor.execute("pragma query_only = 1")
+    try:
+        yield
+    finally:
+        cursor.execute(f"pragma query_only = {before}")

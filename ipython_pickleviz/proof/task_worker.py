@@ -1,0 +1,144 @@
+"""Run a pool's tasks for a comparison. The worker does this, and this process does the same."""
+
+from __future__ import annotations
+
+import gc
+import pickle
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import count, islice
+from typing import Any, NamedTuple
+
+from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.proof import causes, randomness
+from ipython_pickleviz.proof.put_back import Contents
+from ipython_pickleviz.proof.sides import Failure, Result, Side, Terms
+from ipython_pickleviz.proof.state import State
+from ipython_pickleviz.proof.workers import Workplace, one_thread, process_names
+from ipython_pickleviz.recording.items import is_instance_of
+from ipython_pickleviz.recording.reach import CACHED_FUNCTION, Reach
+from ipython_pickleviz.recording.record import name_in
+from ipython_pickleviz.recording.usage import fetch_code
+from ipython_pickleviz.trial.guards import guard
+
+_REMEMBERED = 4
+_UNKNOWN = object()
+"""Stands for a result that could not be computed again."""
+
+
+class PoolTask(NamedTuple):
+    function: Callable[..., Any]
+    args: Sequence[object] = ()
+    kwargs: Mapping[str, object] | None = None
+
+    def run(self) -> Any:
+        return self.function(*self.args, **self.kwargs or {})
+
+
+def values_of(task: PoolTask, terms: Terms, *, gives_rows: bool) -> list[object]:
+    return list(islice(task.run(), terms.items)) if gives_rows else [task.run()]
+
+
+def results_of(side: Side, values: list[object], terms: Terms, names: Sequence[str]) -> list[Result]:
+    states = (State({"": it}, terms.unsent, read_on=terms.in_copy, process_names=names) for it in values)
+    return [Result(f"{side.noun} {number}", state) for number, state in enumerate(states, len(side.results))]
+
+
+def remembered_calls(roots: Mapping[str, object]) -> dict[str, PoolTask]:
+    """A few of the calls whose results are in the caches of functions. A worker gets those functions empty."""
+    calls = {}
+    for route, reached in Reach(roots).found.items():
+        function = reached.obj
+        if type(function) is not CACHED_FUNCTION or not function.cache_info().currsize:
+            continue
+        tables = (it for it in gc.get_referents(function) if type(it) is dict and it is not vars(function))
+        keys = (key if type(key) is tuple else (key,) for key in next(tables, {}))
+        plain = (key for key in keys if all(map(reflect.is_scalar, key)))
+        for number, key in enumerate(islice(plain, _REMEMBERED)):
+            calls[f"{name_in(route)}{causes.REMEMBERED}{f' #{number + 1}' if number else ''}"] = PoolTask(function, key)
+    return calls
+
+
+def state_of(sent: Mapping[str, object], remembered: Mapping[str, PoolTask], terms: Terms, *, read_on: bool) -> State:
+    roots = dict(sent)
+    for name, call in remembered.items():
+        roots[name] = _UNKNOWN
+        with suppress(Exception):
+            roots[name] = call.run()
+    return State(roots, terms.unsent, read_on=read_on)
+
+
+class Orders(NamedTuple):
+    place: Workplace
+    terms: Terms
+    pickler: str
+    runs_tasks: bool
+    gives_rows: bool
+    watches_contents: bool
+
+
+@dataclass
+class _Done:
+    """The worker's answer to one task."""
+
+    draws: randomness.Draws = field(default_factory=dict)
+    values: bytes = b""
+    rows: list[Result] = field(default_factory=list)
+    failure: Failure | None = None
+    altered: list[str] | None = None
+    settings: Mapping[str, str] = field(default_factory=causes.settings)
+    process_names: Sequence[str] = field(default_factory=process_names)
+
+
+def serve(pipe: Any, orders: Orders, initializer: PoolTask | None, message: Any) -> None:
+    orders.place.enter()
+    arrived, terms = Side(), orders.terms
+    try:
+        if orders.runs_tasks and initializer is not None:
+            initializer.run()
+    except Exception as error:
+        arrived.failure = Failure.of(error, "raised")
+    try:
+        sent, remembered = message or pickle.loads(pipe.recv_bytes())
+        arrived.state = state_of(sent, remembered, terms, read_on=terms.in_copy and not orders.runs_tasks)
+    except Exception as error:
+        arrived.failure = arrived.failure or Failure.of(error, "unsent")
+    arrived.settings = causes.settings()
+    pipe.send_bytes(pickle.dumps(arrived))
+    with suppress(EOFError):
+        for number in count():
+            pipe.send_bytes(pickle.dumps(_do(pipe.recv_bytes(), number, orders)))
+
+
+def _do(data: bytes, number: int, orders: Orders) -> _Done:
+    done = _Done()
+    try:
+        task = PoolTask(*pickle.loads(data))
+    except Exception as error:
+        return _Done(failure=Failure.of(error, "unsent"))
+    reach = Reach({"task": tuple(task)})
+    randomness.seed()
+    draws = randomness.draws_of({"task": tuple(task)})
+    done.draws = {route: state for route, state in draws.items() if randomness.is_global(route)}
+    contents = Contents(reach) if orders.watches_contents else None
+    guard.clear_refusal()
+    try:
+        with one_thread():
+            values = values_of(task, orders.terms, gives_rows=orders.gives_rows)
+    except Exception as error:
+        return replace(done, failure=Failure.of(error, "raised", "" if orders.gives_rows else f"task {number}"))
+    if refusal := guard.take_refusal():
+        return replace(done, failure=Failure("refused", refusal))
+    done.settings = causes.settings()
+    if contents is not None:  # A later task may write to what this one has left alone.
+        arrays = {name_in(route) for route, it in reach.found.items() if is_instance_of(it.obj, "numpy", "ndarray")}
+        done.altered = [*contents.altered(), *(arrays & fetch_code(reach).writes)]
+    try:
+        if orders.gives_rows:  # They go to a table, and are not pickled.
+            done.rows, values = results_of(Side(noun="row"), values, orders.terms, done.process_names), []
+        done.values = bytes(pkgutil.resolve_name(orders.pickler).dumps(values))
+    except Exception as error:
+        done.failure = Failure.of(error, "unsent")
+    return done

@@ -1,0 +1,177 @@
+"""A call that hands a function and its arguments to other processes: a pool's tasks, a process, the rows of a map."""
+
+from __future__ import annotations
+
+import pickle
+import pkgutil
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from ipython_pickleviz.proof import hazards, randomness
+from ipython_pickleviz.proof.put_back import putting_back
+from ipython_pickleviz.proof.reference import WITHOUT_FORK, run_here, why_not_run
+from ipython_pickleviz.proof.sides import Call, Failure, Side, Terms
+from ipython_pickleviz.proof.task_worker import (
+    Orders,
+    PoolTask,
+    remembered_calls,
+    results_of,
+    serve,
+    state_of,
+    values_of,
+)
+from ipython_pickleviz.proof.workers import Workplace, process_names, workplace
+from ipython_pickleviz.recording.reach import Reach
+
+FORKING_PICKLER = "multiprocessing.reduction:ForkingPickler"
+MOST_TASKS = 16
+_ENOUGH_SECONDS, _TASK_SECONDS = 1, 20
+"""No further task begins after the first number, and none may take longer than the second."""
+_NO_RUN_WITHOUT_FORK = f"a task may write, and {WITHOUT_FORK} to run it in"
+
+
+@dataclass
+class Tasks(Call):
+    sent: Mapping[str, object]
+    """The objects, by the names of their arguments."""
+    context: Any
+    """Starts a worker; ``None`` where the library has none."""
+    pickler: str = FORKING_PICKLER
+    """The name of what has the ``dumps`` for tasks; empty if the objects go with a process as it starts."""
+    tasks: Iterable[PoolTask] = ()
+    """It is iterated only in a throwaway copy, unless it is a list."""
+    not_run: str = ""
+    """Why no task is ever run."""
+    initializer: PoolTask | None = None
+    gives_rows: bool = False
+    """True if the one task reads rows, which needs no copy of the process."""
+    keeps_shared_memory: bool = False
+
+    @property
+    def start_method(self) -> str:
+        return "" if self.context is None else str(self.context.get_start_method())
+
+    def caveat(self, *, in_copy: bool) -> str:
+        if reason := self._never_runs(in_copy=in_copy):
+            return reason
+        reach = Reach(self._roots(self.tasks if isinstance(self.tasks, list) else []))
+        return hazards.side_effect(reach, in_copy=in_copy, is_confined=False)
+
+    def _never_runs(self, *, in_copy: bool) -> str:
+        return self.not_run or ("" if in_copy or self.gives_rows else _NO_RUN_WITHOUT_FORK)
+
+    def _roots(self, tasks: Sequence[PoolTask]) -> dict[str, object]:
+        arguments = {f"task {number}": tuple(task) for number, task in enumerate(tasks[:2])}
+        return {**self.sent, "initializer": self.initializer and tuple(self.initializer), **arguments}
+
+    def _begin(self, terms: Terms) -> tuple[Side, list[PoolTask]]:
+        side = Side(noun="row" if self.gives_rows else "task", not_run=self._never_runs(in_copy=terms.in_copy))
+        tasks = [] if side.not_run else list(islice(self.tasks, min(terms.items, MOST_TASKS)))
+        side.not_run = side.not_run or why_not_run(self._roots(tasks), terms)
+        return side, [] if side.not_run else tasks
+
+    def here(self, terms: Terms, workers: Side, stand_in_for: int | None = None) -> Side:
+        side, tasks = self._begin(terms)
+        script: _Script = workers.script or _Script()
+        side.not_run = side.not_run or workers.not_run
+        if not terms.in_copy and workers.altered:
+            side.not_run = f"it changes `{workers.altered[0]}`, and {WITHOUT_FORK}"
+        with ExitStack() as stack:
+            if not terms.in_copy:
+                stack.enter_context(putting_back(self._roots(tasks)))
+            try:
+                if script.is_initialized and self.initializer is not None:
+                    self.initializer.run()
+            except Exception as error:
+                side.not_run = f"its initializer fails here ({Failure.of(error, 'raised').text})"
+            if workers.state is not None:
+                side.state = state_of(self.sent, remembered_calls(self.sent), terms, read_on=script.reads_on)
+        if self.context is None:
+            script = _Script([{}] * len(tasks))
+        return run_here(side, self._roots(tasks), terms, lambda: self._run(side, tasks, script.draws, terms))
+
+    def _run(self, side: Side, tasks: list[PoolTask], draws: list[randomness.Draws], terms: Terms) -> None:
+        for number, (task, drawn) in enumerate(zip(tasks, draws, strict=False)):
+            randomness.seed()
+            randomness.set_draws({"task": tuple(task)}, drawn)
+            try:
+                values = values_of(task, terms, gives_rows=self.gives_rows)
+            except Exception as error:
+                side.failure = Failure.of(error, "raised", "" if self.gives_rows else f"task {number}")
+                return
+            side.results += results_of(side, values, terms, process_names())
+
+    def in_workers(self, terms: Terms) -> Side:
+        side, tasks = self._begin(terms)
+        if self.context is None:
+            side.who = "the repaired code"
+            return run_here(side, self._roots(tasks), terms, lambda: self._run(side, tasks, [{}] * len(tasks), terms))
+        method = self.start_method
+        side.who, side.is_new_process = f"a worker started by {method}", method != "fork"
+        side.keeps_shared_memory = self.keeps_shared_memory
+        side.script = _Script(reads_on=terms.in_copy and not tasks)
+        with ExitStack() as stack:
+            if not terms.in_copy:
+                stack.enter_context(putting_back(self._roots(tasks)))
+            place = stack.enter_context(workplace(terms))
+            try:
+                self._talk_to_worker(side, tasks, place, terms, stack)
+            except Exception as error:
+                died = isinstance(error, (EOFError, ConnectionError))
+                failure = Failure("unsent", "the worker died") if died else Failure.of(error, "unsent")
+                side.failure = place.failure() or failure
+                if died and side.state is not None:
+                    side.failure = Failure("raised", "no error, but died")
+        return side
+
+    def _talk_to_worker(
+        self, side: Side, tasks: list[PoolTask], place: Workplace, terms: Terms, stack: ExitStack
+    ) -> None:
+        dumps = pkgutil.resolve_name(self.pickler or FORKING_PICKLER).dumps
+        ours, theirs = self.context.Pipe()
+        stack.callback(ours.close)
+        message = self.sent, remembered_calls(self.sent)
+        watches = not terms.in_copy or any(hazards.is_shared_memory(it.obj) for it in Reach(self.sent).found.values())
+        orders = Orders(place, terms, self.pickler, bool(tasks), self.gives_rows, watches)
+        worker = self.context.Process(
+            target=serve, args=(theirs, orders, self.initializer, None if self.pickler else message)
+        )
+        with theirs:
+            place.start(worker, worker.start, terms.seconds)
+        stack.callback(worker.join)
+        stack.callback(worker.terminate)
+        if self.pickler:
+            ours.send_bytes(bytes(dumps(message)))
+        arrived: Side = _receive(ours, terms.seconds) or Side(failure=Failure("unsent", "the worker did not answer"))
+        side.state, side.failure, side.settings = arrived.state, arrived.failure, arrived.settings
+        side.script.is_initialized = bool(tasks) and arrived.failure is None
+        deadline = time.monotonic() + _ENOUGH_SECONDS
+        for task in tasks:
+            if side.failure is not None or (side.results and time.monotonic() > deadline):
+                break
+            ours.send_bytes(bytes(dumps(tuple(task))))
+            if (done := _receive(ours, terms.seconds if self.gives_rows else _TASK_SECONDS)) is None:
+                side.not_run = "" if side.results else f"its first {side.noun} took too long"
+                break
+            side.script.draws.append(done.draws)
+            side.failure, side.settings = done.failure, done.settings
+            if done.altered is not None:
+                side.altered = [*(side.altered or ()), *done.altered]
+            if done.failure is None:
+                side.results += done.rows or results_of(side, pickle.loads(done.values), terms, done.process_names)
+
+
+@dataclass
+class _Script:
+    draws: list[randomness.Draws] = field(default_factory=list)
+    """For each task that the worker has run."""
+    is_initialized: bool = False
+    reads_on: bool = False
+
+
+def _receive(pipe: Any, seconds: float) -> Any:
+    return pickle.loads(pipe.recv_bytes()) if pipe.poll(seconds) else None
