@@ -47,10 +47,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             return _from_outside(arguments, argv, program, settings)
         module = types.ModuleType("__main__")
         show = (lambda _: None) if arguments.round else arguments.fix_command.show
-        if arguments.start_by:
+        is_forced = arguments.start_by not in (None, rounds.OWN_METHOD)
+        if is_forced:
             script.start_workers_by(arguments.start_by)
-        past_loaders = bool(arguments.round) and not arguments.start_by
-        run = Run(settings, lambda: vars(module), show, past_loaders=past_loaders, for_fix=arguments.fix)
+        # The first run of `--fix` compares the target's workers, if `--compare` asks for that.
+        for_fix = arguments.fix and bool(arguments.start_by or not settings.compare)
+        past_loaders = bool(arguments.round) and not is_forced
+        run = Run(settings, lambda: vars(module), show, past_loaders=past_loaders, for_fix=for_fix)
     except ValueError as error:
         parser.exit(2, legible(f"picklecheck: error: {error}\n", sys.stderr))
     return _in_process(arguments, program, run, module)

@@ -28,6 +28,7 @@ ROUNDS = 3
 _DIRECT = (FILE, "pickle", "dill", "cloudpickle", "deepcopy")
 ROUND, SAFE_ONLY, START_BY = "--round", "--safe-only", "--start-by"
 """The command's options by which one run writes its outcome to a file, and has its workers start another way."""
+OWN_METHOD = "own"
 Changes = dict[Path, tuple[bytes | None, bytes]]
 
 
@@ -117,7 +118,7 @@ class Fixer:
         outcome = self._run_rounds()
         while self._rounds and self.is_script:
             try:
-                self._confirm(outcome)
+                outcome = self._confirm(outcome)
                 break
             except RunError as error:
                 outcome = self._take_back(error)
@@ -135,7 +136,7 @@ class Fixer:
         while True:
             last = self._rounds[-1] if self._rounds else None
             try:
-                with self.program(safe_only=self.safe_only) as attempt:
+                with self.program(safe_only=self.safe_only, start_by=OWN_METHOD if last else "") as attempt:
                     after = _without_differences(attempt.outcome)
                     if last and (harm := _harm(last.before, last.repair, after)):
                         raise RunError(harm)
@@ -157,12 +158,15 @@ class Fixer:
         say(f"round {len(self._rounds) + 1} was taken back: {str(error).rstrip('.')}.")
         return last.before
 
-    def _confirm(self, outcome: Outcome) -> None:
-        """Raise if real workers, started the program's way or the target's, give other data than their parent."""
+    def _confirm(self, outcome: Outcome) -> Outcome:
+        """Raise if real workers, started the program's way or the target's, give other data than their parent.
+
+        Returns the run to report.
+        """
         self._refuse_differences(outcome)
         method = self._other_method()
         if method is None:
-            return
+            return outcome
         say(f"running it once more, with workers started by {method}.")
         with self.program(safe_only=self.safe_only, start_by=method) as attempt:
             real = attempt.outcome
@@ -173,8 +177,11 @@ class Fixer:
                 raise RunError(f"under {method}: {finding.message}")
         if real.status and not real.explained and not outcome.status:
             raise RunError(f"under {method} the program then ended with status {real.status}")
+        if self.target and real.failed and not outcome.failed:
+            return real
         self.compared = [f"Under {method} it still fails." if real.status else f"It also ran under {method}."]
         self.compared.append(real.data.compared)
+        return outcome
 
     def _refuse_differences(self, outcome: Outcome) -> None:
         """One that the program had before any repair stays a finding, and is no reason to undo."""

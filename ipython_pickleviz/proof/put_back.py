@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import io
 import operator
 import os
 import pickle
 import sys
 import types
 import zlib
+from _io import _IOBase
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -67,7 +67,7 @@ class Noted:
         obj, route = reached.obj, reached.route
         if reflect.is_scalar(obj):
             self._keep_counter(reached)
-        elif reflect.is_a(obj, io.IOBase, io.TextIOWrapper):
+        elif reflect.is_a(obj, _IOBase):
             self._keep_position(route, obj)
         elif type(obj) is CACHED_FUNCTION:
             if not obj.cache_info().currsize:
@@ -81,7 +81,7 @@ class Noted:
         if base := next((base for base in _CONTAINERS if reflect.is_a(obj, base)), None):
             self._keep_entries(route, obj, base)
             entries = list(dict.values(obj) if reflect.is_a(obj, dict) else base.__iter__(obj))
-            if entries and reflect.is_a(entries[0], io.IOBase):  # A long list's entries are not reached one by one.
+            if entries and reflect.is_a(entries[0], _IOBase):  # A long list's entries are not reached one by one.
                 for file in entries:
                     self._keep_position(route, file)
         self._keep_entries((), reflect.instance_dict(obj), dict)
@@ -225,7 +225,7 @@ class Contents:
 
 def _held_by(obj: Any) -> tuple[object, bool]:
     """The objects that it holds now or, for a library's, the whole of it."""
-    if generator_kind(obj) or not reflect.is_data(obj) or reflect.is_a(obj, io.IOBase):
+    if generator_kind(obj) or not reflect.is_data(obj) or reflect.is_a(obj, _IOBase):
         return (), False
     if reflect.is_a(obj, dict):
         return list(dict.values(obj)), False

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import sqlite3
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
 from ipython_pickleviz.objects import reflect
-from ipython_pickleviz.proof import causes, hazards
+from ipython_pickleviz.proof import causes, databases, hazards
 from ipython_pickleviz.proof.put_back import putting_back
 from ipython_pickleviz.proof.sides import Failure, Side, Terms
 from ipython_pickleviz.proof.workers import one_thread
@@ -61,20 +60,13 @@ def _on_own_objects(reach: Reach, roots: Mapping[str, object], terms: Terms) -> 
         for route, reached in reach.found.items():
             if hazards.is_shared_memory(reached.obj) and "numpy.memmap" in reflect.lineage(type(reached.obj)):
                 fleeting = name_in(route)
-            elif reflect.is_a(reached.obj, sqlite3.Connection):
-                stack.enter_context(_read_only(reached.obj))
+            elif "sqlite3.Connection" in reflect.lineage(type(reached.obj)):
+                try:
+                    stack.enter_context(databases.read_only(reached.obj))
+                except Exception:  # It is closed, or belongs to another thread.
+                    fleeting = name_in(route)
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="picklecheck-", ignore_cleanup_errors=True))
         stack.enter_context(in_this_process(terms.seconds, scratch))
+        stack.enter_context(databases.opening_read_only())
         stack.enter_context(guard.refusing(scratch))
         yield fleeting
-
-
-@contextmanager
-def _read_only(database: sqlite3.Connection) -> Iterator[None]:
-    cursor = sqlite3.Cursor(database)
-    (before,) = cursor.execute("pragma query_only").fetchone()
-    cursor.execute("pragma query_only = 1")
-    try:
-        yield
-    finally:
-        cursor.execute(f"pragma query_only = {before}")

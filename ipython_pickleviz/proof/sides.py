@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from ipython_pickleviz.objects import origins, reflect
+from ipython_pickleviz.proof.databases import REFUSED_WRITE
 from ipython_pickleviz.proof.state import State
 from ipython_pickleviz.trial.guards import guard
 
@@ -47,6 +48,8 @@ class Failure:
         """An error of the user's code is named without its message, which may hold data."""
         if refusal := guard.refusal(error):
             return cls("refused", refusal)
+        if REFUSED_WRITE in reflect.error_text(error):
+            return cls("refused", "its own code tried to write to a database, which a check does not allow")
         codes = (frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__))
         functions = tuple(code.co_name for code in codes if origins.file_origin(code.co_filename) == "user")
         name = reflect.class_qualname(type(error))

@@ -10,14 +10,15 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from multiprocessing import forkserver, process
 from pathlib import Path
 from typing import Any, NoReturn
 
 from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.proof import databases
 from ipython_pickleviz.trial.guards import guard, sandbox
 from ipython_pickleviz.trial.runners.forked import ChildDiedError, Pipe, run_in_child
 
@@ -67,9 +68,14 @@ def _explanation(error: BaseException) -> str:
     return guard.refusal(error) or f"a trial run raised {reflect.error_text(error)}"
 
 
-def guarded(scratch: str) -> Any:
+@contextmanager
+def guarded(scratch: str) -> Iterator[None]:
     """For the copy and its workers. Landlock, which they inherit, leaves nothing for the audit hook to do."""
-    return nullcontext() if guard.confined() else guard.refusing(scratch, workers=True)
+    if guard.confined():
+        yield
+        return
+    with databases.opening_read_only(), guard.refusing(scratch, workers=True):
+        yield
 
 
 def _separate(scratch: str, writer: int) -> None:

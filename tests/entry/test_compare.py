@@ -7,7 +7,7 @@ from ipython_pickleviz.session.magic_line import split_line
 from tests.support.kernel import Kernel
 
 ROWS = """
-import os, random, numpy, torch
+import random, numpy, torch
 rng = numpy.random.default_rng()
 class Rows:
     def __init__(self, kind):
@@ -21,8 +21,6 @@ class Rows:
             return {"x": torch.ones(2) if at == 3 else torch.ones(2, dtype=torch.int8)}
         if self.kind == "raises":
             return 1 / (at != 2 or torch.get_default_dtype() == torch.float64)
-        if self.kind == "chance":
-            return os.urandom(8)
         return random.random(), numpy.random.rand(), torch.rand(1, dtype=torch.half), rng.random()
 """
 
@@ -41,8 +39,8 @@ def kernel(tmp_path_factory):
     ("kind", "words"),
     [
         ("hash", ["['split']` has another value"]),
-        ("dtype", ["`item 3['x']`", "float32", "float64"]),
-        ("raises", ["raised ZeroDivisionError at `item 2`"]),
+        ("dtype", ["`item 3['x']`", "float32", "float64", "`torch.set_default_dtype`"]),
+        ("raises", ["raised ZeroDivisionError in `__getitem__` at `item 2`"]),
     ],
 )
 def test_a_difference_is_an_error_that_names_the_place_and_no_value(kernel, kind, words):
@@ -62,10 +60,40 @@ def test_random_augmentation_is_the_same_under_the_same_seeds(kernel):
     assert "a worker started by spawn gave the same first 16 items" in report["compared"]
 
 
-def test_data_that_differs_by_itself_could_not_be_compared(kernel):
-    report = kernel.ok("%picklecheck --compare 2 --target fork Rows('chance')").report
-    assert (report["ok"], report["findings"]) == (True, [])
-    assert "could not be compared" in report["compared"]
+POOL = """
+from concurrent.futures import ProcessPoolExecutor
+
+class Key:
+    def __init__(self, name):
+        self.name, self.code = name, hash(name)
+    def __hash__(self):
+        return self.code
+    def __eq__(self, other):
+        return self.name == other.name
+
+def has(keys, name):
+    return Key(name) in set(keys)
+
+if __name__ == "__main__":
+    with ProcessPoolExecutor(1) as pool:
+        print([pool.submit({}, name).result() for name in "ab"])
+"""
+
+
+def test_a_pools_tasks_are_compared_and_the_rest_is_unchecked(command):
+    done = command(POOL.format("has, [Key('a')]"), "--compare", "--target", "spawn", "script.py")
+    assert (done.returncode, done.stdout, "`Key.__init__` calls `hash()`" in done.stderr) == (
+        1,
+        "[True, False]\n",
+        True,
+    )
+    done = command(POOL.format("str.upper"), "--compare", "--target", "spawn", "script.py")
+    assert (done.returncode, "Verified" in done.stderr, "later tasks" in done.stderr) == (0, True, True), done.stderr
+
+
+def test_comparing_nothing_is_no_success(command):
+    done = command("print('ran')", "--compare", "script.py")
+    assert (done.returncode, "has compared nothing" in done.stderr) == (1, True)
 
 
 def test_the_number_is_optional(command):

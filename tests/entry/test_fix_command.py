@@ -100,7 +100,7 @@ def test_one_round_meets_every_loader_under_a_target_also_without_workers(comman
     source = f"from torch.utils.data import DataLoader\nif __name__ == '__main__':\n{loops}"
     done = command(source, "--fix", "--review", "--target", "spawn", "script.py")
     assert (done.returncode, done.stderr.count("picklecheck: round")) == (0, 1), done.stderr
-    assert done.stdout == "[1]\n[2]\n[3]\n[4]\n" * 2
+    assert done.stdout == "[1]\n[2]\n[3]\n[4]\n" * 3
     assert "lambda" not in (tmp_path / "script.py").read_text()
 
 
@@ -117,6 +117,7 @@ def test_diff_writes_only_a_patch_that_git_takes_and_equals_the_fix(command, tmp
     argv = [sys.executable, "-m", "ipython_pickleviz", "--diff", file.name]
     done = subprocess.run(argv, cwd=folder, capture_output=True, check=False)
     assert (done.returncode, done.stdout[:6], file.read_bytes()) == (1, b"--- a/", original)
+    assert b"this patch has not been run" in done.stderr
     subprocess.run(["git", "apply"], input=done.stdout, cwd=folder, check=True)
     patched = file.read_bytes()
     file.write_bytes(original)
@@ -133,3 +134,31 @@ def test_options_that_make_no_sense_together(command, options):
 def test_a_last_run_that_does_not_reach_the_call_is_not_clean(command):
     done = command(pool("if os.path.exists('done'): sys.exit()\n    open('done', 'w')"), "--fix", "script.py")
     assert (done.returncode, "did not reach the calls" in done.stderr) == (1, True)
+
+
+SPLIT = """
+    import multiprocessing, random
+    HELD_OUT = {}
+
+    def main():
+        with multiprocessing.Pool(1) as pool:
+            print(pool.map(lambda n: HELD_OUT[n], range(8)))
+
+    if __name__ == "__main__":
+        main()
+"""
+
+
+def test_a_round_is_kept_after_real_runs_under_both_start_methods(command):
+    done = command(SPLIT.format("list(range(8))"), "--fix", "--review", "--target", "spawn", "script.py")
+    last = done.stderr.splitlines()[-1]
+    assert (done.returncode, done.stdout.count("[0, 1, 2")) == (0, 2), done.stderr
+    assert ("It also ran under spawn" in last, "started by spawn gave the same results" in last) == (True, True), last
+
+
+def test_a_round_after_which_spawned_workers_give_other_data_is_taken_back(command, tmp_path):
+    source = SPLIT.format("list(range(8))").replace("HELD_OUT[n]", "hash(str(n))")
+    done = command(source, "--fix", "--review", "--target", "spawn", "script.py")
+    assert (done.returncode, (tmp_path / "script.py").read_text()) == (1, textwrap.dedent(source))
+    assert "round 1 was taken back: it would change your data" in done.stderr
+    assert "calls `hash()`" in done.stderr

@@ -62,12 +62,10 @@ def test_what_an_executor_would_get_wrong(command, tmp_path, change, task, found
     assert findings(tmp_path) == [found]
 
 
-def test_a_worker_is_compared_or_the_report_says_that_it_was_not(command, tmp_path):
+def test_real_workers_are_compared(command, tmp_path):
     done = command(LOADER.format("None"), "--compare", "--json", "out.json", "script.py")
-    assert done.stdout == "[0, 1, 2, 3]\n"
     report = json.loads((tmp_path / "out.json").read_text())
-    assert not report["ok"]
-    assert any("could not be compared" in each["reason"] for each in report["unchecked"])
+    assert (done.returncode, done.stdout, report["ok"], report["comparison"]) == (0, "[0, 1, 2, 3]\n", True, "verified")
 
 
 def test_joblib_names_the_lock(command, tmp_path):
@@ -85,6 +83,34 @@ def test_a_notebooks_loader_is_repaired_with_the_values_that_it_has(tmp_path):
         kernel.ok("loader.dataset.values *= 10")
         assert kernel.run(loop, cell_id="loop").error.startswith("PickleCheckError")
         assert kernel.value("list(report.repair.apply())") == ["loop"]
-        assert kernel.value("[report.repair.verified, 'Not compared' in report.repair.compared]") == [False, True]
+        assert kernel.value("[report.repair.verified, loader.dataset.values.is_shared()]") == [True, False]
         kernel.ok(kernel.value("{cell.id: cell.after for cell in report.repair.cells}")["loop"], cell_id="loop")
         assert kernel.value("got") == [0, 10, 20, 30]
+
+
+READS_ON = """
+from torch.utils.data import DataLoader
+class Lines:
+    def __init__(self):
+        self.file = open("lines.txt")
+        self.file.readline()
+    def __len__(self):
+        return 4
+    def __getitem__(self, at):
+        return int(self.file.readline())
+lines = Lines()
+"""
+
+
+def test_a_repair_after_which_each_worker_reads_the_same_lines_is_taken_back(tmp_path):
+    (tmp_path / "lines.txt").write_text("x\n1\n2\n3\n4\n")
+    loop = "%%picklecheck -o report\nlist(DataLoader(lines, num_workers=2, multiprocessing_context='spawn'))"
+    with Kernel(tmp_path) as kernel:
+        kernel.ok("%load_ext ipython_pickleviz")
+        kernel.ok(READS_ON, cell_id="class")
+        assert kernel.run(loop, cell_id="loop").error.startswith("PickleCheckError")
+        error = kernel.run("report.repair.apply()").error
+        assert error.startswith("RepairMismatchError")
+        assert "`item 1` has another value. The likely cause: each worker has its own copy of" in error
+        assert kernel.value("[lines[0], list(vars(lines)), '__getstate__' in vars(Lines)]") == [1, ["file"], False]
+    assert not list(tmp_path.glob("*.py"))

@@ -1,0 +1,177 @@
+"""What the comparison makes of loaders, with a throwaway copy and without. Forked workers keep these quick."""
+
+import os
+import random
+import sqlite3
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+from ipython_pickleviz import check
+
+
+@pytest.fixture(params=["in a copy", "without fork"], autouse=True)
+def has_copy(request, monkeypatch):
+    if request.param == "without fork":
+        monkeypatch.setenv("PICKLECHECK_IN_PROCESS", "1")
+    return request.param == "in a copy"
+
+
+def compared(dataset, **options):
+    """The outcome, and its words."""
+    options = {"batch_size": 2, "num_workers": 2, "multiprocessing_context": "fork", **options}
+    report = check(DataLoader(dataset, **options), compare=8, ignore=["shared-handle"]).to_dict()
+    for finding in report["findings"]:
+        if finding["rule"] == "different-data":
+            return "different", finding["message"]
+    return report["comparison"], report["compared"]
+
+
+class Rows:
+    def __init__(self, fetch, **attributes):
+        self.fetch = fetch
+        vars(self).update(attributes)
+
+    def __len__(self):
+        return 12
+
+    def __getitem__(self, at):
+        return self.fetch(self, at)
+
+
+class Stream(IterableDataset):
+    def __init__(self, items):
+        self.items = items
+
+    def __iter__(self):
+        return iter(self.items(get_worker_info()))
+
+
+def count_on(rows, at):
+    rows.count += 1
+    return at + rows.count
+
+
+def seed_own(_worker):
+    info = get_worker_info()
+    info.dataset.rng = np.random.default_rng(info.seed)
+
+
+def test_augmentation_is_the_same_and_no_random_state_moves():
+    rows = Rows(lambda _, at: (at, random.random(), np.random.rand(), torch.rand(2)))
+    generator = torch.Generator().manual_seed(3)
+
+    def states():
+        return random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
+
+    before = states(), generator.get_state().tolist()
+    outcome, words = compared(rows, shuffle=True, generator=generator)
+    assert (outcome, "2 workers started by fork gave the same first 8 items" in words) == ("verified", True)
+    assert (states(), generator.get_state().tolist()) == before
+
+
+def test_a_counter_that_each_worker_copies_is_named_and_put_back():
+    rows = Rows(count_on, count=0)
+    outcome, words = compared(rows)
+    assert (outcome, rows.count) == ("different", 0)
+    assert "`item 2` has another value" in words
+    assert "its own copy of `count`" in words
+    assert "hash" not in words
+
+
+def test_a_generator_is_a_difference_unless_each_worker_seeds_it():
+    rows = Rows(lambda rows, at: at + rows.rng.random(), rng=np.random.default_rng(0))
+    outcome, words = compared(rows)
+    assert (outcome, "its own copy of `rng`" in words) == ("different", True)
+    assert compared(rows, worker_init_fn=seed_own)[0] == "verified"
+    assert rows.rng.random() == np.random.default_rng(0).random()
+
+
+def test_a_file_keeps_its_position_and_a_lazy_handle_stays_closed(tmp_path):
+    (path := tmp_path / "rows.bin").write_bytes(bytes(range(12)))
+
+    def read(rows, at):
+        if rows.file is None:
+            rows.file = path.open("rb")
+        rows.file.seek(at)
+        return rows.file.read(1)[0]
+
+    lazy = Rows(read, file=None)
+    assert (compared(lazy)[0], lazy.file) == ("verified", None)
+    with path.open("rb") as file:
+        file.read(3)
+        assert compared(Rows(read, file=file), num_workers=1)[0] == "verified"
+        assert file.read() == bytes(range(3, 12))
+
+
+def test_rows_that_fetching_changes_are_left_alone(has_copy):
+    def normalise(rows, at):
+        rows.table[at] -= 1
+        return rows.table[at].copy()
+
+    def label(rows, at):
+        return rows.records[at].pop("label")
+
+    rows = Rows(normalise, table=np.ones((12, 2)))
+    records = Rows(label, records=[{"label": at} for at in range(100)])
+    for dataset, name in ((rows, "table"), (records, "records")):
+        outcome, words = compared(dataset)
+        assert outcome == ("verified" if has_copy else "same state")
+        assert has_copy or f"fetching changes `{name}`" in words
+    assert (rows.table.min(), records.records[0]) == (1, {"label": 0})
+
+
+def test_nothing_is_written_twice(tmp_path):
+    def log(rows, at):
+        os.close(os.open(rows.path, os.O_CREAT | os.O_WRONLY))
+        return at
+
+    def insert(rows, at):
+        rows.db.execute("insert into seen values (?)", (at,))
+        return at
+
+    outcome, words = compared(Rows(log, path=tmp_path / "log"))
+    assert (outcome, "tried to write to a file" in words, list(tmp_path.iterdir())) == ("same state", True, [])
+    db = sqlite3.connect(":memory:")
+    db.execute("create table seen (at)")
+    compared(Rows(insert, db=db))
+    assert db.execute("select count(*) from seen").fetchone() == (0,)
+    db.execute("insert into seen values (1)")
+
+
+def part_of(numbers, info):
+    return numbers if info is None else numbers[info.id :: info.num_workers]
+
+
+@pytest.mark.parametrize(
+    ("items", "expected"),
+    [
+        (lambda info: part_of(range(7), info), "verified"),
+        (lambda info: (n + random.random() for n in part_of(range(1000), info)), "verified"),
+        (lambda _: range(1000), "different"),
+        (lambda _: [5], "different"),
+        (lambda _: ((n, random.random()) for n in range(1000)), "different"),
+        (lambda _: iter(random.random, None), "verified"),
+        (lambda _: random.sample(range(1000), 1000), "same state"),
+    ],
+    ids=["split", "split and augmented", "twice", "one item twice", "twice and augmented", "endless noise", "shuffled"],
+)
+def test_streams(items, expected):
+    outcome, words = compared(Stream(items))
+    assert outcome == expected, words
+
+
+def test_an_item_may_say_which_worker_made_it():
+    def tagged(_, at):
+        info = get_worker_info()
+        return at, os.getpid(), -1 if info is None else info.id
+
+    outcome, words = compared(Rows(tagged), collate_fn=list)
+    assert (outcome, "in each worker's place" in words) == ("verified", True)
+
+
+def test_what_differs_by_itself_proves_nothing():
+    outcome, words = compared(Rows(lambda _, at: {"at": at, "id": os.urandom(8)}))
+    assert (outcome, "`item 0['id']`" in words, "would differ between two runs" in words) == ("same state", True, True)
