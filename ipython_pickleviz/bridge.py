@@ -10,17 +10,19 @@ import base64
 import json
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ipython_pickleviz.notebook.history import History
 from ipython_pickleviz.notebook.shell import home, running_shell
 from ipython_pickleviz.render import origin
+from ipython_pickleviz.repair.edits import share
 from ipython_pickleviz.repair.files import Receipt, apply_files, reload_modules, undo_files, without_used_files
 from ipython_pickleviz.repair.live.leftovers import advice_on
 from ipython_pickleviz.report.codec import from_json
 from ipython_pickleviz.report.errors import RepairConflictError, RepairMismatchError
-from ipython_pickleviz.report.model import FileEdit, Repair
+from ipython_pickleviz.report.model import FileEdit, Hunk, Repair
 
 if TYPE_CHECKING:
     from ipython_pickleviz.session.applying import Applied
@@ -72,9 +74,16 @@ def _root(details: dict[str, Any]) -> Path:
 def _repair(details: dict[str, Any]) -> dict[str, object]:
     from ipython_pickleviz.session.applying import apply
 
-    token = os.urandom(8).hex()
-    _applied[token] = applied = apply(from_json(Repair, details["edits"]), _root(details))
+    token, repair = os.urandom(8).hex(), from_json(Repair, details["edits"])
+    _applied[token] = applied = apply(replace(repair, files=tuple(map(_whole, repair.files))), _root(details))
     return {"token": token, "receipt": applied.receipt, "verified": applied.verified, "compared": applied.compared}
+
+
+def _whole(edit: FileEdit) -> FileEdit:
+    """A report that had to stay small names the helper file without its text."""
+    if (edit.path, edit.base, edit.hunks) == (share.FILE, None, ()):
+        return replace(edit, hunks=(Hunk(0, 0, share.helper_text()),))
+    return edit
 
 
 def _apply(details: dict[str, Any]) -> Receipt | None:

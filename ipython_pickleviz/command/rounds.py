@@ -124,6 +124,8 @@ class Fixer:
                 outcome = self._take_back(error)
         if self.is_script:
             self.compared.insert(0, outcome.data.compared)
+            if any(map(_is_difference, outcome.data.findings)):
+                self.compared.insert(0, "Workers gave other data than their parent.")
         else:
             self.compared = [kept.made.compared for kept in self._rounds]
         data = outcome.data

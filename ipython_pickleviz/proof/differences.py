@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from ipython_pickleviz.proof.state import Part, State, Weight
+from ipython_pickleviz.proof.state import COMPILED, Part, State, Weight
 
 
 @dataclass
@@ -33,7 +33,8 @@ def differences(before: State, after: State, counted: Collection[Weight]) -> Dif
         how = _how(old, new)
         if old.is_shared and not new.is_shared:
             result.unshared.append(path)
-        if "unread" in (old.form, new.form) or (how and excused):
+        is_compiled_elsewhere = old.kind != new.kind and COMPILED in (old.kind, new.kind)
+        if "unread" in (old.form, new.form) or is_compiled_elsewhere or (how and excused):
             result.unknown.append(excused or path)
             continue
         if how:

@@ -29,6 +29,8 @@ _PARTS = 100_000
 _ARRAY_BYTES = 256 << 20
 _PEEKED = 16
 _CODE = (type, types.FunctionType, types.MethodType, types.BuiltinFunctionType, functools.partial, CACHED_FUNCTION)
+COMPILED = "compiled model"
+_COMPILED_OTHERWISE = frozenset({"torch._dynamo.eval_frame.OptimizedModule", "torch.jit.ScriptFunction"})
 _OWN_HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__")
 _TRANSPARENT = frozenset(
     {
@@ -63,7 +65,7 @@ class State:
     """``parts[0]`` holds the roots. Attributes that are ``unsent``, each as ``Class.name``, are left out.
 
     With ``read_on`` it reads on in files and iterators. Numbers and texts that hold one of ``process_names`` are meant
-    to differ, and are not read.
+    to differ, and are not read. So are globals ``before_init``, since an initializer has yet to set them.
     """
 
     def __init__(
@@ -73,9 +75,11 @@ class State:
         *,
         read_on: bool = False,
         process_names: Collection[str] = (),
+        before_init: bool = False,
     ) -> None:
         self.parts = [Part("roots")]
         reader = _Reader(self.parts, unsent, process_names, read_on=read_on)
+        reader.reads_globals = not before_init
         reader.hold(self.parts[0], roots.items())
         reader.run()
 
@@ -122,7 +126,8 @@ class _Reader:
         self.parts, self.unsent, self.process_names, self.read_on = parts, unsent, process_names, read_on
         self.mentions: set[object] = set()
         """The names and texts in the user's code."""
-        self.added: list[tuple[Part, str]] = []
+        self.reads_globals = True
+        self.added: list[tuple[Part, str, object]] = []
         """The attributes that have been set on a library's object from outside, which its pickle may lack."""
         self.seen: dict[int, tuple[object, int]] = {}
         self.waiting: deque[tuple[object, Part]] = deque()
@@ -136,6 +141,13 @@ class _Reader:
             part.below[suffix] = self.seen[id(obj)][1], weight
 
     def run(self) -> None:
+        self._read_waiting()
+        for part, name, value in self.added[:]:
+            if name in self.mentions:
+                self.hold(part, [(f".{name}", value)])
+        self._read_waiting()
+
+    def _read_waiting(self) -> None:
         while self.waiting:
             obj, part = self.waiting.popleft()
             if len(self.parts) < _PARTS or reflect.is_scalar(obj):
@@ -145,12 +157,14 @@ class _Reader:
                     self._added_attributes(obj, part)
                 except Exception:
                     part.form, part.below = "unread", {}
-        for part, name in self.added:
-            if name in self.mentions and f".{name}" in part.below:
-                part.below[f".{name}"] = part.below[f".{name}"][0], "data"
 
     def _added_attributes(self, obj: object, part: Part) -> None:
-        if part.form in ("code", "ignored") or not reflect.is_data(obj) or reflect.is_a(obj, enum.Enum):
+        if (
+            part.form in ("code", "ignored")
+            or part.kind == "ctypes"
+            or not reflect.is_data(obj)
+            or reflect.is_a(obj, enum.Enum)
+        ):
             return
         if _is_users(type(obj)):
             if part.form == "value" and not part.below:  # It is a subclass of an array, a string or a number.
@@ -158,8 +172,7 @@ class _Reader:
             return
         for name, value in reflect.instance_dict(obj).items():
             if is_name(name) and name[0] != "_" and f".{name}" not in part.below and not _is_set_by(type(obj), name):
-                self.hold(part, [(f".{name}", value)], "detail")
-                self.added.append((part, name))
+                self.added.append((part, name, value))
 
     def _read(self, obj: Any, part: Part) -> None:
         names = reflect.lineage(type(obj))
@@ -178,6 +191,9 @@ class _Reader:
             part.kind = "not defined"
         elif "torch.Tensor" in names or "numpy.ndarray" in names or "numpy.generic" in names:
             self._array(obj, part, is_tensor="torch.Tensor" in names)
+        elif "_ctypes._CData" in names:  # It may hold addresses.
+            is_plain = reflect.is_a(obj, ctypes.Array) and getattr(obj._type_, "_type_", "") in tuple("?cbBhHiIlLqQfd")
+            part.kind, part.digest, part.form = "ctypes", _digest(bytes(obj)), "value" if is_plain else "unread"
         elif contents := known(names).contents:
             self._read(contents(obj), part)
             part.kind = f"stored {part.kind}"
@@ -269,7 +285,10 @@ class _Reader:
             part.kind = "object"  # a repair may rename its class
             self._attributes(obj, part)
         elif "torch.jit._script.ScriptModule" in names:
+            part.kind = COMPILED
             self.hold(part, [(".state_dict()", dict(obj.state_dict())), (".training", obj.training)])
+        elif not _COMPILED_OTHERWISE.isdisjoint(names):
+            part.kind, part.form = COMPILED, "unread"
         elif not _TRANSPARENT.isdisjoint(names):
             self._attributes(obj, part)
         elif hooked and (reduced := _reduced(obj)) is not None:
@@ -347,6 +366,9 @@ class _Reader:
             part, [(f" → {name}", value) for name, value in (*defaults, *(function.__kwdefaults__ or {}).items())]
         )
         weight: Weight = "data" if function.__globals__.get("__name__") in origins.MAIN_NAMES else "module"
+        if not self.reads_globals:
+            self.hold(part, [(" → its globals", object())] if bytecode.global_names(code) else [])
+            return
         assigned = bytecode.assigned_names(code)
         for name in bytecode.global_names(code):
             value = function.__globals__.get(name, _Missing)

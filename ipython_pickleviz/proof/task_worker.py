@@ -37,6 +37,13 @@ class PoolTask(NamedTuple):
         return self.function(*self.args, **self.kwargs or {})
 
 
+class Reading(NamedTuple):
+    """How both sides read their state."""
+
+    read_on: bool = False
+    before_init: bool = False
+
+
 def values_of(task: PoolTask, terms: Terms, *, gives_rows: bool) -> list[object]:
     return list(islice(task.run(), terms.items)) if gives_rows else [task.run()]
 
@@ -61,13 +68,13 @@ def remembered_calls(roots: Mapping[str, object]) -> dict[str, PoolTask]:
     return calls
 
 
-def state_of(sent: Mapping[str, object], remembered: Mapping[str, PoolTask], terms: Terms, *, read_on: bool) -> State:
+def state_of(sent: Mapping[str, object], remembered: Mapping[str, PoolTask], terms: Terms, how: Reading) -> State:
     roots = dict(sent)
-    for name, call in remembered.items():
+    for name, call in () if how.before_init else remembered.items():
         roots[name] = _UNKNOWN
         with suppress(Exception):
             roots[name] = call.run()
-    return State(roots, terms.unsent, read_on=read_on)
+    return State(roots, terms.unsent, read_on=how.read_on, before_init=how.before_init)
 
 
 class Orders(NamedTuple):
@@ -77,6 +84,7 @@ class Orders(NamedTuple):
     runs_tasks: bool
     gives_rows: bool
     watches_contents: bool
+    reading: Reading
 
 
 @dataclass
@@ -102,10 +110,10 @@ def serve(pipe: Any, orders: Orders, initializer: PoolTask | None, message: Any)
         arrived.failure = Failure.of(error, "raised")
     try:
         sent, remembered = message or pickle.loads(pipe.recv_bytes())
-        arrived.state = state_of(sent, remembered, terms, read_on=terms.in_copy and not orders.runs_tasks)
+        arrived.state = state_of(sent, remembered, terms, orders.reading)
     except Exception as error:
         arrived.failure = arrived.failure or Failure.of(error, "unsent")
-    arrived.settings = causes.settings()
+    arrived.settings = {} if orders.reading.before_init else causes.settings()
     pipe.send_bytes(pickle.dumps(arrived))
     with suppress(EOFError):
         for number in count():

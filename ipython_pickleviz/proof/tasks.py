@@ -18,6 +18,7 @@ from ipython_pickleviz.proof.sides import Call, Failure, Side, Terms
 from ipython_pickleviz.proof.task_worker import (
     Orders,
     PoolTask,
+    Reading,
     remembered_calls,
     results_of,
     serve,
@@ -89,7 +90,7 @@ class Tasks(Call):
             except Exception as error:
                 side.not_run = f"its initializer fails here ({Failure.of(error, 'raised').text})"
             if workers.state is not None:
-                side.state = state_of(self.sent, remembered_calls(self.sent), terms, read_on=script.reads_on)
+                side.state = state_of(self.sent, remembered_calls(self.sent), terms, script.reading)
         if self.context is None:
             script = _Script([{}] * len(tasks))
         return run_here(side, self._roots(tasks), terms, lambda: self._run(side, tasks, script.draws, terms))
@@ -113,7 +114,7 @@ class Tasks(Call):
         method = self.start_method
         side.who, side.is_new_process = f"a worker started by {method}", method != "fork"
         side.keeps_shared_memory = self.keeps_shared_memory
-        side.script = _Script(reads_on=terms.in_copy and not tasks)
+        side.script = _Script(reading=Reading(terms.in_copy and not tasks, self.initializer is not None and not tasks))
         with ExitStack() as stack:
             if not terms.in_copy:
                 stack.enter_context(putting_back(self._roots(tasks)))
@@ -136,7 +137,7 @@ class Tasks(Call):
         stack.callback(ours.close)
         message = self.sent, remembered_calls(self.sent)
         watches = not terms.in_copy or any(hazards.is_shared_memory(it.obj) for it in Reach(self.sent).found.values())
-        orders = Orders(place, terms, self.pickler, bool(tasks), self.gives_rows, watches)
+        orders = Orders(place, terms, self.pickler, bool(tasks), self.gives_rows, watches, side.script.reading)
         worker = self.context.Process(
             target=serve, args=(theirs, orders, self.initializer, None if self.pickler else message)
         )
@@ -170,7 +171,7 @@ class _Script:
     draws: list[randomness.Draws] = field(default_factory=list)
     """For each task that the worker has run."""
     is_initialized: bool = False
-    reads_on: bool = False
+    reading: Reading = field(default_factory=Reading)
 
 
 def _receive(pipe: Any, seconds: float) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import heapq
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -14,11 +15,14 @@ from ipython_pickleviz.render.words import clip, without_helper
 from ipython_pickleviz.report.model import Edge, Fix, Graph, Node, ReportData
 
 _WHOLE = "`%%picklecheck -o report` keeps the whole report in a variable."
+_HELPER, _LONG_SNIPPET = "share_with_workers.py", 10_000
+_SEE_ABOVE = "# First copy the code of the first fix that defines `share_with_workers`."
 
 
 def abridgements(data: ReportData) -> Iterator[ReportData]:
     """The report itself, then copies that give up more and more. The composed repair is kept as long as it can be."""
     steps: list[tuple[str, Callable[[ReportData], ReportData]]] = [
+        ("", _helper_only_once),
         ("", partial(prune, limit=300)),
         ("", partial(prune, limit=200)),
         ("", partial(prune, limit=120)),
@@ -105,6 +109,23 @@ def _strip_lanes(data: ReportData, *, keep: int) -> ReportData:
     for index in with_lanes[keep:]:
         findings[index] = replace(findings[index], lanes=())
     return replace(data, findings=tuple(findings))
+
+
+def _helper_only_once(data: ReportData) -> ReportData:
+    """Many fixes bring the same long file. Apply writes the kernel's own copy, and the first fix keeps one to copy."""
+    copied: list[str] = []
+
+    def strip(fix: Fix) -> Fix:
+        files = tuple(replace(it, hunks=()) if (it.path, it.base) == (_HELPER, None) else it for it in fix.files)
+        snippet = fix.snippet
+        if len(snippet) > _LONG_SNIPPET and not copied:
+            copied.append(snippet)
+        elif copied and len(common := os.path.commonprefix([snippet, copied[0]])) > _LONG_SNIPPET:
+            snippet = _SEE_ABOVE + snippet[common.rfind("\n\n") :]
+        return replace(fix, files=files, snippet=snippet)
+
+    findings = tuple(replace(finding, fixes=tuple(map(strip, finding.fixes))) for finding in data.findings)
+    return replace(data, findings=findings)
 
 
 def _strip_fixes(data: ReportData, *, code: bool) -> ReportData:

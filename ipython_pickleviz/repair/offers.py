@@ -79,7 +79,8 @@ class Offers:
 
     def _fits(self, index: int, change: Change) -> bool:
         """What resets variables or changes data is not done in passing, beside something more serious."""
-        is_worst = _rank(self._problems[index]) == min(map(_rank, self._problems))
+        causes = (problem for problem in self._problems if problem.rule != "different-data")  # That is a symptom.
+        is_worst = _rank(self._problems[index]) == min(map(_rank, causes))
         costly = change.alters or (change.remakes and bool(self._program.cells))
         return not change.on_request_only and (is_worst or not costly)
 

@@ -18,7 +18,7 @@ from ipython_pickleviz.repair.syntax.document import document_of, top_statement
 from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import Function, function_of
 from ipython_pickleviz.repair.wording import listed
-from ipython_pickleviz.report.facts import START_METHODS, Culprit, Definition, Problem, Site, Thing
+from ipython_pickleviz.report.facts import START_METHODS, Culprit, Definition, Problem, Prospect, Site, Thing
 from ipython_pickleviz.report.model import Comparison
 
 
@@ -151,8 +151,10 @@ class Request:
         """How Apply finds the call again."""
         site, main = self.site, self.tracer.main
         target = "spawn" if self.problem.elsewhere else site.target
-        owner, held = site.owner if site.exact_owner else "", site.prospect.held if site.prospect else ""
-        return Comparison(site.label, target, owner, main.key if main else "", site.turn, held)
+        owner, prospect = site.owner if site.exact_owner else "", site.prospect or Prospect()
+        return Comparison(
+            site.label, target, owner, main.key if main else "", site.turn, prospect.held, prospect.batches
+        )
 
     @property
     def pickled_in_thread(self) -> bool:

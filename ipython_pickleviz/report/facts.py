@@ -327,6 +327,8 @@ class Prospect:
     """Why its results will not be compared, or may not be."""
     held: str = ""
     """Without fork, the key under which the call is kept."""
+    batches: int = 0
+    """After how many the check ended each pass over a loader, if it did."""
 
 
 @dataclass(frozen=True)

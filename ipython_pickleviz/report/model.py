@@ -88,6 +88,8 @@ class Comparison:
     """How many calls with this label come before it in the cell; -1 for the first that fits."""
     held: str = ""
     """Without fork, the key under which the kernel has kept the call that was stopped."""
+    batches: int = 0
+    """After how many batches each pass on the way to it is ended, as it was in the check."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from ipython_pickleviz.rules.rule import NOT_THE_SAME, Rule, short_type
 
 
 def _message(problem: Problem) -> str:
-    return f"This {short_type(problem.blamed)} does not give the same data: {problem.observed(DifferentItems).where}."
+    subject = f"`{problem.blamed.path}`" if problem.blamed.kind == "function" else f"This {short_type(problem.blamed)}"
+    return f"{subject} does not give the same data: {problem.observed(DifferentItems).where}."
 
 
 RULE = Rule(

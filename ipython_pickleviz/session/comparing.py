@@ -18,6 +18,7 @@ from ipython_pickleviz.boundaries import hooks
 from ipython_pickleviz.boundaries.core.comparing import Describe, held_calls
 from ipython_pickleviz.boundaries.core.listener import Listener
 from ipython_pickleviz.boundaries.core.runner import unwatched
+from ipython_pickleviz.boundaries.core.shortening import Shortening
 from ipython_pickleviz.boundaries.core.watcher import Options, Watcher, watchers
 from ipython_pickleviz.boundaries.torch.batches import call_for
 from ipython_pickleviz.children import unnoticed_children
@@ -113,6 +114,7 @@ class Comparer(Listener):
                 return question(call, terms)
             replay = _Replay(Options(wanted.target if wanted.target in START_METHODS else None), self)
             replay.wanted, replay.answer = wanted, lambda call: answer(question(call, terms))
+            replay.shortening = Shortening(wanted.batches) if wanted.batches else None
             hooks.open_watcher(replay)
             seed()
             self._run(self.after if is_repaired else self.before, wanted.cell)

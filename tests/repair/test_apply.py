@@ -46,7 +46,7 @@ def test_apply_runs_no_earlier_cell_and_undo_takes_back_the_live_changes(kernel)
     kernel.ok("from multiprocessing import reduction\nkept = box, boxes.Box, reduction.dump")
     assert kernel.value("report.repair.apply()") == [key]
     assert kernel.value("report.repair.verified")
-    assert "a worker started by spawn had the same state" in kernel.value("report.repair.compared").lower()
+    assert "a worker started by spawn gave the same results" in kernel.value("report.repair.compared").lower()
     assert (
         kernel.value("[box is kept[0], type(box) is boxes.Box is kept[1], '__getstate__' in vars(boxes.Box)]")
         == [True] * 3
@@ -185,11 +185,11 @@ def test_data_that_differs_by_itself_is_not_compared_and_not_verified(kernel):
     """
     notebook = opened(kernel, text)
     notebook.repair_all("review", verified=False)
-    assert notebook.report.compared == "Not compared: `batch 0` would differ between two runs of the notebook too."
+    assert notebook.report.compared.startswith("Same state, results not compared: `batch 0` would differ between two")
     assert kernel.value("result") == 1
 
 
-def test_comparing_runs_no_task_draws_no_number_and_writes_no_file(kernel):
+def test_comparing_draws_no_number_and_writes_no_file(kernel):
     text = """
     import random
     def task():
@@ -200,7 +200,7 @@ def test_comparing_runs_no_task_draws_no_number_and_writes_no_file(kernel):
     """
     with_report(opened(kernel, text))
     kernel.ok("state = random.getstate()\nreport.repair.apply()")
-    assert kernel.value("[report.repair.verified, random.getstate() == state]") == [True, True]
+    assert kernel.value("[report.repair.verified, random.getstate() == state]") == [False, True]
     assert not (kernel.folder / "tasks.txt").exists()
 
 
@@ -218,8 +218,8 @@ def test_where_objects_must_be_made_again_it_names_the_cells_and_what_they_reset
     result = inbox.get(timeout=60)
     """
     notebook = opened(kernel, text.format("pass"))
-    assert ", which resets `inbox` and `steps`." in notebook.report.repair.notes[-1]
-    notebook.repair_all("review", remakes=True)
+    assert ", which resets `inbox` and `steps`." in " ".join(notebook.report.repair.notes)
+    notebook.repair_all("review", remakes=True, verified=False)
     assert kernel.value("result") == 1
 
     notebook = opened(kernel, text.format("globals()['steps'] += 5"))
@@ -247,12 +247,17 @@ def test_a_repair_that_the_first_release_saved_applies(tmp_path):
         assert kernel.value("[f(1), f.__module__]") == [2, "f_defs"]
 
 
-def test_without_a_throwaway_copy_it_applies_and_says_that_nothing_was_compared(kernel):
-    notebook = opened(kernel, BOX)
+def test_without_fork_it_says_before_the_click_that_cells_cannot_be_run_again(kernel):
     kernel.ok("%env PICKLECHECK_IN_PROCESS=1")
-    notebook.repair_all("review", verified=False)
-    assert "only be made on Linux" in notebook.report.compared
-    assert kernel.value("result") == 5
+    notebook = opened(
+        kernel, "import multiprocessing\ninbox = multiprocessing.Queue()\n# %%\nresult = SPAWNED(bool, inbox)"
+    )
+    assert notebook.report.repair.notes[-1].startswith("Not compared: that takes running your cells again")
+    notebook.repair_all("review", remakes=True, verified=False)
+    assert (notebook.report.compared, notebook.report.comparison) == (
+        notebook.reports[0].repair.notes[-1],
+        "not compared",
+    )
 
 
 def test_undo_keeps_a_helper_that_another_notebook_imports(kernel):

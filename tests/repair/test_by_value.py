@@ -145,7 +145,7 @@ def test_a_connection_is_made_once_in_each_process_of_a_map(kernel):
     ids=["constant path", "run-time path"],
 )
 def test_a_global_connection_under_joblib(kernel, text):
-    prove(kernel, text, [1, 2], verified=False)
+    prove(kernel, text, [1, 2])
 
 
 def test_an_in_memory_database_travels_as_a_copy(kernel):

@@ -52,7 +52,7 @@ def test_a_method_that_was_replaced_on_one_object_is_found_and_sent(kernel):
     # %%
     result = SPAWNED(data.read)
     """
-    notebook = prove(kernel, text, "of the object", afresh=False, remakes=True, verified=False)
+    notebook = prove(kernel, text, "of the object", afresh=False, remakes=True)
     assert [finding.rule for finding in notebook.reports[0].findings] == ["replaced-method"]
 
 

@@ -117,4 +117,4 @@ def test_a_tensor_in_a_tensor_dataset_is_detached_without_training_again(kernel)
     loader = DataLoader(data, num_workers=1, multiprocessing_context="spawn")
     result = [y.item() for _, y in loader], features.requires_grad
     """
-    prove(kernel, text, ([3.0, 3.0], True), verified=False)  # no worker could fetch a batch before
+    prove(kernel, text, ([3.0, 3.0], True))

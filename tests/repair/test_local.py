@@ -143,7 +143,7 @@ def test_a_bound_method_that_needs_nothing_of_its_owner(kernel):
     # %%
     result = SPAWNED(app.square, 3)
     """
-    prove(kernel, text, 9, has="submit(_square, 3)", verified=False)
+    prove(kernel, text, 9, has="submit(_square, 3)")
 
 
 def test_an_enum_from_a_factory(kernel):

@@ -84,7 +84,6 @@ KEPT = {
             result = SPAWNED(asker.retries)
             """,
             9,
-            verified=False,
         ),
         Variant(
             """
@@ -107,7 +106,6 @@ KEPT = {
             result = SPAWNED(encoder.ids, "red-fox")
             """,
             [1, 2],
-            verified=False,
         ),
     ),
     "a class made at run time": (
@@ -163,7 +161,6 @@ KEPT = {
             result = Parallel(2)(delayed(sinks)(n) for n in range(3)), sinks(0)
             """,
             ([["run.log"]] * 3, ["run.log"]),
-            verified=False,
         ),
     ),
     "several iterators": (

@@ -108,7 +108,7 @@ SENT = {
             result = counter.value
             """,
             2,
-            label="safe",
+            verified=False,
         ),
     ),
 }
@@ -179,7 +179,7 @@ def test_a_trained_model_and_a_random_split_stay_as_they_are(kernel):
     result = result, torch.equal(weight, model.weight), shared is valid
     """
     notebook = prove(kernel, text, ([True, True], True, True))
-    assert "the same state and first 4 items" in notebook.report.compared
+    assert "the same first 4 items" in notebook.report.compared
 
 
 def test_after_cd_the_helper_lies_beside_the_notebook_and_no_path_is_written(kernel):

@@ -239,9 +239,9 @@ CHOICES = """
                 def __init__(self, config):
                     self.config = config
                 def side(self):
-                    return self.config.side
+                    return getattr(self.config.side, "name", self.config.side)
             def read(config):
-                return config.task.side
+                return getattr(config.task.side, "name", config.task.side)
             # %%
             import omegaconf
             from choices import *"""

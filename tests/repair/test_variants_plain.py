@@ -244,7 +244,6 @@ FIXES = {
             result = SPAWNED(Native(["4a"]).run)
             """,
             (1, "4", True),
-            verified=False,
         ),
     ),
     "dict view": (
@@ -288,7 +287,6 @@ FIXES = {
         result = SPAWNED(list, data)
         """,
             [3, 4],
-            verified=False,
         ),
         Variant(
             f"""{SAMPLER}
@@ -302,7 +300,6 @@ FIXES = {
             [5, 6],
             "copy.deepcopy(sampler)",
             remakes=True,
-            verified=False,
         ),
     ),
     "detach a method": (
@@ -323,7 +320,6 @@ FIXES = {
             """,
             [9],
             "partial(_work, self.power)",
-            verified=False,
         ),
         Variant(
             """
@@ -342,7 +338,6 @@ FIXES = {
             result = SPAWNED(module.collate, 1, 2)
             """,
             [1, 2, 0],
-            verified=False,
         ),
     ),
     "method's name": (
@@ -363,7 +358,6 @@ FIXES = {
             8,
             "partial(doubled, box)",
             remakes=True,
-            verified=False,
         ),
         Variant(
             """
@@ -379,7 +373,6 @@ FIXES = {
             """,
             4,
             remakes=True,
-            verified=False,
         ),
     ),
     "context": (
@@ -405,6 +398,7 @@ FIXES = {
             result = counter.total[0]
             """,
             1,
+            verified=False,
         ),
     ),
     "manager": (
@@ -421,6 +415,7 @@ FIXES = {
                 result = pool.map(partial(guarded, Lock()), [1])
             """,
             [1],
+            verified=False,
         ),
     ),
     "class from a call": (

@@ -45,13 +45,13 @@ class Comparisons:
         self._terms = Terms(items, _TIMEOUTS * timeout)
         self._turns = Counter[int]()
 
-    def prepare_for_apply(self, numbers: Sequence[int], describe: Describe) -> None:
+    def prepare_for_apply(self, numbers: Sequence[int], describe: Describe, batches: int) -> None:
         """For a call that has findings."""
         call, token = describe(), ""
         if not forks() and any(self._log.trials[number].fails for number in numbers):
             token = os.urandom(8).hex()
             held_calls[token], self.held = call, [*self.held[1 - _HELD :], call]
-        prospect = Prospect(call.caveat(in_copy=forks()), token)
+        prospect = Prospect(call.caveat(in_copy=forks()), token, batches)
         for number in numbers:
             self._log.update(number, lambda trial: replace(trial, site=replace(trial.site, prospect=prospect)))
 

@@ -221,7 +221,7 @@ class Watcher:
     def _prepare_for_apply(self, numbers: Sequence[int], call: Describe | None) -> None:
         if call is not None and (found := [number for number in numbers if self.trials[number].outcome.culprits]):
             with self.runner.working():
-                self.comparisons.prepare_for_apply(found, call)
+                self.comparisons.prepare_for_apply(found, call, self.shortening.batches if self.shortening else 0)
 
     def compare(self, plans: Sequence[Plan], numbers: Sequence[int], call: Describe) -> None:
         """For ``--compare``: compare a call that has workers, unless its trials show that it cannot work."""

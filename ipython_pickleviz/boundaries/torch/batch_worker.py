@@ -95,7 +95,8 @@ class BatchWorker:
         self._number, self._count = number, 0
         self._roots = {"dataset": real.dataset, "collate_fn": self.collate_fn}
         plain = {name: value for name, value in fields.items() if reflect.is_scalar(value)}
-        state = None if number else State(self._roots, self.terms.unsent)
+        has_init = self.worker_init_fn is not None
+        state = None if number else State(self._roots, self.terms.unsent, before_init=has_init)
         started = Started(plain, state, randomness.draws_of(self._roots))
         self._note_errors()
         try:

@@ -29,6 +29,7 @@ from ipython_pickleviz.proof.put_back import Noted, putting_back
 from ipython_pickleviz.proof.reference import WITHOUT_FORK, cannot_be_put_back, run_here, why_not_run
 from ipython_pickleviz.proof.sides import Call, Failure, Result, Side, Terms
 from ipython_pickleviz.proof.state import State
+from ipython_pickleviz.proof.task_worker import PoolTask
 from ipython_pickleviz.proof.tasks import Tasks
 from ipython_pickleviz.proof.workers import Workplace, process_names, workplace
 from ipython_pickleviz.recording.reach import Reach
@@ -148,6 +149,7 @@ class Batches(Call):
                 side.not_run = cannot_be_put_back(name)
         if side.not_run:
             arrived = Tasks(self._roots, multiprocessing.get_context(self.method), "", not_run=side.not_run)
+            arrived.initializer = self.loader.worker_init_fn and PoolTask(self.loader.worker_init_fn)
             return replace(arrived.in_workers(replace(terms, in_copy=False)), script=_Script(), noun="item")
         with ExitStack() as stack:
             if not terms.in_copy:
@@ -250,7 +252,7 @@ class Batches(Call):
             with ExitStack() as stack:
                 if not terms.in_copy:
                     stack.enter_context(putting_back(self._roots))
-                side.state = State(self._roots, terms.unsent)
+                side.state = State(self._roots, terms.unsent, before_init=self.loader.worker_init_fn is not None)
         if workers.failure is not None and workers.failure.how == "refused":
             side.not_run = workers.failure.text
         elif not terms.in_copy and workers.failure is not None:
