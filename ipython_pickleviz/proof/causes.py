@@ -16,6 +16,7 @@ from ipython_pickleviz.proof.sides import Side
 from ipython_pickleviz.recording.reach import CACHED_FUNCTION, Reach
 from ipython_pickleviz.recording.record import name_in
 
+UNSPLIT = "nothing splits the stream among them; `get_worker_info()` tells each which part to take"
 REMEMBERED = "(…)"
 """In a path, it stands for the call of a function whose cache has the result."""
 _SETTINGS: dict[str, tuple[str, Callable[[Any], object]]] = {
@@ -69,7 +70,7 @@ def _makes_a_set(function: types.FunctionType) -> bool:
     return "set" in bytecode.global_names(function.__code__) or any(step.opname == "BUILD_SET" for step in steps)
 
 
-def copied_cursor(name: str) -> str:
+def _copied_cursor(name: str) -> str:
     return (
         f"each worker has its own copy of `{name}`, and goes on from the same place; make each item depend on its "
         "index alone, or seed each worker in `worker_init_fn`"
@@ -90,8 +91,8 @@ def near_certain_cause(here: Side, workers: Side) -> str:
 
 def likely_cause(here: Side, workers: Side, worker: int) -> str:
     """``worker`` is the one that gave the first result that differs. The first has started where this process did."""
-    if workers.carried and worker:
-        return copied_cursor(workers.carried)
+    if worker and not workers.is_stream and (carried := workers.carried or here.carried):
+        return _copied_cursor(carried)
     if not workers.is_new_process:
         return ""
     cause = near_certain_cause(here, workers) or here.suspects or _lacking(here, workers, _SETTINGS)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
-from ipython_pickleviz.proof.causes import cause_in_state, copied_cursor, likely_cause, near_certain_cause
+from ipython_pickleviz.proof.causes import UNSPLIT, cause_in_state, likely_cause, near_certain_cause
 from ipython_pickleviz.proof.differences import differences
 from ipython_pickleviz.proof.sides import Question, Result, Side
 from ipython_pickleviz.proof.state import Weight
@@ -93,12 +93,9 @@ class _Comparison:
             return Proof("different", raised)
         match, how = self._match(here, None), "this process"
         if match.found or match.reason:
-            if workers.repeats and (carried := workers.carried or here.carried):
-                cause = copied_cursor(carried)
-                return Proof("different", f"{workers.who} each gave the same items. The likely cause: {cause}")
-            if workers.repeats and workers.is_stream:
-                cause = "nothing splits the stream among them; `get_worker_info()` tells each which part to take"
-                return Proof("different", f"{workers.who} each gave the same items. The likely cause: {cause}")
+            if workers.repeats and (workers.is_stream or workers.carried or here.carried):
+                cause = UNSPLIT if workers.is_stream else likely_cause(here, workers, 1)
+                return Proof("different", f"{workers.who} each gave the same items{_because(cause)}")
             if workers.stand_ins and not (workers.not_run or workers.failure or here.not_run):
                 match, how = self._match_each_worker(), "this process gives in each worker's place"
         is_equal = not (match.found or match.reason)
@@ -155,7 +152,10 @@ class _Comparison:
         worst = next((it for it in matches if it.found), None) or next((it for it in matches if it.reason), matches[0])
         if not worst.found and not any(map(_holds_something, self.workers.results)):
             worst.reason = "it gives nothing that can be compared"
-        return replace(worst, reason=worst.reason or ("" if worst.found else self.workers.doubt))
+        doubt, carried = self.workers.doubt, self.workers.carried or self.here.carried
+        if carried and not self.workers.is_stream:
+            doubt = f"its items depend on which worker makes them, and each has its own `{carried}`"
+        return replace(worst, reason=worst.reason or ("" if worst.found else doubt))
 
     def _state(self, *, results_are_equal: bool) -> tuple[str, list[str] | None]:
         """Say how the objects differ in a worker, and list what could not be read; ``None`` if that is everything."""

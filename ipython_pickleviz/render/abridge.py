@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import heapq
-import os
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -15,8 +15,9 @@ from ipython_pickleviz.render.words import clip, without_helper
 from ipython_pickleviz.report.model import Edge, Fix, Graph, Node, ReportData
 
 _WHOLE = "`%%picklecheck -o report` keeps the whole report in a variable."
-_HELPER, _LONG_SNIPPET = "share_with_workers.py", 10_000
-_SEE_ABOVE = "# First copy the code of the first fix that defines `share_with_workers`."
+_HELPER = "share_with_workers.py"
+_HELPER_AS_CELL = re.compile(r"def share_with_workers\(.*\n(?: .*\n|\n)*")
+_SEE_ABOVE = "# First copy the code of the first fix that defines `share_with_workers`.\n"
 
 
 def abridgements(data: ReportData) -> Iterator[ReportData]:
@@ -113,16 +114,16 @@ def _strip_lanes(data: ReportData, *, keep: int) -> ReportData:
 
 def _helper_only_once(data: ReportData) -> ReportData:
     """Many fixes bring the same long file. Apply writes the kernel's own copy, and the first fix keeps one to copy."""
-    copied: list[str] = []
+    copies: list[Fix] = []
 
     def strip(fix: Fix) -> Fix:
         files = tuple(replace(it, hunks=()) if (it.path, it.base) == (_HELPER, None) else it for it in fix.files)
-        snippet = fix.snippet
-        if len(snippet) > _LONG_SNIPPET and not copied:
-            copied.append(snippet)
-        elif copied and len(common := os.path.commonprefix([snippet, copied[0]])) > _LONG_SNIPPET:
-            snippet = _SEE_ABOVE + snippet[common.rfind("\n\n") :]
-        return replace(fix, files=files, snippet=snippet)
+        if not (helper := _HELPER_AS_CELL.match(fix.snippet)):
+            return replace(fix, files=files)
+        copies.append(fix)
+        return replace(
+            fix, files=files, snippet=_SEE_ABOVE + fix.snippet[helper.end() :] if copies[1:] else fix.snippet
+        )
 
     findings = tuple(replace(finding, fixes=tuple(map(strip, finding.fixes))) for finding in data.findings)
     return replace(data, findings=findings)

@@ -125,7 +125,9 @@ def test_a_file_that_has_gone_since_its_import_is_offered_again(kernel):
 @pytest.mark.parametrize("task", ["f", "lambda x: x + 500"])
 def test_a_cell_above_the_call_is_warned_of_where_the_order_is_known(kernel, task):
     (kernel.folder / FILE).write_bytes(helper_text().encode())
-    text = REPAIRED.replace(IMPORT, f"# %%\n{IMPORT}").replace("SPAWNED(f", f"SPAWNED({task}")
+    text = REPAIRED.replace(IMPORT, f"csv.field_size_limit(500)\n# %%\n{IMPORT}").replace(
+        "SPAWNED(f", f"SPAWNED({task}"
+    )
     notebook = opened(kernel, text if task == "f" else text.replace('"f", ', ""))
     assert rules(notebook) == []
 

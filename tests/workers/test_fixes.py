@@ -392,7 +392,7 @@ def test_the_command_repairs_a_warning_and_says_on_what_grounds_it_holds(tmp_pat
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, str(list(range(8)))), done.stderr
     assert "The next run shows whether it has worked" in done.stderr
     assert "round 1 holds" in done.stderr
-    assert "Verified" not in done.stderr
+    assert "Verified: `Lines`: 2 workers" in done.stderr.splitlines()[-1]
 
 
 def test_the_command_takes_back_a_round_of_which_one_finding_stays(tmp_path):

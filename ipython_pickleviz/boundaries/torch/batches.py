@@ -241,8 +241,6 @@ class Batches(Call):
             side.stand_ins = self._workers
         if self._workers > 1 and is_stream and not is_split:
             side.doubt = "each worker goes through the whole stream, in a way of its own"
-        elif side.carried and not is_stream:
-            side.doubt = f"its items depend on which worker makes them, and each has its own `{side.carried}`"
 
     # Without workers.
 
@@ -278,6 +276,7 @@ class Batches(Call):
         def collate(data: object) -> tuple[list[State], object]:
             return states_of(data, terms, is_batched=self._is_batched), self.loader.collate_fn(data)
 
+        noted = Noted(Reach(self._roots))
         try:
             indices = self._indices(terms)
             if indices is not None and stand_in_for is not None:
@@ -298,6 +297,8 @@ class Batches(Call):
                     self._add(side, fetched[0], state, indices and indices[at], stand_in_for or 0)
         except Exception as error:
             side.failure = Failure.of(error, "raised")
+        if self._workers > 1:  # A worker that opens its file only as it fetches cannot see this itself.
+            side.carried = next((name_in(route) for route in noted.cursors() if route not in own), "")
 
     def _stand_in(self, started: Started, stack: ExitStack, terms: Terms) -> None:
         """A ``worker_init_fn`` may change any setting, so it runs only in a throwaway copy."""
