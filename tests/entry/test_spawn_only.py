@@ -111,6 +111,6 @@ def test_a_repair_after_which_each_worker_reads_the_same_lines_is_taken_back(tmp
         assert kernel.run(loop, cell_id="loop").error.startswith("PickleCheckError")
         error = kernel.run("report.repair.apply()").error
         assert error.startswith("RepairMismatchError")
-        assert "`item 1` has another value. The likely cause: each worker has its own copy of" in error
+        assert "gave the same items. The likely cause: each worker has its own copy of `file`" in error
         assert kernel.value("[lines[0], list(vars(lines)), '__getstate__' in vars(Lines)]") == [1, ["file"], False]
     assert not list(tmp_path.glob("*.py"))
