@@ -30,7 +30,7 @@ def test_its_examples_show_what_it_says(page, tmp_path):
     with Kernel(tmp_path) as kernel:
         for code, expected in EXAMPLE.findall(read(page)):
             run = kernel.run(code)
-            shown = "\n".join([run.stdout, *(bundle["text/plain"] for bundle in run.displays), run.error])
+            shown = "\n".join([run.stdout, run.stderr, *(bundle["text/plain"] for bundle in run.displays), run.error])
             assert not run.error or re.search(r"error|Error", expected), run.traceback
             for line in expected.splitlines():
                 assert line in shown, code
