@@ -6,14 +6,14 @@ import math
 import multiprocessing
 import pickle
 import sys
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any
 
+from ipython_pickleviz.boundaries.torch.batch_record import Script, conclude, in_the_order_of, own_generators
 from ipython_pickleviz.boundaries.torch.batch_worker import (
     WORKER_MODULE,
     Batch,
@@ -34,7 +34,6 @@ from ipython_pickleviz.proof.tasks import Tasks
 from ipython_pickleviz.proof.workers import Workplace, process_names, workplace
 from ipython_pickleviz.recording.reach import Reach
 from ipython_pickleviz.recording.record import name_in
-from ipython_pickleviz.report.observations import Route
 from ipython_pickleviz.trial.guards.onethread import replaced
 
 _WORKERS = 2
@@ -64,13 +63,6 @@ def call_for(name: str, value: object, method: str) -> Call:
     if gives_items(value):
         return Batches(sys.modules["torch"].utils.data.DataLoader(value, batch_size=None), method)
     return Tasks({name: value}, multiprocessing.get_context(method), "", not_run="it gives no items")
-
-
-@dataclass
-class _Script:
-    started: list[Started] = field(default_factory=list)
-    batches: list[Batch] = field(default_factory=list)
-    has_ended: bool = False
 
 
 @dataclass
@@ -141,7 +133,7 @@ class Batches(Call):
 
     def in_workers(self, terms: Terms) -> Side:
         who = "a worker" if self._workers == 1 else f"{self._workers} workers"
-        side = Side(f"{who} started by {self.method}", script=_Script(), is_new_process=self.method != "fork")
+        side = Side(f"{who} started by {self.method}", script=Script(), is_new_process=self.method != "fork")
         side.not_run = why_not_run(self._all_roots, terms)
         if not terms.in_copy:
             samplers = {"sampler": self.loader.sampler, "batch_sampler": self.loader.batch_sampler}
@@ -150,18 +142,18 @@ class Batches(Call):
         if side.not_run:
             arrived = Tasks(self._roots, multiprocessing.get_context(self.method), "", not_run=side.not_run)
             arrived.initializer = self.loader.worker_init_fn and PoolTask(self.loader.worker_init_fn)
-            return replace(arrived.in_workers(replace(terms, in_copy=False)), script=_Script(), noun="item")
+            return replace(arrived.in_workers(replace(terms, in_copy=False)), script=Script(), noun="item")
         with ExitStack() as stack:
             if not terms.in_copy:
                 stack.enter_context(putting_back(self._all_roots))
             place = stack.enter_context(workplace(terms))
             self._fetch_in_workers(side, place, terms)
         if side.failure is None:
-            self._conclude(side, terms)
+            conclude(side, is_stream=_is_stream(self.loader.dataset), has_init=self.loader.worker_init_fn is not None)
         return side
 
     def _fetch_in_workers(self, side: Side, place: Workplace, terms: Terms) -> None:
-        script: _Script = side.script
+        script: Script = side.script
         iterator, indices = None, None
         try:
             indices, count = self._indices(terms), self._batch_count(terms)
@@ -223,25 +215,6 @@ class Batches(Call):
             return Failure("raised", "no error, but died") if has_started else Failure("unsent", "a worker died")
         return failure or Failure.of(error, "unsent")
 
-    def _conclude(self, side: Side, terms: Terms) -> None:
-        """Say what the record shows of the workers' copies."""
-        script: _Script = side.script
-        if any(batch.altered is not None for batch in script.batches):
-            side.altered = [name for batch in script.batches for name in batch.altered or ()]
-        own = _own_generators(script)
-        moved = (route for batch in script.batches for route in batch.cursors if route not in own)
-        side.carried = name_in(route) if self._workers > 1 and (route := next(moved, None)) else ""
-        is_split = any(batch.knows_its_worker for batch in script.batches)
-        is_stream, has_init = _is_stream(self.loader.dataset), self.loader.worker_init_fn is not None
-        side.is_stream = is_stream
-        if self._workers > 1:
-            side.repeats = _repeat_each_other(side.results, by_field=is_stream and not is_split)
-            side.repeats |= is_stream and script.has_ended and not is_split and bool(side.results) and not has_init
-        if is_split or (is_stream and self._workers > 1) or (has_init and not side.carried):
-            side.stand_ins = self._workers
-        if self._workers > 1 and is_stream and not is_split:
-            side.doubt = "each worker goes through the whole stream, in a way of its own"
-
     # Without workers.
 
     def here(self, terms: Terms, workers: Side, stand_in_for: int | None = None) -> Side:
@@ -263,11 +236,11 @@ class Batches(Call):
             side.not_run = "a datapipe is split only in real workers"
         run_here(side, self._all_roots, terms, partial(self._fetch_here, side, terms, script, stand_in_for))
         if stand_in_for is None and _is_stream(self.loader.dataset) and self._workers > 1:
-            side.results = _in_the_order_of(workers.results, side.results)
+            side.results = in_the_order_of(workers.results, side.results)
         return side
 
-    def _fetch_here(self, side: Side, terms: Terms, script: _Script, stand_in_for: int | None) -> None:
-        own = _own_generators(script)
+    def _fetch_here(self, side: Side, terms: Terms, script: Script, stand_in_for: int | None) -> None:
+        own = own_generators(script)
         numbers = [at for at, batch in enumerate(script.batches) if stand_in_for in (None, batch.worker)]
 
         def set_draws(draws: randomness.Draws) -> None:
@@ -324,54 +297,3 @@ class _Context(multiprocessing.context.BaseContext):
 
         worker.start = start
         return worker
-
-
-def _own_generators(script: _Script) -> set[Route]:
-    """The generators in which each worker has a state of its own, which this process is given for each batch.
-
-    One that all workers copy is left to run on here, as it would with ``num_workers=0``.
-    """
-    own = set()
-    for route in {route for batch in script.batches for route in batch.draws} | {
-        route for started in script.started for route in started.after_init
-    }:
-        states = [started.after_init.get(route) for started in script.started]
-        if len(states) > 1:
-            is_own = states[0] != states[1] or states[0] is None
-        else:
-            is_own = randomness.is_global(route) or states[0] != script.started[0].before_init.get(route)
-        if is_own or len(route) == 1:
-            own.add(route)
-    return own
-
-
-def _items(results: list[Result]) -> Iterator[Result]:
-    return (result for result in results if result.name.startswith("item"))
-
-
-def _repeat_each_other(results: list[Result], *, by_field: bool) -> bool:
-    """Whether two workers gave the same varied items in the same order. ``by_field`` sees through augmentation."""
-    first, second = ([it.state.fields() for it in _items(results) if it.worker == worker] for worker in (0, 1))
-    pairs = list(zip(first, second, strict=False))
-    paths = [[path] for path in first[0]] if by_field and first else [list(first[0])] if first else []
-    for fields in paths:
-        columns = [[tuple(map(item.get, fields)) for item in side] for side in zip(*pairs, strict=True)]
-        if columns and columns[0] == columns[1] and len(set(columns[0])) > 1:
-            return True
-    return False
-
-
-def _in_the_order_of(theirs: list[Result], ours: list[Result]) -> list[Result]:
-    """Workers split a stream, and batch their own parts. If the items are the same, neither is a difference."""
-    waiting = defaultdict[str, list[Result]](list)
-    for result in _items(ours):
-        waiting[str(result.state.fields())].append(result)
-    ordered = []
-    for result in theirs:
-        if not result.name.startswith("item"):
-            ordered.append(result)
-        elif same := waiting[str(result.state.fields())]:
-            ordered.append(same.pop())
-        else:
-            return ours
-    return ours if any(waiting.values()) else ordered

@@ -75,8 +75,9 @@ class Program:
 
     @property
     def documents(self) -> list[Document]:
-        """The cells, and the files that have been read."""
-        return [*self.cells, *filter(None, self._files.values())]
+        """The cells, and the files that have been read. The helper is no code of the user's."""
+        files = (file for path, file in self._files.items() if os.path.basename(path) != "share_with_workers.py")
+        return [*self.cells, *filter(None, files)]
 
     def document(self, key: str) -> Document | None:
         """Return a cell by its id, or one of the user's files by its path."""
