@@ -131,7 +131,9 @@ def _run_and_repair(arguments: argparse.Namespace, fixer: rounds.Fixer, settings
     is_clean = outcome.is_clean(strict=settings.strict)
     if arguments.fix:
         edited = ", ".join(map(rounds.near, changes)) or "no file"
-        compared = " ".join(filter(None, fixer.compared)) or "No worker was compared with its parent."
+        compared = " ".join(filter(None, fixer.compared)) or (
+            "No worker's data was compared with that of the main process."
+        )
         rounds.say(f"edited {edited}. The last run was {'clean' if is_clean else 'not clean'}. {compared}")
     elif changes:
         rounds.say("this patch has not been run. `--fix --review` applies it, runs it and compares the workers' data.")

@@ -125,7 +125,7 @@ class Fixer:
         if self.is_script:
             self.compared.insert(0, outcome.data.compared)
             if any(map(_is_difference, outcome.data.findings)):
-                self.compared.insert(0, "Workers gave other data than their parent.")
+                self.compared.insert(0, "Workers gave other data than the main process.")
         else:
             self.compared = [kept.made.compared for kept in self._rounds]
         data = outcome.data
@@ -144,7 +144,10 @@ class Fixer:
                         raise RunError(harm)
                     if last and _is_confirmed(last, after):
                         number = len(self._rounds)
-                        say(f"round {number} holds: the workers ran again, and what it fixes was not seen any more.")
+                        say(
+                            f"round {number} has worked: the workers ran again, and what it fixes was not seen any "
+                            "more."
+                        )
                     following = self._repair(attempt)
             except RunError as error:
                 if last is None:

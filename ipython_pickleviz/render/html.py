@@ -121,7 +121,7 @@ def _repair(data: ReportData, command: str) -> str:
     repair = data.repair
     if repair is None:
         return ""
-    parts = [_row(_prose(caution)) for caution in words.repair_cautions(repair)]
+    parts = [_row(_lines(caution)) for caution in words.repair_cautions(data)]
     if repair.diff:
         changes = _diff(repair.diff) + _row(_prose(words.rerun_text(repair.steps)))
         parts.append(_details("All changes", changes, opened=data.verbose))

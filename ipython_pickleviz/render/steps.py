@@ -18,6 +18,6 @@ class NextSteps:
 
 
 IN_PYTHON = NextSteps("print `report.to_text(verbose=True)`", "report.repair.apply()")
-IN_IPYTHON = NextSteps("add `--verbose` after `%%picklecheck`", "%picklecheck fix")
+IN_IPYTHON = NextSteps("check again with `--verbose`", "%picklecheck fix")
 IN_PYTEST = NextSteps("run pytest with `--verbose`")
 IN_COMMAND = NextSteps("add `--verbose`")

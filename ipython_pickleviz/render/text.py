@@ -145,7 +145,7 @@ class _Writer:
 
     def elsewhere(self) -> Iterator[str]:
         if not self.data.verbose and (text := words.elsewhere_text(self.data)):
-            numbers = ", ".join(f"#{number}" for number, _ in words.split_findings(self.data)[1][:5])
+            numbers = ", ".join(f"#{number}" for number, _ in words.split_findings(self.data)[1])
             yield from self.prose(f"! {text} ({numbers})", 0, "dim")
 
     def next_steps(self) -> Iterator[str]:
@@ -159,10 +159,10 @@ class _Writer:
                 yield from self.prose(words.rerun_text(data.repair.steps), 0)
             if steps.repair and covers is None:
                 covers = data.repair.covers
-                for caution in words.repair_cautions(data.repair):
+                for caution in words.repair_cautions(data):
                     yield from self.prose(caution, 0)
         if steps.repair and covers:
-            yield f"{words.repair_scope(data, covers)}, run:"
+            yield from self.prose(f"{words.repair_scope(data, covers)}, run:", 0)
             yield "  " + self.paint(steps.repair, "path")
 
     def tree(self) -> Iterator[str]:

@@ -14,7 +14,6 @@ from ipython_pickleviz.report.model import (
     Finding,
     Fix,
     Node,
-    Repair,
     ReportData,
     RerunStep,
     Share,
@@ -252,11 +251,21 @@ def repair_scope(data: ReportData, covers: Sequence[int]) -> str:
     return say({1: "repairsOne", 2: "repairsBoth"}.get(len(here), "repairsAll"), count=len(here))
 
 
-def repair_cautions(repair: Repair) -> list[str]:
-    """What to know before applying it: what it may change, and then that it will not be compared."""
-    warnings = [note for note in repair.notes if note.startswith(tuple(_WORDS["warningsOfRepair"].values()))]
-    changes = [note for note in repair.notes if note not in warnings and repair.safety != "safe"]
-    return [say("beforeRepair", notes=" ".join(changes)), *warnings] if changes else warnings
+def repair_cautions(data: ReportData) -> list[str]:
+    """What to know before the repair: what each fix may change, and then that it will not be compared."""
+    notes = data.repair.notes if data.repair else ()
+    warnings = [note for note in notes if note.startswith(tuple(_WORDS["warningsOfRepair"].values()))]
+    if data.repair is None or data.repair.safety == "safe":
+        return warnings
+    covers = [index for index in data.repair.covers if index < len(data.findings)]  # An abridged copy has fewer.
+    taken = {index + 1: fix.note for index in covers for fix in finding_fixes(data, index)[:1]}
+    by_finding: dict[str, list[str]] = {}
+    for note in notes:
+        if note not in warnings:
+            numbers = ", ".join(f"#{number}" for number, own in taken.items() if note in own)
+            by_finding.setdefault(f"{numbers}: " if numbers else "", []).append(note)
+    lines = [f"  {label}{' '.join(own)}" for label, own in by_finding.items()]
+    return [say("beforeRepair"), *lines, *warnings] if lines else warnings
 
 
 def shown_unchecked(data: ReportData) -> list[Unchecked]:

@@ -22,7 +22,7 @@ RULE = Rule(
         "also lacks the settings that you have made in a library, and has another `hash()` and order of sets."
     ),
     symptoms=("The results differ between Linux and macOS", "The train and test split changes from epoch to epoch"),
-    advice="Mend the likely cause that the message names, and run `--compare` again.",
+    advice="Fix the likely cause that the message names, and run `--compare` again.",
     observes=DifferentItems,
     message=_message,
 )

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from ipython_pickleviz.render import words
 from ipython_pickleviz.report.codec import to_json
-from ipython_pickleviz.report.model import MIME_TYPE, Crossing, Destination, Fix, ReportData, Unchecked
+from ipython_pickleviz.report.model import MIME_TYPE, Crossing, Destination, Fix, ReportData, SourceLine, Unchecked
 from tests.browser.lab import Notebook, showing
 from tests.render.reports import (
     MARKUP,
@@ -215,10 +215,17 @@ def test_a_fix_shows_its_diff_its_reruns_and_can_be_copied(show):
     assert clipboard(notebook) == "frames = Frames(rows, path)"
 
 
-def test_a_lone_finding_shows_its_best_fix_and_folds_the_others(show):
+def test_a_finding_names_its_best_fix_and_folds_the_rest(show):
     best = failing().findings[0].fixes[0]
     fixes = (best, replace(best, title="Another way"), Fix("Said already", "advice", note="Keep the path."))
-    notebook = show(replace(failing(), findings=(finding(fixes=fixes, advice="Keep the path."),)))
+    only = finding(fixes=fixes, advice="Keep the path.", source=SourceLine("In [2], line 2", "file = open(path)"))
+    repair = replace(failing().repair, safety="safe", notes=("It was tried.", "Not compared: its cell is gone."))
+    notebook = show(replace(failing(), findings=(only,), repair=repair))
+    expect(notebook.view.get_by_text("file = open(path)")).to_be_visible()
+    expect(notebook.view.get_by_role("region", name="Repair").get_by_text("Not compared")).to_be_visible()
+    expect(notebook.view.get_by_text(re.compile("It was tried|Keep the path|TypeError"))).to_have_count(0)
+    expect(notebook.view.locator(".added")).to_have_count(0)
+    notebook.button("Show fix").click()
     expect(notebook.view.locator(".fix .added")).to_have_count(1)
     expect(notebook.button("Another way")).to_have_count(0)
     notebook.view.get_by_text("Details, and 1 other fix").click()
@@ -296,6 +303,8 @@ def test_the_browser_and_python_give_the_same_verdicts(show):
     quiet = [
         ReportData(),
         replace(healthy(), watched=WATCHED),
+        replace(healthy(), comparison="same state", compared="Same state, results not compared: " + "it writes. " * 9),
+        replace(healthy(), comparison="not compared", compared="Not compared: its cell is gone."),
         replace(healthy(), crossings=forked, findings=(replace(warning, elsewhere=True),) * 2),
         replace(healthy(), crossings=healthy().crossings * 2, verified=("A fix",), unchecked=(Unchecked("", "x"),)),
     ]

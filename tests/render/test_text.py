@@ -33,14 +33,16 @@ def test_the_short_report_leaves_out_all_but_what_to_know_before_the_repair():
     data, gap = failing(), Unchecked("frames", "it was not loaded", follows_finding=True)
     notes = ("It reads from the start.", "Not compared: the call cannot be found again.")
     findings = tuple(replace(it, advice=f"Advice on {it.rule}.") for it in data.findings)
+    findings = (replace(findings[0], fixes=(replace(findings[0].fixes[0], note=" ".join(notes)),)), findings[1])
     data = replace(data, findings=findings, unchecked=(gap,), repair=replace(data.repair, notes=notes))
     short, verbose = to_text(data, steps=IN_IPYTHON), to_text(replace(data, verbose=True))
     for detail in ("+frames = ", "TypeError", "Unchecked", "Advice on open-handle"):
         assert (detail in short, detail in verbose) == (False, True)
     assert "Fix (safe): Reopen the file in each worker" in short
     assert "Advice on lock." in short, "the repair does not cover it"
-    assert short.splitlines()[-4:] == [
-        "Before you repair: It reads from the start.",
+    assert short.splitlines()[-5:] == [
+        "Before you repair, check that this suits you:",
+        "  #1: It reads from the start.",
         notes[1],
         "To repair 1 of the 2 (#1), run:",
         "  %picklecheck fix",

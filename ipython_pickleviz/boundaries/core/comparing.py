@@ -72,7 +72,7 @@ class Comparisons:
         site, name = self._log.trials[number].site, _name_of(subject)
         self._turns[number] += 1
         if self._turns[number] > _CALLS_OF_A_LINE:
-            reason = f"only the first {_CALLS_OF_A_LINE} calls of one line were compared"
+            reason = f"only the first {_CALLS_OF_A_LINE} calls from each line of code were compared"
             return self._log.note(Unchecked(subject.path, reason))
         call = describe()
         proof = self._proof(site, call)

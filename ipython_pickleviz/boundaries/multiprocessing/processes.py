@@ -84,7 +84,13 @@ def _judge(process: Any, watcher: Watcher) -> None:
     if not reflect.class_module(type(process)).startswith("multiprocessing."):
         own = {name: value for name, value in vars(process).items() if not name.startswith("_")}
         roots |= {"type(process)": type(process), "vars(process)": own}
-    describe = partial(starting_call, roots, method, watcher, "a process gives no result, and is not run twice")
+    describe = partial(
+        starting_call,
+        roots,
+        method,
+        watcher,
+        ("a `Process` returns no result, and running it twice could repeat what it does"),
+    )
     watcher.count_call(_RANKS if _is_rank(process) else "Process", describe)
     watcher.cross(lambda: plans(process, watcher), key, pickled=going_first.at_start(method), call=describe)
     if _is_rank(process):

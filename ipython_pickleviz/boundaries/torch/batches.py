@@ -227,7 +227,9 @@ class Batches(Call):
         if workers.failure is not None and workers.failure.how == "refused":
             side.not_run = workers.failure.text
         elif not terms.in_copy and workers.failure is not None:
-            side.not_run = "the workers did not get far enough to show that fetching is harmless"
+            side.not_run = (
+                "the workers did not get far enough to show that reading an item leaves the dataset unchanged"
+            )
         elif not terms.in_copy and workers.altered:
             side.not_run = f"fetching changes `{workers.altered[0]}`, and {WITHOUT_FORK}"
         elif stand_in_for is not None and not terms.in_copy and script.started[stand_in_for].init_changes_objects:

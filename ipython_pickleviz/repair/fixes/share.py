@@ -72,7 +72,9 @@ def share_anyway(request: Request) -> Change | None:
     prospect = request.site.prospect
     is_compared = not request.site.does.runs_function or (prospect is not None and not prospect.caveat)
     if details.by_value == "loads" and not setup and len(names) == len(_named(request)) and is_compared:
-        change.observed = f"The check pickled {name} by value and loaded it again; it uses no variable and no library."
+        change.observed = (
+            f"The check pickled the code of {name} and loaded it again; it uses no variable and no library."
+        )
     return change
 
 

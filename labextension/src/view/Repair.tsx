@@ -4,7 +4,7 @@ import { useEffect, useState } from "preact/hooks";
 import { type Handover, type Host, type KernelOnly, Refusal, messageOf } from "./host";
 import { CopyButton, Diff, Disclosure, Mark, Prose } from "./parts";
 import { type Edits, type Fix, type Repair, type Report, hasEdits } from "./report";
-import { SAFETY, clip, counted, isAboutComparing, printable, say } from "./words";
+import { SAFETY, clip, counted, isAboutComparing, printable, repairNotes, say } from "./words";
 
 /** Runs one request to the notebook at a time, and shows why it was refused. */
 export function useAction() {
@@ -169,7 +169,12 @@ function Plan({ edits, host }: { edits: Edits; host?: Host }) {
 
 export function RepairBar({ repair, report, host }: { repair: Repair; report: Report; host?: Host }) {
   const total = report.findings.length;
-  const notes = repair.notes.filter((note) => !isAboutComparing(note)).join(" ");
+  const notes = repairNotes(report, repair).map((note) => (
+    <p class="note">
+      <Prose text={note} />
+    </p>
+  ));
+  const needsReview = repair.safety !== "safe" && notes.length > 0;
   const { button, outcome, applied } = useApply(repair, host);
   const covered = repair.covers.length || total;
   const scope =
@@ -187,11 +192,8 @@ export function RepairBar({ repair, report, host }: { repair: Repair; report: Re
         )}
         {host && button("Apply all", "primary")}
       </div>
-      {notes && repair.safety !== "safe" && (
-        <p class="note">
-          <Prose text={applied ? notes : say("beforeRepair", { notes })} />
-        </p>
-      )}
+      {needsReview && !applied && <p class="caution">{say("beforeRepair")}</p>}
+      {needsReview && notes}
       {!applied &&
         repair.notes.filter(isAboutComparing).map((note) => (
           <p class="caution">
@@ -200,11 +202,7 @@ export function RepairBar({ repair, report, host }: { repair: Repair; report: Re
         ))}
       {outcome}
       <Disclosure summary="All changes" open={report.verbose}>
-        {notes && repair.safety === "safe" && (
-          <p class="note">
-            <Prose text={notes} />
-          </p>
-        )}
+        {!needsReview && notes}
         {repair.diff && <Diff text={repair.diff} />}
         <div class="row">
           {repair.cells.map(({ id, after }, index) => {

@@ -171,6 +171,21 @@ export function isAboutComparing(note: string): boolean {
   return Object.values(words.warningsOfRepair).some((start) => note.startsWith(start));
 }
 
+/** What the repair may change, a line for each finding. */
+export function repairNotes(report: Report, repair: Repair): string[] {
+  const noteOf = (index: number) => {
+    const finding = report.findings[index];
+    return (finding && findingFixes(finding, index, repair)[0]?.note) ?? "";
+  };
+  const byFinding = new Map<string, string[]>();
+  for (const note of repair.notes.filter((note) => !isAboutComparing(note))) {
+    const numbers = repair.covers.filter((index) => noteOf(index).includes(note)).map((index) => `#${index + 1}`);
+    const label = numbers.length ? `${numbers.join(", ")}: ` : "";
+    byFinding.set(label, [...(byFinding.get(label) ?? []), note]);
+  }
+  return [...byFinding].map(([label, notes]) => label + notes.join(" "));
+}
+
 export function shownUnchecked(report: Report): Report["unchecked"] {
   return report.unchecked.filter((item) => report.verbose || !item.follows_finding);
 }
