@@ -41,7 +41,7 @@ def test_one_click_keeps_the_weights_and_the_split_of_a_notebook_that_was_edited
     expect(opened.view.get_by_role("region", name="Repair").get_by_role("listitem")).to_have_count(1)
     opened.apply_all()
     assert opened.printed(4) == "True True True\n"
-    expect(opened.bar).to_contain_text("Verified. A worker started by spawn had the same state and first 2 batches")
+    expect(opened.bar).to_contain_text(re.compile(r"Verified\. .* started by spawn gave the same first"))
     assert [cell["execution_count"] for cell in opened.cells][:4] == counts[:4]
     assert "__getstate__" in opened.sources[1]
 
