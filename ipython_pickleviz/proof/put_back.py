@@ -194,8 +194,8 @@ def _are_identical(some: Any, others: Any) -> bool:
 
 
 @contextmanager
-def putting_back(roots: Mapping[str, object]) -> Iterator[Noted]:
-    noted = Noted(Reach(roots, also=PICKLING_HOOKS))
+def putting_back(roots: Mapping[str, object] | Reach) -> Iterator[Noted]:
+    noted = Noted(roots if isinstance(roots, Reach) else Reach(roots, also=PICKLING_HOOKS))
     try:
         yield noted
     finally:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import tempfile
+import types
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
-from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.objects import origins, reflect
 from ipython_pickleviz.proof import causes, databases, hazards
-from ipython_pickleviz.proof.put_back import putting_back
+from ipython_pickleviz.proof.put_back import PICKLING_HOOKS, Noted, putting_back
 from ipython_pickleviz.proof.sides import Failure, Side, Terms
+from ipython_pickleviz.proof.throwaway import NoAnswerError
 from ipython_pickleviz.proof.workers import one_thread
 from ipython_pickleviz.recording.reach import Reach
 from ipython_pickleviz.recording.record import name_in
@@ -27,6 +29,15 @@ def cannot_be_put_back(name: str) -> str:
 def why_not_run(roots: Mapping[str, object], terms: Terms) -> str:
     """Why the code that these objects reach must not run once more, on either side."""
     return hazards.side_effect(Reach(roots), in_copy=terms.in_copy, is_confined=guard.confined())
+
+
+def refuse_to_run_hooks_twice(roots: Mapping[str, object], terms: Terms) -> None:
+    """Sending the objects runs the user's ``__getstate__``, which may read an iterator to its end."""
+    if terms.call_follows and not terms.in_copy:
+        reach = Reach(roots, also=PICKLING_HOOKS)
+        has_hook = any(function.__name__ in PICKLING_HOOKS for function in reach.users_functions)
+        if has_hook and (name := Noted(reach).fleeting):
+            raise NoAnswerError(cannot_be_put_back(name))
 
 
 def run_here(side: Side, roots: Mapping[str, object], terms: Terms, work: Callable[[], None]) -> Side:
@@ -56,7 +67,7 @@ def _on_own_objects(reach: Reach, roots: Mapping[str, object], terms: Terms) -> 
     """Yields the name of an object that could not be put back, if there is one."""
     with ExitStack() as stack:
         noted = stack.enter_context(putting_back(roots))
-        fleeting = noted.fleeting
+        fleeting = noted.fleeting or _librarys_generator(roots)
         for route, reached in reach.found.items():
             if hazards.is_shared_memory(reached.obj) and "numpy.memmap" in reflect.lineage(type(reached.obj)):
                 fleeting = name_in(route)
@@ -70,3 +81,12 @@ def _on_own_objects(reach: Reach, roots: Mapping[str, object], terms: Terms) -> 
         stack.enter_context(databases.opening_read_only())
         stack.enter_context(guard.refusing(scratch))
         yield fleeting
+
+
+def _librarys_generator(roots: Mapping[str, object]) -> str:
+    """One that a library's object keeps to itself, and may read on in."""
+    for route, reached in Reach(roots, everything=True).found.items():
+        is_running = type(reached.obj) is types.GeneratorType and reached.obj.gi_frame is not None
+        if is_running and reached.holder is not None and not origins.is_users(reached.holder.obj):
+            return name_in(route)
+    return ""

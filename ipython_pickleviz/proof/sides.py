@@ -24,6 +24,8 @@ class Terms:
     """The attributes, as ``Class.name``, that a repair leaves out."""
     in_copy: bool = False
     """True in a throwaway copy of the process. Otherwise the objects are the user's own."""
+    call_follows: bool = False
+    """True if the real call is about to pickle the same objects."""
 
 
 class Result(NamedTuple):

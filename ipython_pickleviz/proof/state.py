@@ -217,7 +217,7 @@ class _Reader:
     def _names_a_process(self, value: int | str) -> bool:
         if isinstance(value, int):
             return 0 < value < 1 << 32 and str(value) in self.process_names
-        return any(name in value for name in self.process_names)
+        return len(value) <= reflect.NAME_LENGTH and any(name in value for name in self.process_names)
 
     def _handle(self, obj: Any, part: Part, names: tuple[str, ...]) -> bool:
         """Files are told by what they give, and the parts of a process not at all."""

@@ -13,7 +13,7 @@ from typing import Any
 
 from ipython_pickleviz.proof import hazards, randomness
 from ipython_pickleviz.proof.put_back import putting_back
-from ipython_pickleviz.proof.reference import WITHOUT_FORK, run_here, why_not_run
+from ipython_pickleviz.proof.reference import WITHOUT_FORK, refuse_to_run_hooks_twice, run_here, why_not_run
 from ipython_pickleviz.proof.sides import Call, Failure, Side, Terms
 from ipython_pickleviz.proof.task_worker import (
     Orders,
@@ -111,6 +111,7 @@ class Tasks(Call):
         if self.context is None:
             side.who = "the repaired code"
             return run_here(side, self._roots(tasks), terms, lambda: self._run(side, tasks, [{}] * len(tasks), terms))
+        refuse_to_run_hooks_twice(self._roots(tasks), terms)
         method = self.start_method
         side.who, side.is_new_process = f"a worker started by {method}", method != "fork"
         side.keeps_shared_memory = self.keeps_shared_memory

@@ -175,3 +175,27 @@ def test_an_item_may_say_which_worker_made_it():
 def test_what_differs_by_itself_proves_nothing():
     outcome, words = compared(Rows(lambda _, at: {"at": at, "id": os.urandom(8)}))
     assert (outcome, "`item 0['id']`" in words, "would differ between two runs" in words) == ("same state", True, True)
+
+
+class Resumed:
+    """A sampler that goes on from where it was."""
+
+    def __init__(self):
+        self._left = (at for at in range(12))
+
+    def __iter__(self):
+        return self._left
+
+
+def test_a_sampler_that_goes_on_loses_no_index(has_copy):
+    sampler = Resumed()
+    assert compared(Rows(lambda _, at: at), sampler=sampler)[0] == ("verified" if has_copy else "same state")
+    assert list(sampler) == list(range(12))
+
+
+def test_workers_that_read_on_in_one_file_are_seen_although_it_cannot_be_put_back(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("x\n" + "".join(f"{n}\n" for n in range(12)))
+    with path.open() as file:
+        next(file)
+        assert compared(Rows(lambda rows, _: int(rows.file.readline()), file=file))[0] == "different"
+        assert next(file) == "0\n"

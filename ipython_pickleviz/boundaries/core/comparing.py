@@ -42,7 +42,7 @@ class Comparisons:
         """The error that ends the cell takes these over, as the library's own traceback would keep them."""
         self.suggests_spawn = True
         self._log, self._listener = log, listener
-        self._terms = Terms(items, _TIMEOUTS * timeout)
+        self._terms = Terms(items, _TIMEOUTS * timeout, call_follows=True)
         self._turns = Counter[int]()
 
     def prepare_for_apply(self, numbers: Sequence[int], describe: Describe, batches: int) -> None:

@@ -7,7 +7,7 @@ import multiprocessing
 import pickle
 import sys
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -26,7 +26,13 @@ from ipython_pickleviz.boundaries.torch.batch_worker import (
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof import hazards, randomness
 from ipython_pickleviz.proof.put_back import Noted, putting_back
-from ipython_pickleviz.proof.reference import WITHOUT_FORK, cannot_be_put_back, run_here, why_not_run
+from ipython_pickleviz.proof.reference import (
+    WITHOUT_FORK,
+    cannot_be_put_back,
+    refuse_to_run_hooks_twice,
+    run_here,
+    why_not_run,
+)
 from ipython_pickleviz.proof.sides import Call, Failure, Result, Side, Terms
 from ipython_pickleviz.proof.state import State
 from ipython_pickleviz.proof.task_worker import PoolTask
@@ -107,7 +113,13 @@ class Batches(Call):
             return None
         randomness.seed()
         sampler = self.loader.batch_sampler if self._is_batched else self.loader.sampler
-        return list(islice(sampler, self._batch_count(terms)))
+        with nullcontext() if terms.in_copy else putting_back(self._samplers()):
+            return list(islice(sampler, self._batch_count(terms)))
+
+    def _samplers(self) -> Reach:
+        """No worker shows what drawing indices changes, so a library's private state counts too."""
+        samplers = {"sampler": self.loader.sampler, "batch_sampler": self.loader.batch_sampler}
+        return Reach(samplers, everything=True, but=self.loader.dataset)
 
     def _like_the_original(self, indices: list[Any] | None, **options: Any) -> Any:
         torch, original = sys.modules["torch"], self.loader
@@ -135,10 +147,9 @@ class Batches(Call):
         who = "a worker" if self._workers == 1 else f"{self._workers} workers"
         side = Side(f"{who} started by {self.method}", script=Script(), is_new_process=self.method != "fork")
         side.not_run = why_not_run(self._all_roots, terms)
-        if not terms.in_copy:
-            samplers = {"sampler": self.loader.sampler, "batch_sampler": self.loader.batch_sampler}
-            if name := Noted(Reach(samplers)).fleeting:
-                side.not_run = cannot_be_put_back(name)
+        if not terms.in_copy and (name := Noted(self._samplers()).fleeting):
+            side.not_run = cannot_be_put_back(name)
+        refuse_to_run_hooks_twice(self._roots, terms)
         if side.not_run:
             arrived = Tasks(self._roots, multiprocessing.get_context(self.method), "", not_run=side.not_run)
             arrived.initializer = self.loader.worker_init_fn and PoolTask(self.loader.worker_init_fn)
