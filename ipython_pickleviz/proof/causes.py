@@ -17,6 +17,7 @@ from ipython_pickleviz.recording.reach import CACHED_FUNCTION, Reach
 from ipython_pickleviz.recording.record import name_in
 
 UNSPLIT = "nothing splits the stream among them; `get_worker_info()` tells each which part to take"
+WRONG_SPLIT = "the workers' parts of the stream do not fit together; split it first, and shuffle afterwards"
 REMEMBERED = "(…)"
 """In a path, it stands for the call of a function whose cache has the result."""
 _SETTINGS: dict[str, tuple[str, Callable[[Any], object]]] = {
@@ -29,6 +30,7 @@ _SETTINGS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "`locale.setlocale`": ("locale", lambda _: locale.setlocale(locale.LC_ALL)),
     "`os.chdir`": ("os", lambda _: os.getcwd()),
 }
+_ENTROPY = ("default_rng", "RandomState", "Random", "SystemRandom", "seed", "urandom")
 _CHANGE_NUMBERS = ("`torch.set_default_dtype`", "`decimal.getcontext()`")
 
 
@@ -49,6 +51,10 @@ def fault_in_code(reach: Reach) -> str:
         if "__subclasses__" in names_in(function):
             return f"`{name}` calls `__subclasses__()`, and a worker has only the classes that it is sent"
     return ""
+
+
+def draws_entropy(reach: Reach) -> bool:
+    return any(name in _ENTROPY for function in reach.users_functions for name in names_in(function))
 
 
 def suspects(reach: Reach) -> str:
@@ -77,6 +83,10 @@ def _copied_cursor(name: str) -> str:
     )
 
 
+def _copied_for_tasks(name: str) -> str:
+    return f"the tasks change `{name}`, of which each has a copy; make a task's result depend on its arguments alone"
+
+
 def _lacking(here: Side, workers: Side, names: Iterable[str]) -> str:
     for name in names:
         if name in here.settings and name in workers.settings and here.settings[name] != workers.settings[name]:
@@ -92,11 +102,11 @@ def near_certain_cause(here: Side, workers: Side) -> str:
 def likely_cause(here: Side, workers: Side, worker: int) -> str:
     """``worker`` is the one that gave the first result that differs. The first has started where this process did."""
     if worker and not workers.is_stream and (carried := workers.carried or here.carried):
-        return _copied_cursor(carried)
+        return _copied_for_tasks(carried) if workers.noun == "task" else _copied_cursor(carried)
     if not workers.is_new_process:
         return ""
     cause = near_certain_cause(here, workers) or here.suspects or _lacking(here, workers, _SETTINGS)
-    return cause or "a new process lacks a setting or a change that was made in this one"
+    return cause or "none was seen, but a new process may lack a setting that was made in this one"
 
 
 def cause_in_state(path: str, how: str) -> str:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
-from ipython_pickleviz.proof.causes import UNSPLIT, cause_in_state, likely_cause, near_certain_cause
+from ipython_pickleviz.proof.causes import UNSPLIT, WRONG_SPLIT, cause_in_state, likely_cause, near_certain_cause
 from ipython_pickleviz.proof.differences import differences
 from ipython_pickleviz.proof.sides import Question, Result, Side
 from ipython_pickleviz.proof.state import Weight
@@ -18,8 +18,8 @@ Ask = Callable[[Question], Side]
 """Finds the call, and has it answer where that harms nothing."""
 _EVERYTHING: tuple[Weight, ...] = ("data", "module", "detail")
 _SHOWN = 3
-_RUNS_AGAIN = 2
-"""Chance may repeat a value once."""
+_RUNS_AGAIN, _RUNS_BY_CHANCE = 2, 8
+"""Chance may repeat a value, and a rare augmentation may not show for a while."""
 
 
 @dataclass(frozen=True)
@@ -81,11 +81,13 @@ class _Comparison:
         except NoAnswerError as error:
             return Side(not_run=str(error))
 
-    def _again(self, stand_in_for: int | None) -> list[Side]:
+    def _again(self, stand_in_for: int | None) -> Iterator[Side]:
         """What differs between two runs here proves nothing. What differs only between two workers is a fault."""
-        if stand_in_for not in self._twins:
-            self._twins[stand_in_for] = [self._ask(stand_in_for) for _ in range(_RUNS_AGAIN)]
-        return self._twins[stand_in_for]
+        twins = self._twins.setdefault(stand_in_for, [])
+        for number in range(_RUNS_BY_CHANCE if self.here.draws_entropy else _RUNS_AGAIN):
+            if number == len(twins):
+                twins.append(self._ask(stand_in_for))
+            yield twins[number]
 
     def proof(self) -> Proof:
         workers, here = self.workers, self.here
@@ -96,14 +98,20 @@ class _Comparison:
             if workers.repeats and (workers.is_stream or workers.carried or here.carried):
                 cause = UNSPLIT if workers.is_stream else likely_cause(here, workers, 1)
                 return Proof("different", f"{workers.who} each gave the same items{_because(cause)}")
+            if here.wrong_split:
+                return Proof("different", f"{workers.who} {here.wrong_split}{_because(WRONG_SPLIT)}")
             if workers.stand_ins and not (workers.not_run or workers.failure or here.not_run):
                 match, how = self._match_each_worker(), "this process gives in each worker's place"
         is_equal = not (match.found or match.reason)
         state_differs, unread = self._state(results_are_equal=is_equal)
         if state_differs or match.found:
             return Proof("different", state_differs or self._in_words(match))
+        if workers.lost_writes:
+            lost = f"the tasks write to `{workers.lost_writes}`, and that stays in the worker's copy; return the values"
+            return Proof("different", lost)
         if is_equal:
-            return Proof("verified", f"{workers.who} gave the same {self._amount()} as {how}{_apart(match.unknown)}")
+            same = f"{workers.who} gave the same {self._amount()} as {how}{_apart(match.unknown)}"
+            return Proof("verified", f"{same}. {workers.remark}" if workers.remark else same)
         if self._is_repair and (doom := near_certain_cause(here, workers)):
             return Proof("different", f"{doom}. The results themselves were not compared: {match.reason}")
         if unread is None:
@@ -136,13 +144,14 @@ class _Comparison:
         theirs = replace(workers, results=[it for it in workers.results if stand_in_for in (None, it.worker)])
         match = _differences(here, theirs)
         if match.found and not (workers.stand_ins and stand_in_for is None):
-            # What varies in one result excuses the same field in all.
-            varying = [path for twin in self._again(stand_in_for) for path in _differences(here, twin).found]
-            fields = tuple(_field(path) for path in varying if path)
-            excused = [path for path in match.found if path in varying or _field(path).startswith(fields)]
-            match.found = {path: how for path, how in match.found.items() if path not in excused}
-            if not match.found:
-                match.reason = f"{_listed(list(dict.fromkeys(varying)))} would differ between two runs here too"
+            for twin in self._again(stand_in_for):
+                varying = list(_differences(here, twin).found)
+                fields = tuple(_field(path) for path in varying if path)  # What varies in one result may in all.
+                excused = [path for path in match.found if path in varying or _field(path).startswith(fields)]
+                match.found = {path: how for path, how in match.found.items() if path not in excused}
+                if not match.found:
+                    match.reason = f"{_listed(varying)} would differ between two runs here too"
+                    break
         if stand_in_for is None and not match.found and not any(map(_holds_something, workers.results)):
             match.reason = f"its {workers.noun}s give nothing that can be compared"
         return match

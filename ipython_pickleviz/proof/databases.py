@@ -30,7 +30,10 @@ def opening_read_only() -> Iterator[None]:
 
 def _connect(real: Callable[..., object], thread: int, database: Any, *args: Any, **kwargs: Any) -> object:
     if threading.get_ident() == thread and os.path.isfile(database):
-        return real(f"{Path(os.fsdecode(database)).absolute().as_uri()}?mode=ro", *args, **{**kwargs, "uri": True})
+        path = Path(os.fsdecode(database)).absolute()
+        # Even a reader would leave the files of a write-ahead log behind.
+        options = "mode=ro" if os.path.exists(f"{path}-wal") else "mode=ro&immutable=1"
+        return real(f"{path.as_uri()}?{options}", *args, **{**kwargs, "uri": True})
     return real(database, *args, **kwargs)
 
 

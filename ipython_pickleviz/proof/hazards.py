@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dis
 import io
 import mmap
 import types
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from ipython_pickleviz.objects import bytecode, reflect
@@ -16,7 +18,10 @@ from ipython_pickleviz.recording.record import name_in
 _PROCESS_MODULES = ("multiprocessing.", "multiprocess.")
 _LIVE_ELSEWHERE = ("managers.", "queues.", "shared_memory.", "connection.", "synchronize.")
 """What is done to these reaches other processes, even from a throwaway copy. A lock is given back."""
-_CONNECTIONS = ("socket.socket", "requests.sessions.Session", "httpx.Client", "urllib3.poolmanager.PoolManager")
+_OUTLETS = (
+    *("socket.socket", "requests.sessions.Session", "httpx.Client", "urllib3.poolmanager.PoolManager"),
+    "loguru._logger.Logger",
+)
 _WRITERS = frozenset(
     {
         *("write", "writelines", "writerow", "writerows", "write_text", "write_bytes", "write_table", "imwrite"),
@@ -60,14 +65,24 @@ def _reaches_out(obj: Any) -> bool:
     if reflect.is_a(obj, io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO):
         return not obj.closed and bool(obj.writable())
     is_shared_value = "_wrapper" in reflect.instance_dict(obj) or "sharedctypes" in names[0]
-    return is_shared_value or any(name in _CONNECTIONS for name in names)
+    return is_shared_value or any(name in _OUTLETS for name in names)
 
 
 def _writes(function: types.FunctionType) -> bool:
     names = set(names_in(function))
-    constants = (it for code in bytecode.nested_codes(function.__code__) for it in code.co_consts if type(it) is str)
-    opens_to_write = not names.isdisjoint(("open", "File", "memmap")) and any(it in _WRITING_MODES for it in constants)
-    return opens_to_write or not names.isdisjoint(_WRITERS)
+    if not names.isdisjoint(("open", "File", "memmap")) and _passes_a_writing_mode(function):
+        return True
+    return names.isdisjoint(("BytesIO", "StringIO")) and not names.isdisjoint(_WRITERS)
+
+
+def _passes_a_writing_mode(function: types.FunctionType) -> bool:
+    """As an argument, and not as the key in ``file["x"]``."""
+    steps = (step for code in bytecode.nested_codes(function.__code__) for step in dis.get_instructions(code))
+    for step, following in pairwise(steps):
+        is_mode = step.opname == "LOAD_CONST" and type(step.argval) is str and step.argval in _WRITING_MODES
+        if is_mode and ("CALL" in following.opname or following.opname in ("LOAD_CONST", "KW_NAMES")):
+            return True
+    return False
 
 
 def names_in(function: types.FunctionType) -> Iterator[str]:

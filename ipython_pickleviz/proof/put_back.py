@@ -18,13 +18,14 @@ from typing import Any
 from ipython_pickleviz.objects import origins, reflect
 from ipython_pickleviz.proof import randomness
 from ipython_pickleviz.proof.state import array_digest
-from ipython_pickleviz.recording.items import is_instance_of
-from ipython_pickleviz.recording.reach import CACHED_FUNCTION, Reach, Reached
+from ipython_pickleviz.recording.items import is_instance_of, is_plain_tensor
+from ipython_pickleviz.recording.reach import CACHED_FUNCTION, SMALL_CONTAINER, Reach, Reached
 from ipython_pickleviz.recording.record import name_in
 from ipython_pickleviz.recording.snapshots import generator_kind
 from ipython_pickleviz.report.observations import Route
 
 PICKLING_HOOKS = ("__getstate__", "__reduce__", "__reduce_ex__")
+_COPIED_BYTES = 64 << 20
 _CONTAINERS: tuple[Any, ...] = (OrderedDict, dict, list, set, deque)
 
 
@@ -58,6 +59,26 @@ class Noted:
         """The objects that have moved on: files, counters, lists that have shrunk, and generators."""
         return [kept.route for kept in self._kept if len(kept.route) > 1 and kept.has_changed() and kept.is_cursor()]
 
+    def changes(self) -> list[Route]:
+        """Those, and the containers that have grown."""
+        return [kept.route for kept in self._kept if len(kept.route) > 1 and kept.has_changed()]
+
+    def keep_arrays(self, reach: Reach) -> None:
+        """Copy the small ones too. Code may shuffle one only where it has no workers, so that no worker shows it."""
+        for route, reached in reach.found.items():
+            array = reached.obj
+            if is_instance_of(array, "numpy", "ndarray") and array.flags.writeable and array.nbytes <= _COPIED_BYTES:
+                self._keep_array(route, array, array.copy())
+            elif is_instance_of(array, "torch", "Tensor") and is_plain_tensor(array) and _is_small(array):
+                self._keep_array(route, array.detach(), array.detach().clone())
+
+    def _keep_array(self, route: Route, array: Any, before: Any) -> None:
+        def has_changed() -> bool:
+            is_of_objects = getattr(array.dtype, "hasobject", False)
+            return is_of_objects or array_digest(array) != array_digest(before)
+
+        self._kept.append(_Kept(route, has_changed, lambda: operator.setitem(array, ..., before)))
+
     def put_back(self) -> None:
         for kept in self._kept:
             if kept.has_changed():
@@ -84,6 +105,9 @@ class Noted:
             if entries and reflect.is_a(entries[0], _IOBase):  # A long list's entries are not reached one by one.
                 for file in entries:
                     self._keep_position(route, file)
+            for entry in entries if len(entries) <= SMALL_CONTAINER else ():
+                if type(entry) is list:  # Lists of numbers count as rows, and are not reached either.
+                    self._keep_entries(route, entry, list)
         self._keep_entries((), reflect.instance_dict(obj), dict)
         if origins.is_users(obj):
             for name, value in reflect.slots(obj):
@@ -166,6 +190,10 @@ class Noted:
         )
 
 
+def _is_small(tensor: Any) -> bool:
+    return bool(tensor.numel() * tensor.element_size() <= _COPIED_BYTES)
+
+
 def _seek_back(file: Any, position: int | None, offset: int | None) -> None:
     """A forked worker moves the descriptor alone. A buffer would serve a short seek without moving that back."""
     if position is not None:
@@ -194,8 +222,8 @@ def _are_identical(some: Any, others: Any) -> bool:
 
 
 @contextmanager
-def putting_back(roots: Mapping[str, object] | Reach) -> Iterator[Noted]:
-    noted = Noted(roots if isinstance(roots, Reach) else Reach(roots, also=PICKLING_HOOKS))
+def putting_back(roots: Mapping[str, object]) -> Iterator[Noted]:
+    noted = Noted(Reach(roots, also=PICKLING_HOOKS))
     try:
         yield noted
     finally:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import logging
 import tempfile
+import threading
 import types
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -43,7 +45,7 @@ def refuse_to_run_hooks_twice(roots: Mapping[str, object], terms: Terms) -> None
 def run_here(side: Side, roots: Mapping[str, object], terms: Terms, work: Callable[[], None]) -> Side:
     """``work`` adds results to the side, which says why if it may not run, or fails."""
     reach = Reach(roots)
-    side.settings = causes.settings()
+    side.settings, side.draws_entropy = causes.settings(), causes.draws_entropy(reach)
     side.fault_in_code, side.suspects = causes.fault_in_code(reach), causes.suspects(reach)
     side.not_run = side.not_run or why_not_run(roots, terms)
     try:
@@ -67,6 +69,7 @@ def _on_own_objects(reach: Reach, roots: Mapping[str, object], terms: Terms) -> 
     """Yields the name of an object that could not be put back, if there is one."""
     with ExitStack() as stack:
         noted = stack.enter_context(putting_back(roots))
+        noted.keep_arrays(reach)
         fleeting = noted.fleeting or _librarys_generator(roots)
         for route, reached in reach.found.items():
             if hazards.is_shared_memory(reached.obj) and "numpy.memmap" in reflect.lineage(type(reached.obj)):
@@ -79,8 +82,25 @@ def _on_own_objects(reach: Reach, roots: Mapping[str, object], terms: Terms) -> 
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="picklecheck-", ignore_cleanup_errors=True))
         stack.enter_context(in_this_process(terms.seconds, scratch))
         stack.enter_context(databases.opening_read_only())
+        stack.enter_context(_no_logging())
         stack.enter_context(guard.refusing(scratch))
         yield fleeting
+
+
+@contextmanager
+def _no_logging() -> Iterator[None]:
+    """A log file is open already, so no guard would keep this thread from writing to it."""
+    handle, thread = logging.Logger.handle, threading.get_ident()
+
+    def handle_for_others(logger: logging.Logger, record: logging.LogRecord) -> None:
+        if threading.get_ident() != thread:
+            handle(logger, record)
+
+    logging.Logger.handle = handle_for_others  # type: ignore[method-assign,assignment]
+    try:
+        yield
+    finally:
+        logging.Logger.handle = handle  # type: ignore[method-assign]
 
 
 def _librarys_generator(roots: Mapping[str, object]) -> str:

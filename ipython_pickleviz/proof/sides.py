@@ -81,6 +81,11 @@ class Side:
     carried: str = ""
     """An object that goes on from one item to the next, such as a file or a counter. Each worker has a copy."""
 
+    wrong_split: str = ""
+    """How the workers' parts of a stream fail to add up to what this process gives."""
+    draws_entropy: bool = False
+    """Whether the code makes random numbers that no seed decides."""
+
     # The rest is known only of the workers' side.
 
     script: Any = None
@@ -90,6 +95,10 @@ class Side:
     """The arrays and rows whose contents the work has changed; ``None`` if that was not looked at."""
     keeps_shared_memory: bool = False
     is_stream: bool = False
+    lost_writes: str = ""
+    """An array that the tasks fill for this process, which never sees it."""
+    remark: str = ""
+    """What equal results still leave open."""
     repeats: bool = False
     """True if two workers gave the same results."""
     stand_ins: int = 0

@@ -194,6 +194,8 @@ class _Reader:
         elif "_ctypes._CData" in names:  # It may hold addresses.
             is_plain = reflect.is_a(obj, ctypes.Array) and getattr(obj._type_, "_type_", "") in tuple("?cbBhHiIlLqQfd")
             part.kind, part.digest, part.form = "ctypes", _digest(bytes(obj)), "value" if is_plain else "unread"
+        elif "pandas.core.generic.NDFrame" in names:
+            self._table(obj, part)
         elif contents := known(names).contents:
             self._read(contents(obj), part)
             part.kind = f"stored {part.kind}"
@@ -213,6 +215,18 @@ class _Reader:
             self.hold(part, [("", array.reshape(-1).tolist())])
         else:
             part.digest = array_digest(array)
+
+    def _table(self, table: Any, part: Part) -> None:
+        """A DataFrame or a Series, by its columns."""
+        part.kind, part.form = f"table of shape {table.shape}", "object"
+        rows = table.iloc[:: 1 + len(table) // _PARTS]
+        self.hold(part, [(".index", rows.index.to_numpy())])
+        if rows.ndim == 1:
+            return self.hold(part, [(".values", rows.to_numpy())])
+        self.hold(part, [(".columns", list(rows.columns))])
+        for at, name in enumerate(rows.columns[:ENDS]):
+            self.hold(part, [(f"[{name!r}]" if is_name(name) else f".iloc[:, {at}]", rows.iloc[:, at].to_numpy())])
+        return None
 
     def _names_a_process(self, value: int | str) -> bool:
         if isinstance(value, int):
@@ -238,6 +252,9 @@ class _Reader:
         if reflect.is_a(obj, dict, types.MappingProxyType) or "sqlite3.Row" in names:
             pairs = list(dict.items(obj) if reflect.is_a(obj, dict) else dict(obj).items())
             part.kind = f"mapping of {len(pairs):,}"
+            has_plain_keys = len(pairs) <= _PARTS and all(_is_plain(key) for key, _ in pairs)
+            if has_plain_keys and "collections.OrderedDict" not in names:  # As for `==`, the order does not count.
+                pairs.sort(key=lambda pair: ascii(pair[0]))
             plain = [key if reflect.is_scalar(key) or type(key) is tuple else None for key, _ in pairs]
             part.digest = _digest([key if _is_plain(key) else None for key in plain])
             suffixes = [f"[{key!r}]" if is_name(key) else f"<entry {at}>" for at, key in enumerate(plain)]
@@ -304,6 +321,7 @@ class _Reader:
     def _attributes(self, obj: object, part: Part) -> None:
         owners = [reflect.class_qualname(base).rpartition(".")[2] for base in reflect.mro(type(obj))]
         stored = _stored(obj)
+        keeps_books = not _is_users(type(obj)) and not is_instance_of(obj, "torch.nn", "Module")
         weight: Weight = "detail" if _has_own_hook(type(obj)) else "data"  # The user's hook decides what is sent.
         for name, member in (item for base in reflect.mro(type(obj)) for item in vars(base).items()):
             setter = member.fset if type(member) is property else None
@@ -311,7 +329,8 @@ class _Reader:
                 stored[name] = getattr(obj, name)
         for name, value in stored.items():
             if not any(f"{owner}.{name}" in self.unsent for owner in owners):
-                self.hold(part, [(f".{name}", value)], weight)
+                is_librarys = name.startswith("_") and keeps_books
+                self.hold(part, [(f".{name}", value)], "detail" if is_librarys else weight)
         if _is_users(type(obj)):
             self.hold(part, [(".__class__", type(obj))])
 

@@ -12,8 +12,8 @@ from itertools import count, islice
 from typing import Any, NamedTuple
 
 from ipython_pickleviz.objects import reflect
-from ipython_pickleviz.proof import causes, randomness
-from ipython_pickleviz.proof.put_back import Contents
+from ipython_pickleviz.proof import causes, hazards, randomness
+from ipython_pickleviz.proof.put_back import Contents, Noted
 from ipython_pickleviz.proof.sides import Failure, Result, Side, Terms
 from ipython_pickleviz.proof.state import State
 from ipython_pickleviz.proof.workers import Workplace, one_thread, process_names
@@ -21,6 +21,7 @@ from ipython_pickleviz.recording.items import is_instance_of
 from ipython_pickleviz.recording.reach import CACHED_FUNCTION, Reach
 from ipython_pickleviz.recording.record import name_in
 from ipython_pickleviz.recording.usage import fetch_code
+from ipython_pickleviz.report.observations import Route
 from ipython_pickleviz.trial.guards import guard
 
 _REMEMBERED = 4
@@ -88,7 +89,7 @@ class Orders(NamedTuple):
 
 
 @dataclass
-class _Done:
+class Done:
     """The worker's answer to one task."""
 
     draws: randomness.Draws = field(default_factory=dict)
@@ -96,6 +97,10 @@ class _Done:
     rows: list[Result] = field(default_factory=list)
     failure: Failure | None = None
     altered: list[str] | None = None
+    kept_writes: list[str] = field(default_factory=list)
+    gives_nothing: bool = False
+    changes: list[Route] = field(default_factory=list)
+    has_drawn: bool = False
     settings: Mapping[str, str] = field(default_factory=causes.settings)
     process_names: Sequence[str] = field(default_factory=process_names)
 
@@ -120,17 +125,18 @@ def serve(pipe: Any, orders: Orders, initializer: PoolTask | None, message: Any)
             pipe.send_bytes(pickle.dumps(_do(pipe.recv_bytes(), number, orders)))
 
 
-def _do(data: bytes, number: int, orders: Orders) -> _Done:
-    done = _Done()
+def _do(data: bytes, number: int, orders: Orders) -> Done:
+    done = Done()
     try:
         task = PoolTask(*pickle.loads(data))
     except Exception as error:
-        return _Done(failure=Failure.of(error, "unsent"))
+        return Done(failure=Failure.of(error, "unsent"))
     reach = Reach({"task": tuple(task)})
     randomness.seed()
     draws = randomness.draws_of({"task": tuple(task)})
     done.draws = {route: state for route, state in draws.items() if randomness.is_global(route)}
-    contents = Contents(reach) if orders.watches_contents else None
+    noted = Noted(reach)
+    contents = Contents(reach) if orders.watches_contents or fetch_code(reach).writes else None
     guard.clear_refusal()
     try:
         with one_thread():
@@ -139,10 +145,11 @@ def _do(data: bytes, number: int, orders: Orders) -> _Done:
         return replace(done, failure=Failure.of(error, "raised", "" if orders.gives_rows else f"task {number}"))
     if refusal := guard.take_refusal():
         return replace(done, failure=Failure("refused", refusal))
-    done.settings = causes.settings()
-    if contents is not None:  # A later task may write to what this one has left alone.
-        arrays = {name_in(route) for route, it in reach.found.items() if is_instance_of(it.obj, "numpy", "ndarray")}
-        done.altered = [*contents.altered(), *(arrays & fetch_code(reach).writes)]
+    done.settings, done.changes = causes.settings(), noted.changes()
+    done.has_drawn = any(state != draws.get(route, state) for route, state in randomness.draws_of({}).items())
+    if contents is not None:
+        _note_writes(done, contents.altered(), reach)
+        done.gives_nothing = not orders.gives_rows and values[0] is None
     try:
         if orders.gives_rows:  # They go to a table, and are not pickled.
             done.rows, values = results_of(Side(noun="row"), values, orders.terms, done.process_names), []
@@ -150,3 +157,12 @@ def _do(data: bytes, number: int, orders: Orders) -> _Done:
     except Exception as error:
         done.failure = Failure.of(error, "unsent")
     return done
+
+
+def _note_writes(done: Done, altered: list[str], reach: Reach) -> None:
+    code = fetch_code(reach)
+    arrays = [route for route, it in reach.found.items() if is_instance_of(it.obj, "numpy", "ndarray")]
+    # A later task may write to an array that this one has left alone.
+    done.altered = [*altered, *(name for name in map(name_in, arrays) if name in code.writes)]
+    if not any(hazards.is_shared_memory(it.obj) for it in reach.found.values()):
+        done.kept_writes = altered

@@ -16,6 +16,7 @@ from ipython_pickleviz.proof.put_back import putting_back
 from ipython_pickleviz.proof.reference import WITHOUT_FORK, refuse_to_run_hooks_twice, run_here, why_not_run
 from ipython_pickleviz.proof.sides import Call, Failure, Side, Terms
 from ipython_pickleviz.proof.task_worker import (
+    Done,
     Orders,
     PoolTask,
     Reading,
@@ -26,7 +27,10 @@ from ipython_pickleviz.proof.task_worker import (
     values_of,
 )
 from ipython_pickleviz.proof.workers import Workplace, process_names, workplace
+from ipython_pickleviz.recording.items import is_instance_of
 from ipython_pickleviz.recording.reach import Reach
+from ipython_pickleviz.recording.record import name_in
+from ipython_pickleviz.recording.usage import fetch_code
 
 FORKING_PICKLER = "multiprocessing.reduction:ForkingPickler"
 MOST_TASKS = 16
@@ -51,6 +55,8 @@ class Tasks(Call):
     gives_rows: bool = False
     """True if the one task reads rows, which needs no copy of the process."""
     keeps_shared_memory: bool = False
+    workers: int = 2
+    """How many the pool has."""
 
     @property
     def start_method(self) -> str:
@@ -121,7 +127,7 @@ class Tasks(Call):
                 stack.enter_context(putting_back(self._roots(tasks)))
             place = stack.enter_context(workplace(terms))
             try:
-                self._talk_to_worker(side, tasks, place, terms, stack)
+                self._in_two_workers(side, tasks, place, terms, stack)
             except Exception as error:
                 died = isinstance(error, (EOFError, ConnectionError))
                 failure = Failure("unsent", "the worker died") if died else Failure.of(error, "unsent")
@@ -130,9 +136,32 @@ class Tasks(Call):
                     side.failure = Failure("raised", "no error, but died")
         return side
 
-    def _talk_to_worker(
+    def _in_two_workers(
         self, side: Side, tasks: list[PoolTask], place: Workplace, terms: Terms, stack: ExitStack
     ) -> None:
+        """A second one takes over after the first task, but only if the tasks leave something behind for the next."""
+        answers = self._in_one_worker(side, tasks, place, terms, stack)
+        changes = [route for done in answers for route in done.changes]
+        if self.workers > 1 and len(side.results) > 1 and any(map(randomness.is_global, changes)):
+            del side.results[1:], side.script.draws[1:]
+            side.who = side.who.replace("a worker", "2 workers")
+            later = self._in_one_worker(side, tasks[1 : len(answers)], place, terms, stack)
+            copied = {it for it, state in answers[0].draws.items() if later and later[0].draws.get(it) == state}
+            for draws in side.script.draws[1:]:  # A generator that both workers copy is left to run on here.
+                for route in [route for route in draws if route in copied and len(route) > 1]:
+                    del draws[route]
+        if not self.gives_rows:
+            side.results[1:] = [result._replace(worker=1) for result in side.results[1:]]
+            side.carried = next(map(name_in, changes), "")
+            side.lost_writes = _lost_writes(answers, Reach(self.sent))
+            if kept := [*(name for done in answers for name in done.kept_writes), *map(name_in, changes)]:
+                side.remark = f"What the tasks change in `{kept[0]}` stays in the workers"
+            elif any(done.has_drawn for done in answers):
+                side.remark = "Both had the same random numbers for this; real workers do not follow your seed"
+
+    def _in_one_worker(
+        self, side: Side, tasks: list[PoolTask], place: Workplace, terms: Terms, stack: ExitStack
+    ) -> list[Done]:
         dumps = pkgutil.resolve_name(self.pickler or FORKING_PICKLER).dumps
         ours, theirs = self.context.Pipe()
         stack.callback(ours.close)
@@ -151,20 +180,22 @@ class Tasks(Call):
         arrived: Side = _receive(ours, terms.seconds) or Side(failure=Failure("unsent", "the worker did not answer"))
         side.state, side.failure, side.settings = arrived.state, arrived.failure, arrived.settings
         side.script.is_initialized = bool(tasks) and arrived.failure is None
-        deadline = time.monotonic() + _ENOUGH_SECONDS
+        deadline, answers = time.monotonic() + _ENOUGH_SECONDS, list[Done]()
         for task in tasks:
-            if side.failure is not None or (side.results and time.monotonic() > deadline):
+            if side.failure is not None or (answers and time.monotonic() > deadline):
                 break
             ours.send_bytes(bytes(dumps(tuple(task))))
             if (done := _receive(ours, terms.seconds if self.gives_rows else _TASK_SECONDS)) is None:
                 side.not_run = "" if side.results else f"its first {side.noun} took too long"
                 break
-            side.script.draws.append(done.draws)
+            answers.append(done)
+            side.script.draws.append(dict(done.draws))
             side.failure, side.settings = done.failure, done.settings
             if done.altered is not None:
                 side.altered = [*(side.altered or ()), *done.altered]
             if done.failure is None:
                 side.results += done.rows or results_of(side, pickle.loads(done.values), terms, done.process_names)
+        return answers
 
 
 @dataclass
@@ -173,6 +204,14 @@ class _Script:
     """For each task that the worker has run."""
     is_initialized: bool = False
     reading: Reading = field(default_factory=Reading)
+
+
+def _lost_writes(answers: list[Done], reach: Reach) -> str:
+    """Name what the tasks fill for this process: a global array that they never read, or all that they leave."""
+    arrays = (route for route, it in reach.found.items() if is_instance_of(it.obj, "numpy", "ndarray"))
+    never_read = {name_in(route) for route in arrays if randomness.is_global(route)} & fetch_code(reach).collects
+    lost = (name for done in answers for name in done.kept_writes if done.gives_nothing or name in never_read)
+    return next(lost, "")
 
 
 def _receive(pipe: Any, seconds: float) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import multiprocessing
 import os
 import pickle
@@ -48,6 +49,7 @@ class Workplace:
             os.dup2(null.fileno(), descriptor)
         sys.excepthook = lambda _kind, error, _traceback: self.note(Failure.of(error, "unsent"))
         sys.dont_write_bytecode, tempfile.tempdir = True, self.folder
+        logging.disable()
         guard.inherit(confined=self.is_confined)
         guards.enter_context(guarded(self.folder))
 

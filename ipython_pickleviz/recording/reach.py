@@ -42,17 +42,15 @@ class Reached:
 class Reach:
     """With ``everything``, it also follows the attributes that no code mentions, and the private ones of libraries.
 
-    ``also`` names further methods that will be called. It does not enter the object ``but``.
+    ``also`` names further methods that will be called.
     """
 
-    def __init__(
-        self, roots: Mapping[str, object], *, everything: bool = False, also: tuple[str, ...] = (), but: object = None
-    ) -> None:
+    def __init__(self, roots: Mapping[str, object], *, everything: bool = False, also: tuple[str, ...] = ()) -> None:
         self.found: dict[Route, Reached] = {}
         self.mentions: set[str] = set()
         self.users_functions: list[types.FunctionType] = []
         self._everything = everything
-        self._seen = {id(but)}
+        self._seen: set[int] = set()
         self._functions: set[int] = set()
         self._pending = deque(Reached((name,), obj) for name, obj in roots.items() if obj is not None)
         self._unmentioned: dict[str, list[Reached]] = {}

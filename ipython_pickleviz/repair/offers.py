@@ -184,8 +184,7 @@ def _change(fixer: Fixer, request: Request) -> Change | None:
     if any(document_of(edit.node) is request.tracer.main and not function_of(edit.node) for edit in making):
         call = replace(call, expression="", held="")  # only the edited cell makes the new call
     change.calls.append(call)
-    if request.site.prospect is not None and request.site.prospect.caveat:
-        change.caveats.append(request.site.prospect.caveat)
+    change.caveats += filter(None, [request.caveat])
     return change
 
 

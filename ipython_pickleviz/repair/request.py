@@ -14,7 +14,7 @@ from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.inference import effects
 from ipython_pickleviz.repair.inference.trace import Tracer
 from ipython_pickleviz.repair.syntax.classes import CONSTRUCTORS
-from ipython_pickleviz.repair.syntax.document import document_of, top_statement
+from ipython_pickleviz.repair.syntax.document import document_of, enclosing, top_statement
 from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import Function, function_of
 from ipython_pickleviz.repair.wording import listed
@@ -145,6 +145,16 @@ class Request:
         if subject and not self.culprit.repeats and any(self.is_kept(edit.node) for edit in change.edits):
             change.carry(template.replace("$", subject))
         return change
+
+    @property
+    def caveat(self) -> str:
+        """Why Apply will not compare the results of this call, or may not."""
+        site, call = self.site, self.tracer.call
+        if site.prospect is not None and site.prospect.caveat:
+            return site.prospect.caveat
+        loops = ast.For, ast.While, ast.ListComp, ast.DictComp, ast.SetComp, ast.GeneratorExp
+        is_one_of_many = site.callee in ("submit", "apply_async") and call is not None and enclosing(call, *loops)
+        return "of the tasks that this loop submits, only the first is run" if is_one_of_many else ""
 
     @property
     def comparison(self) -> Comparison:

@@ -123,3 +123,23 @@ def test_without_fork_a_generators_rows_are_compared_and_its_file_stays_where_it
     notebook = opened(kernel, text)
     notebook.repair_all("review")
     assert kernel.value("result") == {"n": [1, 2], "word": ["one\n", "two\n"]}
+
+
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [
+        (["ids = {}", "def task(n):", "    return ids.setdefault(n, len(ids))"], "the tasks change `ids`"),
+        (["import random", "rng = random.Random(0)", "def task(n):", "    return rng.random()"], "change `rng`"),
+        (["import numpy", "out = numpy.zeros(2)", "def task(n):", "    out[n] = 1", "    return n"], "write to `out`"),
+    ],
+    ids=["numbering", "generator", "array"],
+)
+def test_what_each_of_two_workers_copies_is_seen(kernel, lines, words):
+    assert words in refusal(opened(kernel, "\n".join(lines) + MAP.replace("Pool(1)", "Pool(2)")))
+
+
+def test_a_cache_and_the_order_of_a_dict_are_no_difference(kernel):
+    lines = "seen = {}", "def task(n):", "    return seen.setdefault(n, dict.fromkeys(set('abcdefghij'), n))"
+    notebook = opened(kernel, "\n".join(lines) + MAP.replace("Pool(1)", "Pool(2)"))
+    notebook.repair_all("review")
+    assert "change in `seen` stays in the workers" in notebook.report.compared

@@ -180,3 +180,13 @@ def test_a_configuration_file_is_loaded_under_its_own_name_whichever_it_is(repai
     """)
     assert printed == {"[10]"}
     assert source.count("small") == 1
+
+
+def test_a_function_that_takes_the_name_of_an_earlier_variable_stays_below_it(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import multiprocessing\nwith open('runs.log', 'a') as f:\n    f.write('start')\ndef f(n):\n    return -n\n"
+        "with multiprocessing.Pool(1) as pool:\n    print(pool.map(f, [1]))\n"
+    )
+    argv = [sys.executable, "-m", "ipython_pickleviz", "--fix", "--review", "--target", "spawn", "job.py"]
+    done = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout) == (0, "[-1]\n" * 2), done.stderr

@@ -1,5 +1,6 @@
 """What the comparison makes of loaders, with a throwaway copy and without. Forked workers keep these quick."""
 
+import logging
 import os
 import random
 import sqlite3
@@ -154,9 +155,23 @@ def part_of(numbers, info):
         (lambda _: [5], "different"),
         (lambda _: ((n, random.random()) for n in range(1000)), "different"),
         (lambda _: iter(random.random, None), "verified"),
-        (lambda _: random.sample(range(1000), 1000), "same state"),
+        (lambda _: random.sample(range(20), 20), "different"),
+        (lambda _: random.sample(range(10**6), 1000), "same state"),
+        (lambda info: part_of(random.sample(range(12), 12), info), "different"),
+        (lambda info: range(11) if info is None else range(5 * info.id, 5 * info.id + 5), "different"),
     ],
-    ids=["split", "split and augmented", "twice", "one item twice", "twice and augmented", "endless noise", "shuffled"],
+    ids=[
+        "split",
+        "split and augmented",
+        "twice",
+        "one item twice",
+        "twice and augmented",
+        "endless noise",
+        "twice and shuffled",
+        "long and shuffled",
+        "shuffled before the split",
+        "loses the rest",
+    ],
 )
 def test_streams(items, expected):
     outcome, words = compared(Stream(items))
@@ -199,3 +214,32 @@ def test_workers_that_read_on_in_one_file_are_seen_although_it_cannot_be_put_bac
         next(file)
         assert compared(Rows(lambda rows, _: int(rows.file.readline()), file=file))[0] == "different"
         assert next(file) == "0\n"
+
+
+class Shuffling:
+    def __init__(self):
+        self.order = np.arange(12)
+
+    def __iter__(self):
+        np.random.shuffle(self.order)
+        return iter(self.order.tolist())
+
+
+def test_what_is_shuffled_in_place_is_put_back_and_nothing_is_logged(tmp_path):
+    def logged(_, at):
+        logger.warning("item")
+        return at
+
+    logger, sampler, numbers = logging.Logger("rows"), Shuffling(), np.arange(6)
+    logger.addHandler(handler := logging.FileHandler(tmp_path / "log"))
+    assert compared(Rows(logged), sampler=sampler)[0] == "verified"
+    handler.close()
+    assert (sampler.order.tolist(), (tmp_path / "log").read_text()) == (list(range(12)), "")
+
+    def items(info):
+        if info is None:
+            np.random.shuffle(numbers)
+        return part_of(numbers, info)
+
+    compared(Stream(items))
+    assert numbers.tolist() == list(range(6))

@@ -43,6 +43,7 @@ class Comparisons:
         self.suggests_spawn = True
         self._log, self._listener = log, listener
         self._terms = Terms(items, _TIMEOUTS * timeout, call_follows=True)
+        self._hint: list[str] = []
         self._turns = Counter[int]()
 
     def prepare_for_apply(self, numbers: Sequence[int], describe: Describe, batches: int) -> None:
@@ -61,7 +62,7 @@ class Comparisons:
         sentences = (f"{WORDS[proof.outcome]}: `{name}`: {proof.text}." for name, proof in proofs)
         outcome = weakest(proof for _, proof in proofs)
         is_all = len(proofs) == len(self.proofs)
-        return outcome if is_all else None, " ".join(sentences)
+        return outcome if is_all else None, " ".join([*sentences, *self._hint])
 
     @property
     def has_compared(self) -> bool:
@@ -83,7 +84,7 @@ class Comparisons:
         elif proof.outcome == "not compared":
             self._log.note(Unchecked(subject.path, f"it was not compared: {proof.text}"))
         elif call.start_method == "fork" and self.suggests_spawn:
-            proof = replace(proof, text=f"{proof.text}. Add `--target spawn` to compare with spawned workers")
+            self._hint = ["Add `--target spawn` to compare with spawned workers."]
         self.proofs[name, proof] = None
         return None
 

@@ -125,6 +125,7 @@ def _judge_start(
     if function is not None:
         sent = {"initializer": function, "initargs": args}
         call = watcher.count_call(label, lambda: starting_call(sent, real, watcher, "the pool has no tasks yet"))
+        call = None if watcher.options.compare else call  # The initializer is compared with the pool's tasks.
     sharing = method != "fork" and bool(shared.arguments())
     needed = function is not None or sharing or script.unguarded(user_stack()) is not None
     like = label, method, outline([function]), kinds(args)
@@ -152,7 +153,9 @@ def call_of(
     """What a comparison makes of one call of a pool."""
     context = package.get_context(watcher.method_to_compare(start_method(_context_of(pool), package)))
     initializer = pool._initializer and PoolTask(pool._initializer, pool._initargs)
-    return Tasks(sent, context, f"{package.__name__}.reduction:ForkingPickler", tasks, initializer=initializer)
+    workers = pool._max_workers if hasattr(pool, "_mp_context") else pool._processes
+    pickler = f"{package.__name__}.reduction:ForkingPickler"
+    return Tasks(sent, context, pickler, tasks, initializer=initializer, workers=workers)
 
 
 def _on_pool(original: Callable[..., None], pool: Any, *args: Any, **kwargs: Any) -> None:

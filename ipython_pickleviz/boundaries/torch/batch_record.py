@@ -75,6 +75,21 @@ def _repeat_each_other(results: list[Result], *, by_field: bool) -> bool:
     return False
 
 
+def wrong_split(theirs: list[Result], ours: list[Result], *, workers_gave_all: bool) -> str:
+    """Say how workers repeat or lose the items of a stream that has no item twice."""
+    here = [str(result.state.fields()) for result in _items(ours)]
+    given = [{str(it.state.fields()) for it in _items(theirs) if it.worker == worker} for worker in (0, 1)]
+    if not here or len(set(here)) < len(here):
+        return ""
+    repeated, together = len(given[0] & given[1]), given[0] | given[1]
+    is_known = together <= set(here)  # Otherwise the items may be random, and a few equal by chance.
+    if repeated and (is_known or repeated > max(2, len(together) // 20)):
+        return f"gave {repeated} of their first items twice, and this process gives each once"
+    if workers_gave_all and is_known and len(together) < len(here):
+        return f"gave {len(together)} items in all, and this process gives more"
+    return ""
+
+
 def in_the_order_of(theirs: list[Result], ours: list[Result]) -> list[Result]:
     """Workers split a stream, and batch their own parts. If the items are the same, neither is a difference."""
     waiting = defaultdict[str, list[Result]](list)

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import multiprocessing
 import pickle
 import sys
+import time
 from collections.abc import Mapping
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any
 
-from ipython_pickleviz.boundaries.torch.batch_record import Script, conclude, in_the_order_of, own_generators
+from ipython_pickleviz.boundaries.torch.batch_record import (
+    Script,
+    conclude,
+    in_the_order_of,
+    own_generators,
+    wrong_split,
+)
 from ipython_pickleviz.boundaries.torch.batch_worker import (
     WORKER_MODULE,
     Batch,
@@ -45,6 +53,7 @@ from ipython_pickleviz.trial.guards.onethread import replaced
 _WORKERS = 2
 """One would hide that each has its own copy, and more would only take longer."""
 _BATCHES_EACH = 2
+_STREAM_ITEMS, _STREAM_SECONDS = 256, 1
 
 
 def gives_items(value: object) -> bool:
@@ -103,9 +112,14 @@ class Batches(Call):
             return cannot_be_put_back(name)
         return hazards.side_effect(reach, in_copy=in_copy, is_confined=in_copy)
 
-    def _batch_count(self, terms: Terms) -> int:
-        size = (self.loader.batch_size or terms.items) if self._is_batched else 1  # A batch sampler's is not known.
-        return max(self._workers * _BATCHES_EACH, math.ceil(terms.items / size))
+    def _batch_count(self, items: int) -> int:
+        size = (self.loader.batch_size or items) if self._is_batched else 1  # A batch sampler's is not known.
+        return max(self._workers * _BATCHES_EACH, math.ceil(items / size))
+
+    def _most_batches(self, terms: Terms) -> int:
+        """A wrong split of a stream shows only among many items, or at its end."""
+        is_split = _is_stream(self.loader.dataset) and self._workers > 1
+        return self._batch_count(max(terms.items, _STREAM_ITEMS) if is_split else terms.items)
 
     def _indices(self, terms: Terms) -> list[Any] | None:
         """What the sampler gives for each of the first batches; ``None`` for a stream."""
@@ -113,13 +127,20 @@ class Batches(Call):
             return None
         randomness.seed()
         sampler = self.loader.batch_sampler if self._is_batched else self.loader.sampler
-        with nullcontext() if terms.in_copy else putting_back(self._samplers()):
-            return list(islice(sampler, self._batch_count(terms)))
+        return list(islice(sampler if terms.in_copy else self._copy_of(sampler), self._batch_count(terms.items)))
 
-    def _samplers(self) -> Reach:
-        """No worker shows what drawing indices changes, so a library's private state counts too."""
-        samplers = {"sampler": self.loader.sampler, "batch_sampler": self.loader.batch_sampler}
-        return Reach(samplers, everything=True, but=self.loader.dataset)
+    def _copy_of(self, sampler: object) -> Any:
+        """It may shuffle in place, or count its epochs. It shares the dataset, and generators that are put back."""
+        reach = Reach(self._all_roots)
+        shared = [self.loader.dataset, *randomness.generators_in(reach).values()]
+        return copy.deepcopy(sampler, {id(it): it for it in shared})
+
+    def _why_no_indices(self) -> str:
+        try:
+            self._copy_of((self.loader.sampler, self.loader.batch_sampler))
+        except Exception:
+            return cannot_be_put_back("sampler")
+        return ""
 
     def _like_the_original(self, indices: list[Any] | None, **options: Any) -> Any:
         torch, original = sys.modules["torch"], self.loader
@@ -147,8 +168,8 @@ class Batches(Call):
         who = "a worker" if self._workers == 1 else f"{self._workers} workers"
         side = Side(f"{who} started by {self.method}", script=Script(), is_new_process=self.method != "fork")
         side.not_run = why_not_run(self._all_roots, terms)
-        if not terms.in_copy and (name := Noted(self._samplers()).fleeting):
-            side.not_run = cannot_be_put_back(name)
+        if not terms.in_copy:
+            side.not_run = side.not_run or self._why_no_indices()
         refuse_to_run_hooks_twice(self._roots, terms)
         if side.not_run:
             arrived = Tasks(self._roots, multiprocessing.get_context(self.method), "", not_run=side.not_run)
@@ -167,9 +188,9 @@ class Batches(Call):
         script: Script = side.script
         iterator, indices = None, None
         try:
-            indices, count = self._indices(terms), self._batch_count(terms)
+            indices, deadline = self._indices(terms), math.inf
             iterator = iter(self._with_workers(indices, place, terms))
-            for number, answer in enumerate(islice(iterator, count)):
+            for number, answer in enumerate(iterator):
                 batch: Batch = pickle.loads(answer)
                 if batch.failure is not None:
                     side.failure = batch.failure
@@ -179,7 +200,12 @@ class Batches(Call):
                 state = State(collated, terms.unsent, read_on=terms.in_copy, process_names=batch.process_names)
                 self._add(side, batch.items, state, indices and indices[number], batch.worker)
                 script.batches.append(replace(batch, pickled=b"", items=[]))
-            script.has_ended = len(script.batches) < count
+                if number + 1 == self._batch_count(terms.items):
+                    deadline = time.monotonic() + _STREAM_SECONDS
+                if number + 1 == self._most_batches(terms) or time.monotonic() > deadline:
+                    break
+            else:
+                script.has_ended = True
         except Exception as error:
             side.failure = self._failure(error, place, indices and indices[len(script.batches) :])
         finally:
@@ -247,12 +273,15 @@ class Batches(Call):
             side.not_run = f"its `worker_init_fn` changes the dataset, and {WITHOUT_FORK}"
         elif stand_in_for is not None and _is_datapipe(self.loader.dataset):
             side.not_run = "a datapipe is split only in real workers"
-        run_here(side, self._all_roots, terms, partial(self._fetch_here, side, terms, script, stand_in_for))
+        run_here(side, self._all_roots, terms, partial(self._fetch_here, side, terms, workers, stand_in_for))
         if stand_in_for is None and _is_stream(self.loader.dataset) and self._workers > 1:
+            is_all = script.has_ended and not self.loader.drop_last and self.loader.num_workers == self._workers
+            side.wrong_split = wrong_split(workers.results, side.results, workers_gave_all=is_all)
             side.results = in_the_order_of(workers.results, side.results)
         return side
 
-    def _fetch_here(self, side: Side, terms: Terms, script: Script, stand_in_for: int | None) -> None:
+    def _fetch_here(self, side: Side, terms: Terms, workers: Side, stand_in_for: int | None) -> None:
+        script, has_failed = workers.script, workers.failure is not None
         own = own_generators(script)
         numbers = [at for at, batch in enumerate(script.batches) if stand_in_for in (None, batch.worker)]
 
@@ -267,7 +296,9 @@ class Batches(Call):
             indices = self._indices(terms)
             if indices is not None and stand_in_for is not None:
                 indices = [indices[at] for at in numbers]
-            count = self._batch_count(terms) if stand_in_for is None else len(numbers) + script.has_ended
+            count = len(numbers) + script.has_ended
+            if stand_in_for is None and (script.has_ended or has_failed):
+                count = self._most_batches(terms) if script.has_ended else self._batch_count(terms.items)
             with ExitStack() as stack:
                 if stand_in_for is not None:
                     self._stand_in(script.started[stand_in_for], stack, terms)

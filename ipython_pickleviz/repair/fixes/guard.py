@@ -108,7 +108,8 @@ class _Outline:
             rebinds = any(len(set(map(self.program.imported, nodes))) > 1 for nodes in rivals)
             return has_prepared or rebinds or any(map(self.program.module, packages))
         if isinstance(statement, Definition):
-            return self._reads_what_changes(statement)
+            rebinds = len(locals_of(self.tree).get(statement.name, ())) > 1
+            return rebinds or self._reads_what_changes(statement)
         if isinstance(statement, (ast.Assign, ast.AnnAssign)) and self._bindings(statement) and statement.value:
             is_constant = effects.is_pure(self.program, statement.value) and "environ" not in ast.unparse(statement)
             is_plain = is_constant or (self._is_plain(statement.value) and not has_prepared)
@@ -214,7 +215,8 @@ class _Outline:
         others = [node for node in locals_of(self.tree)[name] if not function_of(node)]
         if isinstance(binding, Definition):
             # A later `f = wrap(f)` can follow under the guard. A second `def f` must wait for the uses of the first.
-            return not self._has_begun or outermost(others[0]) is statement or name == "_"
+            is_only_definition = [node for node in others if isinstance(node, Definition)] == [binding]
+            return not self._has_begun or outermost(others[0]) is statement or is_only_definition or name == "_"
         value = value_of(binding)
         if value is None or not (effects.is_immutable(value) or effects.opens(self.program, value)):
             others += [item for item in effects.mutations(self.program, name, self.tree) if not function_of(item)]

@@ -8,7 +8,7 @@ from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.fixes.share import check_pool
 from ipython_pickleviz.repair.request import Request, fixer
-from ipython_pickleviz.repair.syntax.document import document_of
+from ipython_pickleviz.repair.syntax.document import document_of, start
 from ipython_pickleviz.repair.syntax.scopes import home
 
 
@@ -23,6 +23,9 @@ def move_to_module(request: Request) -> Change | None:
         return None
     if not request.needs_module and wanted.origin == "script":
         raise CannotFixError(f"the workers were started before `{name}` was defined; start them after it")
+    earlier = [node for node in request.program.bindings(name, at) if isinstance(node, ast.Name)]
+    if wanted.origin == "script" and source and any(start(node) < start(source) for node in earlier):
+        raise CannotFixError(f"`{name}` means something else further up; give one of the two another name")
     check_pool(request, [])
     return moved(name, at)
 

@@ -69,8 +69,7 @@ def share_anyway(request: Request) -> Change | None:
         change.notes.append(f"Workers import {listed(libraries[:_SHOWN])} anew, without settings or seeds made here.")
     if request.is_task and variables:
         change.notes.append("A pool's workers see no later change.")
-    prospect = request.site.prospect
-    is_compared = not request.site.does.runs_function or (prospect is not None and not prospect.caveat)
+    is_compared = not request.site.does.runs_function or (request.site.prospect is not None and not request.caveat)
     if details.by_value == "loads" and not setup and len(names) == len(_named(request)) and is_compared:
         change.observed = (
             f"The check pickled the code of {name} and loaded it again; it uses no variable and no library."
