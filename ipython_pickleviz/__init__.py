@@ -10,7 +10,7 @@ from ipython_pickleviz.report.errors import PickleCheckError, RepairConflictErro
 if TYPE_CHECKING:
     from ipython_pickleviz.api import Report, Watch, assert_picklable, check, watch
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "PickleCheckError",
     "RepairConflictError",
