@@ -27,7 +27,9 @@ class Places:
         return self._describe(file, int(line)) if file else ""
 
     def of_line(self, document: Document, line: int) -> str:
-        return self._in_cell(document.key, line) if document.kind == "cell" else self._describe(document.key, line)
+        if document.kind != "cell":
+            return self._describe(document.key, line)
+        return self._in_cell(document.key, line + document.magic_lines)
 
     def _in_cell(self, cell: str, line: int) -> str:
         return f"{cell_name(cell, self._counts.get(cell), 'a cell')}, line {line}"

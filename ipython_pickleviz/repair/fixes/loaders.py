@@ -17,7 +17,7 @@ from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import arguments_of, callee, keyword, last_word, root_name, value_of
 
 WORKER_INFO = "torch.utils.data:get_worker_info"
-_ON_PURPOSE = "This changes the data on purpose, so it is not compared. The next run shows whether it has worked."
+_ON_PURPOSE = "This changes the data on purpose."
 
 
 def on_purpose(title: str, *notes: str) -> Change:

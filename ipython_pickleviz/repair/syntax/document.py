@@ -53,6 +53,11 @@ class Document:
         return table
 
     @property
+    def magic_lines(self) -> int:
+        """How many lines of cell magics stand above its first line of Python."""
+        return self._masked.header.count("\n")
+
+    @property
     def body(self) -> str:
         """Its source, less the lines of the cell magics that wrap it."""
         return self._masked.restore(self.text).removeprefix(self._masked.header) if self.is_python else self.source
