@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ipython_pickleviz.api import Report
-from ipython_pickleviz.command import output, rounds, script
+from ipython_pickleviz.command import closing, output, rounds, script
 from ipython_pickleviz.command.arguments import check_usage, is_notebook, make_parser, parse
 from ipython_pickleviz.command.following import Follower
 from ipython_pickleviz.command.outcome import Outcome
@@ -79,7 +79,7 @@ def _as_rank(program: list[str], folder: str) -> int:
 
 def _in_process(arguments: argparse.Namespace, program: list[str], run: Run, module: types.ModuleType) -> int:
     pid, files = os.getpid(), ReportFiles(arguments.json, arguments.html)
-    run.safe_only, run.follower = arguments.safe_only, Follower(files)
+    run.safe_only, run.follower = arguments.safe_only, Follower(files, is_round_of_fix=arguments.fix)
     termination = Termination(run, files)
     termination.start()
     run.start()
@@ -131,10 +131,8 @@ def _run_and_repair(arguments: argparse.Namespace, fixer: rounds.Fixer, settings
     is_clean = outcome.is_clean(strict=settings.strict)
     if arguments.fix:
         edited = ", ".join(map(rounds.near, changes)) or "no file"
-        compared = " ".join(filter(None, fixer.compared)) or (
-            "No worker's data was compared with that of the main process."
-        )
-        rounds.say(f"edited {edited}. The last run was {'clean' if is_clean else 'not clean'}. {compared}")
+        left = closing.what_is_left(outcome, strict=settings.strict)
+        rounds.say(f"edited {edited}. {left} {closing.what_was_compared(fixer.compared)}")
     elif changes:
         rounds.say("this patch has not been run. `--fix --review` applies it, runs it and compares the workers' data.")
     if arguments.diff:

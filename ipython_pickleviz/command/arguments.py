@@ -27,7 +27,7 @@ def make_parser() -> argparse.ArgumentParser:
         ),
         epilog="Exit status: 1 on an error finding, or with --strict on a warning; 2 on bad usage; "
         "else the program's own. "
-        "With --fix, 0 only if the last run was clean.",
+        "With --fix, 0 only if no error is left.",
         allow_abbrev=False,
     )
     add_options(parser)

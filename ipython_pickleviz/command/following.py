@@ -20,6 +20,7 @@ from ipython_pickleviz.session.run import Run
 @dataclass
 class Follower:
     files: ReportFiles
+    is_round_of_fix: bool = False
     _printed: set[Hashable] = field(default_factory=set)
     _written: Hashable = None
     _has_complained: bool = False
@@ -27,7 +28,7 @@ class Follower:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A rank gets one that starts afresh."""
-        return Follower, (self.files,)
+        return Follower, (self.files, self.is_round_of_fix)
 
     def __call__(self, run: Run) -> None:
         with self._lock:
@@ -55,6 +56,8 @@ class Follower:
         is_ours = rank is None or rank == current_rank(run.watcher.rank)  # A rank has printed its own.
         is_new = _key(problem) not in self._printed and len(self._printed) < MAX_FINDINGS
         if problem.elsewhere or rule.is_remark or not (is_ours and is_new):
+            return
+        if self.is_round_of_fix and rule.id == "different-data":  # It is judged last: a round may mend its cause.
             return
         self._printed.add(_key(problem))
         where = "" if rank is None else f" on rank {rank}"

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from ipython_pickleviz.command.outcome import Outcome
-from ipython_pickleviz.render.words import counted, printable
+from ipython_pickleviz.render.words import counted, finding_title, printable
 from ipython_pickleviz.repair.files import planned
 from ipython_pickleviz.report.codec import from_json
 from ipython_pickleviz.report.errors import RepairConflictError
@@ -144,10 +144,7 @@ class Fixer:
                         raise RunError(harm)
                     if last and _is_confirmed(last, after):
                         number = len(self._rounds)
-                        say(
-                            f"round {number} has worked: the workers ran again, and what it fixes was not seen any "
-                            "more."
-                        )
+                        say(f"round {number} has worked: the workers ran again, and the problem did not come back.")
                     following = self._repair(attempt)
             except RunError as error:
                 if last is None:
@@ -217,12 +214,12 @@ class Fixer:
         except RepairConflictError as error:
             say(f"round {number} changed nothing: {error}.")
             return None
-        fixed = "".join(
-            f"\n  fixes {outcome.data.findings[at].rule}: {outcome.data.findings[at].path}" for at in repair.covers
-        )
+        covered = (outcome.data.findings[at] for at in repair.covers)
+        fixed = "".join(f"\n  repairs {finding.path} ({finding_title(finding)})" for finding in covered)
         notes = "".join(f"\n  {note}" for note in filter(None, (*repair.notes, made.compared)))
         print(file=sys.stderr)  # a progress bar may have left its line open
-        say(f"round {number} ({repair.safety}) edits {', '.join(map(near, changes))}{fixed}{notes}")
+        how = "with safe fixes" if repair.safety == "safe" else "with fixes that you should review"
+        say(f"round {number} edits {', '.join(map(near, changes))}, {how}:{fixed}{notes}")
         return _Round(outcome, repair, made, changes)
 
 

@@ -72,10 +72,9 @@ def assemble(
     listed.sort()
     findings = tuple(
         replace(
-            finding_of(entry.problem, fixes[number], places),
+            finding_of(entry.problem, fixes[number], places, sources.get(number)),
             crossing=listed.index(entry.trial),
             node=nodes.get(number),
-            source=sources.get(number),
             ranks=tuple(sorted(entry.ranks)),
         )
         for number, entry in enumerate(entries)
@@ -127,7 +126,7 @@ def _watched(trials: Sequence[Trial]) -> str:
         when = f"up to {when}"
     sentence = f"Watched the first items of {who} in {when}"
     has_found = any(trial.silenced or any(it.observation for it in trial.outcome.culprits) for trial in watched)
-    return sentence if has_found else f"{sentence}: no repeats, and no lost changes"
+    return sentence if has_found else f"{sentence}: no repeats, and no results left in a worker"
 
 
 def verdict_of(trial: Trial, problems: Sequence[Problem]) -> Verdict:
@@ -163,6 +162,8 @@ def _merged(found: Sequence[Sequence[Problem]]) -> list[_Entry]:
 def _crossing(trial: Trial, problems: Sequence[Problem], root: int | None, workspace: Workspace) -> Crossing:
     site = trial.site
     summary = _summary(site, in_notebook=bool(workspace.cells))
+    if summary.startswith("sent to ") and any(map(_fails_to_pickle, problems)):
+        summary = f"cannot be {summary}"
     if site.rank is not None:
         summary += f", on rank {site.rank}"
     cells = [workspace.compiled[place.file].cell for place in site.stack if place.file in workspace.compiled]
@@ -172,6 +173,10 @@ def _crossing(trial: Trial, problems: Sequence[Problem], root: int | None, works
     return Crossing(
         site.label, site.action, site.target, verdict, summary, site.workers, trial.outcome.size, trial.times, root
     )
+
+
+def _fails_to_pickle(problem: Problem) -> bool:
+    return problem.culprit.stage == "dump" and problem.severity == "error"
 
 
 def _summary(site: Site, *, in_notebook: bool) -> str:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from ipython_pickleviz.diagnosis.blame import count_of
 from ipython_pickleviz.diagnosis.places import Places
-from ipython_pickleviz.diagnosis.whereabouts import lines_on_item, lines_on_workers
+from ipython_pickleviz.diagnosis.whereabouts import lines_on_item, lines_on_source, lines_on_workers
 from ipython_pickleviz.report.facts import Problem
-from ipython_pickleviz.report.model import MAX_MORE_PATHS, Finding, Fix
+from ipython_pickleviz.report.model import MAX_MORE_PATHS, Finding, Fix, SourceLine
 from ipython_pickleviz.rules.registry import RULES
 from ipython_pickleviz.rules.rule import NOT_THE_SAME, is_saved
 
@@ -19,7 +19,7 @@ _SAVE_WEIGHTS = "To keep only the weights, save the model's `state_dict()` inste
 _HANGS = "The worker cannot send it back, so the loader would wait for ever."
 
 
-def finding_of(problem: Problem, fixes: tuple[Fix, ...], places: Places) -> Finding:
+def finding_of(problem: Problem, fixes: tuple[Fix, ...], places: Places, source: SourceLine | None) -> Finding:
     """The finding, less its place in the graph."""
     rule, culprit, thing = RULES[problem.rule], problem.culprit, problem.blamed
     deepest = culprit.chain[-1]
@@ -41,7 +41,8 @@ def finding_of(problem: Problem, fixes: tuple[Fix, ...], places: Places) -> Find
         argument=culprit.argument,
         path=thing.path,
         exact=thing.exact,
-        message=message_of(problem, places),
+        message="\n".join([message_of(problem, places), *lines_on_source(problem, source)]),
+        source=source,
         count=count_of(problem),
         more_paths=tuple(paths)[:MAX_MORE_PATHS],
         fixes=fixes,

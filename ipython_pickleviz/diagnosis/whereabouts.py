@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from ipython_pickleviz.diagnosis.places import Places
 from ipython_pickleviz.objects import origins
 from ipython_pickleviz.report.facts import Place, Problem
-from ipython_pickleviz.report.observations import Frame, Observation, Stop, Whereabouts, WorkersWait
+from ipython_pickleviz.report.model import SourceLine
+from ipython_pickleviz.report.observations import Frame, Observation, Stop, Whereabouts, WorkerDied, WorkersWait
 from ipython_pickleviz.rules.rule import worker_of
 
 _MAX_FRAMES, _MAX_WORKERS = 4, 16
@@ -17,9 +18,20 @@ def lines_on_item(problem: Problem) -> Iterator[str]:
     """A ``Subset`` or a ``ConcatDataset`` gives an item another number than the dataset that has it."""
     observation, item = problem.culprit.observation, problem.blamed
     if isinstance(observation, Stop) and item.type == "item" and len(problem.holders) > 1:
-        yield f"The loader's {observation.at.item} is `{item.path}`."
+        variable = next(iter(problem.holders[-1].variables), "")
+        path = f"{variable}{item.step.label}" if variable else item.path
+        yield f"The loader's {observation.at.item} is `{path}`."
     if isinstance(observation, Stop) and observation.may_follow:
         yield "The item itself may be fine: another finding on this loader can be the cause, so repair that first."
+
+
+def lines_on_source(problem: Problem, source: SourceLine | None) -> Iterator[str]:
+    """``os._exit`` and SIGKILL leave no stack, and the finding's line must not be taken for the place of death."""
+    observation = problem.culprit.observation
+    if isinstance(observation, WorkerDied) and not observation.at.stack:
+        what = "the dataset" if problem.site.does.fetches_items else "the work"
+        shown = f" The line shown is where {what} was made or handed over." if source else ""
+        yield f"The line on which it died is unknown.{shown}"
 
 
 def lines_on_workers(observation: Observation | None, places: Places) -> Iterator[str]:

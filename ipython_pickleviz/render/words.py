@@ -35,6 +35,8 @@ WORTH_A_TABLE = 10_000
 
 _BIDI = frozenset("\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 _BEFORE_UNIT = re.compile(r"(?<=\d) (?=([kMGT]?B|s)\b)")
+_PLACEHOLDER = re.compile(r"…|(?<!')<")
+"""In a path, it stands for a step that has no code. A path from a local variable is not exact, but has none."""
 _NOT_XML = frozenset("\ufffe\uffff")
 
 
@@ -101,9 +103,8 @@ def crossing_text(crossing: Crossing) -> str:
     parts = [crossing.summary.rstrip(".") or crossing.target]
     if crossing.size:
         parts.append(size_text(crossing.size, estimated=crossing.estimated))
-    if crossing.times > 1:
-        parts.append(counted(crossing.times, "time"))
-    return f"{crossing.label}: {', '.join(parts)}"
+    call = f"{crossing.label}: {', '.join(parts)}"
+    return say("times", call=call, count=f"{crossing.times:,}") if crossing.times > 1 else call
 
 
 def headline(data: ReportData) -> str:
@@ -206,7 +207,7 @@ def finding_facts(finding: Finding) -> list[str]:
         facts.append(say("alike", count=f"{finding.count:,}"))
     if finding.ranks:
         facts.append(f"rank{'s' if len(finding.ranks) > 1 else ''} {', '.join(map(str, finding.ranks))}")
-    if not finding.exact:
+    if not finding.exact and _PLACEHOLDER.search(finding.path):
         facts.append(say("approximate"))
     return [fact for fact in facts if fact]
 

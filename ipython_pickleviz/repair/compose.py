@@ -112,7 +112,7 @@ def compose(program: Program, changes: Sequence[Change], module: str, last: Coll
         reload.append(share.NAME)
 
     safe = not notes and all(change.observed for change in changes)
-    said = [change.observed for change in changes] if safe else notes or [_UNOBSERVED]
+    said = [change.observed for change in changes] if safe else _reasons_for_review(changes, notes)
     if live is not None:
         said += steps.what_will_not_be_compared(live, changes, can_fork=program.workspace.can_fork)
     repair = Repair(
@@ -148,6 +148,12 @@ def _check(before: Program, after: Program, pairs: Sequence[tuple[Document, Docu
     for old, new in pairs:
         if old.kind != "cell":
             secrets.refuse_copies(old, new)
+
+
+def _reasons_for_review(changes: Sequence[Change], notes: list[str]) -> list[str]:
+    """The notes of one fix do not say why another needs a review."""
+    has_silent_fix = len(changes) > 1 and any(not change.notes and not change.observed for change in changes)
+    return [*notes, _UNOBSERVED] if has_silent_fix or not notes else notes
 
 
 def _reset_note(program: Program, cells: Sequence[str], variables: Sequence[str]) -> str:

@@ -64,7 +64,7 @@ def _special_advice(problem: Problem) -> str:
 
 RULE = Rule(
     id="concurrency",
-    title="A lock, thread, queue or process",
+    title="A lock, thread, queue or process cannot be pickled",
     headline=PICKLING_FAILS,
     explanation=(
         "Locks, threads and thread queues mean something only inside one process. Those of `multiprocessing` can be "

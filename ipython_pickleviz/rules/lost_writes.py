@@ -67,7 +67,7 @@ def _advice(problem: Problem) -> str:
 
 RULE = Rule(
     id="lost-writes",
-    title="What workers write here is lost",
+    title="A change made in a worker does not reach the main process",
     headline=COPIES_APART,
     explanation=(
         "A list of skipped files or a counter that `__getitem__` fills works with `num_workers=0`. With workers, each "

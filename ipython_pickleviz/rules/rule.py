@@ -12,8 +12,8 @@ from ipython_pickleviz.report.observations import Observation, Whereabouts
 
 PICKLING_FAILS = "Pickling fails"
 NOT_THE_SAME = "Not the same in a worker"
-STOPPED = "The work stopped"
-COPIES_APART = "Each worker has its own copy"
+STOPPED = "A batch or a task did not finish"
+COPIES_APART = "Each worker has its own copy of your objects"
 
 
 @dataclass(frozen=True)

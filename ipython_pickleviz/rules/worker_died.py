@@ -12,6 +12,8 @@ from ipython_pickleviz.report.sizes import size_text
 from ipython_pickleviz.rules.lanes import lanes_at_stop
 from ipython_pickleviz.rules.rule import STOPPED, Rule, worker_of
 
+_KILLED = -9
+"""The status after SIGKILL, for which Windows has no name."""
 _MEANINGS = {
     "SIGKILL": "That is usually the system ending it because memory has run out.",
     "SIGSEGV": "That is a crash in native code, such as a decoder that was given a damaged file.",
@@ -60,7 +62,7 @@ def _message(problem: Problem) -> str:
         "collating": f" while it collated {at.item}",
     }[at.phase]
     sentences = [f"{worker_of(at)} {happened}{when}.", meaning]
-    if at.memory:
+    if at.memory and died.status == _KILLED:
         sentences.append(f"It last had {size_text(at.memory)} in memory.")
     if at.phase == "fetching" and not at.item:
         sentences.append("To see the item, run the cell under `%%picklecheck`.")
@@ -69,11 +71,16 @@ def _message(problem: Problem) -> str:
 
 def _advice(problem: Problem) -> str:
     if problem.site.does.fetches_items:
-        return ""
-    return (
-        "Call the function on that input by itself, in a new process. If it dies there too, repair the input or leave "
-        "it out. If it does not, memory has probably run out: use fewer workers."
-    )
+        alone = "Load that item by itself, in a new process. If it dies there too, repair the item or leave it out."
+        less = "fewer workers, a smaller batch or a smaller `prefetch_factor`"
+    else:
+        alone = (
+            "Call the function on that input by itself, in a new process. If it dies there too, repair the input or "
+            "leave it out."
+        )
+        less = "fewer workers"
+    may_be_killed = problem.observed(WorkerDied).status in (_KILLED, None)
+    return f"{alone} If it does not, memory has probably run out: use {less}." if may_be_killed else alone
 
 
 RULE = Rule(
@@ -92,7 +99,8 @@ RULE = Rule(
     ),
     advice=(
         "Load that item by itself, in a new process. If it dies there too, repair the item or leave it out. If it does "
-        "not, memory has probably run out: use fewer workers, a smaller batch or a smaller `prefetch_factor`."
+        "not, and the signal was SIGKILL, memory has probably run out: use fewer workers, a smaller batch or a "
+        "smaller `prefetch_factor`."
     ),
     observes=WorkerDied,
     ask=_ask,

@@ -11,7 +11,7 @@ FAILS = "spawn.Process(target=print, args=(job,)).start()"
 def test_a_failing_cell_gets_a_report_and_one_short_error(kernel):
     run = kernel.run(f"%%picklecheck -o report\nbefore = 1\n{FAILS}\nafter = 1")
     assert [(each["rule"], each["path"]) for each in run.report["findings"]] == [("concurrency", "job.lock")]
-    assert run.error == "PickleCheckError: A lock, thread, queue or process: job.lock"
+    assert run.error == "PickleCheckError: A lock, thread, queue or process cannot be pickled: job.lock"
     assert (run.traceback.strip(), run.stderr) == (run.error, "")
     assert kernel.value("[report.ok, 'before' in globals(), 'after' in globals()]") == [False, True, False]
     assert {"text/html", "text/plain"} < set(run.displays[-1])

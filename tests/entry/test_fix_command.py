@@ -77,7 +77,7 @@ def test_it_stops_after_three_rounds_and_the_help_says_so(command, tmp_path):
         f"job{n} = types.SimpleNamespace(keys=dict(a={n}).keys())\npickle.dumps(job{n})\n" for n in range(4)
     )
     done = command(source, "--fix", "--review", "script.py")
-    assert (done.returncode, done.stderr.count("  fixes dict-view")) == (1, 3)
+    assert (done.returncode, done.stderr.count("  repairs job")) == (1, 3)
     assert "stops after 3 rounds" in done.stderr
     assert "three rounds at most" in " ".join(command("", "--help").stdout.split())
 
@@ -153,7 +153,7 @@ def test_a_round_is_kept_after_real_runs_under_both_start_methods(command):
     done = command(SPLIT.format("list(range(8))"), "--fix", "--review", "--target", "spawn", "script.py")
     last = done.stderr.splitlines()[-1]
     assert (done.returncode, done.stdout.count("[0, 1, 2")) == (0, 2), done.stderr
-    assert ("It also ran under spawn" in last, "started by spawn gave the same results" in last) == (True, True), last
+    assert ("It also ran under spawn" in last, "by spawn gave the same results" in last) == (True, True), last
 
 
 def test_a_round_after_which_spawned_workers_give_other_data_is_taken_back(command, tmp_path):

@@ -132,7 +132,7 @@ def inspection():
     )
 
 
-WATCHED = "Watched 2 workers for 2 epochs: no repeats in their first items, and no lost changes."
+WATCHED = "Watched 2 workers for 2 epochs: no repeats in their first items, and no results left in a worker."
 REMARK = "Each epoch fills `frames.cache` anew."
 
 

@@ -87,6 +87,8 @@ def test_a_worker_that_exits_on_one_item(method, monkeypatch):
     finding = only(report)
     assert (finding.rule, finding.severity, finding.path) == ("worker-died", "error", "dataset[37]")
     assert "status 3 while it worked on item 37" in finding.message
+    assert "The line on which it died is unknown" in finding.message
+    assert "memory" not in finding.message + finding.advice
     assert [lane.last_item for lane in finding.lanes if lane.end == "died"] == ["item 37"]
     assert report.graph.nodes[finding.node].status == "culprit"
     assert "exited unexpectedly" in str(error)

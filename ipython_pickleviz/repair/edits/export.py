@@ -99,7 +99,7 @@ def _settle(result: Exported, wishes: Sequence[Export], *, leaves: bool) -> Clos
         closure.add(names)
         if not closure.lacking:
             result.notes += [
-                f"`{name}` now takes {listed(values)} as keyword arguments; calls that are not shown need them too."
+                f"`{name}` will take {listed(values)} as keyword arguments; calls that are not shown need them too."
                 for name, values in passed.items()
             ]
             return closure

@@ -204,7 +204,7 @@ def _plain_source(request: Request, change: Change, compiling: Compiling, plain:
         return text
     after = program.bound_at(compiling.binding)
     if not any(function_of(use) or program.order(use) > after for use in program.uses(root.id, root)):
-        change.notes.append(f"`{name}` and `{segment(source)}` are now one model, so `eval()` on either sets both.")
+        change.notes.append(f"`{name}` and `{segment(source)}` will be one model, so `eval()` on either sets both.")
         return text
     comment = f"# `{name}` shares the weights of `{segment(source)}`, and has its own `eval()` and `train()`."
     weights = program.fresh("same_weights", (compiling.binding, "weights"), compiling.binding)

@@ -189,7 +189,9 @@ def holders(request: Request) -> Iterator[Holder]:
 def title(holder: Holder, *, per_process: bool = False) -> str:
     """Return the title of a fix that brings the attribute back in the workers."""
     name = f"`{holder.lineage[0].name}.{holder.attribute}`"
-    return f"Open {name} in each worker, when it is first used" if per_process else f"Make {name} again in each worker"
+    if per_process:
+        return f"Open {name} in each worker, when it is first used"
+    return f"Create a new {name} in each worker"
 
 
 def remade(

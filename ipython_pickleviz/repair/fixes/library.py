@@ -126,7 +126,7 @@ def subclass(request: Request) -> Change | None:
         name = program.fresh(
             f"Picklable{short[0].upper()}{short[1:]}", ("subclass", short, document_of(call).key), call
         )
-        change = Change(f"Make the `{short}` again in each worker, from its arguments")
+        change = Change(f"Create a new `{short}` in each worker, from its arguments")
         change.notes.append(_ONLY_PLAIN.format(short))
         text = (
             f"class {name}({segment(call.func)}):\n"
@@ -177,7 +177,7 @@ def remake(request: Request) -> Change | None:
         request.require_set_up(recipe.nodes)
         maker = program.fresh(f"make_{name}", ("maker", name), binding)
         short = thing.type.rpartition(".")[2]
-        change = Change(f"Make `{name}` again in each worker", recipe.notes)
+        change = Change(f"Create a new `{name}` in each worker", recipe.notes)
         every = f"Every `{short}` that this process pickles or copies comes back as `{maker}()`."
         change.notes.append(_ONLY_PLAIN.format(short) if own else every)
         body = indent("\n".join(recipe.lines(result=name)))

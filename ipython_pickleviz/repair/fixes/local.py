@@ -117,7 +117,7 @@ def lift_definition(request: Request) -> Change | None:
     if isinstance(source, ast.ClassDef) and _has_state(source):
         if request.site.target == FILE:
             raise CannotFixError(f"`{source.name}` has attributes that change, and a file holds only a class's name")
-        change.notes.append(f"All calls of its function now share one `{source.name}`, with its class attributes.")
+        change.notes.append(f"All calls of its function will share one `{source.name}`, with its class attributes.")
     Hoister(request, change).definition(source)
     return change
 

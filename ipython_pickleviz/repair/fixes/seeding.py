@@ -47,7 +47,7 @@ _RESEEDS = {
     "torch.Generator": "{}.manual_seed(seeds.getrandbits(64))",
 }
 """Each reseeds in place, so that whatever else holds the generator follows."""
-_FOLLOWS_TORCH = "The numbers now follow torch's seed: call `torch.manual_seed` to repeat a run."
+_FOLLOWS_TORCH = "After the repair, the numbers follow torch's seed: call `torch.manual_seed` to repeat a run."
 _MAY_ORDER = (
     "the workers may have to agree on these numbers, to shuffle the stream alike before they split it; "
     "seed that shuffle with `info.seed - info.id`, from `info = get_worker_info()`, which is new in each epoch"

@@ -112,8 +112,8 @@ function answer(report: Report): string {
 export function crossingText(crossing: Crossing): string {
   const parts = [crossing.summary.replace(/\.+$/, "") || crossing.target];
   if (crossing.size) parts.push(sizeText(crossing.size, crossing.estimated));
-  if (crossing.times > 1) parts.push(counted(crossing.times, "time"));
-  return `${crossing.label}: ${parts.join(", ")}`;
+  const call = `${crossing.label}: ${parts.join(", ")}`;
+  return crossing.times > 1 ? say("times", { call, count: grouped(crossing.times) }) : call;
 }
 
 export function elsewhereText(report: Report): string {
@@ -149,12 +149,15 @@ export function findingTitle(finding: Finding): string {
   return finding.title || finding.rule.replace(/-/g, " ").replace(/^./, (first) => first.toUpperCase());
 }
 
+/** In a path, it stands for a step that has no code. A path from a local variable is not exact, but has none. */
+const PLACEHOLDER = /…|(?<!')</;
+
 export function findingFacts(finding: Finding): string[] {
   const name = finding.name === finding.path ? "" : finding.name;
   const facts = [name || finding.type, STAGES[finding.stage] ?? finding.stage];
   if (finding.count > 1) facts.push(say("alike", { count: grouped(finding.count) }));
   if (finding.ranks.length) facts.push(`rank${finding.ranks.length > 1 ? "s" : ""} ${finding.ranks.join(", ")}`);
-  if (!finding.exact) facts.push(say("approximate"));
+  if (!finding.exact && PLACEHOLDER.test(finding.path)) facts.push(say("approximate"));
   return facts.filter(Boolean);
 }
 
