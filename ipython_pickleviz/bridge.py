@@ -17,7 +17,6 @@ from typing import TYPE_CHECKING, Any
 from ipython_pickleviz.notebook.history import History
 from ipython_pickleviz.notebook.shell import home, running_shell
 from ipython_pickleviz.render import origin
-from ipython_pickleviz.repair.edits import share
 from ipython_pickleviz.repair.files import Receipt, apply_files, reload_modules, undo_files, without_used_files
 from ipython_pickleviz.repair.live.leftovers import advice_on
 from ipython_pickleviz.report.codec import from_json
@@ -81,6 +80,8 @@ def _repair(details: dict[str, Any]) -> dict[str, object]:
 
 def _whole(edit: FileEdit) -> FileEdit:
     """A report that had to stay small names the helper file without its text."""
+    from ipython_pickleviz.repair.edits import share
+
     if (edit.path, edit.base, edit.hunks) == (share.FILE, None, ()):
         return replace(edit, hunks=(Hunk(0, 0, share.helper_text()),))
     return edit

@@ -141,6 +141,8 @@ class Tasks(Call):
     ) -> None:
         """A second one takes over after the first task, but only if the tasks leave something behind for the next."""
         answers = self._in_one_worker(side, tasks, place, terms, stack)
+        if self.gives_rows:
+            return
         changes = [route for done in answers for route in done.changes]
         if self.workers > 1 and len(side.results) > 1 and any(map(randomness.is_global, changes)):
             del side.results[1:], side.script.draws[1:]
@@ -150,14 +152,13 @@ class Tasks(Call):
             for draws in side.script.draws[1:]:  # A generator that both workers copy is left to run on here.
                 for route in [route for route in draws if route in copied and len(route) > 1]:
                     del draws[route]
-        if not self.gives_rows:
-            side.results[1:] = [result._replace(worker=1) for result in side.results[1:]]
-            side.carried = next(map(name_in, changes), "")
-            side.lost_writes = _lost_writes(answers, Reach(self.sent))
-            if kept := [*(name for done in answers for name in done.kept_writes), *map(name_in, changes)]:
-                side.remark = f"What the tasks change in `{kept[0]}` stays in the workers"
-            elif any(done.has_drawn for done in answers):
-                side.remark = "Both had the same random numbers for this; real workers do not follow your seed"
+        side.results[1:] = [result._replace(worker=1) for result in side.results[1:]]
+        side.carried = next(map(name_in, changes), "")
+        side.lost_writes = _lost_writes(answers, Reach(self.sent))
+        if kept := [*(name for done in answers for name in done.kept_writes), *map(name_in, changes)]:
+            side.remark = f"What the tasks change in `{kept[0]}` stays in the workers"
+        elif any(done.has_drawn for done in answers):
+            side.remark = "Both had the same random numbers for this; real workers do not follow your seed"
 
     def _in_one_worker(
         self, side: Side, tasks: list[PoolTask], place: Workplace, terms: Terms, stack: ExitStack

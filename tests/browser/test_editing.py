@@ -67,7 +67,8 @@ def test_apply_edits_a_far_cell_writes_the_file_reruns_only_what_it_listed_and_u
     assert staged.sources == before
     assert not (staged.folder / "sizes.py").exists()
 
-    apply(staged, "Apply")  # Undo has brought the report back.
+    staged.button("Show fix").click()  # Undo has brought the report back.
+    apply(staged, "Apply")
     assert staged.sources[0] == AFTER
 
 

@@ -149,7 +149,7 @@ def test_what_a_notebook_saves_after_the_repair_loads_in_a_new_process(kernel):
     assert run.error.startswith("PicklingError")
     assert [finding["path"] for finding in run.report["findings"]] == ["config.scale"]
     assert kernel.run("%picklecheck").report["findings"][0]["path"] == "config.scale"
-    assert "Verified" in kernel.ok("%picklecheck fix").stdout
+    assert "Same state" in kernel.ok("%picklecheck fix").stdout
     kernel.ok(save)
     assert load_in_a_new_process(kernel.folder, "saved.scale(2)") == "6\n"
 

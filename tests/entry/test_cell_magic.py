@@ -95,7 +95,7 @@ def test_an_interrupt_ends_the_cell_and_removes_the_hooks(kernel, wait):
         ("--timeout -1", "positive number"),
         ("--timeout soon", "invalid float"),
         ("-o 1st", "name of a variable"),
-        ("--verbose", "unrecognized"),
+        ("--loud", "unrecognized"),
         ("-o 'open", "quotation"),
     ],
 )
