@@ -96,3 +96,26 @@ def test_a_parametrized_model_is_saved_by_its_state_dict(kernel):
     advice = declined(kernel, text)
     assert "torch.save(model.state_dict(), path)" in advice
     assert "worker" not in advice
+
+
+def test_a_connection_arrives_with_its_arguments_and_settings(kernel):
+    text = """
+    import sqlite3
+    sqlite3.connect("a.db").executescript("create table t(n pair, s); insert into t values (1, 'a')")
+    class Shards:
+        def __init__(self, paths, wait):
+            self.all = []
+            for path in paths:
+                self.all.append(sqlite3.connect(f"file:{path}?mode=ro", wait, sqlite3.PARSE_DECLTYPES, uri=True,
+                                                isolation_level=None, check_same_thread=False))
+        def read(self):
+            sqlite3.register_converter("pair", lambda value: [value, value])
+            return self.all[0].execute("select * from t").fetchone(), self.all[0].isolation_level
+    shards = Shards(["a.db", "a.db"], 9)
+    shards.all.pop().close()
+    shards.all[0].text_factory = bytes
+    # %%
+    result = SPAWNED(shards.read)
+    """
+    notebook = prove(kernel, text, (([b"1", b"1"], b"a"), None), has='as_uri() + "?mode=ro"', afresh=False)
+    assert "without your `timeout`" in " ".join(notebook.reports[0].repair.notes)

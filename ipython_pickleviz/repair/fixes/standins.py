@@ -5,16 +5,17 @@ from __future__ import annotations
 import ast
 import json
 import re
-from dataclasses import replace
 
 from ipython_pickleviz.known.record import PLAIN, RESUMED, StandIn
 from ipython_pickleviz.known.types import known
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import AddArgument, Insert
 from ipython_pickleviz.repair.inference import effects
+from ipython_pickleviz.repair.inference.connecting import is_connect, options_of
 from ipython_pickleviz.repair.inference.recipe import is_in_memory
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.syntax.document import document_of, find, outermost, parent, segment
+from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import callee, free_names, keyword, receivers
 from ipython_pickleviz.repair.wording import listed
 from ipython_pickleviz.report.facts import Thing
@@ -36,6 +37,10 @@ _FUNCTIONS = {
     """An open file's full path. On Linux it is still right after a change of directory."""
     link = f"/proc/self/fd/{file.fileno()}"
     return <os>.path.realpath(link if <os>.path.exists(link) else file.name)''',
+    "database_of": '''(connection):
+    """The full path of a database, whatever the connection does to rows and text."""
+    rows = <sqlite3>.Cursor(connection).execute("select cast(file as blob) from pragma_database_list")
+    return <os>.fsdecode(rows.fetchone()[0])''',
     "own_position": '''(file, path):
     """A forked process shares a file's position with its parent. Give it one of its own, at the same place."""
     with open(path, "rb", buffering=0) as twin:
@@ -89,12 +94,7 @@ def stand_in(request: Request, index: int) -> StandIn | None:
         return StandIn(None, f"<sys>.{streams.pop()[4:]}", note="Each worker writes to its own stream.", faithful=True)
     if thing.type == "sqlite3.Connection":
         connects = [call for call in calls if callee(call) == "connect"]
-        in_memory = any(map(is_in_memory, connects)) if thing.traits.in_memory is None else thing.traits.in_memory
-        database = _database(connects, in_memory=in_memory, in_thread=request.pickled_in_thread) if connects else None
-        program = request.program
-        every = [call for call in program.nodes(ast.Call) if program.dotted(call.func) == "sqlite3.connect"]
-        # A reducer serves all connections, and must not copy a database that is in a file.
-        return replace(database, cls="<sqlite3>.Connection") if database and all(map(is_in_memory, every)) else database
+        return _database(request, thing, connects) if connects else None
     if thing.type == "_io.TextIOWrapper" and thing.traits.mode in ("r", "rt"):
         newlines = {ast.unparse(value) for call in calls if isinstance(value := keyword(call, "newline"), ast.Constant)}
         load = f"open($[0], encoding=$[1], errors=$[2]{''.join(f', newline={text}' for text in newlines)})"
@@ -155,18 +155,53 @@ def _changed_globals(request: Request, module: str) -> list[str] | None:
     return sorted(set(found))
 
 
-def _database(calls: list[ast.Call], *, in_memory: bool, in_thread: bool) -> StandIn | None:
-    tied = [call for call in calls if in_thread and not keyword(call, "check_same_thread")]
-    if in_memory:
-        note = "Each worker gets a copy of the in-memory database; what it writes stays there."
-        edits = tuple(AddArgument(call, "check_same_thread", "False") for call in tied)
-        save, then = '("\\n".join($.iterdump()), $.row_factory)', "@.executescript($[0])\n@.row_factory = $[1]"
-        return StandIn(save, '<sqlite3>.connect(":memory:")', note=note, then=then, faithful=True, edits=edits)
-    if tied:
+def _database(request: Request, thing: Thing, calls: list[ast.Call]) -> StandIn | None:
+    program = request.program
+    in_memory = any(map(is_in_memory, calls)) if thing.traits.in_memory is None else thing.traits.in_memory
+    tied = [call for call in calls if request.pickled_in_thread and not keyword(call, "check_same_thread")]
+    if tied and not in_memory:
         return None
-    save = '($.execute("pragma database_list").fetchone()[2], $.row_factory)'
-    note = "Each worker opens its own connection, and sees only what has been committed."
-    return StandIn(save, "<sqlite3>.connect($[0])", "<sqlite3>.Connection", note, "@.row_factory = $[1]")
+    every = [call for call in program.nodes(ast.Call) if is_connect(program, call)]
+    options, caution = _connect_options(program, calls, every, in_memory=in_memory)
+    settings = "$.row_factory, $.text_factory, $.isolation_level"
+    then = "@.row_factory, @.text_factory, @.isolation_level = $[1:]"
+    if "autocommit" in options:  # it may open a transaction, in which a dump could not be loaded
+        then += f"\n@.autocommit = {options.pop('autocommit')}"
+    query = options.pop("uri", "")
+    arguments = "".join(f", {name}={value}" for name, value in options.items())
+    cls = "<sqlite3>.Connection"
+    if in_memory:
+        return StandIn(
+            f'("\\n".join($.iterdump()), {settings})',
+            f'<sqlite3>.connect(":memory:"{arguments})',
+            cls if all(map(is_in_memory, every)) else "",  # a reducer must not copy a database that is in a file
+            f"Each worker gets a copy of the in-memory database; what it writes stays there.{caution}",
+            f"@.executescript($[0])\n{then}",
+            faithful=True,
+            edits=tuple(AddArgument(call, "check_same_thread", "False") for call in tied),
+        )
+    address = f'<pathlib>.Path($[0]).as_uri() + "{query}", uri=True' if query else "$[0]"
+    note = f"Each worker opens its own connection, and sees only what has been committed.{caution}"
+    return StandIn(f"(<database_of>($), {settings})", f"<sqlite3>.connect({address}{arguments})", cls, note, then)
+
+
+def _connect_options(
+    program: Program, calls: list[ast.Call], every: list[ast.Call], *, in_memory: bool
+) -> tuple[dict[str, str], str]:
+    """Return the constant arguments on which a connection's calls agree, and sentences about all others."""
+    given = [options_of(program, call) for call in calls if call in every]
+    if not given:
+        return {}, " It is opened with the defaults of `sqlite3.connect`, so without any `detect_types` of yours."
+    names = dict.fromkeys(name for options in given for name in options if not (in_memory and name == "uri"))
+    agreed = {name: value for name in names if (value := given[0].get(name))}
+    agreed = {name: value for name, value in agreed.items() if all(options.get(name) == value for options in given)}
+    caution = ""
+    if lost := [name for name in names if name not in agreed]:
+        caution += f" It is opened without your {listed(lost)}, so its rows may differ: add that to the new `connect`."
+    if any(options_of(program, call).get("detect_types", "") != agreed.get("detect_types", "") for call in every):
+        if "detect_types" not in lost:
+            caution += " Your calls of `connect` differ in `detect_types`; all that are sent this way get this one's."
+    return agreed, caution
 
 
 def fill(template: str, request: Request, change: Change, at: ast.AST, subject: str = "", result: str = "") -> str:
