@@ -16,8 +16,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ipython_pickleviz.objects import origins, reflect
-from ipython_pickleviz.proof import randomness
 from ipython_pickleviz.proof.state import array_digest
+from ipython_pickleviz.recording import randomness
 from ipython_pickleviz.recording.items import is_instance_of, is_plain_tensor
 from ipython_pickleviz.recording.reach import CACHED_FUNCTION, SMALL_CONTAINER, Reach, Reached
 from ipython_pickleviz.recording.record import name_in

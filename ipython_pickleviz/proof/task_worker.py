@@ -12,11 +12,12 @@ from itertools import count, islice
 from typing import Any, NamedTuple
 
 from ipython_pickleviz.objects import reflect
-from ipython_pickleviz.proof import causes, hazards, randomness
+from ipython_pickleviz.proof import causes, hazards
 from ipython_pickleviz.proof.put_back import Contents, Noted
 from ipython_pickleviz.proof.sides import Failure, Result, Side, Terms
 from ipython_pickleviz.proof.state import State
 from ipython_pickleviz.proof.workers import Workplace, one_thread, process_names
+from ipython_pickleviz.recording import randomness
 from ipython_pickleviz.recording.items import is_instance_of
 from ipython_pickleviz.recording.reach import CACHED_FUNCTION, Reach
 from ipython_pickleviz.recording.record import name_in

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from ipython_pickleviz.proof import hazards, randomness
+from ipython_pickleviz.proof import hazards
 from ipython_pickleviz.proof.put_back import putting_back
 from ipython_pickleviz.proof.reference import WITHOUT_FORK, refuse_to_run_hooks_twice, run_here, why_not_run
 from ipython_pickleviz.proof.sides import Call, Failure, Side, Terms
@@ -27,6 +27,7 @@ from ipython_pickleviz.proof.task_worker import (
     values_of,
 )
 from ipython_pickleviz.proof.workers import Workplace, process_names, workplace
+from ipython_pickleviz.recording import randomness
 from ipython_pickleviz.recording.items import is_instance_of
 from ipython_pickleviz.recording.reach import Reach
 from ipython_pickleviz.recording.record import name_in

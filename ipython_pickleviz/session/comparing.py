@@ -24,11 +24,11 @@ from ipython_pickleviz.boundaries.torch.batches import call_for
 from ipython_pickleviz.children import unnoticed_children
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof.comparison import Proof, compare, weakest
-from ipython_pickleviz.proof.randomness import seed
 from ipython_pickleviz.proof.sides import Call, Question, Side, Terms
 from ipython_pickleviz.proof.state import State
 from ipython_pickleviz.proof.tasks import Tasks
 from ipython_pickleviz.proof.throwaway import Answer, NoAnswerError, in_copy
+from ipython_pickleviz.recording.randomness import seed
 from ipython_pickleviz.repair.live.journal import Journal
 from ipython_pickleviz.repair.live.patching import evaluate
 from ipython_pickleviz.repair.syntax.document import Document

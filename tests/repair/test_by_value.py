@@ -79,11 +79,13 @@ def test_a_traced_model_keeps_its_weights_and_its_other_users(kernel):
     def predict(x):
         return net(torch.tensor([x])).item()
     wanted = [predict(1.0), predict(2.0)]
+    state = torch.get_rng_state()
     # %%
     mapped = Dataset.from_dict({{"x": [1.0, 2.0]}}).map(lambda row: {{"y": predict(row["x"])}}, num_proc=2)
     result = list(mapped["y"]) == wanted, "def forward" in net.code
     """
-    prove(kernel, text, (True, True), has="net = build()\n")
+    prove(kernel, text, (True, True), has="net = build()\nexample = torch.randn(1)\n")
+    assert kernel.value("torch.equal(state, torch.get_rng_state())")
 
 
 def test_a_scripted_model_in_gen_kwargs_and_a_scripted_function(kernel):

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ipython_pickleviz.boundaries.torch.batch_worker import Batch, Started
-from ipython_pickleviz.proof import randomness
 from ipython_pickleviz.proof.sides import Result, Side
+from ipython_pickleviz.recording import randomness
 from ipython_pickleviz.recording.record import name_in
 from ipython_pickleviz.report.observations import Route
 

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from ipython_pickleviz.objects import reflect
-from ipython_pickleviz.proof import causes, randomness
+from ipython_pickleviz.proof import causes
 from ipython_pickleviz.proof.put_back import Contents, Noted
 from ipython_pickleviz.proof.sides import Failure, Terms
 from ipython_pickleviz.proof.state import State
 from ipython_pickleviz.proof.workers import Workplace, process_names
+from ipython_pickleviz.recording import randomness
 from ipython_pickleviz.recording.reach import Reach
 from ipython_pickleviz.recording.snapshots import snapshot
 from ipython_pickleviz.report.observations import Route

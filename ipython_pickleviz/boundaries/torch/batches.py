@@ -32,7 +32,7 @@ from ipython_pickleviz.boundaries.torch.batch_worker import (
     states_of,
 )
 from ipython_pickleviz.objects import reflect
-from ipython_pickleviz.proof import hazards, randomness
+from ipython_pickleviz.proof import hazards
 from ipython_pickleviz.proof.put_back import Noted, putting_back
 from ipython_pickleviz.proof.reference import (
     WITHOUT_FORK,
@@ -46,6 +46,7 @@ from ipython_pickleviz.proof.state import State
 from ipython_pickleviz.proof.task_worker import PoolTask
 from ipython_pickleviz.proof.tasks import Tasks
 from ipython_pickleviz.proof.workers import Workplace, process_names, workplace
+from ipython_pickleviz.recording import randomness
 from ipython_pickleviz.recording.reach import Reach
 from ipython_pickleviz.recording.record import name_in
 from ipython_pickleviz.trial.guards.onethread import replaced

@@ -7,6 +7,7 @@ a later ``eval()`` and another model under the same name all reach the function,
 from __future__ import annotations
 
 import ast
+from dataclasses import replace
 
 from ipython_pickleviz.repair.edits import ops
 from ipython_pickleviz.repair.edits.change import Change
@@ -77,7 +78,9 @@ def move_compiling(request: Request, compiling: Compiling, function: _Code, name
     change = Change(f"Compile `{name}` inside {label}")
     require_unchanged(program, compiling.inputs(), compiling.name)
     _keep_what_is_fixed(program, change, compiling)
+    compiling = _keep_examples(program, change, compiling)
     _leave_plain(request, change, compiling, function)
+    _bind_examples(change, compiling)
     first = len(change.edits)
     for user, uses in _users(program, function, name).items():
         if not compiles_already(program, user, name):
@@ -144,8 +147,46 @@ def _keep_what_is_fixed(program: Program, change: Change, compiling: Compiling) 
         if any(getattr(parent(use), "attr", "") == "train" for use in _later_uses(program, compiling)):
             raise CannotFixError(f"`{name}.train()` has no effect on a traced model, but would if it were traced later")
         change.notes.append(
-            f"`{name}` is traced in the mode, `eval()` or `train()`, that it has when the function runs."
+            f"`{name}` is traced in the mode, `eval()` or `train()`, that it has when the function runs. "
+            "Tracing runs the model, so random numbers that its dropout draws are now drawn there too."
         )
+
+
+def _keep_examples(program: Program, change: Change, compiling: Compiling) -> Compiling:
+    """Leave the example for a trace where it is made. In the function, it would shift the random numbers of both."""
+    binding, condition = compiling.binding, compiling.condition
+    lines = []
+    kept: dict[ast.AST, str] = {}
+    for example in compiling.examples():
+        _require_keepable(compiling, example)
+        kept[example] = variable = program.fresh("example", (example, "example"), binding)
+        lines.append(f"{variable} = {compiling.source_of(example)}")
+    if lines:  # below the statement, because a model that is built there draws its weights first
+        place = condition if isinstance(condition, ast.If) else statement_of(binding)
+        change.edits.append(ops.Insert(place, "\n".join(lines), after=True, runs=False))
+    return replace(compiling, kept=kept)
+
+
+def _bind_examples(change: Change, compiling: Compiling) -> None:
+    """The kernel has drawn its example once already, so making it again must draw nothing."""
+    if function_of(compiling.binding) or document_of(compiling.binding).kind != "cell":
+        return
+    for example in compiling.examples():
+        names = sorted({use.id for use in free_names(example)})
+        value = f"_objects.without_draws({compiling.source_of(example)!r}, {names!r})"
+        change.live.append(f'_objects.bind("{compiling.kept[example]}", {value})')
+
+
+def _require_keepable(compiling: Compiling, example: ast.expr) -> None:
+    name, binding = compiling.name, compiling.binding
+    calls = find(example, ast.Call)
+    takes_item = any(callee(call) == "next" and call.args and not callee(call.args[0]) for call in calls)
+    takes_item = takes_item or any(callee(call) in ("pop", "popleft", "read", "readline") for call in calls)
+    is_replaced = compiling.plain is not None and ast.unparse(without_set_up(compiling.plain)) != name
+    reads_old_model = is_replaced and any(use.id == name for use in free_names(example))
+    is_out_of_reach = function_of(binding) and not scopes.owner_of(name, binding)
+    if takes_item or reads_old_model or is_out_of_reach:
+        raise CannotFixError(f"the example for `{name}` cannot be made again; give it a variable of its own first")
 
 
 def _later_uses(program: Program, compiling: Compiling) -> list[ast.Name]:
@@ -250,7 +291,8 @@ def _through_getter(request: Request, change: Change, compiling: Compiling, func
     """Add a function that compiles the model, and return its call."""
     program, model = request.program, compiling.name
     getter = program.fresh(f"compile_{model}", (compiling.binding, "getter"), function)
-    if any(scopes.owner_of(use.id, use) for use in compiling.inputs()):
+    has_local_example = bool(compiling.kept and function_of(compiling.binding))
+    if has_local_example or any(scopes.owner_of(use.id, use) for use in compiling.inputs()):
         place = statement_of(function)
     else:
         users = [top_statement(use) for use in _later_uses(program, compiling) if function_of(use)]

@@ -198,9 +198,9 @@ def _connect_options(
     caution = ""
     if lost := [name for name in names if name not in agreed]:
         caution += f" It is opened without your {listed(lost)}, so its rows may differ: add that to the new `connect`."
-    if any(options_of(program, call).get("detect_types", "") != agreed.get("detect_types", "") for call in every):
-        if "detect_types" not in lost:
-            caution += " Your calls of `connect` differ in `detect_types`; all that are sent this way get this one's."
+    conversions = {options_of(program, call).get("detect_types", "") for call in every}
+    if len(conversions) > 1 and "detect_types" not in lost:
+        caution += " Your calls of `connect` differ in `detect_types`, and a connection sent this way gets this one's."
     return agreed, caution
 
 

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from ipython_pickleviz.repair.inference import effects
-from ipython_pickleviz.repair.syntax.document import find, inside, parent, segment, statement_of
+from ipython_pickleviz.repair.syntax.document import expression, find, inside, parent, segment, statement_of
 from ipython_pickleviz.repair.syntax.magics import PLACEHOLDER
 from ipython_pickleviz.repair.syntax.program import Program
-from ipython_pickleviz.repair.syntax.scopes import Function, callee, free_names, function_of, root_name, value_of
+from ipython_pickleviz.repair.syntax.scopes import (
+    Function,
+    arguments_of,
+    callee,
+    free_names,
+    function_of,
+    root_name,
+    value_of,
+)
 
 SETS_UP = ("eval", "train", "to", "cpu", "cuda", "float", "half", "double", "bfloat16", "requires_grad_")
 """The methods that change a model in place and return it."""
@@ -28,6 +37,8 @@ class Compiling:
     compilers: tuple[str, ...]
     condition: ast.If | ast.IfExp | None = None
     """What decides whether to compile, and nothing else."""
+    kept: Mapping[ast.AST, str] = field(default_factory=dict)
+    """The variable that holds each of `examples`, once it has one."""
 
     @property
     def is_torchscript(self) -> bool:
@@ -35,8 +46,26 @@ class Compiling:
 
     def of(self, model: str) -> str:
         """Return the source that compiles another expression in the same way."""
-        text = segment(self.call, {self.plain: model}) if self.plain else f"{segment(self.call)}({model})"
+        text = segment(self.call, {self.plain: model, **self.kept}) if self.plain else f"{segment(self.call)}({model})"
         return f"{text} if {segment(self.condition.test)} else {model}" if self.condition else text
+
+    def examples(self) -> list[ast.expr]:
+        """Return the arguments for TorchScript that are computed, such as ``torch.randn(3, 2)``, as they run."""
+        found: list[ast.expr] = []
+        call = self.call
+        for compiler in self.compilers if self.plain else ():
+            assert isinstance(call, ast.Call)
+            if compiler != "torch.compile":
+                given = (item.value if isinstance(item, ast.Starred) else item for item in arguments_of(call)[1:])
+                found[:0] = [item for item in given if find(item, ast.Call, ast.Subscript, ast.BinOp)]
+            call = call.args[0]
+        return found
+
+    def source_of(self, example: ast.expr) -> str:
+        """Return the source that makes an example, only if the model is compiled."""
+        if self.condition is None:
+            return expression(example)
+        return ast.unparse(ast.IfExp(self.condition.test, example, ast.Constant(None)))
 
     def inputs(self) -> list[ast.Name]:
         """Return the other variables that the compiling reads, such as the example for a trace."""

@@ -11,6 +11,7 @@ from typing import Any
 
 from ipython_pickleviz.known.types import known
 from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.recording import randomness
 from ipython_pickleviz.repair.live import helper
 from ipython_pickleviz.repair.live.journal import Journal, instances
 
@@ -95,6 +96,17 @@ class Objects:
         for statement in statements:
             exec(statement, namespace)
         return eval(expression, namespace)
+
+    def without_draws(self, expression: str, names: list[str]) -> Any:
+        """Return the value of an expression that reads these variables, and leave all random generators as they are."""
+        torch = sys.modules["torch"]
+        roots = {name: self._namespace[name] for name in names if name in self._namespace}
+        draws = randomness.draws_of(roots)
+        try:
+            with torch.random.fork_rng(range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):
+                return self.made([], expression)
+        finally:
+            randomness.set_draws(roots, draws)
 
     def eager(self, compiled: Any, make: Callable[[], Any] | None) -> Any:
         """Return the model or function behind a compiled one. TorchScript keeps none, so ``make`` gives its layers."""
