@@ -26,7 +26,9 @@ CSV_WITH_HEADER = KnownType(
         "@.fieldnames = $[1]\nwhile @.reader.line_num < $[0]:\n    next(@.reader)",
     ),
 )
-MEDIA = KnownType(("pyarrow.lib.OSFile", "soundfile.SoundFile", "cv2.VideoCapture"), HANDLE, shared=lambda *_: True)
+MEDIA = KnownType(("pyarrow.lib.OSFile", "cv2.VideoCapture"), HANDLE, shared=lambda *_: True)
+SOUND = replace(MEDIA, names=("soundfile.SoundFile",), gains=("$.tell()", "@.seek($)"))
+MEMORY_MAP = KnownType(("mmap.mmap",), HANDLE, gains=SOUND.gains)
 SCIENTIFIC = KnownType(
     ("tables.file.File", "netCDF4._netCDF4.Dataset", "pysam.libchtslib.HTSFile", "rasterio._base.DatasetBase"),
     HANDLE,
@@ -34,7 +36,6 @@ SCIENTIFIC = KnownType(
 )
 OTHERS = KnownType(
     (
-        "mmap.mmap",
         "shelve.Shelf",
         "csv.DictWriter",
         "_csv.writer",

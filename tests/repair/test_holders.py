@@ -119,3 +119,21 @@ def test_a_connection_arrives_with_its_arguments_and_settings(kernel):
     """
     notebook = prove(kernel, text, (([b"1", b"1"], b"a"), None), has='as_uri() + "?mode=ro"', afresh=False)
     assert "without your `timeout`" in " ".join(notebook.reports[0].repair.notes)
+
+
+def test_a_memory_map_is_read_on_from_where_it_stands(kernel):
+    text = """
+    import mmap, pathlib
+    pathlib.Path("a.bin").write_text("headbody")
+    class Reader:
+        def __init__(self, path):
+            with open(path, "rb") as file:
+                self.data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        def read(self):
+            return self.data.read(4)
+    reader = Reader("a.bin")
+    reader.read()
+    # %%
+    result = SPAWNED(reader.read)
+    """
+    prove(kernel, text, b"body", afresh=False, remakes=True)

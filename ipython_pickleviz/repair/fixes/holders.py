@@ -45,6 +45,7 @@ from ipython_pickleviz.repair.syntax.scopes import (
 
 _TORCH_MODULE = "torch.nn.modules.module.Module"
 _HANDLES = ("open-handle", "shared-handle")
+_READS_ON = {"read", "readline", "read_byte", "buffer_read", "blocks", "tell"}
 _REMADE = (
     "Each worker makes `{}` again, with the same code. If you change it later, only attributes such as numbers and "
     "strings reach the workers."
@@ -244,8 +245,10 @@ def has_position(holder: Holder) -> bool:
     """Whether it is read in sequence, as opposed to by methods that first go to the place that they want."""
     uses = (node for owner in holder.lineage for node in classes.own_attributes(owner) if node.attr == holder.attribute)
     later = (node for node in uses if not classes.in_constructor(node))
-    seeks = any(getattr(parent(node), "attr", "") == "seek" for node in later)
-    return holder.request.chain[holder.index + 1].traits.iterator and not seeks
+    methods = {getattr(parent(node), "attr", "") for node in later}
+    thing = holder.request.chain[holder.index + 1]
+    reads_on = thing.traits.has_position and known([thing.type]).gains is not None and bool(methods & _READS_ON)
+    return (thing.traits.iterator or reads_on) and "seek" not in methods
 
 
 def _check_repeatable(holder: Holder, recipe: Recipe) -> None:
