@@ -94,6 +94,18 @@ def add(program: Program, change: Change, calls: Sequence[ast.Call], hook: str, 
             change.edits.append(AddArgument(call, hook, change.partial(program, name, sent, call)))
 
 
+def add_to_process(program: Program, change: Change, target: ast.expr, values: Values) -> None:
+    """Write a function that sets the values and then runs a process's target, and give the process that instead."""
+    name = program.fresh("run_worker", ("target", values.body), target)
+    function, args, kwargs = (unused(word, values.names) for word in ("target", "args", "kwargs"))
+    parameters = ", ".join([*values.parameters.values(), function, "/", f"*{args}", f"**{kwargs}"])
+    about = '"""Give a process these variables, and run its target. One that is spawned does not inherit them."""'
+    text = f"def {name}({parameters}):\n" + indent(f"{about}\n{values.body}\n{function}(*{args}, **{kwargs})")
+    partial = change.name(program, "functools:partial", target)
+    change.edits.append(Insert(outermost(target), text))
+    change.edits.append(Wrap(target, f"{partial}({name}, {', '.join(values.sent)}, ", ")"))
+
+
 def extend(program: Program, change: Change, hook: ast.expr, values: Values) -> None:
     """Have the function that the workers run first already set the globals too."""
     function = program.resolve(hook)

@@ -10,7 +10,7 @@ from ipython_pickleviz.repair.edits.ops import AddArgument, AddParameter, Insert
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.inference.lifetime import outlives
 from ipython_pickleviz.repair.syntax import classes
-from ipython_pickleviz.repair.syntax.document import ancestors, enclosing, expression, find, inside, parent
+from ipython_pickleviz.repair.syntax.document import ancestors, document_of, enclosing, expression, find, inside, parent
 from ipython_pickleviz.repair.syntax.program import Program, unused
 from ipython_pickleviz.repair.syntax.scopes import (
     Definition,
@@ -76,7 +76,11 @@ def bind_defaults(program: Program, change: Change, function: Function, computed
     given = {key for call in calls for key in positional[: len(call.args)]}
     if function.decorator_list or not given.isdisjoint(computed):
         raise CannotFixError(f"`{function.name}` needs its default for `{min(computed)}` at the moment it is defined")
-    name = program.fresh(f"_{function.name}", function, function)
+    # The source is parsed anew for each combination of fixes, and all of those are to choose the same name.
+    key = (document_of(function).key, function.name, "defaults")
+    name = program.fresh(f"_{function.name}", key, function)
+    if program.bindings(name, function):
+        name = program.fresh(name, function, function)
     partial = change.partial(program, name, [f"{key}={expression(value)}" for key, value in computed.items()], function)
     change.edits += [Replace(value, "None") for value in computed.values()]
     change.edits += [Rename(function, name), Insert(function, f"{function.name} = {partial}", after=True)]

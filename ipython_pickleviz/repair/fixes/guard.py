@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import Guard
@@ -41,6 +42,11 @@ _SETS_UP_A_PROCESS = re.compile(
     r"|warnings\.(filterwarnings|simplefilter)|logging\.basicConfig|numpy\.seterr|cv2\.ocl\.setUseOpenCL"
     r"|torch\.multiprocessing\.set_sharing_strategy|torch\.set_(default_tensor_type|num_threads)|\S+\.register\w*"
 )
+_READS_OPTIONS = re.compile(
+    _SAME_IN_WORKERS.pattern + r"|argparse\.\w+|add_argument|set_defaults|parse_(known_)?args|vars|getattr|get"
+    r"|open|read|read_text|(json|yaml|toml|tomli|tomllib|omegaconf\.OmegaConf)\.(safe_)?loads?|\S+\.get_?context"
+)
+"""Besides pure calls: those that each worker may repeat, in order to make a setting as its parent did."""
 _PREPARES = re.compile(r"environ|putenv|sys\.(path|modules)|chdir|\.use\(|subprocess|os\.system|load_dotenv")
 """In a statement that bears on what later imports and constants give."""
 
@@ -69,6 +75,13 @@ def under_guard(program: Program, script: Document, starters: list[ast.stmt]) ->
     change.notes.append("Workers, and code that imports the script, no longer run what is under the guard.")
     if outline.pinned:
         change.notes.append(f"Each worker still computes {listed(sorted(outline.pinned))}, which a definition needs.")
+    if outline.options:
+        change.notes.append(f"Each worker still computes {listed(sorted(outline.options))}, to set up a library.")
+    if lost := dict.fromkeys(name for item in running for name in settings.settings_in(program, item)):
+        change.notes.append(
+            f"Spawned workers do not get the setting made with {listed(list(lost))}. "
+            "If their results depend on it, repeat it in a `worker_init_fn` or a pool's `initializer`."
+        )
     return change
 
 
@@ -81,6 +94,8 @@ class _Outline:
         self.outside: set[ast.stmt] = set()
         self.pinned: set[str] = set()
         """The variables that are no constants, and stay outside because a class or a decorator needs them."""
+        self.options: set[str] = set()
+        """Likewise, those that the setting of a library needs."""
         self._has_begun = False
         for statement in self.tree.body:
             if statement not in starters and self._can_stay(statement):
@@ -89,6 +104,9 @@ class _Outline:
                 self._has_begun = True
         guarded_lines = {start(item)[0] for item in self.tree.body if item not in self.outside}
         self.outside = {item for item in self.outside if start(item)[0] not in guarded_lines}  # as in `a; b`
+        for statement in takewhile(lambda item: item not in starters, self.tree.body):
+            if statement not in self.outside and self._only_sets(statement):
+                self._keep_setting(statement)
 
     def last_that_waits(self) -> int:
         """Return the line of the last statement outside that may depend on what has run, which must stay above it."""
@@ -243,15 +261,54 @@ class _Outline:
                 found += effects.mutations(self.program, name, self.tree)
         return {outermost(node) for node in found if not function_of(node) and end(outermost(node)) <= start(statement)}
 
-    def _pin(self, definition: ast.stmt) -> bool:
-        """Keep outside all that a definition needs, unless a worker would do harm or get another value by it."""
-        needed = [definition]
+    def _with_makers(self, first: ast.stmt) -> list[ast.stmt]:
+        """Return a statement, followed by all that it needs and that is not outside yet."""
+        needed = [first]
         for statement in needed:
             needed += self._makers(statement) - self.outside - set(needed)
-        for statement in needed[1:]:
-            acts = effects.side_effects(self.program, statement) or effects.starts_workers(self.program, statement)
-            if acts or statement in self.starters or is_guard(statement) or effects.is_random(self.program, statement):
-                return False
+        return needed
+
+    def _can_repeat(self, statement: ast.stmt) -> bool:
+        """Whether a worker that runs it does no harm, and gets the same values."""
+        if effects.side_effects(self.program, statement) or effects.starts_workers(self.program, statement):
+            return False
+        return not (statement in self.starters or is_guard(statement) or effects.is_random(self.program, statement))
+
+    def _only_sets(self, statement: ast.stmt) -> bool:
+        """Whether it makes settings of libraries, perhaps under a condition, and does nothing else."""
+        if isinstance(statement, ast.If):
+            return all(map(self._only_sets, [*statement.body, *statement.orelse]))
+        return bool(settings.setting_of(self.program, statement))
+
+    def _keep_setting(self, setting: ast.stmt) -> None:
+        """Keep a setting outside with all that it needs, if that is no more than the script's options."""
+        needed = self._with_makers(setting)
+        if any(self._may_change_unseen(use) for statement in needed for use in global_names(statement)):
+            return
+        if effects.changes_folder(self.program, needed[-1]):  # a worker would not find a file of options again
+            return
+        for call in (call for statement in needed for call in find(statement, ast.Call)):
+            is_setter = isinstance(above := parent(call), ast.Expr) and self._only_sets(above)
+            if not is_setter and not effects.is_pure(self.program, call, also=_READS_OPTIONS):
+                return
+        guarded_lines = {start(item)[0] for item in self.tree.body if item not in self.outside and item not in needed}
+        if all(self._can_repeat(item) and start(item)[0] not in guarded_lines for item in needed):
+            self.outside.update(needed)
+            self.options |= {bound_name(node) or "" for item in needed for node in self._bindings(item)}
+
+    def _may_change_unseen(self, use: ast.Name) -> bool:
+        """Whether a name is one of the user's classes or modules, or a variable that a function sets or changes."""
+        binding, package = self._binding(use), self.program.dotted(use).partition(".")[0]
+        if isinstance(binding, Definition) or (package and self.program.module(package)):
+            return True
+        changes = [*self.program.bindings(use.id, use), *effects.mutations(self.program, use.id, use)]
+        return isinstance(binding, ast.Name) and any(map(function_of, changes))
+
+    def _pin(self, definition: ast.stmt) -> bool:
+        """Keep outside all that a definition needs, unless a worker would do harm or get another value by it."""
+        needed = self._with_makers(definition)
+        if not all(map(self._can_repeat, needed[1:])):
+            return False
         self.outside.update(needed)
         computed = (item for item in needed if not self._declares(item))
         self.pinned |= {bound_name(node) or "" for item in computed for node in self._bindings(item)}

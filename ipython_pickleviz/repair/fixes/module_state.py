@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 
 from ipython_pickleviz.known.record import HANDLE
 from ipython_pickleviz.known.types import known
@@ -37,6 +39,7 @@ from ipython_pickleviz.repair.syntax.scopes import (
     global_names,
     import_text,
     keyword,
+    last_word,
     locals_of,
     owner_of,
 )
@@ -45,6 +48,17 @@ from ipython_pickleviz.report.facts import Problem
 
 _POOLS = {"Pool": 1, "ProcessPoolExecutor": 2}
 """With the position of `initializer` among their arguments."""
+_SENDS_TASKS = {
+    "map",
+    "imap",
+    "imap_unordered",
+    "starmap",
+    "apply",
+    "submit",
+    "map_async",
+    "starmap_async",
+    "apply_async",
+}
 _COPIED = "Each spawned worker gets a copy, taken as it starts."
 _SHARED = "Each worker is given it as it starts, and then shares it with this process."
 
@@ -107,6 +121,8 @@ def pass_to_workers(request: Request) -> Change | None:
         uses = program.uses(definition.name, definition)
         outer = [use for use in uses if not any(inside(use, taker) for taker in wanted)]
         in_method = any(_is_in_method(use, in_workers) for use in uses if not _only_names_class(use, definition))
+        if is_shared and any(callee(parent(use)) in _SENDS_TASKS for use in outer):
+            return None  # a pool runs it too
         if in_method or not _has_room(definition, values):
             return None
         if not all(is_final(program, name, use) for use in outer for name in values):
@@ -159,12 +175,24 @@ def _hook(request: Request) -> tuple[ast.Call | None, str]:
     """Return the call that makes the workers, and its keyword for a function that each runs first."""
     if request.site.does.fetches_items:
         return request.tracer.call, "worker_init_fn"
+    if request.site.callee == "Process" and not request.program.cells and (process := _process(request)):
+        return process, "target"
     pools = [call for call in request.program.nodes(ast.Call) if callee(call) in _POOLS]
     if len(pools) > 1 and (task := request.tracer.call) is not None:
         around = (item.context_expr for above in ancestors(task) if isinstance(above, ast.With) for item in above.items)
         made = request.tracer.follow([task.func.value] if isinstance(task.func, ast.Attribute) else [])
         pools = [call for call in pools if call in made] or [call for call in around if call in pools]
     return pools[0] if request.is_task and len(pools) == 1 else None, "initializer"
+
+
+def _process(request: Request) -> ast.Call | None:
+    """Return the call that makes the `Process`, if the source shows which one it is."""
+    name = request.chain[0].definition.qualname
+    calls = (call for call in request.program.nodes(ast.Call) if callee(call) == "Process")
+    found = [call for call in calls if (target := keyword(call, "target")) and last_word(target) == name]
+    if request.tracer.call in found:
+        return request.tracer.call
+    return found[0] if len(found) == 1 else None
 
 
 def _given_hook(call: ast.Call, hook: str) -> ast.expr | None:
@@ -174,7 +202,7 @@ def _given_hook(call: ast.Call, hook: str) -> ast.expr | None:
 
 @fixer("set-in-workers")
 def set_in_workers(request: Request) -> Change | None:
-    """Set the values again in a ``worker_init_fn`` or an ``initializer``."""
+    """Set the values again in a ``worker_init_fn`` or an ``initializer``, or ahead of a process's ``target``."""
     (call, hook), program, lacking = _hook(request), request.program, _lacking(request)
     if call is None or _has_hidden_arguments(call) or request.problem not in lacking:
         return None
@@ -188,11 +216,17 @@ def set_in_workers(request: Request) -> Change | None:
     if own != "__main__" and any(module == "__main__" for module, _ in changed):
         return None
     change, at = _begin(request, lacking), outermost(call)
-    targets = [name if module == own else f"{change.name(program, module, at)}.{name}" for module, name in changed]
-    change.title = f"Set {listed(targets)} in each worker too"
+    targets = [name if module == own else f"{_spell(request, change, module, at)}.{name}" for module, name in changed]
+    shown = [name if module == own else f"{module}.{name}" for module, name in changed]
+    change.title = f"Set {listed(shown)} in each worker too"
     views = [item.culprit.details.variable for item in lacking if _is_view(item)]
     values = initializers.values_for(program, targets, views, call)
     earlier = _given_hook(call, hook)
+    if hook == "target":
+        if earlier is None or not _can_pass(program, call, values.sent):
+            return None
+        initializers.add_to_process(program, change, earlier, values)
+        return change
     if not program.cells and _can_pass(program, call, values.sent):
         if earlier is None:
             initializers.add(program, change, [call, *_alike(request, call, hook, values.sent)], hook, values)
@@ -210,13 +244,27 @@ def set_in_workers(request: Request) -> Change | None:
     return change
 
 
+def _spell(request: Request, change: Change, module: str, at: ast.AST) -> str:
+    """Return an expression for a module. One from another folder may not be importable yet at the top of a script."""
+    program, script, plain = request.program, request.tracer.main, Change("")
+    spelling, source = plain.name(program, module, at), program.module(module)
+    if plain.edits and source and script and script.kind == "script":
+        beside = Path(script.key).parent.joinpath(*module.split("."))
+        if Path(source.key) not in (beside.with_suffix(".py"), beside / "__init__.py"):
+            note = f"The edit names `{module}`, which this run loaded. If another run loads another file, name that."
+            change.take_in(Change("", [note]))
+            return f'{change.name(program, "importlib:import_module", at)}("{module}")'
+    change.edits += plain.edits
+    return spelling
+
+
 def _has_hidden_arguments(call: ast.Call) -> bool:
     return any(item.arg is None for item in call.keywords) or any(isinstance(item, ast.Starred) for item in call.args)
 
 
 def _can_pass(program: Program, call: ast.Call, names: Sequence[str]) -> bool:
     """Whether the call can be given the values as they are when it runs. A ``Pool`` starts its workers just then."""
-    is_ready = is_set if callee(call) == "Pool" else is_final
+    is_ready = is_set if callee(call) == "Pool" else partial(is_final, ignore_hooks=True)
     return all(is_ready(program, name, call) and not owner_of(name.partition(".")[0], call) for name in names)
 
 

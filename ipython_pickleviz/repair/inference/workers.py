@@ -9,7 +9,7 @@ from ipython_pickleviz.repair.inference.effects import calls_in
 from ipython_pickleviz.repair.syntax import classes
 from ipython_pickleviz.repair.syntax.document import Document, ancestors, document_of, find, inside, is_guard, parent
 from ipython_pickleviz.repair.syntax.program import Program
-from ipython_pickleviz.repair.syntax.scopes import DEFINITIONS, Definition, function_of, global_names, home
+from ipython_pickleviz.repair.syntax.scopes import DEFINITIONS, Definition, callee, function_of, global_names, home
 
 _CALLED_IN_WORKERS = ("__getitem__", "__getitems__", "__iter__", "__call__", "run")
 
@@ -44,13 +44,30 @@ def is_set(program: Program, name: str, at: ast.AST) -> bool:
     return len(bindings) != 1 or all(inside(at, branch) for branch in _branches(bindings[0]))
 
 
-def is_final(program: Program, name: str, at: ast.AST) -> bool:
-    """Whether a global, or a dotted member, has at this node the value that it will have as the workers start."""
+def is_final(program: Program, name: str, at: ast.AST, *, ignore_hooks: bool = False) -> bool:
+    """Whether a global, or a dotted member, has at this node the value that it will have as the workers start.
+
+    With ``ignore_hooks``, it does not count that other workers set it as they start.
+    """
     stores = program.bindings(name, document_of(at).tree)
     if "." in name:
         alike = (node for node in program.nodes(ast.Attribute) if node.attr == name.rpartition(".")[2])
         stores = [node for node in alike if isinstance(node.ctx, ast.Store) and not classes.is_self(node.value)]
+    if ignore_hooks:
+        stores = [store for store in stores if not _only_starts_workers(program, function_of(store))]
     return is_set(program, name, at) and all(_comes_first(program, store, at) for store in stores)
+
+
+def _only_starts_workers(program: Program, function: ast.AST | None) -> bool:
+    """Whether a function is used for nothing but an initializer, or the target of a process."""
+    uses = program.uses(function.name, function) if isinstance(function, ast.FunctionDef) else []
+    return bool(uses) and all(not is_called(use) and any(map(_is_hook, ancestors(use))) for use in uses)
+
+
+def _is_hook(node: ast.AST) -> bool:
+    if not isinstance(node, ast.keyword):
+        return False
+    return node.arg in ("initializer", "worker_init_fn") or (node.arg == "target" and callee(parent(node)) == "Process")
 
 
 def _branches(node: ast.AST) -> list[ast.If]:

@@ -207,9 +207,12 @@ class ModuleState:
 
 def _first_binding(module: str, name: str) -> Place:
     file, word = origins.module_file(module), name.rpartition(".")[2]
-    nodes = ast.walk(tree) if (tree := parsed(file)) else ()
-    lines = [node.lineno for node in nodes if isinstance(node, _BINDERS) and _binds(node, word)]
-    return Place(file, min(lines, default=0))
+    nodes = list(ast.walk(tree)) if (tree := parsed(file)) else []
+    lines = {node.lineno for node in nodes if isinstance(node, _BINDERS) and _binds(node, word)}
+    functions = (node for node in nodes if isinstance(node, ast.FunctionDef))
+    inside = {line for node in functions for line in range(node.lineno + 1, (node.end_lineno or 0) + 1)}
+    # A function, such as an initializer, may stand above the line that makes the value.
+    return Place(file, min(lines - inside or lines, default=0))
 
 
 def _binds(node: ast.AST, name: str) -> bool:
