@@ -390,7 +390,7 @@ def test_the_command_repairs_a_warning_and_says_on_what_grounds_it_holds(tmp_pat
     """
     done = fixed(tmp_path, text)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, str(list(range(8)))), done.stderr
-    assert "The next run shows whether it has worked" in done.stderr
+    assert "This changes the data on purpose" in done.stderr
     assert "round 1 has worked" in done.stderr
     assert "Verified: `Lines`: 2 workers" in done.stderr.splitlines()[-1]
 
