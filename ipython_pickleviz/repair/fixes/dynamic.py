@@ -76,13 +76,14 @@ def type_name(call: ast.Call) -> str:
 def local_maker(request: Request) -> ast.Call | None:
     """Return the one call that makes a class of this name, if it stands in a function."""
     program, wanted = request.program, request.definition
-    program.module(wanted.module)
+    module = program.module(wanted.module)
     calls = [node for node in program.nodes(ast.Call) if type_name(node) == wanted.qualname.rpartition(".")[2]]
     calls = [
         call
         for call in calls
         if function_of(call) or not isinstance(parent(call), ast.Assign) or enclosing(call, ast.ClassDef)
     ]
+    calls = [call for call in calls if document_of(call) is module] or calls  # Another module may use the name too.
     return calls[0] if len(calls) == 1 else None
 
 
