@@ -88,7 +88,15 @@ def windows(session: nox.Session) -> None:
     (python / "Lib/site-packages/checkout.pth").write_text(f"Z:{Path.cwd()}\n")
     piped = 'true | wine "$@" 2>&1 | cat'  # under Wine, Python can use no other standard streams
     command = "bash", "-o", "pipefail", "-c", piped, "wine", str(python / "python.exe"), "-m", "pytest"
-    session.run(*command, "-p", "no:cacheprovider", *(session.posargs or WITHOUT_FORK), env=environment)
+    session.run(
+        *command,
+        "-p",
+        "no:cacheprovider",
+        "-m",
+        "slow or not slow",
+        *(session.posargs or WITHOUT_FORK),
+        env=environment,
+    )
 
 
 def _install_for_windows(session: nox.Session, python: Path) -> None:

@@ -59,4 +59,4 @@ jobs:
         run: python -m pytest -n auto tests/trial tests/rules tests/boundaries tests/entry tests/repair tests/workers
       - name: Test what needs no fork
         if: runner.os != 'Linux'
-        run: python -m pytest @tests/portable.txt
+        run: python -m pytest -m "slow or not slow" @tests/portable.txt

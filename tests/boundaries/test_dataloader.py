@@ -133,6 +133,7 @@ VERDICTS = {
 
 
 @pytest.mark.parametrize("name", VERDICTS)
+@pytest.mark.slow
 def test_the_verdict_is_that_of_a_real_spawned_worker(name):
     rule, make = VERDICTS[name]
     loader = loader_of(make(), timeout=120)
@@ -178,6 +179,7 @@ def test_a_module_is_entered_by_the_names_of_its_parts():
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.slow
 def test_a_seeded_run_gives_identical_batches(method, isolation):
     def run():
         torch.manual_seed(0)

@@ -106,6 +106,7 @@ def test_a_transform_is_deep_copied(table):
 
 
 @pytest.mark.parametrize("length", [200, 2000])
+@pytest.mark.slow
 def test_a_deep_transform_is_blamed_only_if_the_real_copy_overflows(table, length):
     transform = functools.partial(take, chain(length, load=threading.Lock() if length > 1000 else None))
     table.set_transform(transform)
@@ -136,6 +137,7 @@ def test_a_dataset_of_the_library_goes_to_a_worker_with_its_transform(table):
     assert eval(only(check(shown)).path).__name__ == "<lambda>"
 
 
+@pytest.mark.slow
 def test_compiled_models_are_blamed_only_where_the_library_fails(datasets):
     torch = pytest.importorskip("torch")
     linear = torch.nn.Linear(1, 1)

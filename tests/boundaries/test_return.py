@@ -18,6 +18,7 @@ def loader_of(dataset, method="fork", **options):
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.slow
 def test_a_bad_last_item_stops_the_loader(method):
     dataset = items.BadAt(bad=5)
     with pytest.raises(PickleCheckError) as stopped, watch(quiet=True):

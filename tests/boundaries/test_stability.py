@@ -61,6 +61,7 @@ print(json.dumps(answers))
 """
 
 
+@pytest.mark.slow
 def test_exactly_the_values_whose_hash_differs_are_named(datasets, tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONHASHSEED"}

@@ -71,6 +71,7 @@ def clipboard(notebook):
     return notebook.page.evaluate("navigator.clipboard.readText()")
 
 
+@pytest.mark.slow
 def test_culprits_are_open_and_named_in_words_and_the_rest_is_folded(show):
     notebook = show(failing())
     expect(notebook.view.get_by_role("heading", level=3)).to_have_text("Pickling fails: 2 problems")

@@ -3,6 +3,7 @@
 import re
 
 import nbformat
+import pytest
 from playwright.sync_api import expect
 
 from ipython_pickleviz.render.bundle import MAX_BYTES
@@ -155,6 +156,7 @@ def test_the_cell_toolbar_and_the_palette_check_a_cell(notebook):
     assert opened.sources == [LOAD, "%%picklecheck\ntotal = 1 + 1", "%%picklecheck -o report\n# next\ntotal + 1"]
 
 
+@pytest.mark.slow
 def test_a_million_rows_stay_small_and_can_be_followed_deeper_once_they_have_changed(notebook):
     data = "data = {'rows': [{'id': n} for n in range(1_000_000)], 'name': 'train'}"
     opened = notebook(LOAD, data, "%picklecheck data\ndata['rows'].pop();").run()

@@ -109,6 +109,7 @@ if __name__ == "__main__":
 
 
 @pytest.mark.parametrize(("bad", "ranks"), [("1", [1]), ("01", [0, 1])])
+@pytest.mark.slow
 def test_ranks_of_one_parent_are_followed_and_merged(command, tmp_path, bad, ranks):
     pytest.importorskip("torch")
     done = command(RANKS, "--json", "out.json", "script.py", BAD_RANKS=bad, GLOO_SOCKET_IFNAME="lo")
@@ -118,6 +119,7 @@ def test_ranks_of_one_parent_are_followed_and_merged(command, tmp_path, bad, ran
     assert {node["status"] for node in report["graph"]["nodes"] if node["path"] == "rows.lock"} == {"culprit"}
 
 
+@pytest.mark.slow
 def test_under_torchrun_each_rank_writes_its_own_file(command, tmp_path):
     pytest.importorskip("torch")
     launcher = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--rdzv_backend=c10d"]

@@ -43,6 +43,7 @@ def kernel(tmp_path_factory):
         ("raises", ["raised ZeroDivisionError in `__getitem__` at `item 2`"]),
     ],
 )
+@pytest.mark.slow
 def test_a_difference_is_an_error_that_names_the_place_and_no_value(kernel, kind, words):
     run = kernel.ok(
         f"%%picklecheck --compare 30 --target spawn\nrows = list(DataLoader(Rows({kind!r}), None, num_workers=1))"

@@ -78,6 +78,7 @@ def test_watching_speaks_only_when_something_is_wrong(kernel):
     assert kernel.run(FAILS).error.startswith("TypeError")
 
 
+@pytest.mark.slow
 def test_a_dead_worker_and_a_failed_hash_are_explained(kernel):
     pytest.importorskip("torch")
     pytest.importorskip("datasets")

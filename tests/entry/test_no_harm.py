@@ -41,6 +41,7 @@ if __name__ == "__main__":
         "os.chdir(folder := tempfile.mkdtemp()); os.rmdir(folder)",
     ],
 )
+@pytest.mark.slow
 def test_the_report_comes_whatever_the_program_does_to_its_surroundings(command, before):
     done = command(POOL.format(before=before, function="abs"), "script.py")
     assert (done.returncode, done.stdout, "Pickles fine" in done.stderr) == (0, "[1]\n", True)

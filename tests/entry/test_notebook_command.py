@@ -52,6 +52,7 @@ def test_it_names_cells_and_a_fix_changes_only_their_sources(command, tmp_path, 
     assert file.read_bytes() == save([*CELLS[:2], edited, CELLS[3]])
 
 
+@pytest.mark.slow
 def test_cells_with_the_magic_report_to_the_command_and_take_its_target(command, tmp_path):
     cells = ["%load_ext ipython_pickleviz", CELLS[0], CELLS[1], CELLS[2].replace("time", "picklecheck")]
     (tmp_path / "a.ipynb").write_bytes(as_jupyter([cell.replace("'spawn'", "'fork'") for cell in cells]))
@@ -71,6 +72,7 @@ atexit.register(note, ", last")
 atexit.register(print, "goodbye")"""
 
 
+@pytest.mark.slow
 def test_the_kernel_exits_as_a_script_does_whatever_formats_its_results(command, tmp_path):
     pytest.importorskip("rich")
     formatters = (
@@ -94,6 +96,7 @@ def test_what_a_cell_leaves_running_does_not_keep_the_kernel_from_exiting(comman
     assert (tmp_path / "log.txt").read_text() == "first, last"
 
 
+@pytest.mark.slow
 def test_a_cell_that_fails_for_another_reason_is_shown_whole(command, tmp_path):
     fails = "raise ValueError('\\n'.join(['above', '-' * 18, 'below']))"
     (tmp_path / "a.ipynb").write_bytes(as_jupyter([AT_EXIT, fails, "print('the end')"]))
@@ -115,6 +118,7 @@ def test_ctrl_c_lets_the_kernel_exit_too(tmp_path):
     assert (tmp_path / "log.txt").read_text() == "first, last"
 
 
+@pytest.mark.slow
 def test_a_kernel_that_dies(command, tmp_path):
     (tmp_path / "a.ipynb").write_bytes(as_jupyter(["import os; os._exit(1)", "print('the end')"]))
     done = command("", "a.ipynb")
@@ -134,6 +138,7 @@ def test_a_kernel_that_dies(command, tmp_path):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.slow
 def test_no_notebook_or_no_kernel_is_one_line(command, tmp_path, data, said):
     (tmp_path / "a.ipynb").write_bytes(data)
     done = command("", "--fix", "a.ipynb")

@@ -83,6 +83,7 @@ if __name__ == "__main__":
         ("ignore = [", [], 2, "pyproject.toml: "),
     ],
 )
+@pytest.mark.slow
 def test_the_command_and_pyproject(command, tmp_path, table, options, status, said):
     (tmp_path / "pyproject.toml").write_bytes(f"\ufeff[tool.picklecheck]\r\n{table}".encode())
     done = command(SCRIPT, *options, "script.py")

@@ -46,6 +46,7 @@ def findings(folder):
     return [(each["rule"], each["stage"]) for each in json.loads((folder / "out.json").read_text())["findings"]]
 
 
+@pytest.mark.slow
 def test_a_loader_with_a_lock_is_stopped_and_one_without_runs(command, tmp_path):
     done = command(LOADER.format("threading.Lock()"), "--json", "out.json", "script.py")
     assert (done.returncode, done.stdout, findings(tmp_path)) == (1, "", [("concurrency", "dump")])
@@ -62,6 +63,7 @@ def test_what_an_executor_would_get_wrong(command, tmp_path, change, task, found
     assert findings(tmp_path) == [found]
 
 
+@pytest.mark.slow
 def test_real_workers_are_compared(command, tmp_path):
     done = command(LOADER.format("None"), "--compare", "--json", "out.json", "script.py")
     report = json.loads((tmp_path / "out.json").read_text())

@@ -187,6 +187,7 @@ FINE = {
 
 
 @pytest.mark.parametrize("source", FINE.values(), ids=FINE)
+@pytest.mark.slow
 def test_what_a_spawned_worker_has_is_no_finding(checked, source):
     done, report = checked(source, "--target", "spawn")
     assert (done.returncode, report.ok, report.findings) == (0, True, [])
@@ -298,6 +299,7 @@ def test_no_tick_stands_beside_an_error_that_was_not_explained(checked, call):
         ("mp.Pool(1).apply(open, [__file__])", "return the data or its path"),
     ],
 )
+@pytest.mark.slow
 def test_the_advice_fits_the_case(checked, body, advice):
     _, report = checked(f"import multiprocessing as mp\nif __name__ == '__main__':\n    {body}")
     assert advice in report.findings[0].advice

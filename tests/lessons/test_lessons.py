@@ -128,6 +128,7 @@ def test_the_tour_blames_the_connection_that_map_cannot_hash(execute):
     assert (finding.stage, finding.variable) == ("hash", "lookup")
 
 
+@pytest.mark.slow
 def test_fork_warns_of_spawn_and_a_sampler_never_crosses(execute):
     reports = execute("02").reports
     assert [finding.path for finding in reports["fork"].findings] == ["pad"]
@@ -165,6 +166,7 @@ def test_the_records_and_a_memory_map_make_up_the_bytes(execute):
     assert reports["exercise"].crossings[0].size == pytest.approx(7_400_000, rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_table_costs_a_fraction_of_the_rows_and_a_column_of_lists_does_not(execute):
     rows, table, frame = (execute("09").reports[name] for name in ("check", "repaired", "exercise"))
     assert rows.costs[0].memory > 4 * rows.crossings[0].size

@@ -56,6 +56,7 @@ HUGE = {
 
 
 @pytest.mark.parametrize("name", HUGE)
+@pytest.mark.slow
 def test_a_report_adds_at_most_300_kb_even_with_the_widget_state_saved(name, monkeypatch):
     import ipywidgets
 

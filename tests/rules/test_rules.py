@@ -191,6 +191,7 @@ def test_a_method_that_does_not_use_the_culprit_is_the_cause():
 
 
 @pytest.mark.parametrize("target", ["spawn", "dill"])
+@pytest.mark.slow
 def test_a_chain_too_deep_hides_neither_its_end_nor_its_neighbours(target, isolation):
     data = Box(first=samples.chain(30_000, load=(n for n in ())), second=sqlite3.connect(":memory:"))
     found = gist(check(data, target))

@@ -153,6 +153,7 @@ def test_no_code_runs_that_the_pickler_would_not_run(isolation, tmp_path):
 
 
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.slow
 def test_nothing_is_kept_alive(target, isolation):
     gc.collect()
     gc.disable()

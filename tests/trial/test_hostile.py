@@ -69,6 +69,7 @@ def swallow():
 
 @HOOKS
 @pytest.mark.parametrize("stall", [spin, lambda: time.sleep(1000)], ids=["loop", "sleep"])
+@pytest.mark.slow
 def test_a_hook_that_never_returns(hook, stage, stall, isolation):
     data = [threading.Lock() if stage == "dump" else 1, hook(stall)]
     report = check(data, "pickle", timeout=1)
@@ -79,6 +80,7 @@ def test_a_hook_that_never_returns(hook, stage, stall, isolation):
 
 
 @pytest.mark.parametrize("stall", [swallow, lambda: sum(itertools.repeat(1))], ids=["swallowing", "native"])
+@pytest.mark.slow
 def test_a_hook_that_cannot_be_interrupted(stall):
     data = [OnDump(stall), threading.Lock()]
     report = check(data, "pickle", timeout=0.5)
@@ -108,6 +110,7 @@ def test_a_hook_that_allocates_without_end(monkeypatch):
     assert "memory limit" in report.unchecked[0].reason
 
 
+@pytest.mark.slow
 def test_an_endless_reduce_iterator(isolation, monkeypatch):
     class Endless:
         def __reduce__(self):
@@ -118,6 +121,7 @@ def test_an_endless_reduce_iterator(isolation, monkeypatch):
     assert gist(check(data)) == {("bad-hook", "data[0]"), ("concurrency", "data[1]")}
 
 
+@pytest.mark.slow
 def test_an_endless_reduce_chain(isolation):
     class Endless:
         def __reduce__(self):
@@ -142,6 +146,7 @@ def too_deep(link):
 @pytest.mark.parametrize(
     ("link", "target"), [(samples.Repacked, "spawn"), (samples.Reduced, "spawn"), (samples.Node, "cloudpickle")]
 )
+@pytest.mark.slow
 def test_what_lies_below_a_deep_chain_is_found_wherever_the_stack_runs_out(link, target):
     data = (n for n in ())
     for _ in range(too_deep(link)):
@@ -152,6 +157,7 @@ def test_what_lies_below_a_deep_chain_is_found_wherever_the_stack_runs_out(link,
 
 
 @pytest.mark.parametrize("target", ["spawn", "dill"])
+@pytest.mark.slow
 def test_a_culprit_in_every_link_of_a_deep_chain(target):
     data, length = None, max(5000, too_deep(samples.Node))
     for _ in range(length):
@@ -216,6 +222,7 @@ def test_a_lock_that_another_thread_holds_at_the_fork():
     assert (report.ok, report.findings) == (True, [])
 
 
+@pytest.mark.slow
 def test_another_thread_that_keeps_changing_the_object(isolation):
     data = Box(lock=threading.Lock(), cache={n: Box(n=n) for n in range(20_000)})
     done = threading.Event()
@@ -238,6 +245,7 @@ def test_another_thread_that_keeps_changing_the_object(isolation):
         assert gist(report) == {("concurrency", "data.lock")}
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_the_check_and_its_child(isolation):
     timer = threading.Timer(1, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
     timer.start()

@@ -36,6 +36,7 @@ def crossing(report):
     ],
     ids=["oversampled", "one float", "words"],
 )
+@pytest.mark.slow
 def test_repeats_are_not_millions_of_objects(make):
     assert check(make()).findings == []
 
@@ -165,6 +166,7 @@ def test_a_load_that_needs_a_list_to_stay_shared():
 
 @pytest.mark.parametrize("hook", [OnDump, OnLoad])
 @pytest.mark.parametrize("fault", [os.abort, pickle.loads], ids=["crashes", "raises"])
+@pytest.mark.slow
 def test_a_bad_hook_behind_the_records(hook, fault):
     rows = records()
     rows[-2]["bad"] = hook(fault)

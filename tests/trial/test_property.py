@@ -96,6 +96,7 @@ SHAPES = [
 
 @pytest.mark.parametrize("target", DUMPS)
 @pytest.mark.parametrize("seeds", [range(start, start + 15) for start in (0, 100)], ids=str)
+@pytest.mark.slow
 def test_exactly_the_planted_culprits_are_found_and_their_paths_lead_to_them(target, seeds, isolation):
     failing = 0
     for seed in seeds:

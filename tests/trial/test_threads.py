@@ -89,6 +89,7 @@ def test_a_hooks_own_temporary_file_is_removed(isolation, tmp_path, monkeypatch)
     assert (report.ok, report.unchecked, list(tmp_path.iterdir())) == (True, [], [])
 
 
+@pytest.mark.slow
 def test_checks_from_several_threads_at_once(isolation):
     def state():
         return sys.stdout, sys.stderr, sys.modules["__main__"], sys.getrecursionlimit(), dict(os.environ)
@@ -101,6 +102,7 @@ def test_checks_from_several_threads_at_once(isolation):
     assert (state(), tempfile.gettempdir()) == before
 
 
+@pytest.mark.slow
 def test_checks_from_several_threads_leave_the_warning_filters(isolation):
     check([1], "pickle")
     before = list(warnings.filters)

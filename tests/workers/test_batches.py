@@ -196,6 +196,7 @@ def has_no_loader(take):
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
+@pytest.mark.slow
 def test_a_loop_is_cut_short(program, expected, said):
     tracer = sys.gettrace()
     got, note = shortened(program)
@@ -296,6 +297,7 @@ class Scaled(Rows):
         (Scaled, {"persistent_workers": True}, ["stale-workers"]),
     ],
 )
+@pytest.mark.slow
 def test_one_batch_gives_the_verdict_on_running_workers(dataset, options, rules):
     loader, counts = loader_of(dataset(), **options), []
     with pv.watch(batches=1, quiet=True) as watch:

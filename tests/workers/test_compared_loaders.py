@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from ipython_pickleviz import check
 
 
-@pytest.fixture(params=["in a copy", "without fork"], autouse=True)
+@pytest.fixture(params=[pytest.param("in a copy", marks=pytest.mark.slow), "without fork"], autouse=True)
 def has_copy(request, monkeypatch):
     if request.param == "without fork":
         monkeypatch.setenv("PICKLECHECK_IN_PROCESS", "1")

@@ -44,6 +44,7 @@ def here(run):
 
 
 @needs_fork
+@pytest.mark.slow
 def test_an_interrupt_says_where_each_worker_was(kernel):
     cell = """%%picklecheck
 for number, _ in enumerate(load(stuck, 2)):
@@ -102,6 +103,7 @@ loader = DataLoader(images, num_workers=1, persistent_workers=True, multiprocess
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such limit")
+@pytest.mark.slow
 def test_kept_batches_use_up_the_open_files(command):  # noqa: F811
     source = """
         import resource, torch
@@ -126,6 +128,7 @@ def has_a_private_mount():
         ("spawn", "they also get the dataset's own tensors that way. `/dev/shm` has 4.2 MB"),
     ],
 )
+@pytest.mark.slow
 def test_tensors_that_do_not_fit_into_shared_memory(tmp_path, method, words):
     if not has_a_private_mount():
         pytest.skip("needs a mount namespace, to make a small /dev/shm")

@@ -67,6 +67,7 @@ def shared(tmp_path):
 
 
 @pytest.mark.parametrize("call", CALLS)
+@pytest.mark.slow
 def test_a_file_at_the_top_of_the_script(shared, call):
     top = AT_THE_TOP
     if call == "loader":

@@ -80,6 +80,7 @@ def hangs(_):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_a_worker_that_exits_on_one_item(method, monkeypatch):
     if method != "fork":
         monkeypatch.setenv("PICKLECHECK_IN_PROCESS", "1")
@@ -164,6 +165,7 @@ def test_an_exception_in_a_stream(workers):
 
 
 @needs_fork
+@pytest.mark.slow
 def test_no_item_is_blamed_where_a_shared_file_can_be_the_cause():
     with open(__file__, "rb") as file:
         report, _ = failing(Clips(lambda clips: clips.file.read() and truncated(clips), file=file), OSError)
@@ -221,6 +223,7 @@ def test_the_item_and_the_field_that_cannot_be_collated(workers, item, words):
     assert words in finding.message
 
 
+@pytest.mark.slow
 def test_no_item_is_blamed_where_no_shape_is_the_usual_one():
     finding = only(failing([{"ids": torch.zeros(n)} for n in (4, 2, 3, 1)], num_workers=0, batch_size=4)[0])
     assert "item 1, `['ids']` is (2,) and that of item 0 is (4,)" in finding.message
@@ -266,6 +269,7 @@ def test_the_loaders_own_timeout():
 
 
 @needs_fork
+@pytest.mark.slow
 def test_a_worker_that_hangs_in_native_code_with_the_gil():
     finding = only(failing(Clips(lambda _: sum(range(10**10)), bad=5), RuntimeError, timeout=2)[0])
     assert re.search(r"Worker 0 is on item 5, in `<lambda>` \(.*test_stops\.py", finding.message)
