@@ -241,7 +241,7 @@ def test_of_equal_errors_the_one_that_is_not_handled_is_named(tasks):
     executor = ProcessPoolExecutor(1, FORK)
     with pytest.raises(ValueError, match="damaged"), watch(quiet=True) as watched, executor:
         [executor.submit(tasks.work, "raise") for _ in range(3)][1].result()
-    assert "on task 1." in only(watched.report).message
+    assert "on task 1:" in only(watched.report).message
 
 
 @pytest.mark.parametrize("inside", ["pool", "loader"])
