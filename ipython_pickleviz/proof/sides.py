@@ -48,6 +48,8 @@ class Failure:
     @classmethod
     def of(cls, error: BaseException, how: Literal["unsent", "raised"], at: str = "") -> Failure:
         """An error of the user's code is named without its message, which may hold data."""
+        if how == "unsent":  # On import, libraries try what the guard refuses, and carry on.
+            guard.clear_refusal()
         if refusal := guard.refusal(error):
             return cls("refused", refusal)
         if REFUSED_WRITE in reflect.error_text(error):

@@ -8,7 +8,7 @@ import multiprocessing
 import pickle
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -54,6 +54,7 @@ from ipython_pickleviz.trial.guards.onethread import replaced
 _WORKERS = 2
 """One would hide that each has its own copy, and more would only take longer."""
 _BATCHES_EACH = 2
+_TIMED_OUT = "DataLoader timed out"
 _STREAM_ITEMS, _STREAM_SECONDS = 256, 1
 
 
@@ -191,7 +192,7 @@ class Batches(Call):
         try:
             indices, deadline = self._indices(terms), math.inf
             iterator = iter(self._with_workers(indices, place, terms))
-            for number, answer in enumerate(iterator):
+            for number, answer in enumerate(_answers(iterator, terms.seconds)):
                 batch: Batch = pickle.loads(answer)
                 if batch.failure is not None:
                     side.failure = batch.failure
@@ -236,7 +237,7 @@ class Batches(Call):
             collate_fn=worker,
             worker_init_fn=worker.start,
             prefetch_factor=1,
-            timeout=terms.seconds,
+            timeout=1,
         )
 
     def _failure(self, error: Exception, place: Workplace, indices_left: list[Any] | None) -> Failure:
@@ -247,7 +248,7 @@ class Batches(Call):
             if type(keys) is list and all(type(key) is int for key in keys):
                 at = f"`item {keys[0]}`" if len(keys) == 1 else f"the batch that begins with `item {keys[0]}`"
                 return replace(failure, text=f"{failure.text} at {at}")
-        if failure is None and "DataLoader timed out" in str(error):
+        if failure is None and _TIMED_OUT in str(error):
             return Failure("refused", "its first batches took too long")
         if failure is None and "DataLoader worker" in str(error):
             return Failure("raised", "no error, but died") if has_started else Failure("unsent", "a worker died")
@@ -325,6 +326,19 @@ class Batches(Call):
         if terms.in_copy and self.loader.worker_init_fn is not None:
             randomness.set_draws({}, started.before_init)
             self.loader.worker_init_fn(info.id)
+
+
+def _answers(iterator: Any, seconds: float) -> Iterator[bytes]:
+    """Wait for each in short steps. Without ``SIGCHLD``, torch notices a dead worker only when a wait runs out."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            yield next(iterator)
+        except StopIteration:
+            return
+        except RuntimeError as error:
+            if _TIMED_OUT not in str(error) or time.monotonic() > deadline:
+                raise
 
 
 class _Context(multiprocessing.context.BaseContext):
