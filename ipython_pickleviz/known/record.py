@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -70,4 +71,4 @@ class KnownType:
 def full_path(descriptor: int, name: str) -> str:
     """On Linux it is still right after a change of directory."""
     link = f"/proc/self/fd/{descriptor}"
-    return os.path.realpath(link if os.path.exists(link) else name)
+    return os.path.realpath(link if sys.platform == "linux" and os.path.exists(link) else name)
