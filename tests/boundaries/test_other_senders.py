@@ -75,6 +75,7 @@ def test_a_healthy_call_is_seen_and_gives_the_same(label, tmp_path):
 
 
 @each
+@pytest.mark.slow
 def test_a_failure_is_stopped_and_explained_afterwards(label, tmp_path):
     convert = Convert(pending=(n for n in "ab"))
     culprit = {("generator", "converters['x'].pending" if "ataset" in label else "convert.pending")}

@@ -55,6 +55,7 @@ def test_items_with_a_graph(size):
     assert finding.path in ("dataset[0]['x']", "dataset[1]['x']")
 
 
+@pytest.mark.slow
 def test_an_item_of_a_stream():
     stream = items.Stream()
     with pytest.raises(PickleCheckError) as stopped, watch(quiet=True):
@@ -88,6 +89,7 @@ def test_healthy_batches_are_pickled_once(tmp_path):
     assert (tmp_path / "marks").read_text() == "x" * 6
 
 
+@pytest.mark.slow
 def test_errors_that_are_not_about_pickling_stay_as_they_are():
     with pytest.raises(AttributeError, match="bad"), watch():
         list(loader_of(items.BadAt()))

@@ -81,6 +81,7 @@ def test_culprits_are_open_and_named_in_words_and_the_rest_is_folded(show):
     expect(notebook.view.locator(".link text")).to_have_text("['owner']")
 
 
+@pytest.mark.slow
 def test_findings_and_nodes_select_each_other(show):
     notebook = show(failing())
     notebook.view.get_by_role("button", name="A lock belongs").click()

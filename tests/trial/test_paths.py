@@ -74,6 +74,7 @@ def test_repeats_are_one_finding():
     assert (finding.count, len(finding.more_paths)) == (10_000, 20)
 
 
+@pytest.mark.slow
 def test_repeats_beyond_those_that_are_located_are_counted_and_hide_nothing():
     data = Box(rows=[Box(lock=threading.Lock()) for _ in range(25_000)], last=[[[sqlite3.connect(":memory:")]]])
     assert gist(check(data), "type", "count") == {("_thread.lock", 25_000), ("sqlite3.Connection", 1)}

@@ -59,6 +59,7 @@ def resized_meanwhile(busy, seed, chance, least=0):
 
 @pytest.mark.parametrize("target", ["pickle", "dill"])
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_a_culprit_beside_it_is_the_only_finding(kind, target):
     data = Box(source=(n for n in range(3)), busy=kind())
     for seed, chance in enumerate([0.001, 0.01, 0.05, 0.3] * 2):

@@ -173,6 +173,7 @@ def part_of(numbers, info):
         "loses the rest",
     ],
 )
+@pytest.mark.slow
 def test_streams(items, expected):
     outcome, words = compared(Stream(items))
     assert outcome == expected, words

@@ -169,6 +169,7 @@ def test_streams_that_may_be_right_get_a_remark_and_no_fix(items):
 
 
 @needs_fork
+@pytest.mark.slow
 def test_a_generator_that_orders_a_stream_which_is_split_elsewhere():
     def shuffled(stream):
         order = list(range(20))
@@ -281,6 +282,7 @@ def test_a_generator_of_a_transform(make):
 
 
 @pytest.mark.parametrize("method", sorted({QUICKEST, "spawn"}))
+@pytest.mark.slow
 def test_a_generator_of_a_module(method):
     finding = only(watched(Rows(cropped), method=method))
     assert (finding.rule, finding.path) == ("repeated-random", "tests.workers.test_copies.CROPS")
@@ -294,6 +296,7 @@ def test_a_generator_of_the_collate_function_and_one_behind_a_subset():
 
 
 @needs_fork
+@pytest.mark.slow
 def test_a_generator_that_draws_more_for_some_items_or_is_made_on_first_use():
     def uneven(rows, index):
         return sum(rows.rng.random() for _ in range(index + 1))
@@ -403,6 +406,7 @@ def persistent_epochs(change, epochs=2, method=QUICKEST):
 
 
 @pytest.mark.parametrize("method", sorted({QUICKEST, "spawn"}))
+@pytest.mark.slow
 def test_persistent_workers_miss_a_change_also_after_many_epochs(method):
     finding = only(persistent_epochs(lambda rows: setattr(rows.config, "size", 128), epochs=6, method=method))
     assert (finding.rule, finding.path) == ("stale-workers", "dataset.config.size")

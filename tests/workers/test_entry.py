@@ -75,6 +75,7 @@ def test_the_line_magic_explains_what_the_traceback_still_holds(kernel):
 
 
 @needs_fork
+@pytest.mark.slow
 def test_the_line_magic_says_what_only_a_watched_run_can_show(kernel):
     kernel.run("loader = load(lambda: os._exit(3), 2)\nlist(loader)")
     [finding] = here(kernel.ok("%picklecheck"))

@@ -315,6 +315,7 @@ def test_a_thread_pool_that_the_fork_lost():
 
 
 @needs_fork
+@pytest.mark.slow
 def test_an_event_loop_that_the_fork_lost():
     def fetch(clips):
         return asyncio.run_coroutine_threadsafe(asyncio.sleep(0), clips.loop).result()
