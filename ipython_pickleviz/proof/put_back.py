@@ -16,15 +16,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from ipython_pickleviz.objects import origins, reflect
-from ipython_pickleviz.proof.state import array_digest
+from ipython_pickleviz.proof.state import PICKLING_HOOKS, array_digest
 from ipython_pickleviz.recording import randomness
-from ipython_pickleviz.recording.items import is_instance_of, is_plain_tensor
+from ipython_pickleviz.recording.items import is_array, is_instance_of, is_plain_tensor
 from ipython_pickleviz.recording.reach import CACHED_FUNCTION, SMALL_CONTAINER, Reach, Reached
 from ipython_pickleviz.recording.record import name_in
 from ipython_pickleviz.recording.snapshots import generator_kind
 from ipython_pickleviz.report.observations import Route
 
-PICKLING_HOOKS = ("__getstate__", "__reduce__", "__reduce_ex__")
 _COPIED_BYTES = 64 << 20
 _CONTAINERS: tuple[Any, ...] = (OrderedDict, dict, list, set, deque)
 
@@ -259,11 +258,7 @@ def _held_by(obj: Any) -> tuple[object, bool]:
         return list(dict.values(obj)), False
     if base := next((base for base in (list, tuple, set, deque) if reflect.is_a(obj, base)), None):
         return list(base.__iter__(obj)), False
-    return ((), False) if origins.is_users(obj) and not _is_array(obj) else (obj, True)
-
-
-def _is_array(obj: object) -> bool:
-    return is_instance_of(obj, "torch", "Tensor") or is_instance_of(obj, "numpy", "ndarray")
+    return ((), False) if origins.is_users(obj) and not is_array(obj) else (obj, True)
 
 
 class _Digester(pickle.Pickler):
@@ -291,7 +286,7 @@ def _contents_of(obj: Any) -> object:
         return ()
     if is_instance_of(obj, "numpy", "ndarray") and obj.dtype.hasobject:
         return obj.tolist()
-    if _is_array(obj):
+    if is_array(obj):
         return array_digest(obj, most_bytes=sys.maxsize)
     if origins.is_users(obj):
         return reflect.instance_dict(obj), list(reflect.slots(obj)), _held_by(obj)[0]

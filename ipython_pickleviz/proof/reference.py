@@ -11,8 +11,9 @@ from contextlib import ExitStack, contextmanager
 
 from ipython_pickleviz.objects import origins, reflect
 from ipython_pickleviz.proof import causes, databases, hazards
-from ipython_pickleviz.proof.put_back import PICKLING_HOOKS, Noted, putting_back
+from ipython_pickleviz.proof.put_back import Noted, putting_back
 from ipython_pickleviz.proof.sides import Failure, Side, Terms
+from ipython_pickleviz.proof.state import PICKLING_HOOKS
 from ipython_pickleviz.proof.throwaway import NoAnswerError
 from ipython_pickleviz.proof.workers import one_thread
 from ipython_pickleviz.recording.reach import Reach

@@ -31,7 +31,7 @@ _PEEKED = 16
 _CODE = (type, types.FunctionType, types.MethodType, types.BuiltinFunctionType, functools.partial, CACHED_FUNCTION)
 COMPILED = "compiled model"
 _COMPILED_OTHERWISE = frozenset({"torch._dynamo.eval_frame.OptimizedModule", "torch.jit.ScriptFunction"})
-_OWN_HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__")
+PICKLING_HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__")
 _TRANSPARENT = frozenset(
     {
         "torch.nn.modules.module.Module",
@@ -297,7 +297,7 @@ class _Reader:
 
     def _instance(self, obj: Any, part: Part, names: tuple[str, ...]) -> None:
         part.form = "object"
-        hooked = any(reflect.class_attribute(type(obj), name) is not vars(object).get(name) for name in _OWN_HOOKS)
+        hooked = any(reflect.class_attribute(type(obj), name) is not vars(object).get(name) for name in PICKLING_HOOKS)
         if _is_users(type(obj)) or "_thread._local" in names:
             part.kind = "object"  # a repair may rename its class
             self._attributes(obj, part)
@@ -422,7 +422,7 @@ def _stored(obj: object) -> dict[str, object]:
 
 
 def _has_own_hook(cls: type) -> bool:
-    hooks = (reflect.class_attribute(cls, name) for name in _OWN_HOOKS)
+    hooks = (reflect.class_attribute(cls, name) for name in PICKLING_HOOKS)
     return any(type(hook) is types.FunctionType and _is_users(hook) for hook in hooks)
 
 

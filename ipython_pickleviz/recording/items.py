@@ -74,7 +74,7 @@ def digests_of(item: object) -> Digests:
 
 def _digest_of_field(value: Any) -> float | str | None:
     """A number stays one, so that a counter can be told from labels."""
-    if _is_array(value) or is_instance_of(value, "numpy", "generic"):
+    if is_array(value) or is_instance_of(value, "numpy", "generic"):
         module = reflect.class_module(type(value))
         is_plain = module == "numpy" or (module == "torch" and is_plain_tensor(value))
         if is_plain and value.ndim == 0:
@@ -193,7 +193,7 @@ def bytes_of(item: object) -> int:
     return total
 
 
-def _is_array(value: object) -> bool:
+def is_array(value: object) -> bool:
     return is_instance_of(value, "torch", "Tensor") or is_instance_of(value, "numpy", "ndarray")
 
 
@@ -231,7 +231,7 @@ def _odd_among(forms: list[str], field: str) -> OddItem | None:
 
 
 def _kind_of(value: object) -> str:
-    if _is_array(value):
+    if is_array(value):
         return "an array"
     return "a container" if links.length(value) is not None else _form_of(value)
 
@@ -242,7 +242,7 @@ def _form_of_item(item: object) -> str:
 
 
 def _form_of(value: Any) -> str:
-    if _is_array(value) and not getattr(value, "is_nested", False):
+    if is_array(value) and not getattr(value, "is_nested", False):
         return str(tuple(value.shape))
     if (length := links.length(value)) is not None:
         return f"a {reflect.class_qualname(type(value))} of {length}"
@@ -251,4 +251,4 @@ def _form_of(value: Any) -> str:
 
 
 def _dtype_of(value: Any) -> str:
-    return str(value.dtype) if _is_array(value) else ""
+    return str(value.dtype) if is_array(value) else ""

@@ -31,6 +31,7 @@ from ipython_pickleviz.boundaries.torch.batch_worker import (
     started_file,
     states_of,
 )
+from ipython_pickleviz.boundaries.torch.sent import is_loader
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof import hazards
 from ipython_pickleviz.proof.put_back import Noted, putting_back
@@ -75,7 +76,7 @@ def _is_datapipe(dataset: object) -> bool:
 
 def call_for(name: str, value: object, method: str) -> Call:
     """For an object that was named. One that gives items is put into a loader."""
-    if "torch.utils.data.dataloader.DataLoader" in reflect.lineage(type(value)):
+    if is_loader(value):
         return Batches(value, method)
     if gives_items(value):
         return Batches(sys.modules["torch"].utils.data.DataLoader(value, batch_size=None), method)
