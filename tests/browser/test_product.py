@@ -88,13 +88,24 @@ def test_a_file_with_unsaved_edits_is_not_overwritten(notebook):
     Notebook(opened.server, opened.page, opened.path.replace("train.ipynb", "boxes.py")).close()
 
 
-def test_a_busy_kernel_is_waited_for_and_a_restart_is_explained(notebook):
-    opened = notebook(*POOL, "import time\ntime.sleep(600)").run(0, 1, 2)
-    opened.select(3)
-    opened.page.evaluate("void jupyterapp.commands.execute('notebook:run-cell')")
-    opened.page.wait_for_function(f"{PANEL}.sessionContext.session.kernel.status === 'busy'")
-    opened.button("Apply all").click()
-    expect(opened.bar).to_contain_text("The kernel is busy")
+def test_a_busy_kernel_is_waited_for_even_if_its_cell_fails_and_a_restart_is_explained(notebook):
+    opened = notebook(*POOL, "import time\nprint('asleep', flush=True)\ntime.sleep(600)").run(0, 1, 2)
+
+    def apply_behind_a_running_cell():
+        opened.select(3)
+        opened.command("notebook:clear-cell-output")
+        opened.page.evaluate("void jupyterapp.commands.execute('notebook:run-cell')")
+        opened.page.wait_for_function(f"{PANEL}.model.cells.get(3).outputs.length > 0")
+        opened.button("Apply all").click()
+        expect(opened.bar).to_contain_text("The kernel is busy")
+
+    apply_behind_a_running_cell()
+    opened.page.evaluate(f"{PANEL}.sessionContext.session.kernel.interrupt()")
+    expect(opened.bar).to_contain_text("without error")
+    assert opened.printed(2) == "[1, 4, 9]\n"
+    opened.undo()
+
+    apply_behind_a_running_cell()
     opened.page.evaluate(f"{PANEL}.sessionContext.restartKernel()")
     expect(opened.view.get_by_role("alert")).to_contain_text("stopped or restarted before it answered")
     assert opened.sources[:3] == POOL

@@ -5,6 +5,7 @@ import { sha256 } from "@noble/hashes/sha2";
 import { bytesToHex } from "@noble/hashes/utils";
 import { Refusal } from "../view/host";
 import type { Edits } from "../view/report";
+import { untilKernelAccepts } from "./kernel";
 
 export function codeCells(panel: NotebookPanel): CodeCell[] {
   return panel.content.widgets.filter((cell): cell is CodeCell => cell.model.type === "code");
@@ -77,6 +78,7 @@ export function setSource(cell: Cell, source: string): void {
 /** Runs cells one after another, and returns the first that fails. */
 export async function runInOrder(panel: NotebookPanel, cells: CodeCell[]): Promise<CodeCell | undefined> {
   for (const cell of cells) {
+    if (panel.sessionContext.session?.kernel) await untilKernelAccepts(panel);
     if (cell.isDisposed || !(await NotebookActions.runCells(panel.content, [cell], panel.sessionContext))) return cell;
   }
   return undefined;

@@ -18,17 +18,36 @@ interface Evaluated {
   data?: { "text/plain": string };
 }
 
-/** Evaluates an expression without output, history or a new execution count, and returns its `repr`. */
-async function evaluate(panel: NotebookPanel, expression: string): Promise<string> {
+const PAUSE_MS = 50;
+
+/**
+ * Evaluates expressions without output, history or a new execution count.
+ * When a cell raises, the kernel aborts the requests behind it without running them, so ours is then sent again.
+ */
+async function request(panel: NotebookPanel, user_expressions: Record<string, string>) {
   const kernel = panel.sessionContext.session?.kernel;
   if (!kernel) throw new Refusal("This notebook has no kernel. Start one, and run the check again.");
-  const request = { code: "", silent: true, stop_on_error: false, user_expressions: { value: expression } };
-  let content;
+  const silently = { code: "", silent: true, stop_on_error: false, user_expressions };
   try {
-    ({ content } = await kernel.requestExecute(request).done);
+    for (;;) {
+      const { content } = await kernel.requestExecute(silently).done;
+      // The protocol says "abort", and ipykernel says "aborted".
+      if (!content.status.startsWith("abort")) return content;
+      await new Promise((resume) => setTimeout(resume, PAUSE_MS));
+    }
   } catch {
     throw new StaleKernel("The kernel stopped or restarted before it answered, so it needs a fresh check.");
   }
+}
+
+/** Waits until the kernel runs cells again, after one that raised. */
+export async function untilKernelAccepts(panel: NotebookPanel): Promise<void> {
+  await request(panel, {});
+}
+
+/** Returns the `repr` of an expression. */
+async function evaluate(panel: NotebookPanel, expression: string): Promise<string> {
+  const content = await request(panel, { value: expression });
   const value = content.status === "ok" ? (content.user_expressions.value as Evaluated | undefined) : undefined;
   if (value?.ename === "ModuleNotFoundError") {
     throw new Refusal("This kernel does not have `ipython-pickleviz`. Install it in the kernel's environment.");
