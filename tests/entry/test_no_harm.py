@@ -199,6 +199,28 @@ def test_a_sigchld_handler_hears_only_of_the_programs_own_children():
         signal.signal(signal.SIGCHLD, before)
 
 
+class Unloadable:
+    def __reduce__(self):
+        return int, ("no number",)
+
+
+@pytest.mark.slow
+def test_a_sigchld_handler_does_not_hear_of_the_trial_of_a_batch():
+    from torch.utils.data import DataLoader
+
+    heard = []
+    loader = DataLoader([0], num_workers=1, collate_fn=lambda _: Unloadable(), multiprocessing_context=FORK)
+    with watch(quiet=True, keep_going=True) as watched:
+        batches = iter(loader)
+        before = signal.signal(signal.SIGCHLD, lambda *_: heard.append(1))
+        try:
+            with pytest.raises(ValueError, match="no number"):
+                next(batches)
+        finally:
+            signal.signal(signal.SIGCHLD, before)
+    assert (heard, watched.findings[0].stage) == ([], "return")
+
+
 def test_a_warning_from_a_wrapped_call_names_the_users_line_and_shows_once():
     library = types.SimpleNamespace(call=lambda: warnings.warn("old", stacklevel=2))
     patches = Patches({}, print)

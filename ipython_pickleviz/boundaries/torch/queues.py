@@ -19,6 +19,7 @@ from multiprocessing.reduction import ForkingPickler
 from typing import TYPE_CHECKING, Any
 
 from ipython_pickleviz.boundaries.torch.layout import Layout
+from ipython_pickleviz.children import unnoticed_children
 from ipython_pickleviz.recording.worker import note_unsent_batch
 
 if TYPE_CHECKING:
@@ -120,7 +121,8 @@ class WatchedQueue(_Queue):  # type: ignore[misc]
         """Report a message that arrived but could not be rebuilt. True if the parent has then said to stop."""
         from ipython_pickleviz.boundaries.torch.messages import examine_unloadable
 
-        outcome = examine_unloadable(data, self)
+        with unnoticed_children():  # Its sender may have just died, for which torch would raise inside the trial.
+            outcome = examine_unloadable(data, self)
         if outcome is None:
             return False
         self.report(LostMessage(outcome, outbound=self.results is not None, fatal=True))
