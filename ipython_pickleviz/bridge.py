@@ -66,7 +66,7 @@ def handle(request: str) -> bytes:
 def _root(details: dict[str, Any]) -> Path:
     root = origin.folder(details["origin"]) if details.get("origin") else home(running_shell())
     if root is None:
-        raise _StaleError("the kernel has restarted since this check, so it needs a fresh one")
+        raise _StaleError("the kernel has restarted since this check; run the check again")
     return root
 
 

@@ -126,7 +126,7 @@ def _watched(trials: Sequence[Trial]) -> str:
         when = f"up to {when}"
     sentence = f"Watched the first items of {who} in {when}"
     has_found = any(trial.silenced or any(it.observation for it in trial.outcome.culprits) for trial in watched)
-    return sentence if has_found else f"{sentence}: no repeats, and no results left in a worker"
+    return sentence if has_found else f"{sentence}: no repeats, and no changes lost in a worker"
 
 
 def verdict_of(trial: Trial, problems: Sequence[Problem]) -> Verdict:

@@ -123,7 +123,7 @@ def _module(module: Any) -> Look:
 
     def hides(name: Any, value: object) -> bool:
         is_torchs = type(name) is str and name.startswith("_") and "_hook" in name
-        return name in (*stores, "_non_persistent_buffers_set") or (is_torchs and _is_unset(value))
+        return name in (*stores, "_non_persistent_buffers_set", "training") or (is_torchs and _is_unset(value))
 
     return Look(members=members, hides=hides, ordered=True)
 

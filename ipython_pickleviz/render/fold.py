@@ -71,6 +71,7 @@ def fold(data: ReportData) -> list[Branch]:
     tree = Tree(data.graph)
     levels, width = (3, 6) if data.inspection and data.ok else (1, 3)
     roots = [Branch(tree.nodes[index]) for index in tree.roots]
+    total = sum(root.node.size or 0 for root in roots)
     queue, drawn = deque((root, 0) for root in roots), len(roots)
     while queue:
         branch, depth = queue.popleft()
@@ -79,7 +80,8 @@ def fold(data: ReportData) -> list[Branch]:
         leads = any(edge.target in tree.leading for edge in edges)
         crowded = drawn > MAX_BRANCHES
         is_long = (branch.node.length or 0) > width
-        if not leads and (depth >= levels or crowded or (depth > 1 and is_long)):
+        is_slight = branch.node.size is not None and branch.node.size < total / 100
+        if not leads and (depth >= levels or crowded or (depth > 1 and (is_long or is_slight))):
             branch.folded = bool(edges or tree.shared[index]) or branch.node.truncated
             continue
         _open(tree, branch, 0 if crowded or (leads and depth >= 2) else width)

@@ -113,7 +113,8 @@ def _body(data: ReportData, *, picture: bool, hint: str) -> str:
     parts += [_graph(data, picture=picture), _shares(data), _destinations(data)]
     parts += [_row(_prose(words.keep_units(line))) for line in words.cost_lines(data)]
     for item in words.shown_unchecked(data):
-        parts.append(_row(f"? Unchecked: {_code(item.path) + ': ' if item.path else ''}{_prose(item.reason)}"))
+        path = f"{_code(item.path)}: " if item.path else ""
+        parts.append(_row(f"? {words.say('unchecked')}: {path}{_prose(item.reason)}"))
     return "".join(parts) + _row(_prose(data.abridged)) + _repair(data, hint)
 
 
@@ -124,7 +125,7 @@ def _repair(data: ReportData, command: str) -> str:
     parts = [_row(_lines(caution)) for caution in words.repair_cautions(data)]
     if repair.diff:
         changes = _diff(repair.diff) + _row(_prose(words.rerun_text(repair.steps)))
-        parts.append(_details("All changes", changes, opened=data.verbose))
+        parts.append(_details(words.say("allChanges"), changes, opened=data.verbose))
     if command:
         parts.append(_row(f"<b>{_text(words.repair_scope(data, repair.covers))}, run {_code(command)}</b>"))
     return "".join(parts)
@@ -217,7 +218,7 @@ def _graph(data: ReportData, *, picture: bool) -> str:
 def _destinations(data: ReportData) -> str:
     if not data.destinations:
         return ""
-    rows = [("th", "Destination", "Verdict", "Why")]
+    rows = [("th", words.say("destinations"), "Verdict", "Why")]
     for place in data.destinations:
         verdict = f"{words.MARKS[place.verdict]} {words.VERDICTS[place.verdict]}"
         rows.append(

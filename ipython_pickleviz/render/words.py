@@ -28,6 +28,7 @@ LANE_ENDS = _WORDS["laneEnds"]
 USUAL_WORKERS = 4
 _NOISE = 5_000_000
 """The check itself touches nearly so much memory."""
+_WORTH_SHARING = 100_000
 _SHARE_NAME = 64
 _LINE = 98
 WORTH_A_TABLE = 10_000
@@ -191,7 +192,7 @@ def remark_lines(data: ReportData) -> list[str]:
 
 def unchecked_text(item: Unchecked) -> str:
     """One line on what was not checked."""
-    return f"? Unchecked: {': '.join(filter(None, (item.path, item.reason)))}"
+    return "? " + ": ".join(filter(None, (say("unchecked"), item.path, item.reason)))
 
 
 def finding_title(finding: Finding) -> str:
@@ -337,9 +338,10 @@ def cost_lines(data: ReportData) -> list[str]:
     lines = []
     for cost in data.costs if inspected_size(data) + mapped >= WORTH_A_TABLE else ():
         memory, total = memory_text(cost.memory, 1), memory_text(cost.memory, workers)
-        line = say("cost", memory=memory, total=total, workers=workers, seconds=seconds_text(cost.seconds * workers))
-        once = "; " + say("once", size=size_text(cost.shared), what=_WORDS["once"][cost.method]) if cost.shared else ""
-        lines.append(f"Under {_WORDS['methods'][cost.method]}: {line}{once}.")
+        method, seconds = _WORDS["methods"][cost.method], seconds_text(cost.seconds * workers)
+        lines.append(say("cost", method=method, memory=memory, total=total, workers=workers, seconds=seconds))
+        if cost.shared >= _WORTH_SHARING:
+            lines.append(say("once", method=cost.method, size=size_text(cost.shared), what=_WORDS["once"][cost.method]))
     if lines and mapped:
         lines.append(say("mapped", size=size_text(mapped)))
     if lines:

@@ -62,7 +62,7 @@ def _special_advice(problem: Problem) -> str:
 
 RULE = Rule(
     id="open-handle",
-    title="An open file or database",
+    title="An open file or database cannot be pickled",
     headline=PICKLING_FAILS,
     explanation=(
         "An open file, archive, database connection or memory map stands for something that the operating system has "

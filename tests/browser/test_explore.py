@@ -123,7 +123,7 @@ def test_search_opens_the_way_to_a_folded_match(show):
     box.press("Enter")
     expect(notebook.view.get_by_role("status")).to_have_text("2 of 5")
     box.fill("unicorn")
-    expect(notebook.view.get_by_role("status")).to_have_text("Not in this snapshot")
+    expect(notebook.view.get_by_role("status")).to_have_text("Not in the saved part of the graph")
     assert len(notebook.sources) == 1, "letters must not act as notebook shortcuts"
 
 

@@ -32,7 +32,7 @@ def drawn(obj, path="obj"):
 def test_a_module_shows_children_parameters_and_buffers_in_order():
     model = nn.Module()
     model.stem, model.layer1 = nn.Conv2d(3, 4, 3), nn.Sequential(nn.BatchNorm2d(4), nn.Linear(300, 300))
-    assert drawn(model)[1] == [".stem", ".layer1", ".training"]
+    assert drawn(model)[1] == [".stem", ".layer1"]
     assert drawn(model, "obj.layer1")[1][:2] == [".0", ".1"]
     labels = drawn(model, "obj.layer1[0]")[1]
     assert labels[:4] == [".weight", ".bias", ".running_mean", ".running_var"]

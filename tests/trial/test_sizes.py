@@ -70,7 +70,9 @@ def test_every_heavy_entry_stands_under_its_attribute():
 def test_views_of_one_tensor_are_shared_and_a_culprit_is_not():
     table = torch.ones(10_000, 10)
     data = Box(inputs=table[:, :-1], labels=table[:, -1], own=torch.ones(9000), scale=lambda n: n)
-    assert {node.path for node in check(data).graph.nodes if node.shared} == {"data.inputs", "data.labels"}
+    nodes = check(data).graph.nodes
+    assert [node.path for node in nodes if "part of a larger tensor" in node.detail] == ["data.inputs"]
+    assert [node.path for node in nodes if node.shared] == ["data.labels"]
 
 
 def test_an_object_with_two_holders_counts_once_and_is_marked():
@@ -161,6 +163,7 @@ def test_views_of_one_array_are_copies_under_spawn_and_one_array_under_fork():
     assert {node.path for node in report.graph.nodes if "view" in node.detail} == {"data.windows", "data.backwards"}
     assert all(cost.shared == series.nbytes for cost in report.costs if cost.method == "fork")
     assert "adds 16.8 MB" in report.to_dict()["remarks"][0]
+    assert "adds 1.6 MB" in check([series[start : start + 1000] for start in range(300)]).to_dict()["remarks"][0]
 
 
 def test_a_name_has_plain_steps_where_the_path_needs_a_call():

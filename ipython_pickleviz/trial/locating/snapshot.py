@@ -105,13 +105,16 @@ class Snapshot:
             return self._placed[place]
         number = self._placed[place] = len(self.nodes)
         self.identities.setdefault(id(obj), number)  # A scalar may have several nodes, of which the first is kept.
-        shared = self._ledger.is_counted_elsewhere(obj, self.objects[parent]) or _is_a_view(obj, size)
+        ratio = _sent_to_own(obj, size)
+        shared = self._ledger.is_counted_elsewhere(obj, self.objects[parent]) or ratio < 1 / 2
         estimated = self._ledger.is_estimated(obj)
         if (room := self.nodes[parent].size) is not None and size is not None and size > room:
             estimated = estimated or size > room * 1.01 + 1000
             size = None if shared else room
         node = replace(node_of(number, obj, path, exact), size=size, estimated=estimated, defined_at=_defined_at(obj))
-        if self._ledger.borrows_entries(obj):
+        if ratio > 1.005:
+            node = replace(node, detail=f"{node.detail}, part of a larger tensor")
+        elif self._ledger.borrows_entries(obj):
             node, shared = replace(node, detail="items counted elsewhere"), True
         self.nodes.append(replace(node, shared=shared))
         self.objects.append(obj)
@@ -263,10 +266,10 @@ class Snapshot:
         return [column_size(target) if type(target) is Column else next(real) for target in targets]
 
 
-def _is_a_view(obj: Any, size: int | None) -> bool:
-    """Whether a tensor's size in the dump differs from that of its elements, because it shares a storage."""
+def _sent_to_own(obj: Any, size: int | None) -> float:
+    """How a tensor's size in the dump compares with that of its elements. The first view of a storage sends it all."""
     own = look(obj).nbytes if "torch.Tensor" in reflect.lineage(type(obj)) else None
-    return own is not None and size is not None and not own / 2 <= size <= own * 1.005 + 1000
+    return 1 if not own or size is None or abs(size - own) <= 1000 else size / own
 
 
 def _edge_order(edge: Edge) -> tuple[bool, int]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -20,7 +21,7 @@ def remarks_on(visit: Visit, ledger: Ledger, drawn: Sequence[tuple[Node, Any]]) 
     if visit.size - visit.shared_bytes < _LEAST_BYTES:
         return ()
     remarks = list(islice(_splits(ledger, drawn), _MAX_SPLITS))
-    if (repeated := repeated_bytes(visit)) >= max(_LEAST_BYTES, visit.size / 10):
+    if (repeated := _added_by_views(visit)) >= max(_LEAST_BYTES, visit.size / 10):
         remarks.append(
             f"NumPy views of the same data are pickled as separate copies, which adds {size_text(repeated)}. "
             "Keep the whole array, and slice it in `__getitem__`."
@@ -45,14 +46,28 @@ def _splits(ledger: Ledger, drawn: Sequence[tuple[Node, Any]]) -> Iterator[str]:
             )
 
 
-def repeated_bytes(visit: Visit) -> int:
-    """How much larger the dump's large arrays are than the memory that they lie in."""
-    arrays = [array for array in visit.instances("numpy.ndarray") if id(array) in visit.bulk]
+def repeated_bytes(arrays: Iterable[Any], blocks: Iterable[Any]) -> int:
+    """How much larger the arrays are than the memory that they lie in, which is that of the ``blocks``."""
     covered, reached = 0, 0
-    for start, end in sorted(map(_addresses, arrays)):
+    for start, end in sorted(map(_addresses, blocks)):
         covered += max(end - max(start, reached), 0)
         reached = max(reached, end)
-    return max(sum(visit.bulk[id(array)] for array in arrays) - covered, 0)
+    return max(sum(int(array.nbytes) for array in arrays) - covered, 0)
+
+
+def large_arrays(visit: Visit) -> list[Any]:
+    return [array for array in visit.instances("numpy.ndarray") if id(array) in visit.bulk]
+
+
+def _added_by_views(visit: Visit) -> int:
+    """Small views come by the million, as windows of a series do. Each is taken to lie anywhere in its base."""
+    if (numpy := sys.modules.get("numpy")) is None:
+        return 0
+    plain = (numpy.ndarray, numpy.memmap)
+    small = (array for array in visit.instances("numpy.ndarray") if id(array) not in visit.bulk)
+    views = [array for array in small if type(array) in plain and type(array.base) in plain]
+    large, bases = large_arrays(visit), {id(view.base): view.base for view in views}
+    return repeated_bytes([*large, *views], [*large, *bases.values()])
 
 
 def _addresses(array: Any) -> tuple[int, int]:

@@ -10,7 +10,7 @@ import time
 from ipython_pickleviz.known.arrow import MAPPED_TABLE, mapped_file_bytes
 from ipython_pickleviz.report.model import Cost
 from ipython_pickleviz.trial.job import Visit
-from ipython_pickleviz.trial.sizing.views import repeated_bytes
+from ipython_pickleviz.trial.sizing.views import large_arrays, repeated_bytes
 
 _PROBE_BYTES = 16 << 20
 _MIN_BYTES = 1 << 20
@@ -28,7 +28,8 @@ def costs_of(visit: Visit) -> tuple[Cost, ...]:
         memory = max(load.grown - visit.copied_bytes, 0) + arrays
         costs.append(Cost("spawn", memory, seconds, visit.shared_bytes, mapped))
     if dump.copied is not None:  # Pickling touched every reference count, as a forked worker's reads do.
-        costs.append(Cost("fork", dump.copied, visit.clock.fork_seconds, bulk - repeated_bytes(visit), mapped))
+        large = large_arrays(visit)
+        costs.append(Cost("fork", dump.copied, visit.clock.fork_seconds, bulk - repeated_bytes(large, large), mapped))
     return tuple(costs)
 
 

@@ -5,7 +5,16 @@ import { Lanes } from "./Lanes";
 import { Disclosure, Facts, Prose } from "./parts";
 import { FixRow } from "./Repair";
 import { type Finding, type Report } from "./report";
-import { elsewhereText, findingDetails, findingFacts, findingFixes, findingTitle, isQuiet, printable } from "./words";
+import {
+  elsewhereText,
+  findingDetails,
+  findingFacts,
+  findingFixes,
+  findingTitle,
+  isQuiet,
+  numbered,
+  printable,
+} from "./words";
 
 const FIRST = 4;
 
@@ -20,15 +29,15 @@ interface Props {
 export function Findings(props: Props) {
   const { report, selected } = props;
   const [all, setAll] = useState(!!report.verbose);
-  const numbered = [...report.findings.entries()];
-  const here = numbered.filter(([, finding]) => !finding.elsewhere);
-  const elsewhere = numbered.filter(([, finding]) => finding.elsewhere);
+  const entries = [...report.findings.entries()];
+  const here = entries.filter(([, finding]) => !finding.elsewhere);
+  const elsewhere = entries.filter(([, finding]) => finding.elsewhere);
   const shown = here.filter(
     ([index], at) => all || at < FIRST || here.length === FIRST + 1 || selected.includes(index),
   );
   const cards = (list: [number, Finding][]) =>
     list.map(([index, finding]) => <Card key={index} index={index} finding={finding} {...props} />);
-  if (!numbered.length) return null;
+  if (!entries.length) return null;
   return (
     <section class="findings" aria-label="Findings">
       {cards(shown)}
@@ -37,7 +46,7 @@ export function Findings(props: Props) {
         ? cards(elsewhere)
         : elsewhere.length > 0 && (
             <Disclosure
-              summary={<Prose text={elsewhereText(report)} />}
+              summary={<Prose text={`${elsewhereText(report)} (${numbered(elsewhere.map(([index]) => index))})`} />}
               open={report.verbose || elsewhere.some(([index]) => selected.includes(index))}
             >
               {cards(elsewhere)}

@@ -39,7 +39,7 @@ export interface Searched {
 
 function absence(searched?: Searched): string {
   if (searched?.timedOut) return "The search ran out of time";
-  return searched?.whole ? "Not found" : "Not in this snapshot";
+  return searched?.whole ? "Not found" : "Not in the saved part of the graph";
 }
 
 export function Graph({ tree, layout, selected, first, onSelect, onToggle, onDeepen, onReset, onSearch }: Props) {

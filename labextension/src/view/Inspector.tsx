@@ -59,7 +59,7 @@ function Costs({ report: { costs = [], crossings, saving } }: { report: Report }
     costs.some(({ method }) => method === "spawn") ? "" : say("unmeasured"),
     ...costs
       .filter(({ shared }) => shared >= 100_000)
-      .map(({ method, shared }) => `Under ${method}, ${say("once", { size: sizeText(shared), what: ONCE[method] })}.`),
+      .map(({ method, shared }) => say("once", { method, size: sizeText(shared), what: ONCE[method] })),
     say("apart"),
   ];
   return (
@@ -144,7 +144,7 @@ export function Inspector({ report, tree, onSelect }: { report: Report; tree: Tr
       {!!report.costs?.length && <Costs report={report} />}
       {report.destinations.length > 0 && (
         <section aria-label="Destinations">
-          <h4>Where it can go</h4>
+          <h4>{say("destinations")}</h4>
           <table>
             {report.destinations.map(({ target, verdict, summary, advice }) => (
               <tr>

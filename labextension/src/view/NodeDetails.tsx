@@ -22,7 +22,7 @@ const SHORT = 25;
 
 function inexactness(tree: Tree, node: GraphNode): string {
   const argument = tree.nodes[tree.lineage(node.id).at(-2) ?? node.id];
-  if (!argument || argument.exact) return "approximate: no expression reaches it";
+  if (!argument || argument.exact) return say("approximate");
   return `from ${printable(argument.path)}, which no variable of the notebook holds`;
 }
 
@@ -89,7 +89,7 @@ export function NodeDetails(props: Props) {
           ["Size", keepUnits(nodeFacts(node))],
           ["Defined at", node.defined_at || (findings[0]?.[1].defined_at ?? "")],
           ["Error", [...new Set(findings.map(([, { detail }]) => detail))].join("\n").trim()],
-          ["Unchecked", unchecked?.reason ?? (node.inside ? say("inside") : "")],
+          [say("unchecked"), unchecked?.reason ?? (node.inside ? say("inside") : "")],
           [
             "Also held by",
             others
@@ -111,7 +111,7 @@ export function NodeDetails(props: Props) {
       ))}
       {node.truncated && !waiting && (!unread || offline) && (
         <div class="row">
-          <span class="muted">The snapshot ends here.{node.exact && node.path && " To look deeper:"}</span>
+          <span class="muted">The saved graph ends here.{node.exact && node.path && " To look deeper:"}</span>
           {node.exact && node.path && (
             <>
               <code>{printable(deeper)}</code>

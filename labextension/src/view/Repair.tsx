@@ -4,7 +4,7 @@ import { useEffect, useState } from "preact/hooks";
 import { type Handover, type Host, type KernelOnly, Refusal, messageOf } from "./host";
 import { CopyButton, Diff, Disclosure, Mark, Prose } from "./parts";
 import { type Edits, type Fix, type Repair, type Report, hasEdits } from "./report";
-import { SAFETY, clip, counted, isAboutComparing, printable, repairNotes, say } from "./words";
+import { SAFETY, clip, counted, isAboutComparing, numbered, printable, repairNotes, say } from "./words";
 
 /** Runs one request to the notebook at a time, and shows why it was refused. */
 export function useAction() {
@@ -176,14 +176,14 @@ export function RepairBar({ repair, report, host }: { repair: Repair; report: Re
   ));
   const needsReview = repair.safety !== "safe" && notes.length > 0;
   const { button, outcome, applied } = useApply(repair, host);
-  const covered = repair.covers.length || total;
-  const scope =
-    covered < total ? `${covered} of ${total} findings` : total === 2 ? "both findings" : `all ${total} findings`;
+  const isPartial = repair.covers.length > 0 && repair.covers.length < total;
+  const whole = total === 2 ? "both findings" : `all ${total} findings`;
+  const heading = isPartial ? `A repair for ${numbered(repair.covers)} only` : `One repair for ${whole}`;
   return (
     <section class="repair" aria-label="Repair">
       <div class="row">
         <div class="grow">
-          <b>{total > 1 ? `One repair for ${scope}` : `A repair is ${applied ? "applied" : "ready"}`}</b>{" "}
+          <b>{total > 1 ? heading : `A repair is ${applied ? "applied" : "ready"}`}</b>{" "}
           <span class={`tag ${repair.safety}`}>{SAFETY[repair.safety]}</span>
           {!applied && <Plan edits={repair} host={host} />}
         </div>
@@ -201,7 +201,7 @@ export function RepairBar({ repair, report, host }: { repair: Repair; report: Re
           </p>
         ))}
       {outcome}
-      <Disclosure summary="All changes" open={report.verbose}>
+      <Disclosure summary={say("allChanges")} open={report.verbose}>
         {!needsReview && notes}
         {repair.diff && <Diff text={repair.diff} />}
         <div class="row">

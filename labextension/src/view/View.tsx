@@ -203,7 +203,8 @@ function Body({ report, host }: Props) {
         <footer>
           {unchecked.map(({ path, reason }) => (
             <p>
-              <Mark verdict="unchecked" /> Unchecked{path && " "}
+              <Mark verdict="unchecked" /> {say("unchecked")}
+              {path && " "}
               {path && <code>{printable(path)}</code>}: <Prose text={reason} />
             </p>
           ))}

@@ -51,11 +51,11 @@ export function sizeText(size: number, estimated = false): string {
 
 export function memoryText(memory: number, workers: number): string {
   const size = sizeText(Math.max(memory, NOISE) * workers);
-  return memory < NOISE ? say("little", { size }) : size;
+  return keepUnits(memory < NOISE ? say("little", { size }) : size);
 }
 
 export function secondsText(seconds: number): string {
-  return seconds < 0.095 ? say("moment") : `${seconds.toFixed(seconds < 9.95 ? 1 : 0)} s`;
+  return keepUnits(seconds < 0.095 ? say("moment") : `${seconds.toFixed(seconds < 9.95 ? 1 : 0)} s`);
 }
 
 export function verdict(report: Report): Verdict {
@@ -174,6 +174,11 @@ export function isAboutComparing(note: string): boolean {
   return Object.values(words.warningsOfRepair).some((start) => note.startsWith(start));
 }
 
+/** Such as "#1, #3", for the findings with these indices. */
+export function numbered(indices: number[]): string {
+  return indices.map((index) => `#${index + 1}`).join(", ");
+}
+
 /** What the repair may change, a line for each finding. */
 export function repairNotes(report: Report, repair: Repair): string[] {
   const noteOf = (index: number) => {
@@ -182,8 +187,8 @@ export function repairNotes(report: Report, repair: Repair): string[] {
   };
   const byFinding = new Map<string, string[]>();
   for (const note of repair.notes.filter((note) => !isAboutComparing(note))) {
-    const numbers = repair.covers.filter((index) => noteOf(index).includes(note)).map((index) => `#${index + 1}`);
-    const label = numbers.length ? `${numbers.join(", ")}: ` : "";
+    const numbers = numbered(repair.covers.filter((index) => noteOf(index).includes(note)));
+    const label = numbers && `${numbers}: `;
     byFinding.set(label, [...(byFinding.get(label) ?? []), note]);
   }
   return [...byFinding].map(([label, notes]) => label + notes.join(" "));
@@ -218,6 +223,6 @@ export function nodeFacts(node: GraphNode): string {
 /** Says in words what a node's colour says, with the numbers of its findings. */
 export function nodeFlag(node: GraphNode): string {
   const flag = FLAGS[node.status];
-  const numbers = node.findings.slice(0, 3).map((index) => `#${index + 1}`);
-  return flag && numbers.length ? say("seeFindings", { flag, numbers: numbers.join(", ") }) : (flag ?? "");
+  const numbers = numbered(node.findings.slice(0, 3));
+  return flag && numbers ? say("seeFindings", { flag, numbers }) : (flag ?? "");
 }
