@@ -116,7 +116,9 @@ def _on_submit(original: Callable[..., Any], backend: Any, batch: Any, *args: An
 
 def _on_unsendable(original: Callable[..., None], queue: Any, error: Exception, item: Any) -> None:
     """A later task has failed. The cell is about to get loky's own error, which the trial explains."""
-    if (watcher := active()) is not None:
+    watcher = active()
+    is_foreseen = watcher is not None and bool(watcher.trials) and watcher.trials[-1].stops
+    if watcher is not None and not is_foreseen:
         with watcher.contained("`joblib.Parallel`"):
             tasks = [(unwrapped(function), args, kwargs) for function, args, kwargs in item.fn.items]
             watcher.run(plans(tasks, watcher))

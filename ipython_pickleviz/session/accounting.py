@@ -27,7 +27,8 @@ def account_for(error: BaseException | None, watcher: Watcher) -> Account:
         return Account(True, any(link is watcher.stop for link in links))
     if helper_file.explain(error, watcher):
         return Account(True, True)
-    likely = postmortem.looks_like_pickling(error, *([str(watcher.stop)] if watcher.stop else []))
+    expected = [it.error for trial in watcher.trials if trial.stops for it in trial.outcome.culprits if it.error]
+    likely = postmortem.looks_like_pickling(error, *expected, *([str(watcher.stop)] if watcher.stop else []))
     if likely or postmortem.came_through_workers(error):
         watcher.confirm_doubtful(" ".join(map(postmortem.whole_text, links)))
     foreseen = likely and any(trial.stops and trial.site.started for trial in watcher.trials)

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import multiprocessing
+import textwrap
 
 import pytest
 
@@ -107,3 +108,59 @@ def test_such_a_hook_that_fails_anyway(make_module, tmp_path, isolation, sender)
     with pytest.raises(PickleCheckError), watch(quiet=True) as watched:
         send(sender, bool, lambda: value)
     assert [finding.path for finding in watched.findings] == ["value.lock"]
+
+
+HANDLES = """
+import concurrent.futures, contextlib, multiprocessing, pickle, threading
+fork = multiprocessing.get_context("fork")
+
+class DoesNotLoad:
+    def __reduce__(self):
+        return int, ("x",)
+
+class Refuses:
+    def __getstate__(self):
+        raise ValueError("not now")
+
+def program():
+    with {maker} as pool:
+{body}
+"""
+POOL, EXECUTOR = "fork.Pool(1)", "concurrent.futures.ProcessPoolExecutor(1, fork)"
+
+
+def program_of(make_module, maker, body):
+    return make_module(HANDLES.format(maker=maker, body=textwrap.indent(body, " " * 8))).program
+
+
+@pytest.mark.parametrize(
+    ("maker", "body"),
+    [
+        (POOL, "try: pool.map(lambda n: n, [1])\nexcept (pickle.PicklingError, AttributeError) as e: return str(e)"),
+        (POOL, "job = pool.apply_async(id, [threading.Lock()])\ntry: job.get()\nexcept TypeError as e: return str(e)"),
+        (POOL, "with contextlib.suppress(ValueError): pool.map(id, [Refuses()])\nreturn pool.map(abs, [-1])"),
+        (EXECUTOR, "return str(pool.submit(id, threading.Lock()).exception())"),
+        (EXECUTOR, "ids = pool.map(id, [DoesNotLoad()])\ntry: list(ids)\nexcept RuntimeError as e: return type(e)"),
+    ],
+)
+def test_a_program_that_handles_the_error_runs_the_same(make_module, isolation, maker, body):
+    program = program_of(make_module, maker, body)
+    with watch(quiet=True) as watched:
+        result = program()
+    assert result == program()
+    is_left_to_the_pool = isolation == "in process" and ("Refuses" in body or "DoesNotLoad" in body)
+    assert watched.ok == is_left_to_the_pool
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("try: pool.map(id, [threading.Lock()])\nexcept (KeyboardInterrupt, OSError): pass", type(None)),
+        ("try: pool.map(id, [DoesNotLoad()])\nexcept RuntimeError: pass", type(None)),
+        ("try: pool.map(id, [Refuses()])\nexcept pickle.PicklingError: pass", ValueError),
+    ],
+)
+def test_a_handler_that_does_not_get_the_error(make_module, body, cause):
+    with pytest.raises(PickleCheckError) as raised, watch(quiet=True):
+        program_of(make_module, POOL, body)()
+    assert type(raised.value.__cause__) is cause

@@ -13,6 +13,7 @@ from types import FrameType
 from typing import Literal
 
 from ipython_pickleviz.boundaries.core.comparing import Comparisons, Describe
+from ipython_pickleviz.boundaries.core.handling import may_be_handled
 from ipython_pickleviz.boundaries.core.listener import Listener
 from ipython_pickleviz.boundaries.core.log import TrialLog
 from ipython_pickleviz.boundaries.core.memory import CheckedCalls
@@ -305,13 +306,19 @@ class Watcher:
             raise self.stop
         if self.options.keep_going:
             self.listener.error_to_stop_with()  # This shows the report, since the real call may hang.
+        elif self._may_be_handled(numbers) and (trial := self.trials[numbers[0]]).times == 1:
+            self.listener.say(f"`{trial.site.label}` will fail. It goes on, because your code may handle that error.")
 
     def _will_stop(self, numbers: Sequence[int]) -> bool:
         return self.stopped(numbers) and not self._lets_it_go_on(numbers)
 
     def _lets_it_go_on(self, numbers: Sequence[int]) -> bool:
         are_loaders = all(self.trials[number].site.does.fetches_items for number in numbers)
-        return self.options.keep_going or (self.options.past_loaders and are_loaders)
+        return self.options.keep_going or (self.options.past_loaders and are_loaders) or self._may_be_handled(numbers)
+
+    def _may_be_handled(self, numbers: Sequence[int]) -> bool:
+        failing = (self.trials[number] for number in numbers if self.trials[number].stops)
+        return all(may_be_handled(trial, has_target=self.options.target is not None) for trial in failing)
 
     def look_at_workers(self) -> None:
         with self.runner.working():
