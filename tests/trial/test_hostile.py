@@ -2,12 +2,14 @@
 
 import ctypes
 import itertools
+import mmap
 import os
 import pickle
 import signal
 import threading
 import time
 
+import psutil
 import pytest
 
 from ipython_pickleviz import check
@@ -247,11 +249,20 @@ def test_another_thread_that_keeps_changing_the_object(isolation):
 
 @pytest.mark.slow
 def test_ctrl_c_ends_the_check_and_its_child(isolation):
-    timer = threading.Timer(1, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
-    timer.start()
-    with open(f"/proc/self/task/{os.getpid()}/children") as file:
-        before = file.read()
+    has_begun = mmap.mmap(-1, 1)  # A forked child shares it.
+
+    def hang():
+        has_begun[0] = 1
+        while True:
+            time.sleep(0.01)
+
+    def interrupt():
+        while not has_begun[0]:
+            time.sleep(0.01)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    before = set(psutil.Process().children())
+    threading.Thread(target=interrupt, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
-        check(OnDump(lambda: time.sleep(1000)), timeout=1000)
-    with open(f"/proc/self/task/{os.getpid()}/children") as file:
-        assert file.read() == before
+        check(OnDump(hang), timeout=1000)
+    assert set(psutil.Process().children()) <= before  # What earlier tests have left may end meanwhile.

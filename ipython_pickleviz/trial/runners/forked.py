@@ -13,8 +13,10 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from types import FrameType
 from typing import Any, NoReturn
 
+from ipython_pickleviz.children import unnoticed_children
 from ipython_pickleviz.trial.guards.onethread import replaced
 
 _FORK_TRIES = 100
@@ -60,11 +62,23 @@ def run_in_child(
 
     While the child is silent, ``check`` is called with its PID, and gives up by raising. ``tick`` runs twice a second.
     """
+    with unnoticed_children(), _deferring_interrupts() as pass_interrupt_on:
+
+        def check_or_stop(child: int) -> None:
+            pass_interrupt_on()
+            check(child)
+
+        return _answer_of_child(work, variables, check_or_stop, tick)
+
+
+def _answer_of_child(
+    work: Callable[[Pipe], None], variables: Mapping[str, str], check: Callable[[int], None], tick: Callable[[], None]
+) -> Any:
     reader, writer = os.pipe()
     parent, child = os.getpid(), 0
     try:
         try:
-            with _forking, _environment(variables), _deferring_interrupts():
+            with _forking, _environment(variables):
                 child = _fork()
                 if not child:
                     _be_child(work, writer)
@@ -144,19 +158,29 @@ def _fork_when_allowed() -> int:
 
 
 @contextmanager
-def _deferring_interrupts() -> Iterator[None]:
-    """Hold Ctrl-C back until the end, because Python drops a ``KeyboardInterrupt`` raised in an at-fork callback."""
-    if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
-        yield
+def _deferring_interrupts() -> Iterator[Callable[[], None]]:
+    """Hold Ctrl-C back until the function that is yielded is called, or until the end.
+
+    Python drops a ``KeyboardInterrupt`` in an at-fork callback, and one before the kill would leave the child.
+    """
+    handler = signal.getsignal(signal.SIGINT)
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield lambda: None
         return
-    received: list[object] = []
-    handler = signal.signal(signal.SIGINT, lambda number, _: received.append(number))
+    received: list[tuple[int, FrameType | None]] = []
+
+    def pass_on() -> None:
+        if received:
+            arguments = received.pop()
+            received.clear()
+            handler(*arguments)
+
+    signal.signal(signal.SIGINT, lambda number, frame: received.append((number, frame)))
     try:
-        yield
+        yield pass_on
     finally:
         signal.signal(signal.SIGINT, handler)
-        if received:
-            signal.raise_signal(signal.SIGINT)
+        pass_on()
 
 
 @contextmanager
