@@ -1,6 +1,7 @@
 """`batches` on the loops that people write."""
 
 import contextlib
+import gc
 import itertools
 import queue
 import random
@@ -67,6 +68,13 @@ def only_looks(take):
     train = plain()
     while True:
         take(next(iter(train)))
+
+
+def makes_iterators_to_spare(take):
+    train = plain()
+    while True:
+        *_, batches = (iter(train) for _ in range(3))
+        take(next(batches))
 
 
 def restarts(take):
@@ -178,6 +186,7 @@ def has_no_loader(take):
         (epochs, [0, 1, 100, 101] * 2, "when `train` began its third pass; later batches and calls were not checked"),
         (looks_first, [0, 1] * 2, "third pass"),
         (only_looks, [0, 0], "third pass"),
+        (makes_iterators_to_spare, [0, 0], "third pass"),
         (restarts, [0, 1] * 2, "third pass"),
         (never_restarts, [0, 1], f"test_batches.py:{never_restarts.__code__.co_firstlineno + 3}, when it asked"),
         (asks_in_a_generator, [0, 1], "asked for a further batch"),
@@ -309,6 +318,18 @@ def test_one_batch_gives_the_verdict_on_running_workers(dataset, options, rules)
     assert [finding.rule for finding in watch.findings if not finding.elsewhere] == rules
     assert "2 workers in 2 epochs" in watch.to_dict()["watched"]
     assert not watch.to_dict()["remarks"]
+
+
+@pytest.mark.slow
+def test_an_iterator_of_an_earlier_check_that_is_collected_as_garbage():
+    with pv.watch(quiet=True):
+        cycle = [iter(loader_of(Rows()))]
+        cycle.append(cycle)
+        next(cycle[0])
+    with pv.watch(quiet=True) as watch:
+        del cycle
+        gc.collect()
+    assert (watch.report.crossings, watch.report.unchecked) == ([], [])
 
 
 class OwnOrder(IterableDataset):

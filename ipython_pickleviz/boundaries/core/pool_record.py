@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import itertools
 import os
-import shutil
 import signal
-import tempfile
 import threading
-import time
 import traceback
 import weakref
 from collections.abc import Iterable
@@ -16,6 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from ipython_pickleviz.boundaries.core import worker_files
 from ipython_pickleviz.boundaries.core.naming import locals_of, user_frames
 from ipython_pickleviz.boundaries.core.observing import with_observation
 from ipython_pickleviz.boundaries.core.tasks import name_of
@@ -41,7 +39,6 @@ _NO_DEFINITION = Definition("builtins", "object", "stdlib")
 _REPORTED_DEATHS = 5
 _ORDINARY_ENDS = (None, 0, 1, -signal.SIGINT)
 """The statuses of an idle worker that has done its share, or was interrupted."""
-_SECONDS_FOR_STACKS = 0.5
 _WAITING_MODULES = ("multiprocessing.pool", "multiprocess.pool", "concurrent.futures._base", "joblib.parallel")
 
 
@@ -89,8 +86,8 @@ class PoolRecord:
 
     def __init__(self, pool: Any, watcher: Watcher) -> None:
         self.watcher = watcher
-        self.folder = tempfile.mkdtemp(prefix="picklecheck-")
-        self.remove = weakref.finalize(pool, _remove_folder, self.folder, os.getpid())
+        folder, self.remove = worker_files.new_folder(pool)
+        self.folder = str(folder)
         self.deaths = 0
         self._last_call = 0
         self._last_key: object = None
@@ -190,11 +187,6 @@ _timed_out: dict[int, list[_Place]] = {}
 """By the ``id()`` of the last timeout that has ended a pool, where its workers were."""
 
 
-def _remove_folder(folder: str, owner: int) -> None:
-    if os.getpid() == owner:  # A forked worker has a copy of the pool, and may drop that.
-        shutil.rmtree(folder, ignore_errors=True)
-
-
 def _is_named(value: object, variable: str, watcher: Watcher) -> bool:
     return watcher.listener.variables().get(variable) is value
 
@@ -255,15 +247,7 @@ def _busy_workers(pool: Any, record: PoolRecord) -> list[_Place]:
     """Where the workers are now. Each that has a task is asked for its stack, if the system has a way."""
     places = {worker.pid: record.place_of(worker.pid) for worker in workers_of(pool) if worker.is_alive()}
     busy = [pid for pid, place in places.items() if place is not None and place.position is not None]
-    if stacks.DUMP_SIGNAL is not None:
-        with suppress(OSError):
-            sizes = {file: file.stat().st_size for file in (tasks.stack_file(record.folder, pid) for pid in busy)}
-            for pid in busy:
-                os.kill(pid, stacks.DUMP_SIGNAL)
-            deadline = time.monotonic() + _SECONDS_FOR_STACKS
-            while time.monotonic() < deadline and any(file.stat().st_size == size for file, size in sizes.items()):
-                time.sleep(0.01)
-            time.sleep(0.01)  # A stack is written in many pieces.
+    worker_files.force_stacks({pid: tasks.stack_file(record.folder, pid) for pid in busy})
     return [place for place in map(record.place_of, busy) if place is not None and place.position is not None]
 
 

@@ -143,7 +143,8 @@ def _judge(loader: Any, watcher: Watcher) -> list[int]:
     call = watcher.count_call(label_of(loader), partial(Batches, loader, watcher.method_to_compare(method)))
     key = id(loader), workers, method, *map(id, values), outline(values) if workers or watcher.options.target else None
     is_new = watcher.recall(key) is None
-    like = label_of(loader), bool(workers), method, user_stack()[:1], key[-1]
+    # `--batches` leaves so few passes that there is time for every loader.
+    like = None if active_shortening() else (label_of(loader), bool(workers), method, user_stack()[:1], key[-1])
     pickled = going_first.at_start(method, workers)
 
     def planned() -> list[Plan]:

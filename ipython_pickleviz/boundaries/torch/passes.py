@@ -47,7 +47,7 @@ class _Loader:
     """The loaders that were built since it was first iterated."""
     finished: int = 0
     begun: Counter[tuple[Place, ...]] = field(default_factory=Counter)
-    """By where the program began them."""
+    """The passes that were asked for a batch, by where the program began them."""
 
 
 @dataclass
@@ -56,6 +56,7 @@ class _Pass:
     loader: _Loader | None
     """``None`` for a pass that began before the check."""
     limit: int
+    stack: tuple[Place, ...] = ()
     requests: int = 0
     is_cycled: bool = False
     is_over: bool = False
@@ -83,8 +84,7 @@ def begin(iterator: Any, loader: Any, watcher: Watcher) -> None:
         name, _ = watcher.scope().expression(loader, "loader")
         which = "its third" if allowed == _PASSES else "a further"
         shortening.end_program(f"`{name}` began {which} pass")
-    known.begun[stack] += 1
-    vars(iterator)[_ATTRIBUTE] = _Pass(shortening, known, shortening.batches)
+    vars(iterator)[_ATTRIBUTE] = _Pass(shortening, known, shortening.batches, stack)
 
 
 def _known(loader: Any, shortening: Shortening) -> _Loader:
@@ -124,6 +124,8 @@ def next_batch(fetch: Callable[[Any], Any], iterator: Any, shortening: Shortenin
     if this is None or this.shortening is not shortening:
         this = vars(iterator)[_ATTRIBUTE] = _Pass(shortening, None, shortening.batches)
     this.requests += 1
+    if this.requests == 1 and this.loader is not None:  # Lightning makes iterators that it never asks.
+        this.loader.begun[this.stack] += 1
     shortening.has_met_a_loader = True
     if this.requests > this.limit + _REQUESTS_PAST_THE_END:
         shortening.end_program("it kept asking for a further batch")

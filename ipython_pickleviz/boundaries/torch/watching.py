@@ -121,6 +121,8 @@ class LoaderWatch:
 
     def before_shutdown(self, iterator: Any, watcher: Watcher) -> None:
         """torch may raise for a dead worker anywhere in the program, and not only in the loader."""
+        if self._workers is not None and not self._workers.remove.alive:
+            self._workers = None  # The garbage collector has met an earlier check's iterator, and removed its files.
         if self._workers is None or self._death_is_reported:
             return
         if any(process.exitcode for process in getattr(iterator, "_workers", ())):

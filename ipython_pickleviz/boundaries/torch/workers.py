@@ -2,29 +2,19 @@
 
 from __future__ import annotations
 
-import os
-import shutil
-import tempfile
 import time
-import weakref
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
+from ipython_pickleviz.boundaries.core import worker_files
 from ipython_pickleviz.recording import fetching, files, slot, stacks
 from ipython_pickleviz.recording.record import WorkerEpoch, WorkerStop
 from ipython_pickleviz.recording.worker import RecordedLoop
 from ipython_pickleviz.report.observations import Whereabouts
 
-_SECONDS_TO_ANSWER, _SECONDS_TO_DUMP = 1.0, 0.3
-
-
-def _remove(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:  # A forked child has a copy of this finalizer.
-        shutil.rmtree(folder, ignore_errors=True)
+_SECONDS_TO_ANSWER = 1.0
 
 
 class WorkerRecords:
@@ -32,8 +22,7 @@ class WorkerRecords:
 
     def __init__(self, first_epoch: int) -> None:
         self.first_epoch, self.count = first_epoch, 0
-        self._folder = Path(tempfile.mkdtemp(prefix="picklecheck-workers-"))
-        self.remove = weakref.finalize(self, _remove, self._folder, os.getpid())
+        self._folder, self.remove = worker_files.new_folder(self)
         self._questions = 0
         self._errors_told = Counter[tuple[int, int]]()
         files.questions_file(self._folder).touch()
@@ -83,19 +72,14 @@ class WorkerRecords:
             time.sleep(0.02)
 
     def force_stacks(self, processes: Sequence[Any]) -> None:
-        """A worker cannot answer while native code holds the GIL, but a signal still gets its stack.
+        """For the workers that have not answered."""
+        worker_files.force_stacks(
+            {processes[worker].pid: self._files(worker).dump for worker in self._silent(processes)}
+        )
 
-        The signal may cut a system call short, so this is only for a loader that has failed already.
-        """
-        if stacks.DUMP_SIGNAL is not None and (silent := self._silent(processes)):
-            for process in silent:
-                with suppress(ProcessLookupError):
-                    os.kill(process.pid, stacks.DUMP_SIGNAL)
-            time.sleep(_SECONDS_TO_DUMP)
-
-    def _silent(self, processes: Sequence[Any]) -> list[Any]:
+    def _silent(self, processes: Sequence[Any]) -> list[int]:
         started = (worker for worker in range(self.count) if self.reading(worker) is not None)
-        return [processes[worker] for worker in started if processes[worker].is_alive() and not self._answer(worker)]
+        return [worker for worker in started if processes[worker].is_alive() and not self._answer(worker)]
 
     def _answer(self, worker: int) -> files.Answer | None:
         answers = self._entries(worker, files.Answer)
