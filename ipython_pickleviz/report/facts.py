@@ -52,6 +52,7 @@ Cause = Literal[
     "unstable",  # `why` says what makes it differ between runs
     "unshared-global",  # made to be shared between processes, but a worker makes its own
     "stale-module-state",  # changed in this process, but a worker imports the original
+    "stale-model",  # the plain model that a function compiles is not that of `variable`; `why` says how
     "unset-global",  # a worker's code reads a global that importing its module or script does not bind
     "no-main-guard",  # a worker runs the script again, and so would start workers itself
     "driver-only",  # travels by a name in a module of the user's, which other machines may lack
@@ -59,6 +60,8 @@ Cause = Literal[
     "large-payload",
     "many-objects",
 ]
+UNCOMPILED = "uncompiled_"
+"""Before a variable's name, it makes the name under which a repair keeps the plain model of a compiled one."""
 Watched = tuple[str, str, tuple[str, ...] | None, str]
 """A module, a name in it, the parts of that which workers read, and their digest."""
 

@@ -40,6 +40,7 @@ _MODULES = (
     "too_deep",
     "fails_to_rebuild",
     "replaced_method",
+    "stale_model",
     "bad_hook",
     "truncated_file",
     "shared_handle",

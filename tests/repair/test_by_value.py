@@ -32,7 +32,8 @@ def test_a_scripted_model_is_made_inside_the_generator(kernel):
     # %%
     result = Dataset.from_generator(rows)[0]["y"] == wanted
     """
-    notebook = prove(kernel, text, True, has="    compiled_net = torch.jit.script(net)\n")
+    notebook = prove(kernel, text, True, has="    compiled_net = torch.jit.script(uncompiled_net)\n")
+    assert kernel.value("[type(net).__name__, len(net.save_to_buffer()) > 0]") == ["RecursiveScriptModule", True]
     first = notebook.reports[0]
     assert first.repair.rerun == ("c0", "c1", "c2")  # by hand, `net` must be the plain model again
     assert "fingerprint" not in first.repair.diff
@@ -57,19 +58,17 @@ def test_the_function_follows_the_mode_and_the_name_of_its_model(kernel):
     result = Dataset.from_dict({{"x": [1]}}).map(score)[0]["y"] == model(torch.ones(1)).item() != 0
     """
     notebook = prove(kernel, text, True, afresh=False)
-    repair = notebook.reports[0].repair
-    notebook.cells |= {"again": notebook.cells["c2"], "plain": "model = build()"}
-    for cell in ("c0", "plain"):
-        notebook.run(cell, "again")
-        assert kernel.value("[result, net.training]") == [True, True]
+    notebook.run("c0", "c2")
+    assert kernel.value("[result, net.training]") == [True, True]
+    assert not notebook.report.findings
 
-    notebook.cells |= {"scripted": "model = torch.jit.script(build())", "last": notebook.cells["c2"]}
-    notebook.run("scripted", "last")
-    assert [edit.after for edit in notebook.report.repair.cells] == ["model = build()"]
-
-    kernel.ok("mine = model")
-    notebook.undo(repair)
-    assert kernel.value("model is mine")
+    for number, later in enumerate(["model = torch.jit.script(build())", "model.eval()", "model = build()"]):
+        notebook.cells |= {f"later{number}": later, f"check{number}": notebook.cells["c2"]}
+        notebook.run(f"later{number}", f"check{number}")
+        assert [finding.rule for finding in notebook.report.findings] == ["stale-model"]
+        notebook.apply(notebook.report.repair)
+        notebook.require_healthy()
+        assert kernel.value("result")
 
 
 def test_a_traced_model_keeps_its_weights_and_its_other_users(kernel):
@@ -84,7 +83,7 @@ def test_a_traced_model_keeps_its_weights_and_its_other_users(kernel):
     mapped = Dataset.from_dict({{"x": [1.0, 2.0]}}).map(lambda row: {{"y": predict(row["x"])}}, num_proc=2)
     result = list(mapped["y"]) == wanted, "def forward" in net.code
     """
-    prove(kernel, text, (True, True), has="net = build()\nexample = torch.randn(1)\n")
+    prove(kernel, text, (True, True), has="uncompiled_net = build()\nexample = torch.randn(1)\n")
     assert kernel.value("torch.equal(state, torch.get_rng_state())")
 
 

@@ -158,7 +158,7 @@ FIXES = {
             result = data.map(score)[0]["y"] == layer(torch.ones(1)).item()
             """,
             True,
-            "return torch.jit.script(fast)",
+            "compile_fast(uncompiled_fast, ",
         ),
         Variant(
             f"""{MAPPED}

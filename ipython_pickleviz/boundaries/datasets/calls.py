@@ -13,6 +13,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from ipython_pickleviz.boundaries.adapters.starting import start_method
+from ipython_pickleviz.boundaries.adapters.uncompiled import Uncompiled
 from ipython_pickleviz.boundaries.core import going_first, jobs
 from ipython_pickleviz.boundaries.core.arguments import by_name
 from ipython_pickleviz.boundaries.core.dill_workers import send_plan
@@ -109,7 +110,7 @@ def hash_plan(site: Site, arguments: Sequence[Argument], scope: Scope, options: 
     module: Any = sys.modules.get("datasets.utils._dill") or sys.modules["datasets.utils.py_utils"]
     engine = PureEngine(module.Pickler, options={"recurse": True}, stack=stack_depth())
     stability = Stability(sys.modules["datasets.fingerprint"].Hasher.hash, options.baseline)
-    job = jobs.make_job(site.label, arguments, scope, engine, stability, stage="hash")
+    job = jobs.make_job(site.label, arguments, scope, engine, stability, Uncompiled(), stage="hash")
     return dataclasses.replace(site, action="hash", target="datasets", pickler="dill", workers=0), job
 
 

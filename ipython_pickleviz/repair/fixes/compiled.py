@@ -1,12 +1,13 @@
-"""Move the compiling of a model into the function that uses it.
+"""Compile a model inside the function that uses it, from a plain model that can be pickled.
 
-The variable keeps the plain model, and the function compiles whatever that holds when it is called. So later weights,
-a later ``eval()`` and another model under the same name all reach the function, and its fingerprint.
+The variable ``model`` keeps the compiled model for all other code, and a new ``uncompiled_model`` holds the plain one.
+The two share their weights. Where they come to differ in another way, the rule ``stale-model`` says so.
 """
 
 from __future__ import annotations
 
 import ast
+from collections.abc import Collection
 from dataclasses import replace
 
 from ipython_pickleviz.repair.edits import ops
@@ -15,9 +16,11 @@ from ipython_pickleviz.repair.edits.scratch import copy_of, text_of
 from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.inference import effects
 from ipython_pickleviz.repair.inference.compiling import (
-    SETS_UP,
     Compiling,
-    is_compiler,
+    compiling_of,
+    is_kept_in,
+    later_uses,
+    set_up_of,
     statements_behind,
     without_set_up,
 )
@@ -36,12 +39,11 @@ from ipython_pickleviz.repair.syntax.document import (
     top_statement,
 )
 from ipython_pickleviz.repair.syntax.program import Program
-from ipython_pickleviz.repair.syntax.scopes import Function, callee, free_names, function_of, locals_of, value_of
+from ipython_pickleviz.repair.syntax.scopes import Function, callee, free_names, function_of, locals_of
+from ipython_pickleviz.report.facts import UNCOMPILED
 
 _Code = Function | ast.Lambda
-_OF_TORCHSCRIPT = ("save", "save_to_buffer", "code", "graph", "inlined_graph", "graph_for", "original_name", "_c")
-_OF_COMPILED = ("_orig_mod", "state_dict", "load_state_dict")
-"""These attributes are missing from a plain model, or name its weights differently."""
+_ONCE = ", once in each process"
 
 
 @fixer("compile-whole-model")
@@ -69,170 +71,189 @@ def compile_whole_model(request: Request) -> Change | None:
     return None
 
 
-def move_compiling(request: Request, compiling: Compiling, function: _Code, name: str, *, once: bool) -> Change:
-    """``name`` is what the function calls the model: a global, a captured variable or a parameter."""
+def move_compiling(
+    request: Request, compiling: Compiling, function: _Code, name: str, *, once: bool, passed: ast.expr | None = None
+) -> Change:
+    """``name`` is what the function calls the model: a variable, or the parameter for which it is ``passed``."""
     program = request.program
     if compiling.is_torchscript and not request.site.does.caches:
         raise CannotFixError("")  # a pool's worker lacks the source to script, and is sent the saved model instead
+    if function_of(compiling.binding) and not scopes.owner_of(compiling.name, compiling.binding):
+        raise CannotFixError(f"`{compiling.name}` is a global that a function sets; pass it the plain model instead")
+    require_unchanged(program, compiling.inputs(), compiling.name)
     label = f"`{function.name}`" if isinstance(function, Function) else "the function"
     change = Change(f"Compile `{name}` inside {label}")
-    require_unchanged(program, compiling.inputs(), compiling.name)
-    _keep_what_is_fixed(program, change, compiling)
-    compiling = _keep_examples(program, change, compiling)
-    _leave_plain(request, change, compiling, function)
-    _bind_examples(change, compiling)
+    plain = UNCOMPILED + compiling.name
+    if not is_kept_in(program, compiling, plain):
+        plain = program.fresh(plain, (compiling.name, "uncompiled"), compiling.binding)
+    change.notes += _notes(compiling, plain)
+    users = _users(program, function, name)
+    compiling = _keep_plain(request, change, compiling, plain, [passed] if passed else users)
+    if passed is not None:
+        change.edits.append(ops.Replace(passed, plain))
     first = len(change.edits)
-    for user, uses in _users(program, function, name).items():
-        if not compiles_already(program, user, name):
-            _compile_inside(request, change, compiling, user, uses, once=once and user is function)
+    for user, uses in users.items():
+        compiled = _compiled(request, change, compiling, user, name if passed else plain, once=once and len(users) == 1)
+        _use_inside(program, change, user, uses, compiled)
     if not function_of(compiling.binding):
         change.carried += change.edits[first:]
     return change
 
 
+@fixer("follow-model")
+def follow_model(request: Request) -> Change | None:
+    """After `move_compiling`, give the plain model what a later cell has given only the variable."""
+    program, name = request.program, request.culprit.details.variable
+    plain, binding = UNCOMPILED + name, request.tracer.global_binding(name)
+    if not isinstance(binding, ast.Name):
+        return None
+    change = Change(f"Let `{plain}` follow `{name}`", [f"The function then uses `{name}` as it is now."], alters=True)
+    compiling = compiling_of(program, binding)
+    if request.culprit.details.why == "mode":
+        change.edits.append(_copy_modes(request, name, plain))
+    elif request.culprit.details.why == "plain model":
+        change.edits.append(ops.Insert(statement_of(binding), f"{plain} = {name}", after=True, runs=False))
+        change.carry(f'_objects.bind("{plain}", {name})')
+    elif compiling and compiling.plain and not compiling.examples() and not is_kept_in(program, compiling, plain):
+        _keep_plain(request, change, compiling, plain, ())
+    else:
+        return None
+    return change
+
+
 def _users(program: Program, function: _Code, name: str) -> dict[_Code, list[ast.Name]]:
-    """Return the function with its uses of the model or, if it only sets the model up, the helpers that it calls."""
-    if uses := [use for use in find(function, ast.Name) if use.id == name and _is_the_model(program, use, function)]:
-        return {function: uses}
-    users: dict[_Code, list[ast.Name]] = {}
-    for helper in filter(None, map(program.called, _calls_below(program, function))):
-        uses = [use for use in free_names(helper) if use.id == name and _is_the_model(program, use, helper)]
-        if uses and document_of(helper) in program.namespace(document_of(function)):
-            users[helper] = uses
-    return users
+    """Return the function and the helpers that it calls, each with its uses of the model."""
+    users = {function: [use for use in find(function, ast.Name) if use.id == name and _is_the_model(use, function)]}
+    if name not in locals_of(function):
+        calls = (below for call in find(function, ast.Call) for below in effects.calls_in(program, call))
+        for helper in filter(None, map(program.called, calls)):
+            if document_of(helper) in program.namespace(document_of(function)) and not inside(helper, function):
+                users[helper] = [use for use in free_names(helper) if use.id == name and _is_the_model(use, helper)]
+    return {user: uses for user, uses in users.items() if uses}
 
 
-def _calls_below(program: Program, function: ast.AST) -> list[ast.Call]:
-    return [below for call in find(function, ast.Call) for below in effects.calls_in(program, call)]
-
-
-def compiles_already(program: Program, function: ast.AST, name: str) -> bool:
-    """Whether the function compiles the variable itself, as it does after this fix, when that holds a new model."""
-    for call in _calls_below(program, function):
-        if call.args and ast.unparse(call.args[0]) == name:
-            called = program.called(call)
-            if is_compiler(program, getattr(called.body[-1], "value", None) if called else call):
-                return True
-    return False
-
-
-def _is_the_model(program: Program, use: ast.Name, function: _Code) -> bool:
-    """False for another variable of that name, and for an opening ``model.eval()``, which the plain model gets."""
+def _is_the_model(use: ast.Name, function: _Code) -> bool:
+    """False for another variable of that name, and for a use in the function's signature."""
     owner = scopes.owner_of(use.id, use)
     if not isinstance(use.ctx, ast.Load) or (owner and owner is not function and inside(owner, function)):
         return False
-    if isinstance(function, ast.Lambda):
-        return True
-    if not any(inside(use, statement) for statement in function.body):
-        return False
-    so_far = (other for other in program.uses(use.id, use) if program.order(other) <= program.order(use))
-    return not all(_only_sets_up(other) for other in so_far if inside(other, function))
+    return isinstance(function, ast.Lambda) or any(inside(use, statement) for statement in function.body)
 
 
-def _only_sets_up(use: ast.Name) -> bool:
-    statement = statement_of(use)
-    return (
-        isinstance(statement, ast.Expr)
-        and callee(statement.value) in SETS_UP
-        and without_set_up(statement.value) is use
-    )
-
-
-def _keep_what_is_fixed(program: Program, change: Change, compiling: Compiling) -> None:
-    """Tracing fixes the mode, and freezing the weights too. Compiling later would take them as they are by then."""
+def _notes(compiling: Compiling, plain: str) -> list[str]:
     name = compiling.name
+    notes = [f"`{name}` stays as it is, and the function compiles `{plain}`. If you replace the one, replace both."]
     if "torch.jit.freeze" in compiling.compilers:
-        change.notes.append(f"`{name}` is frozen with the weights that it has when the function runs.")
+        notes.append(f"`{plain}` is frozen with the weights that it has when the function runs.")
     elif any("trace" in compiler for compiler in compiling.compilers):
-        if any(getattr(parent(use), "attr", "") == "train" for use in _later_uses(program, compiling)):
-            raise CannotFixError(f"`{name}.train()` has no effect on a traced model, but would if it were traced later")
-        change.notes.append(
-            f"`{name}` is traced in the mode, `eval()` or `train()`, that it has when the function runs. "
-            "Tracing runs the model, so random numbers that its dropout draws are now drawn there too."
-        )
+        notes.append("Tracing runs the model, so random numbers that its dropout draws are now drawn there too.")
+    elif compiling.is_torchscript and compiling.plain:
+        notes.append(f"The two share their weights. Where you add `{name}.eval()` or `train()`, add it for both.")
+    return notes
+
+
+def _keep_plain(
+    request: Request, change: Change, compiling: Compiling, plain: str, users: Collection[ast.AST]
+) -> Compiling:
+    """Give the plain model a variable, in the source and in the kernel. Return the compiling with its examples."""
+    program, binding, name = request.program, compiling.binding, compiling.name
+    if isinstance(binding, Function):
+        copy = copy_of(binding, decorated=False)
+        text = f"{text_of(copy, [ops.Rename(copy, plain)])}\n{name} = {compiling.of(plain)}"
+        change.edits.append(ops.Replace(binding, text, takes_comments=True))
+        if not function_of(binding):
+            change.carry()
+        return compiling
+    others = (compiling_of(program, other) for other in program.bindings(name, binding))
+    every = {other.binding: other for other in others if other and other.plain} if users else {binding: compiling}
+    for each in every.values():  # the function may also serve a model that had this name before, or gets it later
+        if not is_kept_in(program, each, plain):
+            _name_plain(request, change, each, plain, users)
+        if each.binding is binding:
+            compiling = _keep_examples(program, change, compiling)
+    if change.edits and not function_of(binding) and document_of(binding).kind == "cell":
+        _bind_plain(program, change, compiling, plain)
+    return compiling
+
+
+def _name_plain(request: Request, change: Change, compiling: Compiling, plain: str, users: Collection[ast.AST]) -> None:
+    """Add ``uncompiled_model = ...`` above the compiling, and repeat for it what only the scripted model would get."""
+    assert compiling.plain is not None
+    source = _plain_source(request, change, compiling, compiling.plain)
+    change.edits.append(ops.Insert(compiling.statement, f"{plain} = {source}", runs=False))
+    if not isinstance(compiling.plain, ast.Name):
+        change.edits.append(ops.Replace(compiling.plain, plain))
+        if isinstance(compiling.condition, ast.IfExp):
+            change.edits.append(ops.Replace(compiling.condition.orelse, plain))
+    if not compiling.is_torchscript or not _is_module(request):
+        return  # `torch.compile` wraps the plain model itself
+    has_modes = compiling.compilers == ("torch.jit.script",)  # a trace and a frozen model ignore `eval()`
+    uses = [use for use in later_uses(request.program, compiling) if not any(inside(use, user) for user in users)]
+    for model in (compiling.call, *uses):
+        setting = set_up_of(model)
+        if setting is not None and (has_modes or callee(setting) not in ("eval", "train")):
+            line = segment(setting, {model: plain})
+            change.edits.append(ops.Insert(statement_of(model), line, after=model is compiling.call, runs=False))
+    if has_modes and any(map(_is_handed_on, uses)):
+        change.edits.append(_copy_modes(request, compiling.name, plain))
+
+
+def _is_handed_on(use: ast.Name) -> bool:
+    """Whether other code gets the model, or one of its layers, and so may call its ``eval()``."""
+    above = parent(use)
+    if isinstance(above, ast.Attribute):
+        return above.attr in ("apply", "modules", "named_modules", "children", "named_children")
+    if isinstance(above, ast.Call):
+        return above.func is not use and callee(above) not in ("print", "type", "isinstance", "save")
+    return not isinstance(above, ast.Expr)
+
+
+def _copy_modes(request: Request, name: str, plain: str) -> ops.Insert:
+    at = request.tracer.call
+    statement = statement_of(at) if at is not None and scopes.owner_of(name, at) else request.crossing_statement()
+    layer, path = (request.program.fresh(word, (word, "modes"), statement) for word in ("layer", "path"))
+    loop = f"for {path}, {layer} in {name}.named_modules():  # the same eval() or train() for both"
+    return ops.Insert(statement, f"{loop}\n    {plain}.get_submodule({path}).training = {layer}.training", runs=False)
 
 
 def _keep_examples(program: Program, change: Change, compiling: Compiling) -> Compiling:
     """Leave the example for a trace where it is made. In the function, it would shift the random numbers of both."""
-    binding, condition = compiling.binding, compiling.condition
-    lines = []
     kept: dict[ast.AST, str] = {}
     for example in compiling.examples():
         _require_keepable(compiling, example)
-        kept[example] = variable = program.fresh("example", (example, "example"), binding)
-        lines.append(f"{variable} = {compiling.source_of(example)}")
-    if lines:  # below the statement, because a model that is built there draws its weights first
-        place = condition if isinstance(condition, ast.If) else statement_of(binding)
-        change.edits.append(ops.Insert(place, "\n".join(lines), after=True, runs=False))
+        kept[example] = variable = program.fresh("example", (example, "example"), compiling.binding)
+        line = f"{variable} = {compiling.source_of(example)}"
+        change.edits += [ops.Insert(compiling.statement, line, runs=False), ops.Replace(example, variable)]
     return replace(compiling, kept=kept)
 
 
-def _bind_examples(change: Change, compiling: Compiling) -> None:
-    """The kernel has drawn its example once already, so making it again must draw nothing."""
-    if function_of(compiling.binding) or document_of(compiling.binding).kind != "cell":
-        return
-    for example in compiling.examples():
+def _bind_plain(program: Program, change: Change, compiling: Compiling, plain: str) -> None:
+    """Give the kernel the new variables, so that the model's cell need not run again."""
+    assert compiling.plain is not None
+    make = "None"
+    if compiling.is_torchscript:
+        steps = statements_behind(program, layers := without_set_up(compiling.plain))
+        if steps is None:
+            return
+        if "torch.jit.freeze" in compiling.compilers and (steps or isinstance(layers, ast.Call)):
+            raise CannotFixError(f"`{compiling.name}` is frozen, and the model that had its weights is gone")
+        make = f"lambda: _objects.made({[*map(segment, steps)]!r}, {expression(layers)!r})"
+    change.carry(f'_objects.bind("{plain}", _objects.eager({compiling.name}, {make}))')
+    for example in compiling.examples():  # the kernel has drawn it once already, so making it again must draw nothing
         names = sorted({use.id for use in free_names(example)})
         value = f"_objects.without_draws({compiling.source_of(example)!r}, {names!r})"
         change.live.append(f'_objects.bind("{compiling.kept[example]}", {value})')
 
 
 def _require_keepable(compiling: Compiling, example: ast.expr) -> None:
-    name, binding = compiling.name, compiling.binding
+    name = compiling.name
     calls = find(example, ast.Call)
     takes_item = any(callee(call) == "next" and call.args and not callee(call.args[0]) for call in calls)
     takes_item = takes_item or any(callee(call) in ("pop", "popleft", "read", "readline") for call in calls)
     is_replaced = compiling.plain is not None and ast.unparse(without_set_up(compiling.plain)) != name
     reads_old_model = is_replaced and any(use.id == name for use in free_names(example))
-    is_out_of_reach = function_of(binding) and not scopes.owner_of(name, binding)
-    if takes_item or reads_old_model or is_out_of_reach:
+    if takes_item or reads_old_model:
         raise CannotFixError(f"the example for `{name}` cannot be made again; give it a variable of its own first")
-
-
-def _later_uses(program: Program, compiling: Compiling) -> list[ast.Name]:
-    uses = program.uses(compiling.name, statement_of(compiling.binding))
-    return [use for use in uses if program.binding(use.id, use) is compiling.binding]
-
-
-def _leave_plain(request: Request, change: Change, compiling: Compiling, function: ast.AST) -> None:
-    """Take the compiling out of the variable's own statement."""
-    program, binding, name = request.program, compiling.binding, compiling.name
-    change.notes.append(f"Outside the function, `{name}` is no longer compiled. It computes the same.")
-    for use in _later_uses(program, compiling):
-        if not inside(use, function) and _needs_compiled(program, compiling, use):
-            text = compiling.of(name)
-            change.edits.append(ops.Replace(use, f"({text})" if compiling.condition else text))
-    if isinstance(binding, Function):
-        change.edits.append(ops.Replace(binding, text_of(copy_of(binding, decorated=False), []), takes_comments=True))
-        if not function_of(binding):
-            change.carry()
-        return
-    assert compiling.plain is not None
-    plain, condition = _plain_source(request, change, compiling, compiling.plain), compiling.condition
-    whole = condition if isinstance(condition, ast.IfExp) else compiling.call
-    if isinstance(condition, ast.If):
-        change.edits.append(ops.Replace(condition, ""))
-    elif plain == name and value_of(binding) is whole and getattr(parent(binding), "targets", ()) == [binding]:
-        change.edits.append(ops.Replace(statement_of(binding), ""))
-    else:
-        change.edits.append(ops.Replace(whole, plain))
-    if function_of(binding) or document_of(binding).kind != "cell":
-        return
-    if not compiling.is_torchscript:
-        change.carry(f'_objects.bind("{name}", _objects.eager({name}, None))')
-    elif (steps := statements_behind(program, layers := without_set_up(compiling.plain))) is not None:
-        if "torch.jit.freeze" in compiling.compilers and (steps or isinstance(layers, ast.Call)):
-            raise CannotFixError(f"`{name}` is frozen, and the model that had its weights is gone")
-        make = f"lambda: _objects.made({[*map(segment, steps)]!r}, {expression(layers)!r})"
-        change.carry(f'_objects.bind("{name}", _objects.eager({name}, {make}))')
-
-
-def _needs_compiled(program: Program, compiling: Compiling, use: ast.Name) -> bool:
-    above = parent(use)
-    if isinstance(above, ast.Attribute):
-        return above.attr in (_OF_TORCHSCRIPT if compiling.is_torchscript else _OF_COMPILED)
-    takes_torchscript = ("torch.jit.save", "torch.jit.freeze", "torch.jit.optimize_for_inference")
-    return isinstance(above, ast.Call) and program.dotted(above.func) in takes_torchscript
 
 
 def _plain_source(request: Request, change: Change, compiling: Compiling, plain: ast.expr) -> str:
@@ -245,13 +266,12 @@ def _plain_source(request: Request, change: Change, compiling: Compiling, plain:
         return text
     after = program.bound_at(compiling.binding)
     if not any(function_of(use) or program.order(use) > after for use in program.uses(root.id, root)):
-        change.notes.append(f"`{name}` and `{segment(source)}` will be one model, so `eval()` on either sets both.")
         return text
-    comment = f"# `{name}` shares the weights of `{segment(source)}`, and has its own `eval()` and `train()`."
+    comment = f"# As `{name}` does, it shares the weights of `{segment(source)}`, but not its eval() and train()."
     weights = program.fresh("same_weights", (compiling.binding, "weights"), compiling.binding)
     tensors = f"{segment(source)}.state_dict(keep_vars=True).values()"
     line = f"{comment}\n{weights} = {{id(tensor): tensor for tensor in {tensors}}}"
-    change.edits.append(ops.Insert(statement_of(compiling.binding), line, runs=False))
+    change.edits.append(ops.Insert(compiling.statement, line, runs=False))
     return f"{change.name(program, 'copy', plain)}.deepcopy({text}, {weights})"
 
 
@@ -259,23 +279,8 @@ def _is_module(request: Request) -> bool:
     return request.blamed.is_a("torch.nn.modules.module.Module")
 
 
-def _compile_inside(
-    request: Request,
-    change: Change,
-    compiling: Compiling,
-    function: _Code,
-    uses: list[ast.Name],
-    *,
-    once: bool,
-) -> None:
-    """A generator runs once, and compiles for itself. Any other function asks a cache."""
-    program, name = request.program, uses[0].id
-    is_hidden = any(use.id in locals_of(function) for use in compiling.inputs())
-    runs_once = once and scopes.is_generator(function) and request.site.does.takes_generator
-    if runs_once and not is_hidden:
-        compiled = compiling.of(name)
-    else:
-        compiled = _through_getter(request, change, compiling, function, name)
+def _use_inside(program: Program, change: Change, function: _Code, uses: list[ast.Name], compiled: str) -> None:
+    name = uses[0].id
     if isinstance(function, ast.Lambda):
         change.edits += [ops.Replace(use, compiled) for use in uses]
         return
@@ -287,15 +292,18 @@ def _compile_inside(
     change.edits.append(ops.Insert(first, f"{local} = {compiled}"))
 
 
-def _through_getter(request: Request, change: Change, compiling: Compiling, function: _Code, name: str) -> str:
-    """Add a function that compiles the model, and return its call."""
+def _compiled(request: Request, change: Change, compiling: Compiling, function: _Code, name: str, *, once: bool) -> str:
+    """Return the source that compiles a variable. A generator runs once, and any other function asks a new cache."""
     program, model = request.program, compiling.name
+    is_hidden = any(use.id in locals_of(function) for use in compiling.inputs())
+    if once and scopes.is_generator(function) and request.site.does.takes_generator and not is_hidden:
+        return compiling.of(name)
     getter = program.fresh(f"compile_{model}", (compiling.binding, "getter"), function)
     has_local_example = bool(compiling.kept and function_of(compiling.binding))
     if has_local_example or any(scopes.owner_of(use.id, use) for use in compiling.inputs()):
         place = statement_of(function)
     else:
-        users = [top_statement(use) for use in _later_uses(program, compiling) if function_of(use)]
+        users = [top_statement(use) for use in program.uses(model, compiling.statement) if function_of(use)]
         place = min([top_statement(function), *users], key=program.order)  # so that all users share one cache
     body = f"return {compiling.of(model)}"
     if request.site.pickler == "cloudpickle":  # it would send a cached function by name
@@ -308,9 +316,9 @@ def _through_getter(request: Request, change: Change, compiling: Compiling, func
         arguments += f", tuple(layer.training for layer in {name}.modules())"
         reason += ", or after `eval()` or `train()`"
         change.notes.append(
-            f"After changing the layers, attributes or device of `{model}`, call `{getter}.cache_clear()`."
+            f"After changing the layers, attributes or device of `{name}`, call `{getter}.cache_clear()`."
         )
     head = f"@{change.name(program, 'functools', place)}.lru_cache(maxsize=1)\ndef {getter}({parameters}):\n"
     change.edits.append(ops.Insert(place, head + indent(f'"""Compile again only when {reason}."""\n{body}')))
-    change.title += ", once in each process"
+    change.title = change.title.removesuffix(_ONCE) + _ONCE
     return f"{getter}({arguments})"

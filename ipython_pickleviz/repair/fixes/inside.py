@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ipython_pickleviz.repair.edits import ops
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.errors import CannotFixError
-from ipython_pickleviz.repair.fixes.compiled import compiles_already, move_compiling
+from ipython_pickleviz.repair.fixes.compiled import move_compiling
 from ipython_pickleviz.repair.inference import effects
 from ipython_pickleviz.repair.inference.compiling import compiling_of
 from ipython_pickleviz.repair.inference.recipe import Recipe, recipe_for, require_unchanged
@@ -90,7 +90,7 @@ def _binding(request: Request, use: ast.Name, function: Function | ast.Lambda) -
         return program.binding(use.id, use)
     callers = program.uses(function.name, function) if isinstance(function, Function) else []
     found = [program.binding(use.id, use if function_of(at) else at) for at in (call, *callers)]
-    follows = compiles_already(program, function, use.id) or all(compiling_of(program, each) for each in found)
+    follows = all(compiling_of(program, each) for each in found)
     if statements_differ(filter(None, found)) and not follows:
         raise CannotFixError(f"`{use.id}` is not the same for all that use the function; pass what makes it instead")
     return found[0]
@@ -140,7 +140,7 @@ def move_argument_inside(request: Request) -> Change | None:
     if key not in named or function_of(binding) or document_of(function) not in program.namespace(document_of(binding)):
         return None
     if compiling := compiling_of(program, binding):
-        return move_compiling(request, compiling, function, key, once=True)
+        return move_compiling(request, compiling, function, key, once=True, passed=value)
     if len(program.uses(function.name, function)) > 1:
         raise CannotFixError(f"`{function.name}` is also used elsewhere, so its parameter `{key}` has to stay")
     change = Change(f"Stop passing `{key}`, and make it inside `{function.name}`")

@@ -44,6 +44,10 @@ class Compiling:
     def is_torchscript(self) -> bool:
         return self.compilers != ("torch.compile",)
 
+    @property
+    def statement(self) -> ast.stmt:
+        return self.condition if isinstance(self.condition, ast.If) else statement_of(self.binding)
+
     def of(self, model: str) -> str:
         """Return the source that compiles another expression in the same way."""
         text = segment(self.call, {self.plain: model, **self.kept}) if self.plain else f"{segment(self.call)}({model})"
@@ -82,8 +86,11 @@ def compiling_of(program: Program, binding: ast.AST | None) -> Compiling | None:
     if not isinstance(binding, ast.Name) or (value := value_of(binding)) is None:
         return None
     call = plain = without_set_up(value.body if isinstance(value, ast.IfExp) else value)
+    if isinstance(plain, ast.Name) and plain.id == binding.id and plain is not value:  # `model = model.to(device)`
+        earlier = program.binding(plain.id, plain)
+        return compiling_of(program, earlier) if earlier and program.order(earlier) < program.order(binding) else None
     compilers = []
-    while isinstance(plain, ast.Call) and is_compiler(program, plain):
+    while isinstance(plain, ast.Call) and plain.args and program.dotted(plain.func) in effects.COMPILERS:
         compilers.append(program.dotted(plain.func))
         plain = plain.args[0]
     if not compilers or effects.opens(program, plain):
@@ -100,9 +107,40 @@ def compiling_of(program: Program, binding: ast.AST | None) -> Compiling | None:
     return Compiling(binding.id, binding, call, plain, tuple(compilers), condition)
 
 
-def is_compiler(program: Program, node: ast.AST | None) -> bool:
-    """Whether it is a call that compiles its first argument."""
-    return isinstance(node, ast.Call) and bool(node.args) and program.dotted(node.func) in effects.COMPILERS
+def is_kept_in(program: Program, compiling: Compiling, variable: str) -> bool:
+    """Whether a variable holds the plain model already, as it does after an earlier repair."""
+    if compiling.plain is None:
+        return False
+    plain, binding = ast.unparse(compiling.plain), program.binding(variable, compiling.statement)
+    if plain == variable:
+        return True
+    if not isinstance(binding, ast.Name) or program.order(binding) > program.order(compiling.statement):
+        return False
+    is_beside = parent(statement_of(binding)) is parent(compiling.statement)
+    return is_beside and any(use.id == plain for use in free_names(statement_of(binding)))
+
+
+def later_uses(program: Program, compiling: Compiling) -> list[ast.Name]:
+    """Return the uses of the variable while it holds this compiled model."""
+    uses = program.uses(compiling.name, statement_of(compiling.binding))
+    found = ((use, compiling_of(program, program.binding(use.id, use))) for use in uses)
+    return [use for use, other in found if other and other.binding is compiling.binding]
+
+
+def set_up_of(model: ast.expr) -> ast.expr | ast.Assign | None:
+    """Return the ``model.head.eval()`` or ``model.scale = 2`` that begins with this expression, if there is one."""
+    statement = statement_of(model)
+    if isinstance(statement, ast.Assign) and isinstance(target := statement.targets[0], ast.Attribute):
+        is_repeatable = len(statement.targets) == 1 and not find(statement.value, ast.Call)
+        if is_repeatable and root_name(target) is model:
+            return statement
+    value = getattr(statement, "value", None)
+    if not isinstance(value, ast.Call) or callee(value) not in SETS_UP:
+        return None
+    layer = without_set_up(value)
+    while isinstance(layer, (ast.Attribute, ast.Subscript)):
+        layer = layer.value
+    return value if layer is model else None
 
 
 def without_set_up(value: ast.expr) -> ast.expr:

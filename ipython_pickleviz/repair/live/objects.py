@@ -121,17 +121,7 @@ class Objects:
             return model
         if not hasattr(compiled, "training"):  # it is frozen, and has neither layers nor weights to show
             return _with_state_of(model, model).eval()
-        plain = _with_state_of(compiled, model)
-        self._journal.on_undo(_copy_modes, plain, compiled)
-        return plain
-
-
-def _copy_modes(plain: Any, compiled: Any) -> None:
-    """The two share their weights, but an ``eval()`` since the repair has reached only the plain model."""
-    compiled.training = plain.training
-    for name, layer in compiled._modules.items():
-        if plain._modules.get(name) is not None:
-            _copy_modes(plain._modules[name], layer)
+        return _with_state_of(compiled, model)
 
 
 def _with_state_of(compiled: Any, model: Any) -> Any:
