@@ -24,7 +24,7 @@ from ipython_pickleviz.boundaries.core.tasks import Task, name_of
 from ipython_pickleviz.boundaries.core.tracebacks import Frames, on_line, where
 from ipython_pickleviz.boundaries.core.watcher import Plan, Watcher, active
 from ipython_pickleviz.objects import origins, reflect
-from ipython_pickleviz.proof.task_worker import PoolTask
+from ipython_pickleviz.proof.task_worker import FIRST_TASKS, PoolTask
 from ipython_pickleviz.proof.tasks import FORKING_PICKLER, Tasks
 from ipython_pickleviz.recording.tasks import Chunk
 from ipython_pickleviz.report.facts import Behaviour, Site
@@ -47,7 +47,8 @@ def _arguments(tasks: list[tuple[Any, Any, Any]], scope: Scope) -> list[Argument
 def _call(items: list[tuple[Any, Any, Any]], context: Any, pickler: str) -> Tasks:
     """For a comparison. joblib sends a memory map by the name of its file, so that it stays shared."""
     sent = dict(zip(("function", "args", "kwargs"), items[0], strict=True))
-    return Tasks(sent, context, pickler, [PoolTask(*item) for item in items], keeps_shared_memory=True)
+    tasks = [PoolTask(*item, position=at) for at, item in enumerate(items[:FIRST_TASKS])]
+    return Tasks(sent, context, pickler, tasks, keeps_shared_memory=True)
 
 
 def _begin(backend: Any, pool: Any, batch: Any, trials: list[int], watcher: Watcher) -> None:

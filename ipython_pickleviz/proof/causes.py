@@ -7,14 +7,19 @@ import locale
 import os
 import sys
 import types
+from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ipython_pickleviz.objects import bytecode, reflect
-from ipython_pickleviz.proof.hazards import names_in
+from ipython_pickleviz.objects import bytecode, origins, reflect
+from ipython_pickleviz.proof.hazards import is_shared_memory, names_in
 from ipython_pickleviz.proof.sides import Side
+from ipython_pickleviz.recording.items import is_instance_of
+from ipython_pickleviz.recording.randomness import is_global
 from ipython_pickleviz.recording.reach import CACHED_FUNCTION, Reach
 from ipython_pickleviz.recording.record import name_in
+from ipython_pickleviz.recording.snapshots import generator_kind
+from ipython_pickleviz.recording.usage import fetch_code
 
 UNSPLIT = "nothing splits the stream among them; `get_worker_info()` tells each which part to take"
 WRONG_SPLIT = "the workers' parts of the stream do not fit together; split it first, and shuffle afterwards"
@@ -28,10 +33,18 @@ _SETTINGS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "`decimal.getcontext()`": ("decimal", lambda decimal: (decimal.getcontext().prec, decimal.getcontext().rounding)),
     "`csv.field_size_limit`": ("csv", lambda csv: csv.field_size_limit()),
     "`locale.setlocale`": ("locale", lambda _: locale.setlocale(locale.LC_ALL)),
+    "`warnings.simplefilter`": ("warnings", lambda warnings: _raised_warnings(warnings.filters)),
     "`os.chdir`": ("os", lambda _: os.getcwd()),
 }
 _ENTROPY = ("default_rng", "RandomState", "Random", "SystemRandom", "seed", "urandom")
 _CHANGE_NUMBERS = ("`torch.set_default_dtype`", "`decimal.getcontext()`")
+_CHANGE_RARE_ITEMS = (*_CHANGE_NUMBERS, "`numpy.seterr`", "`warnings.simplefilter`", "`csv.field_size_limit`")
+
+
+def _raised_warnings(filters: Iterable[Any]) -> list[str]:
+    """Libraries make errors of some of their own as they are imported, so only Python's count."""
+    kinds = (kind for action, _, kind, *_ in filters if action == "error")
+    return sorted(kind.__name__ for kind in kinds if kind.__module__ == "builtins")
 
 
 def settings() -> dict[str, str]:
@@ -55,6 +68,34 @@ def fault_in_code(reach: Reach) -> str:
 
 def draws_entropy(reach: Reach) -> bool:
     return any(name in _ENTROPY for function in reach.users_functions for name in names_in(function))
+
+
+def fault_of_tasks(reach: Reach, *, is_split: bool) -> str:
+    """For tasks that cannot be run: say what is all but sure to go wrong because each worker has a copy.
+
+    ``is_split`` is true if they are known to go to more than one worker.
+    """
+    code = fetch_code(reach)
+    for route, reached in reach.found.items():
+        if len(route) == 1:
+            continue
+        if is_global(route) and can_be_filled(reached.obj) and name_in(route) in code.collects:
+            return lost_writes(name_in(route))
+        is_seeded_anew = name_in(route) in code.writes or any("seed" in names_in(it) for it in reach.users_functions)
+        is_drawn_from = generator_kind(reached.obj) and reached.holder and origins.is_users(reached.holder.obj)
+        if is_split and is_drawn_from and not is_seeded_anew:
+            return _copied_for_tasks(name_in(route))
+    return ""
+
+
+def can_be_filled(obj: object) -> bool:
+    """Whether it is a container or an array of which a worker fills only its own copy."""
+    is_own_array = is_instance_of(obj, "numpy", "ndarray") and not is_shared_memory(obj)
+    return is_own_array or reflect.is_a(obj, list, dict, set, deque)
+
+
+def lost_writes(name: str) -> str:
+    return f"the tasks write to `{name}`, and that stays in the worker's copy; return the values"
 
 
 def suspects(reach: Reach) -> str:
@@ -84,14 +125,23 @@ def _copied_cursor(name: str) -> str:
 
 
 def _copied_for_tasks(name: str) -> str:
-    return f"the tasks change `{name}`, of which each has a copy; make a task's result depend on its arguments alone"
+    return f"the tasks change `{name}`, and each worker has a copy; make a result depend on the task's arguments alone"
+
+
+def _unequal(here: Side, workers: Side, names: Iterable[str]) -> list[str]:
+    known = (name for name in names if name in here.settings and name in workers.settings)
+    return [name for name in known if here.settings[name] != workers.settings[name]]
 
 
 def _lacking(here: Side, workers: Side, names: Iterable[str]) -> str:
-    for name in names:
-        if name in here.settings and name in workers.settings and here.settings[name] != workers.settings[name]:
-            return f"a new process lacks what {name} has set here; set it again in each worker"
-    return ""
+    unequal = _unequal(here, workers, names)
+    return f"a new process lacks what {unequal[0]} has set here; set it again in each worker" if unequal else ""
+
+
+def lacking_settings(here: Side, workers: Side) -> list[str]:
+    """A sentence for each setting that has not changed the results that were compared, but may change others."""
+    unequal = _unequal(here, workers, _CHANGE_RARE_ITEMS)
+    return [f"Workers lack what {name} has set here, which may change other {workers.noun}s" for name in unequal]
 
 
 def near_certain_cause(here: Side, workers: Side) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
-from ipython_pickleviz.proof.causes import UNSPLIT, WRONG_SPLIT, cause_in_state, likely_cause, near_certain_cause
+from ipython_pickleviz.proof import causes
 from ipython_pickleviz.proof.differences import differences
 from ipython_pickleviz.proof.sides import Question, Result, Side
 from ipython_pickleviz.proof.state import Weight
@@ -96,10 +96,10 @@ class _Comparison:
         match, how = self._match(here, None), "this process"
         if match.found or match.reason:
             if workers.repeats and (workers.is_stream or workers.carried or here.carried):
-                cause = UNSPLIT if workers.is_stream else likely_cause(here, workers, 1)
+                cause = causes.UNSPLIT if workers.is_stream else causes.likely_cause(here, workers, 1)
                 return Proof("different", f"{workers.who} each gave the same items{_because(cause)}")
             if here.wrong_split:
-                return Proof("different", f"{workers.who} {here.wrong_split}{_because(WRONG_SPLIT)}")
+                return Proof("different", f"{workers.who} {here.wrong_split}{_because(causes.WRONG_SPLIT)}")
             if workers.stand_ins and not (workers.not_run or workers.failure or here.not_run):
                 match, how = self._match_each_worker(), "this process gives in each worker's place"
         is_equal = not (match.found or match.reason)
@@ -107,12 +107,11 @@ class _Comparison:
         if state_differs or match.found:
             return Proof("different", state_differs or self._in_words(match))
         if workers.lost_writes:
-            lost = f"the tasks write to `{workers.lost_writes}`, and that stays in the worker's copy; return the values"
-            return Proof("different", lost)
+            return Proof("different", causes.lost_writes(workers.lost_writes))
         if is_equal:
             same = f"{workers.who} gave the same {self._amount()} as {how}{_apart(match.unknown)}"
-            return Proof("verified", f"{same}. {workers.remark}" if workers.remark else same)
-        if self._is_repair and (doom := near_certain_cause(here, workers)):
+            return Proof("verified", ". ".join([same, *workers.remarks, *causes.lacking_settings(here, workers)]))
+        if self._is_repair and (doom := causes.near_certain_cause(here, workers)):
             return Proof("different", f"{doom}. The results themselves were not compared: {match.reason}")
         if unread is None:
             return Proof("not compared", match.reason)
@@ -124,7 +123,7 @@ class _Comparison:
             return ""
         own = self.here.failure
         if own is None and not self.here.not_run:
-            cause = likely_cause(self.here, self.workers, 0)
+            cause = causes.likely_cause(self.here, self.workers, 0)
             return f"{who} raised {failure.text}, and this process does not{_because(cause)}"
         if not self._is_repair:  # The program's own run is about to show it.
             return ""
@@ -186,18 +185,21 @@ class _Comparison:
         varying = tuple(path for twin in twins if twin for path in differences(before, twin, counted).found)
         for path, how in result.found.items():
             if not path.startswith(varying):
-                return f"{where}, `{path}` {how}{_because(cause_in_state(path, how))}", None
+                return f"{where}, `{path}` {how}{_because(causes.cause_in_state(path, how))}", None
         return "", [*result.unknown, *result.found]
 
     def _in_words(self, match: _Match) -> str:
         path, how = next(iter(match.found.items()))
         where = f"in {self.workers.who}, `{path}` {how}" if path else f"{self.workers.who} gave {how}"
-        return where + _because(likely_cause(self.here, self.workers, match.worker))
+        return where + _because(causes.likely_cause(self.here, self.workers, match.worker))
 
     def _amount(self) -> str:
         noun = self.workers.noun
-        count = sum(result.name.startswith(noun) for result in self.workers.results)
-        what = f"first {noun}" if count == 1 else f"first {count} {noun}s"
+        later = sum(result.is_later for result in self.workers.results)
+        first = self.workers.count() - later
+        what = f"first {noun}" if first == 1 else f"first {first} {noun}s"
+        if later:
+            what += f", and {later} from further on,"
         return f"results for the {what}" if noun == "task" else what
 
 
@@ -210,8 +212,7 @@ def _differences(here: Side, other: Side) -> _Match:
         match.found |= {ours.name + path: how for path, how in result.found.items()}
         match.unknown += [ours.name + path for path in result.unknown]
     if len(here.results) != len(other.results) and not match.found:
-        counts = [sum(result.name.startswith(here.noun) for result in side.results) for side in (other, here)]
-        match.found[""] = f"{counts[0]} {here.noun}{'' if counts[0] == 1 else 's'}, not {counts[1]}"
+        match.found[""] = f"{other.count()} {here.noun}{'' if other.count() == 1 else 's'}, not {here.count()}"
     return match
 
 

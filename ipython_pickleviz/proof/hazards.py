@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
-from ipython_pickleviz.objects import bytecode, reflect
+from ipython_pickleviz.objects import bytecode, origins, reflect
 from ipython_pickleviz.recording.items import is_instance_of, is_plain_tensor
 from ipython_pickleviz.recording.reach import Reach
 from ipython_pickleviz.recording.record import name_in
@@ -27,9 +27,26 @@ _WRITERS = frozenset(
         *("write", "writelines", "writerow", "writerows", "write_text", "write_bytes", "write_table", "imwrite"),
         *("save", "savez", "savefig", "save_file", "dump", "tofile", "to_csv", "to_parquet", "to_hdf", "to_pickle"),
         *("create_dataset", "commit", "executemany", "touch", "unlink", "rmtree"),
+        *("to_feather", "to_orc", "to_sql", "SharedMemory", "ShareableList"),
     }
 )
 _WRITING_MODES = ("w", "wb", "wt", "a", "ab", "at", "x", "xb", "w+", "a+", "r+")
+_COMPUTING_MODULES = frozenset(
+    {
+        *("builtins", "abc", "typing", "dataclasses", "enum", "copy", "collections", "itertools", "functools"),
+        *("operator", "heapq", "bisect", "math", "cmath", "statistics", "decimal", "fractions", "numbers", "random"),
+        *("re", "string", "textwrap", "unicodedata", "difflib", "json", "csv", "struct", "base64", "hashlib", "zlib"),
+        *("gzip", "datetime", "time", "io", "pathlib", "os", "posix", "nt", "posixpath", "ntpath", "genericpath"),
+        *("numpy", "pandas", "scipy", "sklearn", "PIL"),
+    }
+)
+"""Apart from the writers above, these write only through Python's own calls, which the guard refuses."""
+_CHANGE_THE_PROCESS = frozenset(
+    {
+        *("environ", "putenv", "chdir", "umask", "nice", "kill", "input", "exec", "eval", "__import__"),
+        *("seterr", "getcontext", "setcontext", "options", "set_option", "set_printoptions", "field_size_limit"),
+    }
+)
 
 
 def is_shared_memory(obj: Any) -> bool:
@@ -53,6 +70,29 @@ def side_effect(reach: Reach, *, in_copy: bool, is_confined: bool) -> str:
     if not is_confined and (function := next(filter(_writes, reach.users_functions), None)):
         return f"`{function.__qualname__}` seems to write files, which must not be done twice"
     return ""
+
+
+def more_than_computing(reach: Reach) -> str:
+    """Name a library that may write past the guard, or a name through which the code may change its process."""
+    used = [reached.obj for reached in reach.found.values()]
+    modules: list[str] = []
+    for function in reach.users_functions:
+        if names := _CHANGE_THE_PROCESS.intersection(names_in(function)):
+            return min(names)
+        used += [function.__globals__.get(name) for name in bytecode.global_names(function.__code__)]
+        modules += bytecode.imported_names(function.__code__)
+    modules += [module for obj in used for module in _modules_of(obj)]
+    packages = (name.partition(".")[0] for name in modules if origins.module_origin(name) not in origins.USER_ORIGINS)
+    return next((package for package in packages if package.lstrip("_") not in _COMPUTING_MODULES), "")
+
+
+def _modules_of(obj: Any) -> list[str]:
+    if reflect.is_a(obj, types.ModuleType):
+        return [reflect.module_name(obj)]
+    if reflect.is_a(obj, types.FunctionType, types.BuiltinFunctionType):
+        owner = getattr(obj, "__self__", None)
+        return [reflect.text(obj.__module__) or obj.__name__] if owner is None else _modules_of(owner)
+    return [reflect.class_module(base) for base in reflect.mro(obj if reflect.is_a(obj, type) else type(obj))]
 
 
 def _reaches_other_processes(obj: object) -> bool:

@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
-import pickle
 import sys
-import types
-import zlib
 from _io import _IOBase
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Mapping
@@ -18,7 +15,7 @@ from typing import Any
 from ipython_pickleviz.objects import origins, reflect
 from ipython_pickleviz.proof.state import PICKLING_HOOKS, array_digest
 from ipython_pickleviz.recording import randomness
-from ipython_pickleviz.recording.items import is_array, is_instance_of, is_plain_tensor
+from ipython_pickleviz.recording.items import is_instance_of, is_plain_tensor
 from ipython_pickleviz.recording.reach import CACHED_FUNCTION, SMALL_CONTAINER, Reach, Reached
 from ipython_pickleviz.recording.record import name_in
 from ipython_pickleviz.recording.snapshots import generator_kind
@@ -41,8 +38,6 @@ class Noted:
     """Attributes, globals, the entries of containers, file positions and random states, as they are now."""
 
     def __init__(self, reach: Reach) -> None:
-        self.fleeting = ""
-        """The name of an object that cannot be put back once it has been read, such as a generator."""
         self._kept: list[_Kept] = []
         self._seeks = "seek" in reach.mentions
         for route, generator in randomness.generators_in(reach).items():
@@ -56,7 +51,7 @@ class Noted:
 
     def cursors(self) -> list[Route]:
         """The objects that have moved on: files, counters, lists that have shrunk, and generators."""
-        return [kept.route for kept in self._kept if len(kept.route) > 1 and kept.has_changed() and kept.is_cursor()]
+        return [kept.route for kept in self._kept if len(kept.route) > 1 and kept.is_cursor() and kept.has_changed()]
 
     def changes(self) -> list[Route]:
         """Those, and the containers that have grown."""
@@ -85,26 +80,20 @@ class Noted:
 
     def _keep(self, reached: Reached) -> None:
         obj, route = reached.obj, reached.route
+        for file in _open_files(obj):
+            self._keep_position(route, file)
         if reflect.is_scalar(obj):
             self._keep_counter(reached)
-        elif reflect.is_a(obj, _IOBase):
-            self._keep_position(route, obj)
         elif type(obj) is CACHED_FUNCTION:
             if not obj.cache_info().currsize:
                 self._kept.append(_Kept(route, lambda: bool(obj.cache_info().currsize), obj.cache_clear))
-        elif reflect.is_data(obj) and not generator_kind(obj):
+        elif reflect.is_data(obj) and not generator_kind(obj) and not reflect.is_a(obj, _IOBase):
             self._keep_object(route, obj)
 
     def _keep_object(self, route: Route, obj: Any) -> None:
-        if reflect.class_attribute(type(obj), "__next__") is not None and not origins.is_users(obj):
-            self.fleeting = name_in(route)
-        if base := next((base for base in _CONTAINERS if reflect.is_a(obj, base)), None):
+        if base := _container_class(obj):
             self._keep_entries(route, obj, base)
-            entries = list(dict.values(obj) if reflect.is_a(obj, dict) else base.__iter__(obj))
-            if entries and reflect.is_a(entries[0], _IOBase):  # A long list's entries are not reached one by one.
-                for file in entries:
-                    self._keep_position(route, file)
-            for entry in entries if len(entries) <= SMALL_CONTAINER else ():
+            for entry in _values(obj) if base.__len__(obj) <= SMALL_CONTAINER else ():
                 if type(entry) is list:  # Lists of numbers count as rows, and are not reached either.
                     self._keep_entries(route, entry, list)
         self._keep_entries((), reflect.instance_dict(obj), dict)
@@ -143,24 +132,26 @@ class Noted:
         self._kept.append(_Kept(reached.route, has_changed, lambda: None, lambda: "pid" not in str(name)))
 
     def _keep_entries(self, route: Route, container: Any, base: Any) -> None:
-        def entries() -> list[object]:
-            values = dict.values(container) if reflect.is_a(container, dict) else ()
-            return [*base.__iter__(container), *values]
+        """It keeps a reference to each entry, and copies none."""
+        is_dict = reflect.is_a(container, dict)
+        entries, values = list(base.__iter__(container)), list(base.values(container) if is_dict else ())
+
+        def has_same_entries() -> bool:
+            return base.__len__(container) == len(entries) and all(map(operator.is_, base.__iter__(container), entries))
+
+        def has_changed() -> bool:
+            return not has_same_entries() or (is_dict and not _are_identical(base.values(container), values))
 
         def put_back() -> None:
+            before = dict(zip(entries, values, strict=True)) if is_dict else entries
             if base is dict:  # It may be a module's namespace, which other threads read meanwhile.
-                for key in [key for key in dict.keys(container) if key not in before]:
+                for key in dict.keys(container) - before:
                     dict.__delitem__(container, key)
-                if _are_identical(dict.keys(container), before):
-                    return dict.update(container, before)
-            base.clear(container)
-            return (base.extend if base in (list, deque) else base.update)(container, before)  # type: ignore[no-any-return]
+            if not has_same_entries() or not is_dict:
+                base.clear(container)
+            (base.extend if base in (list, deque) else base.update)(container, before)
 
-        held = entries()
-        before: Any = dict(base.items(container)) if reflect.is_a(container, dict) else held
-        self._kept.append(
-            _Kept(route, lambda: not _are_identical(held, entries()), put_back, lambda: len(entries()) < len(held))
-        )
+        self._kept.append(_Kept(route, has_changed, put_back, lambda: base.__len__(container) < len(entries)))
 
     def _keep_generator(self, route: Route, generator: object) -> None:
         state = randomness.state_of(generator)
@@ -174,11 +165,7 @@ class Noted:
         )
 
     def _keep_position(self, route: Route, file: Any) -> None:
-        if file.closed or not file.readable():
-            return
         position, offset = _position(file), _offset(file)
-        if position is None:
-            self.fleeting = name_in(route)
         self._kept.append(
             _Kept(
                 route,
@@ -187,6 +174,31 @@ class Noted:
                 lambda: not self._seeks,
             )
         )
+
+
+def used_up_by_reading(reach: Reach) -> str:
+    """Name an object that cannot be put back once it has been read, such as a generator or a pipe."""
+    for route, reached in reach.found.items():
+        obj = reached.obj
+        is_iterator = reflect.class_attribute(type(obj), "__next__") is not None and not reflect.is_a(obj, _IOBase)
+        if (is_iterator and not origins.is_users(obj)) or None in map(_position, _open_files(obj)):
+            return name_in(route)
+    return ""
+
+
+def _container_class(obj: object) -> Any:
+    return next((base for base in _CONTAINERS if reflect.is_a(obj, base)), None)
+
+
+def _values(obj: Any) -> Iterator[Any]:
+    base = _container_class(obj)
+    return iter(dict.values(obj) if reflect.is_a(obj, dict) else base.__iter__(obj) if base else ())
+
+
+def _open_files(obj: Any) -> list[Any]:
+    """The object or its entries, if they are files that can be read. A long list's are not reached one by one."""
+    candidates = _values(obj) if reflect.is_a(next(_values(obj), None), _IOBase) else [obj]
+    return [file for file in candidates if reflect.is_a(file, _IOBase) and not file.closed and file.readable()]
 
 
 def _is_small(tensor: Any) -> bool:
@@ -227,67 +239,3 @@ def putting_back(roots: Mapping[str, object]) -> Iterator[Noted]:
         yield noted
     finally:
         noted.put_back()
-
-
-class Contents:
-    """Digests of all that ``Noted`` could not put back: arrays, rows, and the inside of libraries' objects."""
-
-    def __init__(self, reach: Reach) -> None:
-        self._own = {id(it.obj) for it in reach.found.values() if not reflect.is_scalar(it.obj)}
-        self._held = {route: _held_by(it.obj) for route, it in reach.found.items() if id(it.obj) in self._own}
-        self._before = self._digests()
-
-    def altered(self) -> list[str]:
-        return [name_in(route) for route, digest in self._digests().items() if digest != self._before[route]]
-
-    def _digests(self) -> dict[Route, int]:
-        digests = {}
-        for route, (held, is_whole) in self._held.items():
-            pickler = _Digester(self._own - {id(held)} if is_whole else self._own)
-            with suppress(RecursionError):
-                pickler.dump(held)
-            digests[route] = pickler.digest
-        return digests
-
-
-def _held_by(obj: Any) -> tuple[object, bool]:
-    """The objects that it holds now or, for a library's, the whole of it."""
-    if generator_kind(obj) or not reflect.is_data(obj) or reflect.is_a(obj, _IOBase):
-        return (), False
-    if reflect.is_a(obj, dict):
-        return list(dict.values(obj)), False
-    if base := next((base for base in (list, tuple, set, deque) if reflect.is_a(obj, base)), None):
-        return list(base.__iter__(obj)), False
-    return ((), False) if origins.is_users(obj) and not is_array(obj) else (obj, True)
-
-
-class _Digester(pickle.Pickler):
-    """It calls no hook of the user's, and leaves out the objects that have a digest of their own."""
-
-    def __init__(self, apart: set[int]) -> None:
-        super().__init__(types.SimpleNamespace(write=self._add), pickle.HIGHEST_PROTOCOL)
-        self.digest, self._apart = 0, apart
-
-    def _add(self, data: bytes) -> None:
-        self.digest = zlib.crc32(data, self.digest)
-
-    def reducer_override(self, obj: Any) -> Any:
-        if obj is tuple:
-            return NotImplemented
-        held: object = ()
-        if id(obj) not in self._apart and reflect.is_data(obj):
-            with suppress(Exception):
-                held = _contents_of(obj)
-        return tuple, (), held
-
-
-def _contents_of(obj: Any) -> object:
-    if is_instance_of(obj, "numpy", "ndarray") and not obj.flags.writeable:
-        return ()
-    if is_instance_of(obj, "numpy", "ndarray") and obj.dtype.hasobject:
-        return obj.tolist()
-    if is_array(obj):
-        return array_digest(obj, most_bytes=sys.maxsize)
-    if origins.is_users(obj):
-        return reflect.instance_dict(obj), list(reflect.slots(obj)), _held_by(obj)[0]
-    return [list(part) if isinstance(part, Iterator) else part for part in obj.__reduce_ex__(4)[1:]]

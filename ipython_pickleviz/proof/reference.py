@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 
 from ipython_pickleviz.objects import origins, reflect
 from ipython_pickleviz.proof import causes, databases, hazards
-from ipython_pickleviz.proof.put_back import Noted, putting_back
+from ipython_pickleviz.proof.put_back import putting_back, used_up_by_reading
 from ipython_pickleviz.proof.sides import Failure, Side, Terms
 from ipython_pickleviz.proof.state import PICKLING_HOOKS
 from ipython_pickleviz.proof.throwaway import NoAnswerError
@@ -39,7 +39,7 @@ def refuse_to_run_hooks_twice(roots: Mapping[str, object], terms: Terms) -> None
     if terms.call_follows and not terms.in_copy:
         reach = Reach(roots, also=PICKLING_HOOKS)
         has_hook = any(function.__name__ in PICKLING_HOOKS for function in reach.users_functions)
-        if has_hook and (name := Noted(reach).fleeting):
+        if has_hook and (name := used_up_by_reading(reach)):
             raise NoAnswerError(cannot_be_put_back(name))
 
 
@@ -69,9 +69,8 @@ def run_here(side: Side, roots: Mapping[str, object], terms: Terms, work: Callab
 def _on_own_objects(reach: Reach, roots: Mapping[str, object], terms: Terms) -> Iterator[str]:
     """Yields the name of an object that could not be put back, if there is one."""
     with ExitStack() as stack:
-        noted = stack.enter_context(putting_back(roots))
-        noted.keep_arrays(reach)
-        fleeting = noted.fleeting or _librarys_generator(roots)
+        stack.enter_context(putting_back(roots)).keep_arrays(reach)
+        fleeting = used_up_by_reading(reach) or _librarys_generator(roots)
         for route, reached in reach.found.items():
             if hazards.is_shared_memory(reached.obj) and "numpy.memmap" in reflect.lineage(type(reached.obj)):
                 fleeting = name_in(route)

@@ -33,6 +33,8 @@ class Result(NamedTuple):
     """Such as "item 3", "batch 0" or "task 1"."""
     state: State
     worker: int = 0
+    is_later: bool = False
+    """True if it is not among the first, but was picked from further on."""
 
 
 @dataclass(frozen=True)
@@ -98,8 +100,8 @@ class Side:
     keeps_shared_memory: bool = False
     is_stream: bool = False
     lost_writes: str = ""
-    """An array that the tasks fill for this process, which never sees it."""
-    remark: str = ""
+    """An array or a container that the tasks fill for this process, which never sees it."""
+    remarks: list[str] = field(default_factory=list)
     """What equal results still leave open."""
     repeats: bool = False
     """True if two workers gave the same results."""
@@ -107,6 +109,10 @@ class Side:
     """For how many workers this process has to stand in, one by one, since what each gives depends on which it is."""
     doubt: str = ""
     """Why it would prove too little that it then gets the same."""
+
+    def count(self) -> int:
+        """How many items, rows or tasks it has results for."""
+        return sum(result.name.startswith(self.noun) for result in self.results)
 
 
 class Call:

@@ -166,7 +166,7 @@ class _Reader:
             or reflect.is_a(obj, enum.Enum)
         ):
             return
-        if _is_users(type(obj)):
+        if origins.is_users(type(obj)):
             if part.form == "value" and not part.below:  # It is a subclass of an array, a string or a number.
                 self._attributes(obj, part)
             return
@@ -248,17 +248,16 @@ class _Reader:
         return True
 
     def _container(self, obj: Any, part: Part, names: tuple[str, ...]) -> bool:
-        is_own = _is_users(type(obj))
+        is_own = origins.is_users(type(obj))
         if reflect.is_a(obj, dict, types.MappingProxyType) or "sqlite3.Row" in names:
             pairs = list(dict.items(obj) if reflect.is_a(obj, dict) else dict(obj).items())
             part.kind = f"mapping of {len(pairs):,}"
             has_plain_keys = len(pairs) <= _PARTS and all(_is_plain(key) for key, _ in pairs)
             if has_plain_keys and "collections.OrderedDict" not in names:  # As for `==`, the order does not count.
                 pairs.sort(key=lambda pair: ascii(pair[0]))
-            plain = [key if reflect.is_scalar(key) or type(key) is tuple else None for key, _ in pairs]
-            part.digest = _digest([key if _is_plain(key) else None for key in plain])
-            suffixes = [f"[{key!r}]" if is_name(key) else f"<entry {at}>" for at, key in enumerate(plain)]
-            self._entries(part, suffixes, [value for _, value in pairs])
+            keys = [key if _is_plain(key) else None for key, _ in pairs]
+            part.digest = _digest(keys)
+            self._entries(part, [value for _, value in pairs], keys)
             if reflect.is_a(obj, dict) and "collections.defaultdict" in names:
                 self.hold(part, [(".default_factory", obj.default_factory)])
             elif missing := reflect.class_attribute(type(obj), "__missing__"):
@@ -281,24 +280,27 @@ class _Reader:
             part.kind = (
                 "iterator" if isinstance(obj, Iterator) and len(items) == _PEEKED else f"sequence of {len(items):,}"
             )
-            self._entries(part, [f"[{at}]" for at in range(min(len(items), _PARTS))], items)
+            self._entries(part, items)
         else:
             return False
         if is_own:
             self._attributes(obj, part)
         return True
 
-    def _entries(self, part: Part, suffixes: list[str], values: list[object]) -> None:
+    def _entries(self, part: Part, values: list[object], keys: list[object] | None = None) -> None:
         if len(values) > 2 * ENDS and all(map(reflect.is_scalar, values)):
             part.digest = _digest((part.digest, values))
         last = range(max(ENDS, len(values) - ENDS), len(values))
         for at in (*range(min(ENDS, len(values))), *last):
-            self.hold(part, [(suffixes[at] if at < len(suffixes) else f"[{at}]", values[at])])
+            suffix = f"[{at}]"
+            if keys is not None:
+                suffix = f"[{keys[at]!r}]" if is_name(keys[at]) else f"<entry {at}>"
+            self.hold(part, [(suffix, values[at])])
 
     def _instance(self, obj: Any, part: Part, names: tuple[str, ...]) -> None:
         part.form = "object"
         hooked = any(reflect.class_attribute(type(obj), name) is not vars(object).get(name) for name in PICKLING_HOOKS)
-        if _is_users(type(obj)) or "_thread._local" in names:
+        if origins.is_users(type(obj)) or "_thread._local" in names:
             part.kind = "object"  # a repair may rename its class
             self._attributes(obj, part)
         elif "torch.jit._script.ScriptModule" in names:
@@ -321,7 +323,7 @@ class _Reader:
     def _attributes(self, obj: object, part: Part) -> None:
         owners = [reflect.class_qualname(base).rpartition(".")[2] for base in reflect.mro(type(obj))]
         stored = _stored(obj)
-        keeps_books = not _is_users(type(obj)) and not is_instance_of(obj, "torch.nn", "Module")
+        keeps_books = not origins.is_users(type(obj)) and not is_instance_of(obj, "torch.nn", "Module")
         weight: Weight = "detail" if _has_own_hook(type(obj)) else "data"  # The user's hook decides what is sent.
         for name, member in (item for base in reflect.mro(type(obj)) for item in vars(base).items()):
             setter = member.fset if type(member) is property else None
@@ -331,7 +333,7 @@ class _Reader:
             if not any(f"{owner}.{name}" in self.unsent for owner in owners):
                 is_librarys = name.startswith("_") and keeps_books
                 self.hold(part, [(f".{name}", value)], "detail" if is_librarys else weight)
-        if _is_users(type(obj)):
+        if origins.is_users(type(obj)):
             self.hold(part, [(".__class__", type(obj))])
 
     def _code(self, obj: Any, part: Part) -> None:
@@ -340,17 +342,14 @@ class _Reader:
             members = (
                 (name, value)
                 for base in reflect.mro(obj)[::-1]
-                if _is_users(base)
+                if origins.is_users(base)
                 for name, value in vars(base).items()
             )
             for name, value in members if not reflect.is_a(obj, enum.EnumMeta) else ():
-                value = (
-                    value.fget
-                    if type(value) is property
-                    else getattr(value, "__func__", value)
-                    if type(value) in (staticmethod, classmethod)
-                    else value
-                )
+                if type(value) is property:
+                    value = value.fget
+                elif type(value) in (staticmethod, classmethod):
+                    value = value.__func__
                 is_code = type(value) is types.FunctionType
                 private = name.startswith(("__", "_abc_")) or hasattr(type(value), "__get__")
                 if (is_code and name != "__init__") or not (private or is_code):
@@ -373,7 +372,7 @@ class _Reader:
 
     def _function(self, function: types.FunctionType, part: Part) -> None:
         code = function.__code__
-        if not _is_users(function):
+        if not origins.is_users(function):
             return
         for inner in bytecode.nested_codes(code):
             self.mentions.update(inner.co_names, filter(is_name, inner.co_consts))
@@ -399,12 +398,8 @@ class _Reader:
                 self.hold(part, [(f" → {name}", value)], weight)
         for name, attribute in sorted(bytecode.global_attributes(code)):
             module = function.__globals__.get(name)
-            if reflect.is_a(module, types.ModuleType) and _is_users(module) and attribute not in assigned:
+            if reflect.is_a(module, types.ModuleType) and origins.is_users(module) and attribute not in assigned:
                 self.hold(part, [(f" → {name}.{attribute}", vars(module).get(attribute, _Missing))], "module")
-
-
-def _is_users(obj: object) -> bool:
-    return origins.definition_of(obj).origin in ("notebook", "script", "user")
 
 
 def _in_main(cls: type) -> bool:
@@ -423,7 +418,7 @@ def _stored(obj: object) -> dict[str, object]:
 
 def _has_own_hook(cls: type) -> bool:
     hooks = (reflect.class_attribute(cls, name) for name in PICKLING_HOOKS)
-    return any(type(hook) is types.FunctionType and _is_users(hook) for hook in hooks)
+    return any(type(hook) is types.FunctionType and origins.is_users(hook) for hook in hooks)
 
 
 def _is_set_by(cls: type, name: str) -> bool:

@@ -7,13 +7,14 @@ import pickle
 import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from itertools import count, islice
+from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, NamedTuple
 
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof import causes, hazards
-from ipython_pickleviz.proof.put_back import Contents, Noted
+from ipython_pickleviz.proof.contents import Contents
+from ipython_pickleviz.proof.put_back import Noted
 from ipython_pickleviz.proof.sides import Failure, Result, Side, Terms
 from ipython_pickleviz.proof.state import State
 from ipython_pickleviz.proof.workers import Workplace, one_thread, process_names
@@ -25,6 +26,7 @@ from ipython_pickleviz.recording.usage import fetch_code
 from ipython_pickleviz.report.observations import Route
 from ipython_pickleviz.trial.guards import guard
 
+FIRST_TASKS = 16
 _REMEMBERED = 4
 _UNKNOWN = object()
 """Stands for a result that could not be computed again."""
@@ -34,6 +36,13 @@ class PoolTask(NamedTuple):
     function: Callable[..., Any]
     args: Sequence[object] = ()
     kwargs: Mapping[str, object] | None = None
+    position: int = 0
+    """Among the tasks of its call."""
+
+    @property
+    def roots(self) -> dict[str, object]:
+        """All that it can reach. What has no name of its own is named as one of its arguments."""
+        return {"args": tuple(self)}
 
     def run(self) -> Any:
         return self.function(*self.args, **self.kwargs or {})
@@ -50,9 +59,10 @@ def values_of(task: PoolTask, terms: Terms, *, gives_rows: bool) -> list[object]
     return list(islice(task.run(), terms.items)) if gives_rows else [task.run()]
 
 
-def results_of(side: Side, values: list[object], terms: Terms, names: Sequence[str]) -> list[Result]:
+def results_of(task: PoolTask, noun: str, values: list[object], terms: Terms, names: Sequence[str]) -> list[Result]:
     states = (State({"": it}, terms.unsent, read_on=terms.in_copy, process_names=names) for it in values)
-    return [Result(f"{side.noun} {number}", state) for number, state in enumerate(states, len(side.results))]
+    is_later = task.position >= FIRST_TASKS
+    return [Result(f"{noun} {at}", state, is_later=is_later) for at, state in enumerate(states, task.position)]
 
 
 def remembered_calls(roots: Mapping[str, object]) -> dict[str, PoolTask]:
@@ -122,19 +132,19 @@ def serve(pipe: Any, orders: Orders, initializer: PoolTask | None, message: Any)
     arrived.settings = {} if orders.reading.before_init else causes.settings()
     pipe.send_bytes(pickle.dumps(arrived))
     with suppress(EOFError):
-        for number in count():
-            pipe.send_bytes(pickle.dumps(_do(pipe.recv_bytes(), number, orders)))
+        while True:
+            pipe.send_bytes(pickle.dumps(_do(pipe.recv_bytes(), orders)))
 
 
-def _do(data: bytes, number: int, orders: Orders) -> Done:
+def _do(data: bytes, orders: Orders) -> Done:
     done = Done()
     try:
         task = PoolTask(*pickle.loads(data))
     except Exception as error:
         return Done(failure=Failure.of(error, "unsent"))
-    reach = Reach({"task": tuple(task)})
+    reach = Reach(task.roots)
     randomness.seed()
-    draws = randomness.draws_of({"task": tuple(task)})
+    draws = randomness.draws_of(task.roots)
     done.draws = {route: state for route, state in draws.items() if randomness.is_global(route)}
     noted = Noted(reach)
     contents = Contents(reach) if orders.watches_contents or fetch_code(reach).writes else None
@@ -143,17 +153,19 @@ def _do(data: bytes, number: int, orders: Orders) -> Done:
         with one_thread():
             values = values_of(task, orders.terms, gives_rows=orders.gives_rows)
     except Exception as error:
-        return replace(done, failure=Failure.of(error, "raised", "" if orders.gives_rows else f"task {number}"))
+        done.failure = Failure.of(error, "raised", "" if orders.gives_rows else f"task {task.position}")
     if refusal := guard.take_refusal():
-        return replace(done, failure=Failure("refused", refusal))
+        done.failure = Failure("refused", refusal)
     done.settings, done.changes = causes.settings(), noted.changes()
     done.has_drawn = any(state != draws.get(route, state) for route, state in randomness.draws_of({}).items())
     if contents is not None:
         _note_writes(done, contents.altered(), reach)
-        done.gives_nothing = not orders.gives_rows and values[0] is None
+    if done.failure is not None:
+        return done
+    done.gives_nothing = not orders.gives_rows and values[0] is None
     try:
         if orders.gives_rows:  # They go to a table, and are not pickled.
-            done.rows, values = results_of(Side(noun="row"), values, orders.terms, done.process_names), []
+            done.rows, values = results_of(task, "row", values, orders.terms, done.process_names), []
         done.values = bytes(pkgutil.resolve_name(orders.pickler).dumps(values))
     except Exception as error:
         done.failure = Failure.of(error, "unsent")

@@ -5,17 +5,19 @@ from __future__ import annotations
 import pickle
 import pkgutil
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from ipython_pickleviz.proof import hazards
+from ipython_pickleviz.objects import reflect
+from ipython_pickleviz.proof import causes, hazards
 from ipython_pickleviz.proof.put_back import putting_back
 from ipython_pickleviz.proof.reference import WITHOUT_FORK, refuse_to_run_hooks_twice, run_here, why_not_run
 from ipython_pickleviz.proof.sides import Call, Failure, Side, Terms
 from ipython_pickleviz.proof.task_worker import (
+    FIRST_TASKS,
     Done,
     Orders,
     PoolTask,
@@ -28,16 +30,39 @@ from ipython_pickleviz.proof.task_worker import (
 )
 from ipython_pickleviz.proof.workers import Workplace, process_names, workplace
 from ipython_pickleviz.recording import randomness
-from ipython_pickleviz.recording.items import is_instance_of
+from ipython_pickleviz.recording.items import is_array
 from ipython_pickleviz.recording.reach import Reach
 from ipython_pickleviz.recording.record import name_in
 from ipython_pickleviz.recording.usage import fetch_code
 
 FORKING_PICKLER = "multiprocessing.reduction:ForkingPickler"
-MOST_TASKS = 16
-_ENOUGH_SECONDS, _TASK_SECONDS = 1, 20
-"""No further task begins after the first number, and none may take longer than the second."""
-_NO_RUN_WITHOUT_FORK = f"a task may write, and {WITHOUT_FORK} to run it in"
+_LATER_TASKS = 4
+_ENOUGH_SECONDS, _SLOW_START_SECONDS, _TASK_SECONDS = 1, 5, 20
+"""Tasks begin for so long after the first, unless that has made a slow start. None may take longer than the last."""
+
+
+@dataclass
+class Mapped:
+    """The tasks of a map: the first, and some up to the last if its inputs can be indexed."""
+
+    function: Callable[..., Any]
+    inputs: Sequence[Any]
+    star: bool = False
+    """True if the one input holds the arguments of each task."""
+
+    @property
+    def can_be_read_again(self) -> bool:
+        is_sized = all(isinstance(it, Sized) and not isinstance(it, Iterator) for it in self.inputs)
+        packages = {reflect.class_module(type(it)).partition(".")[0] for it in self.inputs}
+        return is_sized and packages <= {"builtins", "collections", "numpy", "pandas"}
+
+    def __iter__(self) -> Iterator[PoolTask]:
+        rows = list(enumerate(islice(zip(*self.inputs, strict=False), FIRST_TASKS)))
+        if all(type(it) in (list, tuple, range) or is_array(it) for it in self.inputs):
+            rest = range(min(map(len, self.inputs)) - 1, FIRST_TASKS - 1, -1)
+            later = rest[:: len(rest) // _LATER_TASKS + 1]
+            rows[2:2] = [(at, tuple(it[at] for it in self.inputs)) for at in later]  # Slow tasks get no further.
+        return (PoolTask(self.function, row[0] if self.star else row, position=at) for at, row in rows)
 
 
 @dataclass
@@ -48,13 +73,12 @@ class Tasks(Call):
     """Starts a worker; ``None`` where the library has none."""
     pickler: str = FORKING_PICKLER
     """The name of what has the ``dumps`` for tasks; empty if the objects go with a process as it starts."""
-    tasks: Iterable[PoolTask] = ()
-    """It is iterated only in a throwaway copy, unless it is a list."""
+    tasks: Sequence[PoolTask] | Mapped = ()
     not_run: str = ""
     """Why no task is ever run."""
     initializer: PoolTask | None = None
     gives_rows: bool = False
-    """True if the one task reads rows, which needs no copy of the process."""
+    """True if the one task reads the rows of a dataset."""
     keeps_shared_memory: bool = False
     workers: int = 2
     """How many the pool has."""
@@ -66,19 +90,35 @@ class Tasks(Call):
     def caveat(self, *, in_copy: bool) -> str:
         if reason := self._never_runs(in_copy=in_copy):
             return reason
-        reach = Reach(self._roots(self.tasks if isinstance(self.tasks, list) else []))
-        return hazards.side_effect(reach, in_copy=in_copy, is_confined=False)
+        if reason := hazards.side_effect(self._reach(), in_copy=in_copy, is_confined=False):
+            return reason
+        return "" if in_copy or self.gives_rows else "on this system, only a task that changes nothing is tried"
 
     def _never_runs(self, *, in_copy: bool) -> str:
-        return self.not_run or ("" if in_copy or self.gives_rows else _NO_RUN_WITHOUT_FORK)
+        if self.not_run or in_copy or self.gives_rows:
+            return self.not_run
+        if self.initializer is not None:
+            return f"its initializer may change any setting, and {WITHOUT_FORK}"
+        if self._uses_up_its_inputs:
+            return f"reading its inputs may use them up, and {WITHOUT_FORK}"
+        if name := hazards.more_than_computing(self._reach()):
+            return f"a task that uses `{name}` may write or change a setting, and {WITHOUT_FORK}"
+        return ""
+
+    @property
+    def _uses_up_its_inputs(self) -> bool:
+        return isinstance(self.tasks, Mapped) and not self.tasks.can_be_read_again
+
+    def _reach(self) -> Reach:
+        return Reach(self._roots([] if self._uses_up_its_inputs else list(self.tasks)))
 
     def _roots(self, tasks: Sequence[PoolTask]) -> dict[str, object]:
-        arguments = {f"task {number}": tuple(task) for number, task in enumerate(tasks[:2])}
+        arguments = {f"task {task.position}": tuple(task) for task in tasks[:2]}
         return {**self.sent, "initializer": self.initializer and tuple(self.initializer), **arguments}
 
     def _begin(self, terms: Terms) -> tuple[Side, list[PoolTask]]:
         side = Side(noun="row" if self.gives_rows else "task", not_run=self._never_runs(in_copy=terms.in_copy))
-        tasks = [] if side.not_run else list(islice(self.tasks, min(terms.items, MOST_TASKS)))
+        tasks = [] if side.not_run else [it for it in self.tasks if not terms.items <= it.position < FIRST_TASKS]
         side.not_run = side.not_run or why_not_run(self._roots(tasks), terms)
         return side, [] if side.not_run else tasks
 
@@ -86,7 +126,9 @@ class Tasks(Call):
         side, tasks = self._begin(terms)
         script: _Script = workers.script or _Script()
         side.not_run = side.not_run or workers.not_run
-        if not terms.in_copy and workers.altered:
+        if workers.failure is not None and workers.failure.how == "refused":
+            side.not_run = workers.failure.text
+        elif not terms.in_copy and workers.altered:
             side.not_run = f"it changes `{workers.altered[0]}`, and {WITHOUT_FORK}"
         with ExitStack() as stack:
             if not terms.in_copy:
@@ -100,18 +142,25 @@ class Tasks(Call):
                 side.state = state_of(self.sent, remembered_calls(self.sent), terms, script.reading)
         if self.context is None:
             script = _Script([{}] * len(tasks))
-        return run_here(side, self._roots(tasks), terms, lambda: self._run(side, tasks, script.draws, terms))
+        run_here(side, self._roots(tasks), terms, lambda: self._run(side, tasks, script.draws, terms))
+        if side.not_run and not (self.not_run or self.gives_rows or self.initializer):
+            is_split = self.workers > 1 and isinstance(self.tasks, Mapped)
+            side.fault_in_code = side.fault_in_code or causes.fault_of_tasks(Reach(self.sent), is_split=is_split)
+        return side
 
     def _run(self, side: Side, tasks: list[PoolTask], draws: list[randomness.Draws], terms: Terms) -> None:
-        for number, (task, drawn) in enumerate(zip(tasks, draws, strict=False)):
-            randomness.seed()
-            randomness.set_draws({"task": tuple(task)}, drawn)
-            try:
-                values = values_of(task, terms, gives_rows=self.gives_rows)
-            except Exception as error:
-                side.failure = Failure.of(error, "raised", "" if self.gives_rows else f"task {number}")
-                return
-            side.results += results_of(side, values, terms, process_names())
+        with ExitStack() as stack:
+            for task, drawn in zip(tasks, draws, strict=False):
+                if not terms.in_copy:  # A task may change its arguments, of which a worker has only copies.
+                    stack.enter_context(putting_back(task.roots))
+                randomness.seed()
+                randomness.set_draws(task.roots, drawn)
+                try:
+                    values = values_of(task, terms, gives_rows=self.gives_rows)
+                except Exception as error:
+                    side.failure = Failure.of(error, "raised", "" if self.gives_rows else f"task {task.position}")
+                    return
+                side.results += results_of(task, side.noun, values, terms, process_names())
 
     def in_workers(self, terms: Terms) -> Side:
         side, tasks = self._begin(terms)
@@ -157,9 +206,11 @@ class Tasks(Call):
         side.carried = next(map(name_in, changes), "")
         side.lost_writes = _lost_writes(answers, Reach(self.sent))
         if kept := [*(name for done in answers for name in done.kept_writes), *map(name_in, changes)]:
-            side.remark = f"What the tasks change in `{kept[0]}` stays in the workers"
+            side.remarks.append(f"What the tasks change in `{kept[0]}` stays in the workers")
         elif any(done.has_drawn for done in answers):
-            side.remark = "Both had the same random numbers for this; real workers do not follow your seed"
+            side.remarks.append("Both had the same random numbers for this; real workers do not follow your seed")
+        if not isinstance(self.tasks, Mapped):
+            side.remarks.append("Tasks that are submitted later were not compared")
 
     def _in_one_worker(
         self, side: Side, tasks: list[PoolTask], place: Workplace, terms: Terms, stack: ExitStack
@@ -182,7 +233,7 @@ class Tasks(Call):
         arrived: Side = _receive(ours, terms.seconds) or Side(failure=Failure("unsent", "the worker did not answer"))
         side.state, side.failure, side.settings = arrived.state, arrived.failure, arrived.settings
         side.script.is_initialized = bool(tasks) and arrived.failure is None
-        deadline, answers = time.monotonic() + _ENOUGH_SECONDS, list[Done]()
+        deadline, answers = time.monotonic() + _SLOW_START_SECONDS, list[Done]()
         for task in tasks:
             if side.failure is not None or (answers and time.monotonic() > deadline):
                 break
@@ -191,12 +242,14 @@ class Tasks(Call):
                 side.not_run = "" if side.results else f"its first {side.noun} took too long"
                 break
             answers.append(done)
+            deadline = min(deadline, time.monotonic() + _ENOUGH_SECONDS)
             side.script.draws.append(dict(done.draws))
             side.failure, side.settings = done.failure, done.settings
             if done.altered is not None:
                 side.altered = [*(side.altered or ()), *done.altered]
             if done.failure is None:
-                side.results += done.rows or results_of(side, pickle.loads(done.values), terms, done.process_names)
+                values = pickle.loads(done.values)
+                side.results += done.rows or results_of(task, side.noun, values, terms, done.process_names)
         return answers
 
 
@@ -209,11 +262,16 @@ class _Script:
 
 
 def _lost_writes(answers: list[Done], reach: Reach) -> str:
-    """Name what the tasks fill for this process: a global array that they never read, or all that they leave."""
-    arrays = (route for route, it in reach.found.items() if is_instance_of(it.obj, "numpy", "ndarray"))
-    never_read = {name_in(route) for route in arrays if randomness.is_global(route)} & fetch_code(reach).collects
-    lost = (name for done in answers for name in done.kept_writes if done.gives_nothing or name in never_read)
-    return next(lost, "")
+    """Name what the tasks fill for this process: a global that they never read, or all that they leave."""
+    filled = [route for route, it in reach.found.items() if causes.can_be_filled(it.obj)]
+    never_read = {name_in(route) for route in filled} & fetch_code(reach).collects
+    if not all(done.gives_nothing for done in answers):  # A task may return the object that it has filled.
+        never_read &= {name_in(route) for route in filled if randomness.is_global(route)}
+    for done in answers:
+        for name in (*done.kept_writes, *map(name_in, done.changes)):
+            if name in never_read or (done.gives_nothing and name in done.kept_writes):
+                return name
+    return ""
 
 
 def _receive(pipe: Any, seconds: float) -> Any:

@@ -30,13 +30,13 @@ def check_object(obj: object, watcher: Watcher, expression: Expression | None = 
             site, arguments = _subject(obj, scope, expression)
             plans = [targets.plan(site, arguments, scope, watcher.options)]
             numbers = watcher.run(plans)
-            if batches.gives_items(obj):
+            if batches.can_be_loaded(obj):
                 watcher.compare(plans, numbers, lambda: batches.call_for("", obj, plans[0][0].target))
             elif watcher.options.compare:
                 reason = "there are no items to compare: it is no dataset, or torch is not imported"
                 watcher.note(arguments[0].path, reason, limit=True)
             if count := watcher.options.sample:
-                if traffic.gives_items(obj):
+                if sent.gives_items(obj):
                     watcher.run([traffic.sample_plan(site, arguments[0], scope, count)])
                 else:
                     watcher.note(arguments[0].path, "it has no items to sample")

@@ -59,6 +59,7 @@ def test_random_augmentation_is_the_same_under_the_same_seeds(kernel):
     report = kernel.ok("%picklecheck --compare Rows('augmented')").report
     assert (report["ok"], report["findings"]) == (True, [])
     assert "a worker started by spawn gave the same first 16 items" in report["compared"]
+    assert "Workers lack what `torch.set_default_dtype` has set here" in report["compared"]
 
 
 POOL = """

@@ -11,6 +11,7 @@ import multiprocessing
 with multiprocessing.get_context("spawn").Pool(1) as pool:
     result = pool.map(task, [0, 1])
 """
+MAP_IN_TWO = MAP.replace("Pool(1)", "Pool(2)")
 
 
 @pytest.fixture(params=["in a copy", "without fork"])
@@ -55,12 +56,16 @@ CHANGED_ANYWHERE = {
         "def task(n):",
         "    out[n] = 1",
     ],
+    "the tasks change `rng`": ["import random", "rng = random.Random(0)", "def task(n):", "    return rng.random()"],
+    "write to `skipped`": ["skipped = []", "def task(n):", "    skipped.append(n)"],
 }
 
 
 @pytest.mark.parametrize("words", CHANGED_ANYWHERE)
-def test_what_arrives_changed_is_taken_back_on_every_system(kernel, has_copy, words):
-    assert words in refusal(pool(kernel, *CHANGED_ANYWHERE[words]))
+def test_without_fork_a_task_that_is_not_run_is_taken_back_by_its_state(kernel, words):
+    kernel.ok("%env PICKLECHECK_IN_PROCESS=1")
+    lines = "\n".join(CHANGED_ANYWHERE[words]).replace("def task(n):", "def task(n):\n    import threading")
+    assert words in refusal(opened(kernel, lines + MAP_IN_TWO))
 
 
 @pytest.mark.parametrize(
@@ -83,13 +88,25 @@ def test_the_first_results_are_compared(kernel, lines, words):
         assert (words in error, "hash()" in error) == (True, False), error
 
 
-def test_a_task_is_safe_and_verified_only_where_its_results_are_compared(kernel, has_copy):
-    notebook = pool(kernel, "def task(n):", "    return n + 1")
+def test_a_map_is_verified_up_to_its_last_task_and_safe_only_in_a_copy(kernel, has_copy):
+    text = """
+    import concurrent.futures, multiprocessing
+    class Row:
+        seen = 0
+    rows = [Row() for _ in range(40)]
+    def task(n, row):
+        row.seen += 1
+        return n + row.seen
+    # %%
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        result = list(pool.map(task, range(40), rows))
+    """
+    notebook = opened(kernel, text)
     warned = [note for note in notebook.report.repair.notes if note.startswith("Results may not be compared")]
-    notebook.repair_all("safe" if has_copy else "review", verified=has_copy)
-    assert (notebook.report.comparison, bool(warned)) == (("verified", False) if has_copy else ("same state", True))
-    assert has_copy or notebook.report.compared.startswith("Same state, results not compared: a task may write")
-    assert kernel.value("result") == [1, 2]
+    notebook.repair_all("safe" if has_copy else "review")
+    assert bool(warned) != has_copy
+    assert "the first 16 tasks, and 4 from further on," in notebook.report.compared
+    assert kernel.value("[result, sum(row.seen for row in rows)]") == [list(range(1, 41)), 0]
 
 
 def test_a_task_that_writes_does_so_once(kernel):
@@ -131,15 +148,18 @@ def test_without_fork_a_generators_rows_are_compared_and_its_file_stays_where_it
         (["ids = {}", "def task(n):", "    return ids.setdefault(n, len(ids))"], "the tasks change `ids`"),
         (["import random", "rng = random.Random(0)", "def task(n):", "    return rng.random()"], "change `rng`"),
         (["import numpy", "out = numpy.zeros(2)", "def task(n):", "    out[n] = 1", "    return n"], "write to `out`"),
+        (["bad = []", "def task(n):", "    bad.append(n)", "    return n"], "write to `bad`"),
     ],
-    ids=["numbering", "generator", "array"],
+    ids=["numbering", "generator", "array", "list"],
 )
 def test_what_each_of_two_workers_copies_is_seen(kernel, lines, words):
-    assert words in refusal(opened(kernel, "\n".join(lines) + MAP.replace("Pool(1)", "Pool(2)")))
+    assert words in refusal(opened(kernel, "\n".join(lines) + MAP_IN_TWO))
 
 
-def test_a_cache_and_the_order_of_a_dict_are_no_difference(kernel):
+def test_without_fork_a_cache_is_put_back_and_the_order_of_a_dict_is_no_difference(kernel):
+    kernel.ok("%env PICKLECHECK_IN_PROCESS=1")
     lines = "seen = {}", "def task(n):", "    return seen.setdefault(n, dict.fromkeys(set('abcdefghij'), n))"
-    notebook = opened(kernel, "\n".join(lines) + MAP.replace("Pool(1)", "Pool(2)"))
+    notebook = opened(kernel, "\n".join(lines) + MAP_IN_TWO)
     notebook.repair_all("review")
+    assert kernel.value("seen") == {}
     assert "change in `seen` stays in the workers" in notebook.report.compared

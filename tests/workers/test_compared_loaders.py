@@ -73,6 +73,18 @@ def test_augmentation_is_the_same_and_no_random_state_moves():
     assert (states(), generator.get_state().tolist()) == before
 
 
+class LongRows(Rows):
+    def __len__(self):
+        return 101
+
+
+def test_the_middle_and_the_end_of_a_loader_that_goes_in_order_are_compared():
+    parent = os.getpid()
+    outcome, words = compared(LongRows(lambda _, at: at == 100 and os.getpid() == parent))
+    assert (outcome, "`item 100` has another value" in words) == ("different", True)
+    assert "first 8 items, and 4 from further on," in compared(LongRows(lambda _, at: at), drop_last=True)[1]
+
+
 def test_a_counter_that_each_worker_copies_is_named_and_put_back():
     rows = Rows(count_on, count=0)
     outcome, words = compared(rows)

@@ -16,7 +16,7 @@ from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof.comparison import WORDS, Proof, compare, weakest
 from ipython_pickleviz.proof.sides import Call, Question, Side, Terms
 from ipython_pickleviz.proof.throwaway import in_copy
-from ipython_pickleviz.report.facts import Prospect, Site, Thing, Trial
+from ipython_pickleviz.report.facts import Prospect, Site
 from ipython_pickleviz.report.model import Compared, Unchecked
 from ipython_pickleviz.report.observations import DifferentItems
 from ipython_pickleviz.trial.arguments import Argument
@@ -80,7 +80,7 @@ class Comparisons:
         if proof.outcome == "different":
             chain = Describer(self._listener.variables()).chain(subject, [])
             seen = DifferentItems(proof.text, severity="error")
-            self._log.update(number, partial(_with_difference, seen, chain))
+            self._log.update(number, partial(with_observation, observation=seen, chain=chain))
         elif proof.outcome == "not compared":
             self._log.note(Unchecked(subject.path, f"it was not compared: {proof.text}"))
         elif call.start_method == "fork" and self.suggests_spawn:
@@ -100,10 +100,6 @@ class Comparisons:
             return side
 
         return compare(ask, ask)
-
-
-def _with_difference(seen: DifferentItems, chain: tuple[Thing, ...], trial: Trial) -> Trial:
-    return with_observation(trial, seen, chain)
 
 
 def _name_of(subject: Argument) -> str:

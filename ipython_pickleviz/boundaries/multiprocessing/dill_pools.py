@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -31,6 +31,7 @@ from ipython_pickleviz.boundaries.multiprocessing.pools import (
 )
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof.task_worker import PoolTask
+from ipython_pickleviz.proof.tasks import Mapped
 from ipython_pickleviz.recording.tasks import Chunk
 from ipython_pickleviz.report.facts import Behaviour, Site
 from ipython_pickleviz.trial.arguments import Argument
@@ -52,7 +53,7 @@ def _cross(
     pool: Any,
     values: dict[str, Any],
     arguments: Callable[[Scope], list[Argument]],
-    tasks: Callable[[], Iterable[PoolTask]],
+    tasks: Callable[[], list[PoolTask] | Mapped],
     watcher: Watcher,
 ) -> list[int]:
     __tracebackhide__ = True
@@ -66,9 +67,8 @@ def _cross(
     return watcher.cross(plans, like=like, pickled="as a task", call=call)
 
 
-def _pathos_tasks(args: tuple[Any, ...], kwargs: dict[str, Any], *, maps: bool) -> Iterator[PoolTask]:
-    for each in zip(*args[1:], strict=False) if maps else [args[1:]]:
-        yield PoolTask(args[0], each, kwargs)
+def _pathos_tasks(args: tuple[Any, ...], kwargs: dict[str, Any], *, maps: bool) -> list[PoolTask] | Mapped:
+    return Mapped(args[0], args[1:]) if maps else [PoolTask(args[0], args[1:], kwargs)]
 
 
 def _judge(label: str, pool: Any, given: dict[str, Any], watcher: Watcher) -> None:

@@ -6,9 +6,9 @@ import functools
 import multiprocessing
 import sys
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -28,7 +28,7 @@ from ipython_pickleviz.boundaries.core.watcher import Plan, Postponed, Watcher, 
 from ipython_pickleviz.boundaries.multiprocessing.processes import starting_call, starting_plan
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof.task_worker import PoolTask
-from ipython_pickleviz.proof.tasks import MOST_TASKS, Tasks
+from ipython_pickleviz.proof.tasks import Mapped, Tasks
 from ipython_pickleviz.recording.tasks import Chunk
 from ipython_pickleviz.report.facts import Behaviour, Site
 from ipython_pickleviz.trial.arguments import Argument, Worker
@@ -47,6 +47,8 @@ _main_at_start: weakref.WeakKeyDictionary[Any, frozenset[str]] = weakref.WeakKey
 _open_at_start: weakref.WeakKeyDictionary[Any, frozenset[int]] = weakref.WeakKeyDictionary()
 _mapped: weakref.WeakKeyDictionary[Any, tuple[object, ...]] = weakref.WeakKeyDictionary()
 """The executors that are submitting the tasks of lists, with those lists until they have been judged."""
+_inputs: weakref.WeakKeyDictionary[Any, tuple[Any, ...]] = weakref.WeakKeyDictionary()
+"""What each executor is mapping a function over, of whatever type."""
 _next_chunk: weakref.WeakKeyDictionary[Any, tuple[Chunk, Postponed | None]] = weakref.WeakKeyDictionary()
 """For each call of an executor's ``map``, by the function that it submits with every chunk."""
 
@@ -135,20 +137,19 @@ def _judge_start(
     return shared.handed_down().union(*(watcher.trials[number].outcome.provided for number in numbers))
 
 
-def tasks_in(label: str, given: dict[str, Any]) -> Iterable[PoolTask]:
-    """The tasks of a call of a ``Pool``, with its arguments by name. An iterator is left unread for now."""
-    if "iterable" not in given:
-        return [PoolTask(given["func"], given.get("args", ()), given.get("kwds"))]
-
-    def lazily() -> Iterator[PoolTask]:
-        for item in given["iterable"]:
-            yield PoolTask(given["func"], item if "starmap" in label else (item,))
-
-    return list(islice(lazily(), MOST_TASKS)) if type(given["iterable"]) in _SIZED else lazily()
+def tasks_in(label: str, given: dict[str, Any]) -> list[PoolTask] | Mapped:
+    """The tasks of a call of a ``Pool``, with its arguments by name."""
+    if "iterable" in given:
+        return Mapped(given["func"], [given["iterable"]], star="starmap" in label)
+    return [PoolTask(given["func"], given.get("args", ()), given.get("kwds"))]
 
 
 def call_of(
-    pool: Any, sent: dict[str, object], tasks: Iterable[PoolTask], watcher: Watcher, package: Any = multiprocessing
+    pool: Any,
+    sent: dict[str, object],
+    tasks: list[PoolTask] | Mapped,
+    watcher: Watcher,
+    package: Any = multiprocessing,
 ) -> Tasks:
     """What a comparison makes of one call of a pool."""
     context = package.get_context(watcher.method_to_compare(start_method(_context_of(pool), package)))
@@ -272,10 +273,12 @@ def _on_map(original: Callable[..., Any], executor: Any, /, *args: Any, **kwargs
     __tracebackhide__ = True
     if args[1:] and all(type(each) in (list, tuple) for each in args[1:]):
         _mapped[executor] = args[1:]
+    _inputs[executor] = args[1:]
     try:
         return original(executor, *args, **kwargs)
     finally:
         _mapped.pop(executor, None)
+        _inputs.pop(executor, None)
 
 
 def _on_submit(original: Callable[..., Any], executor: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -311,11 +314,10 @@ def _judge_submission(executor: Any, function: Any, args: Any, kwargs: Any, watc
         arguments = [scope.argument("fn", function), *(scope.argument("iterable", each) for each in listed)]
         return [task_plan(label, executor, arguments, scope, watcher)]
 
-    listed = _mapped.get(executor, ())
+    listed, inputs = _mapped.get(executor, ()), _inputs.get(executor)
 
     def describe() -> Tasks:
-        arguments = [args] if given is function else zip(*listed, strict=False) if listed else tasks
-        first = [PoolTask(function, each, kwargs) for each in islice(arguments, MOST_TASKS)]
+        first = [PoolTask(function, args, kwargs)] if given is function else _tasks_of_map(function, inputs, tasks)
         return call_of(executor, {"fn": function, "args": listed or args, "kwargs": kwargs}, first, watcher)
 
     watcher.count_call(label, describe)
@@ -340,6 +342,13 @@ def _judge_submission(executor: Any, function: Any, args: Any, kwargs: Any, watc
     chunk = chunk or record.begin_map(watcher, trials[0], function, listed[0] if listed else None)
     _next_chunk[given] = chunk._replace(first=chunk.first + len(tasks)), call
     return functools.partial(given.func, _carried(executor, label, function, chunk, call, chunked=True))
+
+
+def _tasks_of_map(function: Any, inputs: tuple[Any, ...] | None, chunk: Any) -> Mapped:
+    """The executor has taken ``chunk`` from the inputs that are iterators."""
+    taken = list(zip(*chunk, strict=True))
+    pairs = zip(taken, inputs or taken, strict=True)
+    return Mapped(function, [chain(start, each) if isinstance(each, Iterator) else each for start, each in pairs])
 
 
 def _in_traceback(frames: Frames, watcher: Watcher) -> list[Plan]:

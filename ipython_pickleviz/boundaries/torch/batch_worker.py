@@ -12,7 +12,8 @@ from typing import Any
 
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof import causes
-from ipython_pickleviz.proof.put_back import Contents, Noted
+from ipython_pickleviz.proof.contents import Contents
+from ipython_pickleviz.proof.put_back import Noted
 from ipython_pickleviz.proof.sides import Failure, Terms
 from ipython_pickleviz.proof.state import State
 from ipython_pickleviz.proof.workers import Workplace, process_names

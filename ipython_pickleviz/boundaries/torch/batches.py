@@ -31,10 +31,10 @@ from ipython_pickleviz.boundaries.torch.batch_worker import (
     started_file,
     states_of,
 )
-from ipython_pickleviz.boundaries.torch.sent import is_loader
+from ipython_pickleviz.boundaries.torch.sent import gives_items, is_loader, is_stream
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof import hazards
-from ipython_pickleviz.proof.put_back import Noted, putting_back
+from ipython_pickleviz.proof.put_back import Noted, putting_back, used_up_by_reading
 from ipython_pickleviz.proof.reference import (
     WITHOUT_FORK,
     cannot_be_put_back,
@@ -59,15 +59,9 @@ _TIMED_OUT = "DataLoader timed out"
 _STREAM_ITEMS, _STREAM_SECONDS = 256, 1
 
 
-def gives_items(value: object) -> bool:
+def can_be_loaded(value: object) -> bool:
     """Whether a loader could take it as its dataset."""
-    cls = type(value)
-    indexed = all(reflect.class_attribute(cls, each) for each in ("__getitem__", "__len__"))
-    return "torch" in sys.modules and (_is_stream(value) or (indexed and not isinstance(value, Mapping)))
-
-
-def _is_stream(dataset: object) -> bool:
-    return "torch.utils.data.dataset.IterableDataset" in reflect.lineage(type(dataset))
+    return "torch" in sys.modules and gives_items(value) and not isinstance(value, Mapping)
 
 
 def _is_datapipe(dataset: object) -> bool:
@@ -78,7 +72,7 @@ def call_for(name: str, value: object, method: str) -> Call:
     """For an object that was named. One that gives items is put into a loader."""
     if is_loader(value):
         return Batches(value, method)
-    if gives_items(value):
+    if can_be_loaded(value):
         return Batches(sys.modules["torch"].utils.data.DataLoader(value, batch_size=None), method)
     return Tasks({name: value}, multiprocessing.get_context(method), "", not_run="it gives no items")
 
@@ -101,6 +95,11 @@ class Batches(Call):
         return self.loader.batch_sampler is not None
 
     @property
+    def _goes_in_order(self) -> bool:
+        is_sequential = type(self.loader.sampler) is sys.modules["torch"].utils.data.SequentialSampler
+        return is_sequential and (self.loader.batch_size is not None or not self._is_batched)
+
+    @property
     def _roots(self) -> dict[str, object]:
         return {"dataset": self.loader.dataset, "collate_fn": self.loader.collate_fn}
 
@@ -111,7 +110,7 @@ class Batches(Call):
 
     def caveat(self, *, in_copy: bool) -> str:
         reach = Reach(self._all_roots)
-        if not in_copy and (name := Noted(reach).fleeting):
+        if not in_copy and (name := used_up_by_reading(reach)):
             return cannot_be_put_back(name)
         return hazards.side_effect(reach, in_copy=in_copy, is_confined=in_copy)
 
@@ -119,18 +118,25 @@ class Batches(Call):
         size = (self.loader.batch_size or items) if self._is_batched else 1  # A batch sampler's is not known.
         return max(self._workers * _BATCHES_EACH, math.ceil(items / size))
 
-    def _most_batches(self, terms: Terms) -> int:
+    def _stream_batches(self, terms: Terms) -> int:
         """A wrong split of a stream shows only among many items, or at its end."""
-        is_split = _is_stream(self.loader.dataset) and self._workers > 1
-        return self._batch_count(max(terms.items, _STREAM_ITEMS) if is_split else terms.items)
+        return self._batch_count(max(terms.items, _STREAM_ITEMS) if self._workers > 1 else terms.items)
 
     def _indices(self, terms: Terms) -> list[Any] | None:
-        """What the sampler gives for each of the first batches; ``None`` for a stream."""
-        if _is_stream(self.loader.dataset):
+        """What the sampler gives for each of the batches to compare; ``None`` for a stream."""
+        if is_stream(self.loader.dataset):
             return None
         randomness.seed()
         sampler = self.loader.batch_sampler if self._is_batched else self.loader.sampler
-        return list(islice(sampler if terms.in_copy else self._copy_of(sampler), self._batch_count(terms.items)))
+        first = list(islice(sampler if terms.in_copy else self._copy_of(sampler), self._batch_count(terms.items)))
+        return first + self._later_indices(len(first)) if self._goes_in_order else first
+
+    def _later_indices(self, taken: int) -> list[Any]:
+        """Those of the middle batch and the last. The first items may all be of one file, class or dataset."""
+        rows, size = range(len(self.loader.sampler)), self.loader.batch_size or 1
+        count = len(rows) // size if self.loader.drop_last else math.ceil(len(rows) / size)
+        starts = [number * size for number in sorted({count // 2, count - 1}) if number >= taken]
+        return [list(rows[start : start + size]) if self._is_batched else start for start in starts]
 
     def _copy_of(self, sampler: object) -> Any:
         """It may shuffle in place, or count its epochs. It shares the dataset, and generators that are put back."""
@@ -157,12 +163,14 @@ class Batches(Call):
 
     def _add(self, side: Side, items: list[State], batch: State, keys: Any, worker: int) -> None:
         """``keys`` is what the sampler gave for it, if anything."""
-        first = sum(result.name.startswith("item") for result in side.results)
+        first = side.count()
         number = len(side.results) - first
         keys = keys if self._is_batched else [keys]
         if type(keys) is not list or len(keys) != len(items) or any(type(key) is not int for key in keys):
             keys = range(first, first + len(items))
-        side.results += [Result(f"item {key}", item, worker) for key, item in zip(keys, items, strict=True)]
+        if is_later := self._goes_in_order and bool(keys) and keys[0] > first:
+            number = keys[0] // (self.loader.batch_size or 1)
+        side.results += [Result(f"item {key}", item, worker, is_later) for key, item in zip(keys, items, strict=True)]
         side.results.append(Result(f"batch {number}", batch, worker))
 
     # With workers.
@@ -184,7 +192,7 @@ class Batches(Call):
             place = stack.enter_context(workplace(terms))
             self._fetch_in_workers(side, place, terms)
         if side.failure is None:
-            conclude(side, is_stream=_is_stream(self.loader.dataset), has_init=self.loader.worker_init_fn is not None)
+            conclude(side, is_stream=is_stream(self.loader.dataset), has_init=self.loader.worker_init_fn is not None)
         return side
 
     def _fetch_in_workers(self, side: Side, place: Workplace, terms: Terms) -> None:
@@ -205,7 +213,7 @@ class Batches(Call):
                 script.batches.append(replace(batch, pickled=b"", items=[]))
                 if number + 1 == self._batch_count(terms.items):
                     deadline = time.monotonic() + _STREAM_SECONDS
-                if number + 1 == self._most_batches(terms) or time.monotonic() > deadline:
+                if indices is None and (number + 1 == self._stream_batches(terms) or time.monotonic() > deadline):
                     break
             else:
                 script.has_ended = True
@@ -277,7 +285,7 @@ class Batches(Call):
         elif stand_in_for is not None and _is_datapipe(self.loader.dataset):
             side.not_run = "a datapipe is split only in real workers"
         run_here(side, self._all_roots, terms, partial(self._fetch_here, side, terms, workers, stand_in_for))
-        if stand_in_for is None and _is_stream(self.loader.dataset) and self._workers > 1:
+        if stand_in_for is None and is_stream(self.loader.dataset) and self._workers > 1:
             is_all = script.has_ended and not self.loader.drop_last and self.loader.num_workers == self._workers
             side.wrong_split = wrong_split(workers.results, side.results, workers_gave_all=is_all)
             side.results = in_the_order_of(workers.results, side.results)
@@ -300,8 +308,10 @@ class Batches(Call):
             if indices is not None and stand_in_for is not None:
                 indices = [indices[at] for at in numbers]
             count = len(numbers) + script.has_ended
-            if stand_in_for is None and (script.has_ended or has_failed):
-                count = self._most_batches(terms) if script.has_ended else self._batch_count(terms.items)
+            if indices is not None:
+                count = len(indices)
+            elif stand_in_for is None and (script.has_ended or has_failed):
+                count = self._stream_batches(terms) if script.has_ended else self._batch_count(terms.items)
             with ExitStack() as stack:
                 if stand_in_for is not None:
                     self._stand_in(script.started[stand_in_for], stack, terms)

@@ -63,3 +63,12 @@ def loader_from_iterator(iterator: Any) -> Any:
     vars(loader).update({name: getattr(iterator, f"_{name}", None) for name in names})
     loader.multiprocessing_context = multiprocessing.get_context(method) if method else None
     return loader
+
+
+def is_stream(dataset: object) -> bool:
+    return "torch.utils.data.dataset.IterableDataset" in reflect.lineage(type(dataset))
+
+
+def gives_items(dataset: object) -> bool:
+    methods = (reflect.class_attribute(type(dataset), name) for name in ("__getitem__", "__len__"))
+    return is_stream(dataset) or all(method is not None for method in methods)

@@ -13,6 +13,7 @@ from ipython_pickleviz.boundaries.core.watcher import Plan
 from ipython_pickleviz.boundaries.torch import messages
 from ipython_pickleviz.boundaries.torch.layout import Layout
 from ipython_pickleviz.boundaries.torch.queues import LostMessage, WatchedQueue
+from ipython_pickleviz.boundaries.torch.sent import is_stream
 from ipython_pickleviz.objects import origins, reflect
 from ipython_pickleviz.report.facts import Culprit, Outcome, Site, Thing, Trial
 from ipython_pickleviz.trial.arguments import Argument, Worker
@@ -21,14 +22,10 @@ from ipython_pickleviz.trial.locating.describe import shown
 _loaders: weakref.WeakKeyDictionary[WatchedQueue, weakref.ref[Any]] = weakref.WeakKeyDictionary()
 
 
-def _streams(dataset: object) -> bool:
-    return "torch.utils.data.dataset.IterableDataset" in reflect.lineage(type(dataset))
-
-
 def layout_of(loader: Any) -> Layout:
     columns = getattr(loader.collate_fn, "__name__", "") == "default_collate"
     stateful = any(name.startswith("torchdata.stateful_dataloader.") for name in reflect.lineage(type(loader)))
-    return Layout(not _streams(loader.dataset), loader.batch_sampler is not None, columns, stateful)
+    return Layout(not is_stream(loader.dataset), loader.batch_sampler is not None, columns, stateful)
 
 
 def watch(iterator: Any, loader: Any, indices: Any) -> None:
@@ -90,16 +87,11 @@ def named(outcome: Outcome, site: Site, dataset: Argument) -> Outcome:
     )
 
 
-def gives_items(dataset: object) -> bool:
-    methods = (reflect.class_attribute(type(dataset), name) for name in ("__getitem__", "__len__"))
-    return _streams(dataset) or all(method is not None for method in methods)
-
-
 def sample_plan(site: Site, dataset: Argument, scope: Scope, count: int, loader: Any = None) -> Plan:
     """Fetch the first items inside the trial, without the sampler, and try their way back. A loader collates them."""
     source: Any = dataset.value
     if loader is None:
-        layout = Layout(not _streams(source), batched=False, columns=False, stateful=False)
+        layout = Layout(not is_stream(source), batched=False, columns=False, stateful=False)
     else:
         layout = layout_of(loader)
     collate = (lambda item: item) if loader is None else loader.collate_fn
