@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ipython_pickleviz import helper
 from ipython_pickleviz.notebook.history import History
 from ipython_pickleviz.notebook.shell import home, running_shell
 from ipython_pickleviz.render import origin
@@ -82,7 +83,7 @@ def _whole(edit: FileEdit) -> FileEdit:
     """A report that had to stay small names the helper file without its text."""
     from ipython_pickleviz.repair.edits import share
 
-    if (edit.path, edit.base, edit.hunks) == (share.FILE, None, ()):
+    if (edit.path, edit.base, edit.hunks) == (helper.FILE, None, ()):
         return replace(edit, hunks=(Hunk(0, 0, share.helper_text()),))
     return edit
 

@@ -10,13 +10,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from ipython_pickleviz import helper
 from ipython_pickleviz.render.fold import Tree
 from ipython_pickleviz.render.words import clip, without_helper
 from ipython_pickleviz.report.model import Edge, Fix, Graph, Node, ReportData
 
 _WHOLE = "`%%picklecheck -o report` keeps the whole report in a variable."
-_HELPER = "share_with_workers.py"
-_HELPER_AS_CELL = re.compile(r"def share_with_workers\(.*\n(?: .*\n|\n)*")
+_HELPER_AS_CELL = re.compile(rf"def {helper.NAME}\(.*\n(?: .*\n|\n)*")
 _SEE_ABOVE = "# First copy the code of the first fix that defines `share_with_workers`.\n"
 
 
@@ -117,12 +117,12 @@ def _helper_only_once(data: ReportData) -> ReportData:
     copies: list[Fix] = []
 
     def strip(fix: Fix) -> Fix:
-        files = tuple(replace(it, hunks=()) if (it.path, it.base) == (_HELPER, None) else it for it in fix.files)
-        if not (helper := _HELPER_AS_CELL.match(fix.snippet)):
+        files = tuple(replace(it, hunks=()) if (it.path, it.base) == (helper.FILE, None) else it for it in fix.files)
+        if not (pasted := _HELPER_AS_CELL.match(fix.snippet)):
             return replace(fix, files=files)
         copies.append(fix)
         return replace(
-            fix, files=files, snippet=_SEE_ABOVE + fix.snippet[helper.end() :] if copies[1:] else fix.snippet
+            fix, files=files, snippet=_SEE_ABOVE + fix.snippet[pasted.end() :] if copies[1:] else fix.snippet
         )
 
     findings = tuple(replace(finding, fixes=tuple(map(strip, finding.fixes))) for finding in data.findings)

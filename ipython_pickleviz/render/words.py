@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
+from ipython_pickleviz import helper
 from ipython_pickleviz.report.cells import cell_name
 from ipython_pickleviz.report.model import (
     Crossing,
@@ -283,7 +284,7 @@ def fix_heading(fix: Fix, position: int) -> str:
 
 def without_helper(diff: str) -> str:
     """The diff of ``share_with_workers.py`` comes last, and is hundreds of lines."""
-    own, heading, _ = diff.partition("\n+++ share_with_workers.py\n")
+    own, heading, _ = diff.partition(f"\n+++ {helper.FILE}\n")
     return f"{own}{heading}@@ this file comes with picklecheck, and is not shown here @@\n" if heading else diff
 
 

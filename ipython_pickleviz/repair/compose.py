@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+from ipython_pickleviz import helper
 from ipython_pickleviz.objects.origins import module_file
 from ipython_pickleviz.repair import diffs, rerun, secrets
 from ipython_pickleviz.repair.edits import share
@@ -109,7 +110,7 @@ def compose(program: Program, changes: Sequence[Change], module: str, last: Coll
         if is_update:
             live = replace(live, code=("_objects.renew_helper()", *live.code))
     if is_update:
-        reload.append(share.NAME)
+        reload.append(helper.NAME)
 
     safe = not notes and all(change.observed for change in changes)
     said = [change.observed for change in changes] if safe else _reasons_for_review(changes, notes)
@@ -132,7 +133,7 @@ def compose(program: Program, changes: Sequence[Change], module: str, last: Coll
         if len(edits) > len(sharing.edits):  # the other edits, as they are without the helper's lines
             snippets.append(compose(program, [replace(change, shares=[]) for change in changes], module, last).snippet)
     elif sharing.file:
-        snippets = [*snippets, f"# {share.FILE}\n{share.helper_text()}".rstrip()]
+        snippets = [*snippets, f"# {helper.FILE}\n{share.helper_text()}".rstrip()]
     return Composed(repair, "\n\n".join(snippets), bool(exported.module), sharing.diff)
 
 

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ipython_pickleviz import helper
 from ipython_pickleviz.notebook.history import History
 from ipython_pickleviz.notebook.shell import current_request, running_shell
 from ipython_pickleviz.objects import reflect
@@ -24,7 +25,7 @@ from ipython_pickleviz.report.errors import RepairConflictError, RepairMismatchE
 from ipython_pickleviz.report.model import Compared, Fix, Live, Repair, ReportData
 
 _ADDED_FUNCTION = re.compile(r"^\+\s*def (\w+)", re.MULTILINE)
-_HELPER_DIFF = "+++ share_with_workers.py"
+_HELPER_DIFF = f"+++ {helper.FILE}"
 _unreported: list[Applied] = []
 """Holds the last repair until the next report on its calls has said what was compared."""
 

@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Iterator
 from functools import partial
 
+from ipython_pickleviz import helper
 from ipython_pickleviz.boundaries.adapters import shared
 from ipython_pickleviz.boundaries.core.naming import Scope
 from ipython_pickleviz.boundaries.core.observing import with_observation
@@ -23,23 +24,23 @@ from ipython_pickleviz.report.facts import Behaviour, Definition, Outcome, Site,
 from ipython_pickleviz.report.observations import HelperMissing, HelperOutdated, Observation, SharedTooLate
 
 _HELPER = Thing(
-    Step("root", share.NAME, share.NAME),
-    path=share.NAME,
+    Step("root", helper.NAME, helper.NAME),
+    path=helper.NAME,
     exact=False,
-    identity=hash(share.NAME),
+    identity=hash(helper.NAME),
     kind="module",
     type="module",
     bases=("module", "object"),
-    definition=Definition(share.NAME, share.NAME, "user"),
+    definition=Definition(helper.NAME, helper.NAME, "user"),
 )
 
 
 def explain(error: BaseException, watcher: Watcher) -> list[int]:
     """If a notebook has failed to import the file, record that, and return the number of the trial."""
-    if not isinstance(error, ModuleNotFoundError) or error.name != share.NAME or running_shell() is None:
+    if not isinstance(error, ModuleNotFoundError) or error.name != helper.NAME or running_shell() is None:
         return []
     stack = Scope.here({}, list(traceback.walk_tb(error.__traceback__))[::-1]).stack
-    site = Site(Behaviour(), share.NAME, "none", "spawn", stack=stack, started=False)
+    site = Site(Behaviour(), helper.NAME, "none", "spawn", stack=stack, started=False)
     missing = HelperMissing(severity="error", error=reflect.error_text(error))
     return [watcher.record(with_observation(Trial(site, Outcome()), missing, (_HELPER,)))]
 
@@ -56,8 +57,8 @@ def review(watcher: Watcher) -> None:
     def add(number: int, observation: Observation) -> None:
         watcher.log.update(number, partial(with_observation, observation=observation, chain=(_HELPER,)))
 
-    imported = origins.module_file(share.NAME)
-    if imported and os.path.realpath(imported) == os.path.realpath(home(shell) / share.FILE):
+    imported = origins.module_file(helper.NAME)
+    if imported and os.path.realpath(imported) == os.path.realpath(home(shell) / helper.FILE):
         copy = share.copy_in(home(shell))
         if copy in ("missing", "outdated"):
             add(served[0], HelperMissing() if copy == "missing" else HelperOutdated())
@@ -92,7 +93,7 @@ def _calls(history: History, site: Site) -> Iterator[tuple[ast.Call, bool]]:
     running = next(reversed(sources), "")
     order = list(history.screen) if running in history.screen else list(sources)
     sources = {**history.screen, **sources}
-    mentions = [key for key in order if share.NAME in sources[key]]
+    mentions = [key for key in order if helper.NAME in sources[key]]
     for key in mentions:
         line = _line_of(site, Program(workspace), running) if key == running else 0
         for call in share.calls_in(Document(key, "cell", sources[key])):

@@ -5,6 +5,7 @@ A kernel loads this file by its path, so it imports nothing from the tests.
 
 import copyreg
 import csv
+import decimal
 import gc
 import importlib
 import linecache
@@ -34,6 +35,7 @@ class Pristine:
             reduction.ForkingPickler._extra_reducers.pop(type(view), None)
         sys.setrecursionlimit(self.recursion_limit)
         csv.field_size_limit(self.field_size_limit)
+        decimal.getcontext().prec = decimal.DefaultContext.prec
         for name in ("last_exc", "last_type", "last_value", "last_traceback"):
             vars(sys).pop(name, None)
         self._forget_code()

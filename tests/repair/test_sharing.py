@@ -70,7 +70,12 @@ SENT = {
             7,
         ),
         pooled(
-            "import csv\ncsv.field_size_limit(500)\ndef f():\n    return csv.field_size_limit()", "f", 500, has="setup="
+            "import csv\nfrom decimal import Decimal, getcontext\ncsv.field_size_limit(500)\n"
+            "context = getcontext()\ncontext.prec = 3\n"
+            "def f():\n    return csv.field_size_limit(), str(Decimal(1) / 3)",
+            "f",
+            (500, "0.333"),
+            has="setup=",
         ),
     ),
     "a pool": (

@@ -2,6 +2,7 @@
 
 import difflib
 import sys
+import textwrap
 import types
 from concurrent.futures import ThreadPoolExecutor
 
@@ -104,3 +105,57 @@ def test_every_fix_has_an_example_and_every_example_a_snapshot():
     """`test_proofs.py` runs every example, so no fix is without a proof either."""
     assert {example.fix_id for example in EXAMPLES} == set(fix_ids())
     assert {example.snapshot for example in EXAMPLES} == set(FOLDER.glob("*.diff"))
+
+
+def report_on(folder, source):
+    write(folder, {"job.py": textwrap.dedent(source)})
+    return read_report(check_script().to_dict())
+
+
+def test_a_guard_says_which_variables_it_leaves_for_a_second_step(folder):
+    source = """
+        import multiprocessing, random
+        POWER = 2
+        base = random.random()
+        def work(n):
+            return base + n**POWER
+        multiprocessing.Pool(1).map(work, [1])
+    """
+    assert "not enough if spawned workers read `base`, which" in report_on(folder, source).repair.notes[0]
+
+
+def test_no_reducer_serves_connections_that_convert_their_rows_differently(folder):
+    source = """
+        import multiprocessing, sqlite3
+        if __name__ == "__main__":
+            typed = sqlite3.connect("a.db", detect_types=sqlite3.PARSE_DECLTYPES, check_same_thread=False)
+            raw = sqlite3.connect("a.db", check_same_thread=False)
+            with multiprocessing.Pool(1) as pool:
+                pool.map(repr, [typed, raw])
+    """
+    report = report_on(folder, source)
+    assert {finding.rule for finding in report.findings} == {"open-handle"}
+    assert report.repair is None
+
+
+@pytest.mark.parametrize(
+    ("making", "reason"),
+    [
+        ("source = mmap.mmap(-1, 4)", "was not opened from a file"),
+        ('source = open("job.py"); source.read(3)', "has been read from"),
+        ('source = open("out.txt", "w+")', "empty it"),
+    ],
+)
+def test_a_handle_that_a_worker_could_not_open_as_it_is_gets_advice(folder, making, reason):
+    source = f"""
+        import mmap, multiprocessing
+        def work(n):
+            return source.read(n)
+        if __name__ == "__main__":
+            {making}
+            with multiprocessing.Pool(1) as pool:
+                pool.map(work, [1])
+    """
+    report = report_on(folder, source)
+    assert report.repair is None
+    assert reason in report.findings[0].fixes[0].note

@@ -40,19 +40,28 @@ def repaired(tmp_path, tmp_path_factory, monkeypatch):
     return run
 
 
-def test_no_worker_repeats_the_set_up_and_each_is_handed_what_it_lacks(repaired):
+def test_no_worker_repeats_the_set_up_and_each_is_handed_or_opens_what_it_lacks(repaired):
+    pytest.importorskip("lmdb")
     source, printed = repaired("""
-        import argparse, os, shutil
+        import argparse, os, shutil, sqlite3
         from concurrent.futures import ProcessPoolExecutor
+        import lmdb
         parser = argparse.ArgumentParser()
         parser.add_argument("--out", default="out")
+        parser.add_argument("--store", default="store")
         args = parser.parse_args()
+        with lmdb.open(args.store, map_size=1 << 20) as new, new.begin(write=True) as txn:
+            txn.put(b"a", b"A"), txn.put(b"b", b"B")
+        env = lmdb.open(args.store, readonly=True, lock=False)
+        db = sqlite3.connect(args.store + ".db")
+        db.row_factory = sqlite3.Row
         shutil.rmtree(args.out, ignore_errors=True)
         os.makedirs(args.out)
         with open("run.log", "w") as log:
             log.write("begun")
         SUFFIX = ".txt"
         def save(name):
+            name = db.execute("select ? as name", [env.begin().get(name.encode()).decode()]).fetchone()["name"]
             open(f"{args.out}/{name}{SUFFIX}", "w").close()
         with ProcessPoolExecutor(1) as pool:
             list(pool.map(save, "a"))
@@ -62,7 +71,7 @@ def test_no_worker_repeats_the_set_up_and_each_is_handed_what_it_lacks(repaired)
             list(pool.map(save, "b"))
         print(sorted(os.listdir(args.out)), open("run.log").read())
     """)
-    assert printed == {"['a.txt', 'b.txt'] begun, half done"}
+    assert printed == {"['A.txt', 'B.txt'] begun, half done"}
     outside, guarded = source.split('if __name__ == "__main__":')
     assert "parse_args" not in outside
     assert "SUFFIX =" in outside

@@ -8,13 +8,10 @@ from dataclasses import dataclass
 
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import AddArgument, AddParameter, Insert, Wrap, prepend
-from ipython_pickleviz.repair.errors import CannotFixError
-from ipython_pickleviz.repair.syntax.classes import is_blank
-from ipython_pickleviz.repair.syntax.document import document_of, find, indent, outermost, parent, segment, statement_of
+from ipython_pickleviz.repair.inference.remaking import Remade
+from ipython_pickleviz.repair.syntax.document import indent, outermost
 from ipython_pickleviz.repair.syntax.program import Program, unused
-from ipython_pickleviz.repair.syntax.scopes import callee, free_names, owner_of, value_of
-
-_MAKE_VIEWS = {"frombuffer", "as_array", "ndarray", "reshape", "view"}
+from ipython_pickleviz.repair.syntax.scopes import owner_of
 
 
 @dataclass(frozen=True)
@@ -26,57 +23,42 @@ class Values:
     body: str
     names: frozenset[str]
     """The names that the parameters and the body take."""
+    scopes: dict[str, ast.AST | None]
+    """For each variable that is sent only to make another, the function to which it is local, if any."""
 
     @property
     def sent(self) -> list[str]:
         return list(self.parameters)
 
 
-def values_for(program: Program, targets: Sequence[str], views: Sequence[str], at: ast.AST) -> Values:
-    """``views`` are those of the targets that are arrays over shared memory. A worker is sent the memory instead."""
-    steps = sorted({step for name in views for step in _making(program, name, at)}, key=program.order)
-    uses = [use for step in steps for use in free_names(step)]
-    memory = [use.id for use in uses if _is_variable(program, use) and not _holds_view(program, use)]
-    plain = [target for target in targets if target not in views]
-    taken = {target.partition(".")[0] for target in targets} | {use.id for use in uses}
+def values_for(targets: Sequence[str], made: Sequence[Remade]) -> Values:
+    """A worker is sent the ``targets``, and what it needs in order to make the other globals itself."""
+    targets = list(dict.fromkeys([*targets, *(name for item in made for name in item.globals_read)]))
+    own = [name for item in made for name in item.names]
+    lines = _making(made)
+    mentioned = (node.id for line in lines for node in ast.walk(ast.parse(line)) if isinstance(node, ast.Name))
+    taken = {*(target.partition(".")[0] for target in targets), *mentioned}
     parameters: dict[str, str] = {}
-    for target in plain:  # a parameter cannot have the name of the global that it sets
+    for target in targets:  # a parameter cannot have the name of the global that it sets
         word = target.rpartition(".")[2].lower()
         parameters[target] = unused(f"{word}_" if word in taken else word, taken | set(parameters.values()))
-    bare = [target for target in targets if "." not in target]
-    lines = [f"global {', '.join(bare)}"] if bare else []
-    lines += [f"{target} = {parameters[target]}" for target in plain]
-    lines += map(segment, steps)
-    parameters |= {name: name for name in memory if name not in parameters}
-    return Values(parameters, "\n".join(lines), frozenset({*taken, *parameters.values()}))
+    lines[:0] = [f"{target} = {parameter}" for target, parameter in parameters.items()]
+    if bare := [name for name in dict.fromkeys([*targets, *own]) if "." not in name]:
+        lines.insert(0, f"global {', '.join(bare)}")
+    inputs = {use.id: owner_of(use.id, use) for item in made for use in item.inputs if use.id not in own}
+    parameters |= {name: name for name in inputs if name not in parameters}
+    return Values(parameters, "\n".join(lines), frozenset({*taken, *parameters.values()}), inputs)
 
 
-def _is_variable(program: Program, use: ast.Name) -> bool:
-    return isinstance(program.binding(use.id, use), ast.Name)
-
-
-def _holds_view(program: Program, use: ast.Name) -> bool:
-    return any(callee(value_of(node)) in _MAKE_VIEWS for node in program.bindings(use.id, use))
-
-
-def _making(program: Program, name: str, at: ast.AST) -> list[ast.stmt]:
-    """Return the statements that lay an array over shared memory, for each worker to repeat."""
-    names = [name]
-    steps: list[ast.stmt] = []
-    for variable in names:
-        bindings = [node for node in program.bindings(variable, document_of(at).tree) if not is_blank(value_of(node))]
-        steps += map(statement_of, bindings)
-        uses = (use for node in bindings for use in free_names(statement_of(node)))
-        names += {use.id for use in uses if _holds_view(program, use)} - set(names)
-    calls = {callee(call) for step in steps for call in find(step, ast.Call)}
-    inputs = [use for step in steps for use in free_names(step) if use.id not in names]
-    is_straight = len({parent(step) for step in steps}) == 1 and all(isinstance(step, ast.Assign) for step in steps)
-    is_reachable = all(not owner_of(use.id, use) and len(program.bindings(use.id, use)) < 2 for use in inputs)
-    if not is_straight or not is_reachable or not calls & _MAKE_VIEWS or calls - _MAKE_VIEWS - {"get_obj", "len"}:
-        raise CannotFixError(
-            f"a worker would get a private copy of `{name}`; give it the shared memory, and make the array from that"
-        )
-    return steps
+def _making(made: Sequence[Remade]) -> list[str]:
+    """Return the lines that make these globals. Two that come from one file open it once."""
+    always = list(dict.fromkeys(line for item in made if not item.only_if_spawned for line in item.lines))
+    inherited = [item for item in made if item.only_if_spawned]
+    if not inherited:
+        return always
+    lines = dict.fromkeys(line for item in inherited for line in item.lines)
+    test = f'if globals().get("{inherited[0].names[0]}") is None:  # a forked worker keeps that of its parent'
+    return [*always, f"{test}\n" + indent("\n".join(lines))]
 
 
 def add(program: Program, change: Change, calls: Sequence[ast.Call], hook: str, values: Values) -> None:
@@ -88,8 +70,10 @@ def add(program: Program, change: Change, calls: Sequence[ast.Call], hook: str, 
     change.edits.append(Insert(outermost(min(calls, key=program.order)), text))
     for call in calls:
         if hook == "initializer":
-            packed = f"({sent[0]},)" if len(sent) == 1 else f"({', '.join(sent)})"
-            change.edits += [AddArgument(call, hook, name), AddArgument(call, "initargs", packed)]
+            change.edits.append(AddArgument(call, hook, name))
+            if sent:
+                packed = f"({sent[0]},)" if len(sent) == 1 else f"({', '.join(sent)})"
+                change.edits.append(AddArgument(call, "initargs", packed))
         else:
             change.edits.append(AddArgument(call, hook, change.partial(program, name, sent, call)))
 
@@ -103,7 +87,7 @@ def add_to_process(program: Program, change: Change, target: ast.expr, values: V
     text = f"def {name}({parameters}):\n" + indent(f"{about}\n{values.body}\n{function}(*{args}, **{kwargs})")
     partial = change.name(program, "functools:partial", target)
     change.edits.append(Insert(outermost(target), text))
-    change.edits.append(Wrap(target, f"{partial}({name}, {', '.join(values.sent)}, ", ")"))
+    change.edits.append(Wrap(target, f"{partial}({', '.join([name, *values.sent])}, ", ")"))
 
 
 def extend(program: Program, change: Change, hook: ast.expr, values: Values) -> None:
@@ -112,6 +96,8 @@ def extend(program: Program, change: Change, hook: ast.expr, values: Values) -> 
     assert isinstance(function, ast.FunctionDef)
     change.edits += [AddParameter(function, name, leading=True) for name in reversed(values.parameters.values())]
     change.edits.append(prepend(function, values.body))
+    if not values.sent:
+        return
     for use in program.uses(function.name, function):
         partial = change.name(program, "functools:partial", use)
         change.edits.append(Wrap(use, f"{partial}(", f", {', '.join(values.sent)})"))

@@ -12,6 +12,7 @@ from importlib import resources
 from pathlib import Path
 from typing import Literal
 
+from ipython_pickleviz.helper import FILE, NAME
 from ipython_pickleviz.repair import diffs
 from ipython_pickleviz.repair.edits.change import Change, Share
 from ipython_pickleviz.repair.edits.ops import Insert, Op, Replace
@@ -24,8 +25,6 @@ from ipython_pickleviz.repair.syntax.scopes import callee, function_of, keyword
 from ipython_pickleviz.repair.workspace import digest
 from ipython_pickleviz.report.model import FileEdit, Hunk
 
-NAME = "share_with_workers"
-FILE = f"{NAME}.py"
 EARLIER_RELEASES = ("2fe0f9f6da329518e8bb268b248e08b3e5c600fcaa49787c0ea3afaafbe80d63",)
 """The digest of each version of the file that has been released before this one."""
 _FOR_MYPY = "  # type: ignore[misc]"

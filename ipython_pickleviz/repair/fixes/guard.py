@@ -13,6 +13,7 @@ from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.inference import effects, settings
 from ipython_pickleviz.repair.inference.workers import run_by_workers
 from ipython_pickleviz.repair.request import Request, fixer
+from ipython_pickleviz.repair.syntax import classes
 from ipython_pickleviz.repair.syntax.document import Document, end, find, inside, is_guard, outermost, parent, start
 from ipython_pickleviz.repair.syntax.program import Program
 from ipython_pickleviz.repair.syntax.scopes import (
@@ -53,7 +54,6 @@ _PREPARES = re.compile(r"environ|putenv|sys\.(path|modules)|chdir|\.use\(|subpro
 
 @fixer("add-main-guard")
 def add_guard(request: Request) -> Change | None:
-    """The next check finds the variables that workers then lack, and other fixes hand those over."""
     script = request.tracer.main
     places = (item.culprit.definition for item in request.siblings if item.rule == request.problem.rule)
     lines = [item.place.line for item in places if item and item.place]
@@ -62,7 +62,23 @@ def add_guard(request: Request) -> Change | None:
     starters = [item for item in script.tree.body if any(start(item)[0] <= line <= end(item)[0] for line in lines)]
     if any(isinstance(item, (Definition, *_IMPORTS)) for item in starters):
         raise CannotFixError("the workers are started by an import or a definition; start them in a function instead")
-    return under_guard(request.program, script, starters)
+    change = under_guard(request.program, script, starters)
+    reported = {item.culprit.details.variable for item in request.siblings}
+    if lacking := sorted(_left_to_hand_over(request.program, script, change) - reported):
+        change.notes.insert(
+            0,
+            f"This edit alone is not enough if spawned workers read {listed(lacking)}, which it puts under the guard. "
+            "A second check, after this edit, hands workers what they lack; `--fix --review` makes both steps.",
+        )
+    return change
+
+
+def _left_to_hand_over(program: Program, script: Document, change: Change) -> set[str]:
+    """Return the globals that a worker's code reads, and that statements under the new guard set."""
+    guarded = {edit.node for edit in change.edits}
+    uses = (use for definition in run_by_workers(program, script) for use in global_names(definition))
+    bindings = {use.id: program.bindings(use.id, use) for use in uses if not classes.in_constructor(use)}
+    return {name for name, nodes in bindings.items() if any(outermost(node) in guarded for node in nodes)}
 
 
 def under_guard(program: Program, script: Document, starters: list[ast.stmt]) -> Change:

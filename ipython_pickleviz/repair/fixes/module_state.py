@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
-from ipython_pickleviz.known.record import HANDLE
-from ipython_pickleviz.known.types import known
 from ipython_pickleviz.repair.edits import initializers
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import AddArgument, Import, Insert, Wrap
@@ -17,7 +14,8 @@ from ipython_pickleviz.repair.errors import CannotFixError
 from ipython_pickleviz.repair.fixes.groups import when
 from ipython_pickleviz.repair.fixes.guard import under_guard
 from ipython_pickleviz.repair.fixes.importable import moved
-from ipython_pickleviz.repair.inference.workers import is_called, is_final, is_set, run_by_workers
+from ipython_pickleviz.repair.inference.remaking import cannot_be_sent, remade
+from ipython_pickleviz.repair.inference.workers import is_called, is_final, is_ready, run_by_workers
 from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax import classes
 from ipython_pickleviz.repair.syntax.document import (
@@ -79,14 +77,23 @@ def import_at_top(request: Request) -> Change | None:
 def _lacking(request: Request) -> list[Problem]:
     """Return the problems of all the variables that these workers lack, so that one edit hands them all over."""
     alike = [item for item in request.siblings if item.culprit.details.module and item.site == request.site]
-    return [item for item in alike if item.blamed.kind in ("instance", "container") or item.rule != "unset-global"]
+    return [item for item in alike if item.rule != "unset-global" or _is_variable(request, item)]
+
+
+def _is_variable(request: Request, problem: Problem) -> bool:
+    """Whether it is a value, as opposed to an import or a definition, which moves above the guard."""
+    script = request.tracer.main
+    if problem.blamed.kind == "module" and script:
+        bindings = request.program.bindings(problem.culprit.details.variable, script.tree)
+        return any(isinstance(node, ast.Name) for node in bindings)
+    return problem.blamed.kind in ("instance", "container")
 
 
 def _begin(request: Request, lacking: Sequence[Problem]) -> Change:
     """Return a change with its notes. A manager that each worker would start again goes under the guard."""
     if any(item.blamed.step.kind == "default" for item in lacking):
         raise CannotFixError("a parameter's default holds it, and would keep the old object; pass it as an argument")
-    notes = (_SHARED if item.culprit.details.shared else _COPIED for item in lacking)
+    notes = (_SHARED if item.culprit.details.shared else _COPIED for item in lacking if not _is_opened(item))
     change, script = Change("", list(dict.fromkeys(notes))), request.tracer.main
     if script and script.kind == "script":
         calls = (call for call in find(script.tree, ast.Call) if not function_of(call) and not is_guarded(call))
@@ -95,9 +102,9 @@ def _begin(request: Request, lacking: Sequence[Problem]) -> Change:
     return change
 
 
-def _is_view(problem: Problem) -> bool:
-    """Whether it is an array over shared memory, of which pickle would make a private copy."""
-    return problem.culprit.details.shared == "view"
+def _is_opened(problem: Problem) -> bool:
+    """Whether it is a handle or a module, of which a worker needs its own."""
+    return cannot_be_sent(problem) and not problem.culprit.details.shared
 
 
 @fixer("pass-to-workers")
@@ -105,9 +112,13 @@ def pass_to_workers(request: Request) -> Change | None:
     """Give the script's variables to the classes and functions that read them, as attributes and arguments."""
     program, script, lacking = request.program, request.tracer.main, _lacking(request)
     names = sorted({item.culprit.details.variable for item in lacking})
-    is_own = all(item.culprit.details.module == "__main__" and not _is_view(item) for item in lacking)
+    is_own = all(item.culprit.details.module == "__main__" for item in lacking)
     if script is None or script.kind != "script" or request.problem not in lacking or not is_own:
         return None
+    if any(item.culprit.details.shared == "view" or item.blamed.kind == "module" for item in lacking):
+        return None
+    if request.is_task and any(map(cannot_be_sent, lacking)):
+        return None  # tasks are pickled under fork too, where the script has worked so far
     on_the_way = (program.definition(thing.definition) for item in lacking for thing in item.culprit.chain[:-1])
     in_workers = run_by_workers(program, script, filter(None, on_the_way))
     wanted = _takers(in_workers, names)
@@ -208,9 +219,6 @@ def set_in_workers(request: Request) -> Change | None:
         return None
     if hook == "worker_init_fn" and any(item.culprit.details.read_while_loading for item in lacking):
         raise CannotFixError("`__setstate__` reads it before any `worker_init_fn` runs; put the value into the state")
-    if handle := next((item for item in lacking if known(item.blamed.bases).rule == HANDLE), None):
-        name = handle.culprit.details.variable
-        raise CannotFixError(f"`{name}` is an open file or database, which cannot be sent; open it in the `{hook}`")
     changed = sorted({(item.culprit.details.module, item.culprit.details.variable) for item in lacking})
     own = program.module_names.get(document_of(call).key, "__main__")
     if own != "__main__" and any(module == "__main__" for module, _ in changed):
@@ -219,23 +227,26 @@ def set_in_workers(request: Request) -> Change | None:
     targets = [name if module == own else f"{_spell(request, change, module, at)}.{name}" for module, name in changed]
     shown = [name if module == own else f"{module}.{name}" for module, name in changed]
     change.title = f"Set {listed(shown)} in each worker too"
-    views = [item.culprit.details.variable for item in lacking if _is_view(item)]
-    values = initializers.values_for(program, targets, views, call)
+    # A database in memory cannot be opened again. It is passed on, and the next round has it copied.
+    own_ones = (item for item in lacking if cannot_be_sent(item) and not item.blamed.traits.in_memory)
+    made = {item.culprit.details.variable: remade(program, item, call) for item in own_ones}
+    change.notes += [item.note for item in made.values() if item.note]
+    values = initializers.values_for([target for target in targets if target not in made], list(made.values()))
     earlier = _given_hook(call, hook)
     if hook == "target":
-        if earlier is None or not _can_pass(program, call, values.sent):
+        if earlier is None or not _can_pass(program, call, values):
             return None
         initializers.add_to_process(program, change, earlier, values)
         return change
-    if not program.cells and _can_pass(program, call, values.sent):
+    if not program.cells and _can_pass(program, call, values):
         if earlier is None:
-            initializers.add(program, change, [call, *_alike(request, call, hook, values.sent)], hook, values)
+            initializers.add(program, change, [call, *_alike(request, call, hook, values)], hook, values)
             return change
         if _is_only_a_hook(program, earlier, hook, values):
             initializers.extend(program, change, earlier, values)
             return change
-    if views:
-        raise CannotFixError(f"a worker would get a private copy of `{views[0]}`; make it in the `{hook}`")
+    if made:
+        raise CannotFixError(f"`{min(made)}` cannot be sent; make it in the `{hook}`")
     name = program.fresh("SetUpWorker", (*targets, earlier is None), call)
     change.edits.append(Insert(at, initializers.late_setter(name, targets, wraps=earlier is not None)))
     change.edits.append(Wrap(earlier, f"{name}(", ")") if earlier else AddArgument(call, hook, f"{name}()"))
@@ -262,10 +273,15 @@ def _has_hidden_arguments(call: ast.Call) -> bool:
     return any(item.arg is None for item in call.keywords) or any(isinstance(item, ast.Starred) for item in call.args)
 
 
-def _can_pass(program: Program, call: ast.Call, names: Sequence[str]) -> bool:
-    """Whether the call can be given the values as they are when it runs. A ``Pool`` starts its workers just then."""
-    is_ready = is_set if callee(call) == "Pool" else partial(is_final, ignore_hooks=True)
-    return all(is_ready(program, name, call) and not owner_of(name.partition(".")[0], call) for name in names)
+def _can_pass(program: Program, call: ast.Call, values: initializers.Values) -> bool:
+    """Whether the call can be given the values as they are when it runs."""
+    for name in values.sent:
+        scope = owner_of(name.partition(".")[0], call)
+        if scope is not values.scopes.get(name):
+            return False
+        if not scope and not is_ready(program, name, call):
+            return False
+    return True
 
 
 def _is_only_a_hook(program: Program, given: ast.expr, hook: str, values: initializers.Values) -> bool:
@@ -277,11 +293,11 @@ def _is_only_a_hook(program: Program, given: ast.expr, hook: str, values: initia
         return False
     calls = {use: enclosing(use, ast.Call) for use in program.uses(function.name, function)}
     return all(
-        call and _given_hook(call, hook) is use and _can_pass(program, call, values.sent) for use, call in calls.items()
+        call and _given_hook(call, hook) is use and _can_pass(program, call, values) for use, call in calls.items()
     )
 
 
-def _alike(request: Request, call: ast.Call, hook: str, names: Sequence[str]) -> list[ast.Call]:
+def _alike(request: Request, call: ast.Call, hook: str, values: initializers.Values) -> list[ast.Call]:
     """Return the script's other loaders or pools that run the same code, such as the loader for validation."""
     first = request.chain[0].definition.qualname.partition(".")[0]
 
@@ -295,13 +311,17 @@ def _alike(request: Request, call: ast.Call, hook: str, names: Sequence[str]) ->
     free = (
         item for item in others if item is not call and not (_has_hidden_arguments(item) or _given_hook(item, hook))
     )
-    ready = (item for item in free if all(is_final(request.program, name, item) for name in names))
-    return [item for item in ready if runs_it(item) and _can_pass(request.program, item, names)]
+    ready = (item for item in free if all(is_final(request.program, name, item) for name in values.sent))
+    return [item for item in ready if runs_it(item) and _can_pass(request.program, item, values)]
+
+
+def _prefers_hook(request: Request) -> bool:
+    """A pool pickles its function for every task, and a handle is better opened in the worker than passed to it."""
+    return request.is_task or any(map(cannot_be_sent, _lacking(request)))
 
 
 HAND_OVER = (
-    *when(lambda request: not request.is_task, pass_to_workers),
+    *when(lambda request: not _prefers_hook(request), pass_to_workers),
     set_in_workers,
-    *when(lambda request: request.is_task, pass_to_workers),
+    *when(_prefers_hook, pass_to_workers),
 )
-"""A pool pickles its function for every task, so there an initializer is the better way."""

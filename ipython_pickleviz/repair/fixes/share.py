@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 
+from ipython_pickleviz import helper
 from ipython_pickleviz.repair.edits import share
 from ipython_pickleviz.repair.edits.change import Change, Share
 from ipython_pickleviz.repair.errors import CannotFixError
@@ -11,7 +12,7 @@ from ipython_pickleviz.repair.inference import effects, settings
 from ipython_pickleviz.repair.request import Request, fixer
 from ipython_pickleviz.repair.syntax.document import enclosing, inside
 from ipython_pickleviz.repair.syntax.program import Program
-from ipython_pickleviz.repair.syntax.scopes import Definition, function_of, locals_of, root_name
+from ipython_pickleviz.repair.syntax.scopes import Definition, free_names, function_of, locals_of, root_name
 from ipython_pickleviz.repair.wording import listed
 from ipython_pickleviz.report.observations import SharedTooLate
 
@@ -106,9 +107,9 @@ def share_earlier(request: Request) -> Change | None:
 def write_helper(request: Request) -> Change | None:
     """Put the file back beside the notebook."""
     if share.copy_in(request.program.workspace.root) != "missing":
-        raise CannotFixError(f"`{share.FILE}` is in the notebook's folder; import it before you change the directory")
+        raise CannotFixError(f"`{helper.FILE}` is in the notebook's folder; import it before you change the directory")
     note = "If you had edited the file, copy yours here instead."
-    return Change(f"Write `{share.FILE}` beside the notebook", [note], only_helper=True)
+    return Change(f"Write `{helper.FILE}` beside the notebook", [note], only_helper=True)
 
 
 @fixer("write-helper")
@@ -116,7 +117,7 @@ def update_helper(request: Request) -> Change | None:
     """Replace the file of an earlier release."""
     if share.copy_in(request.program.workspace.root) != "outdated":
         return None
-    return Change(f"Update `{share.FILE}`", only_helper=True)
+    return Change(f"Update `{helper.FILE}`", only_helper=True)
 
 
 def _named(request: Request) -> list[str]:
@@ -132,7 +133,7 @@ def _definitions(request: Request) -> list[str]:
     program = request.program
     tables = (locals_of(cell.tree).items() for cell in program.cells)
     names = (name for table in tables for name, nodes in table if isinstance(nodes[-1], Definition))
-    return [name for name in names if name in program.workspace.names and name != "share_with_workers"]
+    return [name for name in names if name in program.workspace.names and name != helper.NAME]
 
 
 def check_pool(request: Request, names: list[str]) -> None:
@@ -170,16 +171,35 @@ def _as_they_run(program: Program, nodes: list[ast.AST]) -> list[ast.AST]:
 
 def _settings(request: Request, change: Change, names: list[str]) -> tuple[str, ...]:
     """Add the values of libraries that cells have set to ``names``, and return the calls that set others."""
-    program, calls, unknown = request.program, dict[str, str](), dict[str, None]()
+    program, crossing = request.program, request.crossing_statement()
+    calls: dict[str, str] = {}
+    unknown: list[str] = []
     for statement in (item for cell in program.cells for item in cell.tree.body):
-        if program.order(statement) >= program.order(request.crossing_statement()):
+        if program.order(statement) >= program.order(crossing):
             break
-        if not settings.library_set_by(program, statement):
-            unknown |= dict.fromkeys(settings.unknown_setters(program, statement))
-        elif isinstance(statement, ast.Assign):
-            names.append(program.dotted(statement.targets[0]))
-        elif isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
-            calls[program.dotted(statement.value.func)] = ast.unparse(statement)
+        setting = settings.setting_of(program, statement)
+        is_repeatable = bool(settings.library_set_by(program, statement))
+        if is_repeatable and isinstance(statement, ast.Assign):
+            names.append(setting)
+        elif is_repeatable:
+            calls[setting] = ast.unparse(statement)
+        elif arguments := _of_decimal_context(program, statement):
+            calls[setting] = f"setattr({change.name(program, 'decimal', crossing)}.getcontext(), {arguments})"
+        elif not isinstance(statement, Definition):
+            unknown += settings.settings_in(program, statement)
     if unknown:
-        change.notes.append(f"Workers do not run {listed(list(unknown))}; if they need that, call it in `setup=`.")
+        lacked = listed(list(dict.fromkeys(unknown)))
+        change.notes.append(f"Workers lack what is set with {lacked}; if they need that, repeat it in `setup=`.")
     return tuple(calls.values())
+
+
+def _of_decimal_context(program: Program, statement: ast.stmt) -> str:
+    """Return ``"prec", 5`` for ``context.prec = 5``. Another library's getter may not be harmless in a worker."""
+    owner, _, attribute = settings.setting_of(program, statement).rpartition(".")
+    if owner != "decimal.getcontext()" or not isinstance(statement, ast.Assign):
+        return ""
+    value = statement.value
+    is_constant = all(effects.is_static(program, use.id, use) for use in free_names(value))
+    if not is_constant or not effects.is_pure(program, value) or not isinstance(statement.targets[0], ast.Attribute):
+        return ""
+    return f'"{attribute}", {ast.unparse(value)}'

@@ -11,7 +11,7 @@ from ipython_pickleviz.known.types import known
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import AddArgument, Insert
 from ipython_pickleviz.repair.inference import effects
-from ipython_pickleviz.repair.inference.connecting import is_connect, options_of
+from ipython_pickleviz.repair.inference.connecting import conversions, is_connect, may_be_sent, options_of
 from ipython_pickleviz.repair.inference.recipe import is_in_memory
 from ipython_pickleviz.repair.request import Request
 from ipython_pickleviz.repair.syntax.document import document_of, find, outermost, parent, segment
@@ -162,14 +162,18 @@ def _database(request: Request, thing: Thing, calls: list[ast.Call]) -> StandIn 
     if tied and not in_memory:
         return None
     every = [call for call in program.nodes(ast.Call) if is_connect(program, call)]
-    options, caution = _connect_options(program, calls, every, in_memory=in_memory)
+    own = [call for call in calls if call in every]
+    conversion = conversions(program, own or every)
+    if len(conversion) > 1 or None in conversion or (not own and conversion - {""}):
+        return None  # `detect_types` decides what the rows hold, and a connection does not tell its own
+    options, caution = _connect_options(program, own, in_memory=in_memory)
     settings = "$.row_factory, $.text_factory, $.isolation_level"
     then = "@.row_factory, @.text_factory, @.isolation_level = $[1:]"
     if "autocommit" in options:  # it may open a transaction, in which a dump could not be loaded
         then += f"\n@.autocommit = {options.pop('autocommit')}"
     query = options.pop("uri", "")
     arguments = "".join(f", {name}={value}" for name, value in options.items())
-    cls = "<sqlite3>.Connection"
+    cls = "<sqlite3>.Connection" if _are_all_alike(request, thing, every) else ""
     if in_memory:
         return StandIn(
             f'("\\n".join($.iterdump()), {settings})',
@@ -185,23 +189,25 @@ def _database(request: Request, thing: Thing, calls: list[ast.Call]) -> StandIn 
     return StandIn(f"(<database_of>($), {settings})", f"<sqlite3>.connect({address}{arguments})", cls, note, then)
 
 
-def _connect_options(
-    program: Program, calls: list[ast.Call], every: list[ast.Call], *, in_memory: bool
-) -> tuple[dict[str, str], str]:
+def _are_all_alike(request: Request, thing: Thing, every: list[ast.Call]) -> bool:
+    """Whether one reducer, which serves every connection of the process, would open each as it was opened."""
+    culprits = (item for problem in request.siblings for item in (problem.culprit, *(it[0] for it in problem.others)))
+    sent = [other.traits for culprit in culprits for other in culprit.chain if other.type == thing.type]
+    if any(traits.set_up or traits.in_memory != thing.traits.in_memory for traits in sent):
+        return False
+    return len(conversions(request.program, [call for call in every if may_be_sent(request.program, call)])) < 2
+
+
+def _connect_options(program: Program, calls: list[ast.Call], *, in_memory: bool) -> tuple[dict[str, str], str]:
     """Return the constant arguments on which a connection's calls agree, and sentences about all others."""
-    given = [options_of(program, call) for call in calls if call in every]
+    given = [options_of(program, call) for call in calls]
     if not given:
         return {}, " It is opened with the defaults of `sqlite3.connect`, so without any `detect_types` of yours."
     names = dict.fromkeys(name for options in given for name in options if not (in_memory and name == "uri"))
     agreed = {name: value for name in names if (value := given[0].get(name))}
     agreed = {name: value for name, value in agreed.items() if all(options.get(name) == value for options in given)}
-    caution = ""
-    if lost := [name for name in names if name not in agreed]:
-        caution += f" It is opened without your {listed(lost)}, so its rows may differ: add that to the new `connect`."
-    conversions = {options_of(program, call).get("detect_types", "") for call in every}
-    if len(conversions) > 1 and "detect_types" not in lost:
-        caution += " Your calls of `connect` differ in `detect_types`, and a connection sent this way gets this one's."
-    return agreed, caution
+    lost = [name for name in names if name not in agreed]
+    return agreed, f" It is opened without your {listed(lost)}: add that to the new `connect`." if lost else ""
 
 
 def fill(template: str, request: Request, change: Change, at: ast.AST, subject: str = "", result: str = "") -> str:

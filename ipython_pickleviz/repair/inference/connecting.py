@@ -5,8 +5,9 @@ from __future__ import annotations
 import ast
 import re
 
+from ipython_pickleviz.repair.syntax.document import find, parent, statement_of
 from ipython_pickleviz.repair.syntax.program import Program
-from ipython_pickleviz.repair.syntax.scopes import value_of
+from ipython_pickleviz.repair.syntax.scopes import function_of, value_of
 
 _PARAMETERS = ("database", "timeout", "detect_types", "isolation_level", "check_same_thread", "factory")
 _READ_FROM_CONNECTION = ("database", "isolation_level", "factory")
@@ -15,6 +16,22 @@ _CONNECTS = ("sqlite3.connect", "sqlite3.dbapi2.connect")
 
 def is_connect(program: Program, call: ast.Call) -> bool:
     return program.dotted(call.func) in _CONNECTS
+
+
+def may_be_sent(program: Program, call: ast.Call) -> bool:
+    """False for a connection that only has its methods called where it is made, as in order to create a table."""
+    statement = statement_of(call)
+    variable = next((node for node in find(statement, ast.Name) if value_of(node) is call), None)
+    if variable is None:
+        return not isinstance(parent(call), ast.Attribute)
+    uses = program.uses(variable.id, variable)
+    return any(not isinstance(parent(use), ast.Attribute) or function_of(use) is not function_of(call) for use in uses)
+
+
+def conversions(program: Program, calls: list[ast.Call]) -> set[str | None]:
+    """Return the ``detect_types`` of these calls, with ``None`` for one that the source does not show."""
+    given = [options_of(program, call) for call in calls]
+    return {None if any("*" in name for name in item) else item.get("detect_types", "") for item in given}
 
 
 def options_of(program: Program, call: ast.Call) -> dict[str, str | None]:

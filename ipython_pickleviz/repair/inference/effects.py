@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 
+from ipython_pickleviz import helper
 from ipython_pickleviz.repair.syntax.document import document_of, find, inside, parent, statement_of, statements_differ
 from ipython_pickleviz.repair.syntax.magics import PLACEHOLDER
 from ipython_pickleviz.repair.syntax.program import Program
@@ -181,7 +182,7 @@ def calls_in(program: Program, root: ast.AST) -> list[ast.Call]:
     found = [call for call in find(root, ast.Call) if (scope := function_of(call)) is None or not inside(scope, root)]
     seen: set[Function] = set()
     for call in found:
-        if (function := program.called(call)) and function not in seen and function.name != "share_with_workers":
+        if (function := program.called(call)) and function not in seen and function.name != helper.NAME:
             seen.add(function)
             found += find(function, ast.Call)
     return found

@@ -38,7 +38,7 @@ def is_called(use: ast.expr) -> bool:
     return isinstance(above, ast.Call) and above.func is use
 
 
-def is_set(program: Program, name: str, at: ast.AST) -> bool:
+def _is_set(program: Program, name: str, at: ast.AST) -> bool:
     """Whether a global exists at this node in every run, and not only with some of the script's options."""
     bindings = program.bindings(name, document_of(at).tree)
     return len(bindings) != 1 or all(inside(at, branch) for branch in _branches(bindings[0]))
@@ -55,7 +55,19 @@ def is_final(program: Program, name: str, at: ast.AST, *, ignore_hooks: bool = F
         stores = [node for node in alike if isinstance(node.ctx, ast.Store) and not classes.is_self(node.value)]
     if ignore_hooks:
         stores = [store for store in stores if not _only_starts_workers(program, function_of(store))]
-    return is_set(program, name, at) and all(_comes_first(program, store, at) for store in stores)
+    return _is_set(program, name, at) and all(_comes_first(program, store, at) for store in stores)
+
+
+def is_ready(program: Program, name: str, call: ast.Call) -> bool:
+    """Whether a global has, at this call of a pool, loader or process, the value with which the workers start."""
+    if callee(call) == "Pool":  # It starts them at once.
+        return _is_set(program, name, call)
+    block = parent(parent(call) or call)
+    if isinstance(block, ast.With) and "." not in name:  # An executor starts them inside its block.
+        stores = program.bindings(name, document_of(call).tree)
+        if all(function_of(store) is function_of(call) and not inside(store, block) for store in stores):
+            return _is_set(program, name, call) and any(_comes_first(program, store, call) for store in stores)
+    return is_final(program, name, call, ignore_hooks=True)
 
 
 def _only_starts_workers(program: Program, function: ast.AST | None) -> bool:

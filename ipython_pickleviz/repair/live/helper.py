@@ -9,7 +9,7 @@ import sys
 from multiprocessing import reduction
 from typing import Any
 
-from ipython_pickleviz.repair.edits.share import NAME
+from ipython_pickleviz.helper import NAME
 from ipython_pickleviz.repair.live.journal import Journal
 
 

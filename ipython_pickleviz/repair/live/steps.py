@@ -6,6 +6,7 @@ import ast
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+from ipython_pickleviz import helper
 from ipython_pickleviz.repair.edits.change import Change
 from ipython_pickleviz.repair.edits.ops import Insert, Op
 from ipython_pickleviz.repair.syntax.document import Document, segment
@@ -29,7 +30,7 @@ def new_statements(old: Document, new: Document, edits: Sequence[Op]) -> tuple[i
         if isinstance(statement, Definition):
             is_new = statement.name not in names
         else:
-            shares = callee(getattr(statement, "value", None)) == "share_with_workers"
+            shares = callee(getattr(statement, "value", None)) == helper.NAME
             is_new = dump in inserted or shares or isinstance(statement, (ast.Import, ast.ImportFrom))
         if is_new and earlier[dump] < 0:
             found.append(at)

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
 
+from ipython_pickleviz import helper
 from ipython_pickleviz.objects.origins import module_file
 from ipython_pickleviz.repair.syntax.classes import method
 from ipython_pickleviz.repair.syntax.document import (
@@ -76,7 +77,7 @@ class Program:
     @property
     def documents(self) -> list[Document]:
         """The cells, and the files that have been read. The helper is no code of the user's."""
-        files = (file for path, file in self._files.items() if os.path.basename(path) != "share_with_workers.py")
+        files = (file for path, file in self._files.items() if os.path.basename(path) != helper.FILE)
         return [*self.cells, *filter(None, files)]
 
     def document(self, key: str) -> Document | None:
