@@ -126,7 +126,9 @@ def _watched(trials: Sequence[Trial]) -> str:
         when = f"up to {when}"
     sentence = f"Watched the first items of {who} in {when}"
     has_found = any(trial.silenced or any(it.observation for it in trial.outcome.culprits) for trial in watched)
-    return sentence if has_found else f"{sentence}: no repeats, and no changes lost in a worker"
+    if has_found or any(trial.fails for trial in trials):
+        return sentence
+    return f"{sentence}: no repeats, and no changes lost in a worker"
 
 
 def verdict_of(trial: Trial, problems: Sequence[Problem]) -> Verdict:
@@ -162,7 +164,7 @@ def _merged(found: Sequence[Sequence[Problem]]) -> list[_Entry]:
 def _crossing(trial: Trial, problems: Sequence[Problem], root: int | None, workspace: Workspace) -> Crossing:
     site = trial.site
     summary = _summary(site, in_notebook=bool(workspace.cells))
-    if summary.startswith("sent to ") and any(map(_fails_to_pickle, problems)):
+    if summary.startswith("sent ") and any(map(_does_not_arrive, problems)):
         summary = f"cannot be {summary}"
     if site.rank is not None:
         summary += f", on rank {site.rank}"
@@ -175,8 +177,8 @@ def _crossing(trial: Trial, problems: Sequence[Problem], root: int | None, works
     )
 
 
-def _fails_to_pickle(problem: Problem) -> bool:
-    return problem.culprit.stage == "dump" and problem.severity == "error"
+def _does_not_arrive(problem: Problem) -> bool:
+    return problem.culprit.stage in ("dump", "load", "return") and problem.severity == "error"
 
 
 def _summary(site: Site, *, in_notebook: bool) -> str:

@@ -336,11 +336,11 @@ def cost_lines(data: ReportData) -> list[str]:
     """What the workers of an inspected object cost, and what would make that less."""
     workers = max((crossing.workers for crossing in data.crossings), default=0) or USUAL_WORKERS
     mapped = max((cost.mapped for cost in data.costs), default=0)
-    lines = []
+    lines, who = [], counted(workers, "worker")
     for cost in data.costs if inspected_size(data) + mapped >= WORTH_A_TABLE else ():
         memory, total = memory_text(cost.memory, 1), memory_text(cost.memory, workers)
         method, seconds = _WORDS["methods"][cost.method], seconds_text(cost.seconds * workers)
-        lines.append(say("cost", method=method, memory=memory, total=total, workers=workers, seconds=seconds))
+        lines.append(say("cost", method=method, memory=memory, total=total, workers=who, seconds=seconds))
         if cost.shared >= _WORTH_SHARING:
             lines.append(say("once", method=cost.method, size=size_text(cost.shared), what=_WORDS["once"][cost.method]))
     if lines and mapped:

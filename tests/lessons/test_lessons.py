@@ -154,6 +154,8 @@ def test_the_second_epoch_drags_in_the_first_iterator(execute):
 def test_a_tokenizer_fails_on_the_way_back_or_outweighs_its_item(execute):
     reports = execute("06").reports
     assert only(reports["check"]).stage == "return"
+    assert reports["check"].crossings[-1].summary.endswith("cannot be sent back by a worker")
+    assert "no repeats" not in reports["check"].watched
     assert reports["exercise"].crossings[0].size == pytest.approx(500_000, rel=0.2)
     assert share(reports["exercise"], "heavy['tokenizer']") > 0.99
 

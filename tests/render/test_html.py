@@ -39,7 +39,7 @@ def test_a_healthy_cell_is_one_closed_line_with_the_tree_inside():
 def test_an_inspection_has_its_table_and_its_cost():
     page = Parsed(to_html(inspection()))
     assert len(page.all("tr")) == 8
-    assert "300\xa0MB for each worker and 600\xa0MB for 2" in page.text
+    assert "300\xa0MB each, 600\xa0MB for 2 workers" in page.text
 
 
 def test_the_users_markup_stays_text():

@@ -110,7 +110,7 @@ def test_an_inspection_shows_parts_destinations_and_cost():
     assert "83%  40.0 MB  frames.rows" in text
     assert "17%  ~8.0 MB  everything else" in text
     assert "which take about 290 MB in each worker" in text
-    assert "Under spawn or forkserver: 300 MB for each worker and 600 MB for 2, which start in 3.0 s." in text
+    assert "Under spawn or forkserver: 300 MB each, 600 MB for 2 workers; 3.0 s to start." in text
 
 
 def test_a_snippet_stands_in_for_a_diff():
