@@ -78,6 +78,7 @@ def windows(session: nox.Session) -> None:
         "WINEDLLOVERRIDES": "winedbg.exe,explorer.exe=d;ucrtbase,msvcp140,vcruntime140,vcruntime140_1=n,b",
         "WINEPATH": f"Z:{python};Z:{python}/Library/bin",
         "KMP_AFFINITY": "disabled",  # torch's OpenMP asks for a layout of cores that Wine does not give
+        "PYTHONDONTWRITEBYTECODE": "",  # pip left no bytecode, and each worker would compile torch anew
         "OTHER_DRIVE_FOLDER": "E:\\project",
     }
     if not second_drive.exists():

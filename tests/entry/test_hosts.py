@@ -85,7 +85,7 @@ def test_fix_in_a_terminal(tmp_path):
     )
     env = {**os.environ, "IPYTHONDIR": str(tmp_path / ".ipy"), "PYTHONIOENCODING": "cp1252"}
     done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=env, capture_output=True, input=b"")
-    text = done.stdout.decode("cp1252")
+    text = done.stdout.decode("cp1252").replace("\r\n", "\n")
     assert ", run:\n  %picklecheck fix" in text, done.stderr
     assert "got 5" in text
 
