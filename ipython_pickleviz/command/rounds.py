@@ -102,8 +102,9 @@ class Fixer:
     is_script: bool = True
     """A notebook's repair is compared as it is applied. A script's is compared in the runs after it."""
     compared: list[str] = field(default_factory=list)
-    """What was compared on the files as they are left."""
+    """Why rounds were not kept, and what was compared on the files as they are left."""
     _rounds: list[_Round] = field(default_factory=list)
+    _taken_back: list[str] = field(default_factory=list)
 
     @property
     def changes(self) -> Changes:
@@ -128,6 +129,7 @@ class Fixer:
                 self.compared.insert(0, "Workers gave other data than the main process.")
         else:
             self.compared = [kept.made.compared for kept in self._rounds]
+        self.compared[:0] = self._taken_back
         data = outcome.data
         if not self._rounds or data.crossings or not _calls(self._rounds[-1].before):
             return outcome
@@ -157,7 +159,9 @@ class Fixer:
     def _take_back(self, error: RunError) -> Outcome:
         last = self._rounds.pop()
         last.made.undo()
-        say(f"round {len(self._rounds) + 1} was taken back: {str(error).rstrip('.')}.")
+        what = f"{len(self._rounds) + 1} was taken back: {str(error).rstrip('.')}."
+        say(f"round {what}")
+        self._taken_back.append(f"Round {what}")
         return last.before
 
     def _confirm(self, outcome: Outcome) -> Outcome:
@@ -213,6 +217,7 @@ class Fixer:
             changes, made = attempt.changes(repair), attempt.apply(repair)
         except RepairConflictError as error:
             say(f"round {number} changed nothing: {error}.")
+            self._taken_back.append(f"Round {number} changed nothing: {error}.")
             return None
         covered = (outcome.data.findings[at] for at in repair.covers)
         fixed = "".join(f"\n  repairs {finding.path} ({finding_title(finding)})" for finding in covered)

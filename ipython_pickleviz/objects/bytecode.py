@@ -24,7 +24,7 @@ def nested_codes(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 @lru_cache(maxsize=512)
-def _operations(code: types.CodeType) -> tuple[dis.Instruction, ...]:
+def operations(code: types.CodeType) -> tuple[dis.Instruction, ...]:
     steps = (step for inner in nested_codes(code) for step in dis.get_instructions(inner))
     return tuple(step for step in steps if step.opname != "EXTENDED_ARG")
 
@@ -32,28 +32,28 @@ def _operations(code: types.CodeType) -> tuple[dis.Instruction, ...]:
 @lru_cache(maxsize=512)
 def global_names(code: types.CodeType) -> tuple[str, ...]:
     """The globals that the code reads, in order."""
-    return tuple(dict.fromkeys(step.argval for step in _operations(code) if step.opname == "LOAD_GLOBAL"))
+    return tuple(dict.fromkeys(step.argval for step in operations(code) if step.opname == "LOAD_GLOBAL"))
 
 
 def imported_names(code: types.CodeType) -> list[str]:
-    return [step.argval for step in _operations(code) if step.opname == "IMPORT_NAME"]
+    return [step.argval for step in operations(code) if step.opname == "IMPORT_NAME"]
 
 
 def assigned_names(code: types.CodeType, *, attributes: bool = False) -> set[str]:
     """The globals that the code assigns, and perhaps the attributes."""
     stores = ("STORE_GLOBAL", "STORE_ATTR") if attributes else ("STORE_GLOBAL",)
-    return {step.argval for step in _operations(code) if step.opname in stores}
+    return {step.argval for step in operations(code) if step.opname in stores}
 
 
 def assigned_before_read(code: types.CodeType) -> set[str]:
     """The globals that the code assigns without needing an earlier value, as ``calls += 1`` would."""
-    first = {step.argval: step.opname for step in reversed(_operations(code)) if step.opname.endswith("_GLOBAL")}
+    first = {step.argval: step.opname for step in reversed(operations(code)) if step.opname.endswith("_GLOBAL")}
     return {name for name, operation in first.items() if operation == "STORE_GLOBAL"}
 
 
 def changed_names(code: types.CodeType) -> set[str]:
     """The globals and attributes that the code assigns, or whose objects it fills."""
-    found, steps = set(), list(_operations(code))
+    found, steps = set(), list(operations(code))
     for at, step in enumerate(steps):
         if step.opname in ("STORE_GLOBAL", "STORE_ATTR"):
             found.add(step.argval)
@@ -72,7 +72,7 @@ def changed_names(code: types.CodeType) -> set[str]:
 
 def parts_used(code: types.CodeType, name: str) -> Iterator[tuple[str | None, bool]]:
     """For each use of a name: the one key or attribute that it takes, if that is all, and whether it sets it."""
-    steps = list(_operations(code))
+    steps = list(operations(code))
     for at, step in enumerate(steps[:-2]):
         if step.argval != name or step.opname not in ("LOAD_GLOBAL", "LOAD_ATTR"):
             continue
@@ -106,7 +106,7 @@ def global_attributes(code: types.CodeType) -> set[tuple[str, str]]:
     """Each ``name.attribute`` that the code reads from a global."""
     return {
         (first.argval, second.argval)
-        for first, second in pairwise(_operations(code))
+        for first, second in pairwise(operations(code))
         if first.opname == "LOAD_GLOBAL" and second.opname in ("LOAD_ATTR", "LOAD_METHOD")
     }
 
@@ -131,7 +131,7 @@ def _direct_attributes(code: types.CodeType) -> Iterator[str]:
         yield ESCAPES
         return
     this = code.co_varnames[0]
-    for step, following in pairwise(_operations(code)):
+    for step, following in pairwise(operations(code)):
         loads = "LOAD_FAST" in step.opname or step.opname == "LOAD_DEREF"
         names = step.argval if type(step.argval) is tuple else (step.argval,)  # Python 3.13 fuses two loads
         if not loads or this not in names:

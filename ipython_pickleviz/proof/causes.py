@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dis
 import locale
 import os
 import sys
@@ -15,10 +14,9 @@ from ipython_pickleviz.objects import bytecode, origins, reflect
 from ipython_pickleviz.proof.hazards import is_shared_memory, names_in
 from ipython_pickleviz.proof.sides import Side
 from ipython_pickleviz.recording.items import is_instance_of
-from ipython_pickleviz.recording.randomness import is_global
+from ipython_pickleviz.recording.randomness import generator_kind, is_global
 from ipython_pickleviz.recording.reach import CACHED_FUNCTION, Reach
 from ipython_pickleviz.recording.record import name_in
-from ipython_pickleviz.recording.snapshots import generator_kind
 from ipython_pickleviz.recording.usage import fetch_code
 
 UNSPLIT = "nothing splits the stream among them; `get_worker_info()` tells each which part to take"
@@ -113,7 +111,7 @@ def _is_set_of_text(obj: Any) -> bool:
 
 
 def _makes_a_set(function: types.FunctionType) -> bool:
-    steps = (step for code in bytecode.nested_codes(function.__code__) for step in dis.get_instructions(code))
+    steps = bytecode.operations(function.__code__)
     return "set" in bytecode.global_names(function.__code__) or any(step.opname == "BUILD_SET" for step in steps)
 
 

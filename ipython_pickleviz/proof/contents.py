@@ -15,9 +15,9 @@ from typing import Any
 from ipython_pickleviz.objects import origins, reflect
 from ipython_pickleviz.proof.state import array_digest
 from ipython_pickleviz.recording.items import is_array, is_instance_of
+from ipython_pickleviz.recording.randomness import generator_kind
 from ipython_pickleviz.recording.reach import Reach
 from ipython_pickleviz.recording.record import name_in
-from ipython_pickleviz.recording.snapshots import generator_kind
 from ipython_pickleviz.report.observations import Route
 
 

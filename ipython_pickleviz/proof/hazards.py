@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dis
 import io
 import mmap
 import types
@@ -10,7 +9,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
-from ipython_pickleviz.objects import bytecode, origins, reflect
+from ipython_pickleviz.objects import bytecode, links, origins, reflect
 from ipython_pickleviz.recording.items import is_instance_of, is_plain_tensor
 from ipython_pickleviz.recording.reach import Reach
 from ipython_pickleviz.recording.record import name_in
@@ -44,6 +43,7 @@ _COMPUTING_MODULES = frozenset(
 _CHANGE_THE_PROCESS = frozenset(
     {
         *("environ", "putenv", "chdir", "umask", "nice", "kill", "input", "exec", "eval", "__import__"),
+        *("plot", "hist", "show", "startfile"),
         *("seterr", "getcontext", "setcontext", "options", "set_option", "set_printoptions", "field_size_limit"),
     }
 )
@@ -75,7 +75,11 @@ def side_effect(reach: Reach, *, in_copy: bool, is_confined: bool) -> str:
 def more_than_computing(reach: Reach) -> str:
     """Name a library that may write past the guard, or a name through which the code may change its process."""
     used = [reached.obj for reached in reach.found.values()]
-    modules: list[str] = []
+    classes, modules = set(map(type, used)), list[str]()
+    for row in (link.target for obj in used[:] for link in links.items(obj, links.leading(1))):
+        if reflect.is_data(row) and origins.is_users(row) and type(row) not in classes:
+            return reflect.class_qualname(type(row))  # Only the rows of a short list have had their code read.
+        used.append(row)
     for function in reach.users_functions:
         if names := _CHANGE_THE_PROCESS.intersection(names_in(function)):
             return min(names)
@@ -117,8 +121,7 @@ def _writes(function: types.FunctionType) -> bool:
 
 def _passes_a_writing_mode(function: types.FunctionType) -> bool:
     """As an argument, and not as the key in ``file["x"]``."""
-    steps = (step for code in bytecode.nested_codes(function.__code__) for step in dis.get_instructions(code))
-    for step, following in pairwise(steps):
+    for step, following in pairwise(bytecode.operations(function.__code__)):
         is_mode = step.opname == "LOAD_CONST" and type(step.argval) is str and step.argval in _WRITING_MODES
         if is_mode and ("CALL" in following.opname or following.opname in ("LOAD_CONST", "KW_NAMES")):
             return True

@@ -13,12 +13,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from ipython_pickleviz.objects import origins, reflect
+from ipython_pickleviz.proof.sides import Terms
 from ipython_pickleviz.proof.state import PICKLING_HOOKS, array_digest
 from ipython_pickleviz.recording import randomness
 from ipython_pickleviz.recording.items import is_instance_of, is_plain_tensor
+from ipython_pickleviz.recording.randomness import generator_kind
 from ipython_pickleviz.recording.reach import CACHED_FUNCTION, SMALL_CONTAINER, Reach, Reached
 from ipython_pickleviz.recording.record import name_in
-from ipython_pickleviz.recording.snapshots import generator_kind
 from ipython_pickleviz.report.observations import Route
 
 _COPIED_BYTES = 64 << 20
@@ -233,9 +234,16 @@ def _are_identical(some: Any, others: Any) -> bool:
 
 
 @contextmanager
-def putting_back(roots: Mapping[str, object]) -> Iterator[Noted]:
-    noted = Noted(Reach(roots, also=PICKLING_HOOKS))
+def putting_back(roots: Mapping[str, object], terms: Terms, *, arrays: bool = False) -> Iterator[None]:
+    """A throwaway copy needs nothing put back."""
+    if terms.in_copy:
+        yield
+        return
+    reach = Reach(roots, also=PICKLING_HOOKS)
+    noted = Noted(reach)
+    if arrays:
+        noted.keep_arrays(reach)
     try:
-        yield noted
+        yield
     finally:
         noted.put_back()

@@ -69,7 +69,7 @@ def run_here(side: Side, roots: Mapping[str, object], terms: Terms, work: Callab
 def _on_own_objects(reach: Reach, roots: Mapping[str, object], terms: Terms) -> Iterator[str]:
     """Yields the name of an object that could not be put back, if there is one."""
     with ExitStack() as stack:
-        stack.enter_context(putting_back(roots)).keep_arrays(reach)
+        stack.enter_context(putting_back(roots, terms, arrays=True))
         fleeting = used_up_by_reading(reach) or _librarys_generator(roots)
         for route, reached in reach.found.items():
             if hazards.is_shared_memory(reached.obj) and "numpy.memmap" in reflect.lineage(type(reached.obj)):

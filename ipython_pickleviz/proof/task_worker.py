@@ -111,7 +111,8 @@ class Done:
     kept_writes: list[str] = field(default_factory=list)
     gives_nothing: bool = False
     changes: list[Route] = field(default_factory=list)
-    has_drawn: bool = False
+    follows_no_seed: bool = False
+    """True if it has drawn from a global generator that it has not seeded itself."""
     settings: Mapping[str, str] = field(default_factory=causes.settings)
     process_names: Sequence[str] = field(default_factory=process_names)
 
@@ -157,7 +158,8 @@ def _do(data: bytes, orders: Orders) -> Done:
     if refusal := guard.take_refusal():
         done.failure = Failure("refused", refusal)
     done.settings, done.changes = causes.settings(), noted.changes()
-    done.has_drawn = any(state != draws.get(route, state) for route, state in randomness.draws_of({}).items())
+    has_drawn = any(state != draws.get(route, state) for route, state in randomness.draws_of({}).items())
+    done.follows_no_seed = has_drawn and reach.mentions.isdisjoint(("seed", "manual_seed"))
     if contents is not None:
         _note_writes(done, contents.altered(), reach)
     if done.failure is not None:

@@ -52,9 +52,9 @@ class Mapped:
 
     @property
     def can_be_read_again(self) -> bool:
-        is_sized = all(isinstance(it, Sized) and not isinstance(it, Iterator) for it in self.inputs)
         packages = {reflect.class_module(type(it)).partition(".")[0] for it in self.inputs}
-        return is_sized and packages <= {"builtins", "collections", "numpy", "pandas"}
+        is_known = packages <= {"builtins", "collections", "numpy", "pandas"}
+        return is_known and all(isinstance(it, Sized) and not isinstance(it, Iterator) for it in self.inputs)
 
     def __iter__(self) -> Iterator[PoolTask]:
         rows = list(enumerate(islice(zip(*self.inputs, strict=False), FIRST_TASKS)))
@@ -130,9 +130,7 @@ class Tasks(Call):
             side.not_run = workers.failure.text
         elif not terms.in_copy and workers.altered:
             side.not_run = f"it changes `{workers.altered[0]}`, and {WITHOUT_FORK}"
-        with ExitStack() as stack:
-            if not terms.in_copy:
-                stack.enter_context(putting_back(self._roots(tasks)))
+        with putting_back(self._roots(tasks), terms):
             try:
                 if script.is_initialized and self.initializer is not None:
                     self.initializer.run()
@@ -151,8 +149,7 @@ class Tasks(Call):
     def _run(self, side: Side, tasks: list[PoolTask], draws: list[randomness.Draws], terms: Terms) -> None:
         with ExitStack() as stack:
             for task, drawn in zip(tasks, draws, strict=False):
-                if not terms.in_copy:  # A task may change its arguments, of which a worker has only copies.
-                    stack.enter_context(putting_back(task.roots))
+                stack.enter_context(putting_back(task.roots, terms))  # A task may change its arguments.
                 randomness.seed()
                 randomness.set_draws(task.roots, drawn)
                 try:
@@ -172,10 +169,7 @@ class Tasks(Call):
         side.who, side.is_new_process = f"a worker started by {method}", method != "fork"
         side.keeps_shared_memory = self.keeps_shared_memory
         side.script = _Script(reading=Reading(terms.in_copy and not tasks, self.initializer is not None and not tasks))
-        with ExitStack() as stack:
-            if not terms.in_copy:
-                stack.enter_context(putting_back(self._roots(tasks)))
-            place = stack.enter_context(workplace(terms))
+        with putting_back(self._roots(tasks), terms), workplace(terms) as place, ExitStack() as stack:
             try:
                 self._in_two_workers(side, tasks, place, terms, stack)
             except Exception as error:
@@ -191,9 +185,11 @@ class Tasks(Call):
     ) -> None:
         """A second one takes over after the first task, but only if the tasks leave something behind for the next."""
         answers = self._in_one_worker(side, tasks, place, terms, stack)
-        if self.gives_rows:
-            return
         changes = [route for done in answers for route in done.changes]
+        if self.gives_rows:
+            if route := next(filter(randomness.is_global, changes), None):
+                side.remarks.append(f"Your function changes `{name_in(route)}`, of which each worker has its own copy")
+            return
         if self.workers > 1 and len(side.results) > 1 and any(map(randomness.is_global, changes)):
             del side.results[1:], side.script.draws[1:]
             side.who = side.who.replace("a worker", "2 workers")
@@ -207,7 +203,7 @@ class Tasks(Call):
         side.lost_writes = _lost_writes(answers, Reach(self.sent))
         if kept := [*(name for done in answers for name in done.kept_writes), *map(name_in, changes)]:
             side.remarks.append(f"What the tasks change in `{kept[0]}` stays in the workers")
-        elif any(done.has_drawn for done in answers):
+        elif any(done.follows_no_seed for done in answers):
             side.remarks.append("Both had the same random numbers for this; real workers do not follow your seed")
         if not isinstance(self.tasks, Mapped):
             side.remarks.append("Tasks that are submitted later were not compared")

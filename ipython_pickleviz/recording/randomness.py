@@ -1,4 +1,4 @@
-"""Give two processes the same random numbers, so that random augmentation can be compared."""
+"""Find random generators, and read and set their states, so that two processes can draw the same numbers."""
 
 from __future__ import annotations
 
@@ -11,11 +11,31 @@ from typing import Any
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.recording.items import is_instance_of
 from ipython_pickleviz.recording.reach import Reach
-from ipython_pickleviz.recording.snapshots import generator_kind, global_generators
-from ipython_pickleviz.report.observations import Route
+from ipython_pickleviz.report.observations import GeneratorKind, Route
 
 Draws = dict[Route, bytes]
 """The state of each generator. A global one has a route of one step."""
+
+
+def global_generators() -> dict[str, object]:
+    found: dict[str, object] = {"random": vars(random)["_inst"]}
+    if (torch := sys.modules.get("torch")) is not None:
+        found["torch"] = torch.default_generator
+    if (mtrand := sys.modules.get("numpy.random.mtrand")) is not None:
+        found["numpy.random"] = mtrand._rand
+    return found
+
+
+def generator_kind(obj: Any) -> GeneratorKind | None:
+    if reflect.is_a(obj, random.Random) and not reflect.is_a(obj, random.SystemRandom):
+        return "random.Random"
+    if is_instance_of(obj, "numpy.random", "Generator"):
+        return "numpy.Generator"
+    if is_instance_of(obj, "numpy.random", "RandomState"):
+        return "numpy.RandomState"
+    if is_instance_of(obj, "torch", "Generator") and obj.device.type == "cpu":
+        return "torch.Generator"
+    return None
 
 
 def generators_in(reach: Reach) -> dict[Route, Any]:

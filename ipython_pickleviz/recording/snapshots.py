@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import _thread
 import operator
-import random
 import sys
 import types
 import zlib
@@ -13,9 +12,10 @@ from typing import Any
 
 from ipython_pickleviz.objects import links, reflect
 from ipython_pickleviz.recording.items import digest_of, is_instance_of, is_plain_tensor
+from ipython_pickleviz.recording.randomness import generator_kind, global_generators, state_of
 from ipython_pickleviz.recording.reach import CACHED_FUNCTION, SMALL_CONTAINER, Reach
 from ipython_pickleviz.recording.record import Snapshot, State
-from ipython_pickleviz.report.observations import GeneratorKind, Route
+from ipython_pickleviz.report.observations import Route
 
 _LOCKS = (_thread.LockType, type(_thread.RLock()))
 
@@ -32,20 +32,11 @@ def snapshot(roots: Mapping[str, object], kept: list[object] | None = None) -> S
     return states
 
 
-def global_generators() -> dict[str, object]:
-    found: dict[str, object] = {"random": vars(random)["_inst"]}
-    if (torch := sys.modules.get("torch")) is not None:
-        found["torch"] = torch.default_generator
-    if (mtrand := sys.modules.get("numpy.random.mtrand")) is not None:
-        found["numpy.random"] = mtrand._rand
-    return found
-
-
 def _state_of(obj: Any, mentions: Collection[str]) -> State:
     if obj is None:
         return State("none")
     if (kind := generator_kind(obj)) is not None:
-        return State("generator", _generator_digest(obj, kind), identity=id(obj), generator=kind)
+        return State("generator", zlib.crc32(state_of(obj)), identity=id(obj), generator=kind)
     if type(obj) in _LOCKS:
         return State("lock", int(repr(obj).startswith("<locked")))
     if type(obj) is CACHED_FUNCTION:
@@ -97,28 +88,3 @@ def _is_shared_memory(obj: Any) -> bool:
     while is_instance_of(obj, "numpy", "ndarray") and obj.base is not None:
         obj = obj.base
     return not is_instance_of(obj, "numpy", "ndarray") and not reflect.is_scalar(obj)
-
-
-def generator_kind(obj: Any) -> GeneratorKind | None:
-    if reflect.is_a(obj, random.Random) and not reflect.is_a(obj, random.SystemRandom):
-        return "random.Random"
-    if is_instance_of(obj, "numpy.random", "Generator"):
-        return "numpy.Generator"
-    if is_instance_of(obj, "numpy.random", "RandomState"):
-        return "numpy.RandomState"
-    if is_instance_of(obj, "torch", "Generator") and obj.device.type == "cpu":
-        return "torch.Generator"
-    return None
-
-
-def _generator_digest(obj: Any, kind: GeneratorKind) -> int:
-    if kind == "random.Random":
-        return hash(random.Random.getstate(obj)[1])
-    if kind == "torch.Generator":
-        return zlib.crc32(bytes(obj.get_state().tolist()))
-    return _numpy_digest(obj.bit_generator.state if kind == "numpy.Generator" else obj.get_state(legacy=False))
-
-
-def _numpy_digest(state: Mapping[str, Any]) -> int:
-    parts = [*state["state"].values(), state.get("has_uint32", 0), state.get("buffer_pos", 0)]
-    return hash(tuple(part if type(part) is int else zlib.crc32(part.tobytes()) for part in parts))

@@ -161,4 +161,4 @@ def test_a_round_after_which_spawned_workers_give_other_data_is_taken_back(comma
     done = command(source, "--fix", "--review", "--target", "spawn", "script.py")
     assert (done.returncode, (tmp_path / "script.py").read_text()) == (1, textwrap.dedent(source))
     assert "round 1 was taken back: it would change your data" in done.stderr
-    assert "calls `hash()`" in done.stderr
+    assert "calls `hash()`" in done.stderr.splitlines()[-1]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from ipython_pickleviz.proof.tasks import Mapped, Tasks
 from ipython_pickleviz.report.codec import to_json
 from tests.repair.harness import opened
 
@@ -114,6 +115,18 @@ def test_a_task_that_writes_does_so_once(kernel):
     assert "`task` seems to write files" in notebook.report.repair.notes[-1]
     notebook.repair_all("review", verified=False)
     assert (notebook.report.comparison, (kernel.folder / "log.txt").read_text()) == ("same state", "xx")
+
+
+def test_without_fork_code_that_is_behind_a_long_list_is_not_run():
+    class Page:
+        def export(self):
+            return 1
+
+    def task(n):
+        return pages[n].export()
+
+    pages = [Page() for _ in range(50)]
+    assert "Page` may write" in Tasks({"func": task}, None, tasks=Mapped(task, [range(2)])).caveat(in_copy=False)
 
 
 def test_a_task_does_not_fill_a_managers_list_twice(kernel):

@@ -64,9 +64,7 @@ def _unusual(options: dict[str, Any]) -> dict[str, Any]:
 
 def _call(options: dict[str, Any]) -> Tasks:
     context = multiprocessing.get_context("fork" if forks() else "spawn")
-    return Tasks(
-        options, context, "dill", not_run=("that would mean running your generator or loading script a second time")
-    )
+    return Tasks(options, context, "dill", not_run="that would run your generator or loading script a second time")
 
 
 def _on_build(original: Callable[..., None], builder: Any, *args: Any, **kwargs: Any) -> None:

@@ -186,10 +186,7 @@ class Batches(Call):
             arrived = Tasks(self._roots, multiprocessing.get_context(self.method), "", not_run=side.not_run)
             arrived.initializer = self.loader.worker_init_fn and PoolTask(self.loader.worker_init_fn)
             return replace(arrived.in_workers(replace(terms, in_copy=False)), script=Script(), noun="item")
-        with ExitStack() as stack:
-            if not terms.in_copy:
-                stack.enter_context(putting_back(self._all_roots))
-            place = stack.enter_context(workplace(terms))
+        with putting_back(self._all_roots, terms), workplace(terms) as place:
             self._fetch_in_workers(side, place, terms)
         if side.failure is None:
             conclude(side, is_stream=is_stream(self.loader.dataset), has_init=self.loader.worker_init_fn is not None)
@@ -268,9 +265,7 @@ class Batches(Call):
     def here(self, terms: Terms, workers: Side, stand_in_for: int | None = None) -> Side:
         side, script = Side(not_run=workers.not_run), workers.script
         if stand_in_for is None and workers.state is not None:
-            with ExitStack() as stack:
-                if not terms.in_copy:
-                    stack.enter_context(putting_back(self._roots))
+            with putting_back(self._roots, terms):
                 side.state = State(self._roots, terms.unsent, before_init=self.loader.worker_init_fn is not None)
         if workers.failure is not None and workers.failure.how == "refused":
             side.not_run = workers.failure.text

@@ -16,6 +16,7 @@ from ipython_pickleviz.boundaries.core.observing import with_observation, withou
 from ipython_pickleviz.boundaries.core.watcher import Watcher
 from ipython_pickleviz.boundaries.torch import failures, sent
 from ipython_pickleviz.boundaries.torch.locating import locate
+from ipython_pickleviz.boundaries.torch.sent import is_stream
 from ipython_pickleviz.boundaries.torch.workers import WorkerRecords
 from ipython_pickleviz.objects import origins, reflect
 from ipython_pickleviz.recording.reach import Reach
@@ -250,7 +251,7 @@ def _roots(iterator: Any) -> dict[str, object]:
 def _history_of(loader: Any, watcher: Watcher, number: int) -> _History:
     dataset, is_persistent = loader.dataset, bool(getattr(loader, "persistent_workers", False))
     record = Record(
-        is_stream="torch.utils.data.dataset.IterableDataset" in reflect.lineage(type(dataset)),
+        is_stream=is_stream(dataset),
         is_forked=start_method(loader.multiprocessing_context) == "fork",
         is_persistent=is_persistent,
         has_length=reflect.class_attribute(type(dataset), "__len__") is not None,
