@@ -56,7 +56,8 @@ class SharedKernel(Kernel):
     def __init__(self, folder):
         super().__init__(folder)
         load = f"__import__('runpy').run_path({pristine.__file__!r})['Pristine']"
-        self.ok(f"get_ipython().pristine = {load}({str(folder)!r})")
+        # The first notebook has this cell in its history, where an assignment would pass for a library's setting.
+        self.ok(f"vars(get_ipython()).update(pristine={load}({str(folder)!r}))")
 
     def reset(self):
         """Forget the last notebook: its cells, variables, settings, workers, files and cached datasets."""
