@@ -164,7 +164,7 @@ def _merged(found: Sequence[Sequence[Problem]]) -> list[_Entry]:
 def _crossing(trial: Trial, problems: Sequence[Problem], root: int | None, workspace: Workspace) -> Crossing:
     site = trial.site
     summary = _summary(site, in_notebook=bool(workspace.cells))
-    if summary.startswith("sent ") and any(map(_does_not_arrive, problems)):
+    if summary.startswith(("sent ", "hashed ")) and any(map(_fails_the_call, problems)):
         summary = f"cannot be {summary}"
     if site.rank is not None:
         summary += f", on rank {site.rank}"
@@ -177,8 +177,8 @@ def _crossing(trial: Trial, problems: Sequence[Problem], root: int | None, works
     )
 
 
-def _does_not_arrive(problem: Problem) -> bool:
-    return problem.culprit.stage in ("dump", "load", "return") and problem.severity == "error"
+def _fails_the_call(problem: Problem) -> bool:
+    return problem.culprit.stage in ("dump", "load", "return", "hash") and problem.severity == "error"
 
 
 def _summary(site: Site, *, in_notebook: bool) -> str:

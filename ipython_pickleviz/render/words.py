@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ipython_pickleviz import helper
@@ -63,6 +63,11 @@ def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
+def numbered(indices: Iterable[int]) -> str:
+    """Such as "#1, #3", for the findings with these indices."""
+    return ", ".join(f"#{index + 1}" for index in indices)
+
+
 def keep_units(text: str) -> str:
     """Join each number to its unit with a space at which no line breaks."""
     return _BEFORE_UNIT.sub("\N{NO-BREAK SPACE}", text)
@@ -75,8 +80,8 @@ def counted(number: int, noun: str) -> str:
 
 def split_findings(data: ReportData) -> tuple[list[tuple[int, Finding]], list[tuple[int, Finding]]]:
     """The findings that matter here, and those that matter only elsewhere, each with its number."""
-    numbered = list(enumerate(data.findings, 1))
-    return [item for item in numbered if not item[1].elsewhere], [item for item in numbered if item[1].elsewhere]
+    entries = list(enumerate(data.findings, 1))
+    return [item for item in entries if not item[1].elsewhere], [item for item in entries if item[1].elsewhere]
 
 
 def verdict(data: ReportData) -> Verdict:
@@ -249,8 +254,7 @@ def repair_scope(data: ReportData, covers: Sequence[int]) -> str:
     here = [number for number, _ in split_findings(data)[0]] or range(1, len(data.findings) + 1)
     numbers = [number for number in here if number - 1 in covers]
     if len(numbers) < len(here):
-        listed = ", ".join(f"#{index + 1}" for index in covers)
-        return say("repairsSome", count=len(covers), total=len(data.findings), numbers=listed)
+        return say("repairsSome", numbers=numbered(covers))
     return say({1: "repairsOne", 2: "repairsBoth"}.get(len(here), "repairsAll"), count=len(here))
 
 
@@ -261,11 +265,11 @@ def repair_cautions(data: ReportData) -> list[str]:
     if data.repair is None or data.repair.safety == "safe":
         return warnings
     covers = [index for index in data.repair.covers if index < len(data.findings)]  # An abridged copy has fewer.
-    taken = {index + 1: fix.note for index in covers for fix in finding_fixes(data, index)[:1]}
+    taken = {index: fix.note for index in covers for fix in finding_fixes(data, index)[:1]}
     by_finding: dict[str, list[str]] = {}
     for note in notes:
         if note not in warnings:
-            numbers = ", ".join(f"#{number}" for number, own in taken.items() if note in own)
+            numbers = numbered(index for index, own in taken.items() if note in own)
             by_finding.setdefault(f"{numbers}: " if numbers else "", []).append(note)
     lines = [f"  {label}{' '.join(own)}" for label, own in by_finding.items()]
     return [say("beforeRepair"), *lines, *warnings] if lines else warnings
@@ -304,7 +308,7 @@ def node_facts(node: Node) -> str:
 def node_flag(node: Node) -> str:
     """Says in words what a node's colour says, with the numbers of its findings."""
     flag = _WORDS["flags"].get(node.status, "")
-    numbers = ", ".join(f"#{index + 1}" for index in node.findings[:3])
+    numbers = numbered(node.findings[:3])
     return say("seeFindings", flag=flag, numbers=numbers) if flag and numbers else flag
 
 

@@ -44,7 +44,7 @@ def test_the_short_report_leaves_out_all_but_what_to_know_before_the_repair():
         "Before you repair, check that this suits you:",
         "  #1: It reads from the start.",
         notes[1],
-        "To repair 1 of the 2 (#1), run:",
+        "To repair #1 only, run:",
         "  %picklecheck fix",
     ]
 

@@ -41,7 +41,7 @@ def name_after_variable(request: Request) -> Change | None:
             continue
         binding, value = found[-1], value_of(found[-1])
         kind = "function" if request.blamed.kind == "function" else "class"
-        change = Change(f"Let the {kind} have its variable's name, `{name}`")
+        change = Change(f"Name the {kind} after its variable, `{name}`")
         if (
             isinstance(value, ast.Call)
             and program.resolve(value.func) is None
@@ -114,7 +114,7 @@ def name_wrapper(request: Request) -> Change | None:
     target = statement.targets[0] if isinstance(statement, ast.Assign) and statement.value is call else None
     if not isinstance(target, ast.Name) or function_of(call) or len(request.program.bindings(target.id, call)) > 1:
         return _made_once(request.program, call, f"wrapped_{last_word(call.args[0]) or 'function'}", "wrapper")
-    change = Change(f"Let the wrapper have its variable's name, `{target.id}`")
+    change = Change(f"Name the wrapper after its variable, `{target.id}`")
     change.edits.append(Insert(statement, _naming(target.id), after=True))
     change.export(target.id, call)
     return change
