@@ -7,6 +7,7 @@ import json
 import os
 import sys
 import types
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -53,7 +54,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The first run of `--fix` compares the target's workers, if `--compare` asks for that.
         for_fix = arguments.fix and bool(arguments.start_by or not settings.compare)
         past_loaders = bool(arguments.round) and not is_forced
-        run = Run(settings, lambda: vars(module), show, past_loaders=past_loaders, for_fix=for_fix)
+        main_module = weakref.ref(module)  # At exit, Python frees the script's objects first only if nothing holds it.
+        run = Run(settings, lambda: vars(main_module()), show, past_loaders=past_loaders, for_fix=for_fix)
     except ValueError as error:
         parser.exit(2, legible(f"picklecheck: error: {error}\n", sys.stderr))
     return _in_process(arguments, program, run, module)

@@ -59,7 +59,8 @@ class _Client(NotebookClient):
         content = message["content"]
         if message["msg_type"] == "stream":
             stream = self.stdout if content["name"] == "stdout" else sys.stderr
-            print(legible(content["text"], stream), end="", file=stream, flush=True)
+            text = content["text"] if stream.isatty() else _COLOURS.sub("", content["text"])  # A kernel forces colours.
+            print(legible(text, stream), end="", file=stream, flush=True)
         elif message["msg_type"] == "error":
             self.traceback = _COLOURS.sub("", "\n".join(content["traceback"])).strip()
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import multiprocessing
 import os
 import signal
 import sys
@@ -11,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
 import psutil
@@ -126,6 +125,7 @@ class Termination:
     def _report_and_die(self) -> NoReturn:
         """As without a check, no ``finally`` and no ``atexit`` function of the program runs."""
         self._is_reporting, run = True, self._run
+        was_handled = run.is_terminated  # The program's handler has run, and has passed the signal on.
         try:
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # torch raises for each worker that it sees die.
             run.note_termination()
@@ -136,29 +136,51 @@ class Termination:
             output.tell(f"could not make its report: {type(error).__name__}: {error}")
         finally:
             try:
-                _end_workers()
+                _end_workers(ask_first=not was_handled)
             finally:
                 self._stop()
                 die()
 
 
-def _end_workers() -> None:
+def _end_workers(*, ask_first: bool) -> None:
+    """A forked worker has the program's handler too, and if asked would save its stale copy over the checkpoint."""
+    for package in _packages():  # A pool's thread would replace each worker that ends.
+        package.process.BaseProcess.start = lambda _: threading.Event().wait()
+    doomed = _workers()
+    if ask_first:
+        _send(signal.SIGTERM, doomed)
+    _wait_for(doomed)  # The scheduler may have signalled them too.
+    doomed += _workers()  # One may have been starting.
+    _send(signal.SIGKILL, doomed)
+    _wait_for(doomed)
+
+
+def _packages() -> list[ModuleType]:
+    """datasets' workers are of the second."""
+    return [sys.modules[name] for name in ("multiprocessing", "multiprocess") if name in sys.modules]
+
+
+def _workers() -> list[psutil.Process]:
     """Workers and ranks, and all below them. Other programs that the job has started are its own affair."""
-    workers = {process.pid for process in multiprocessing.active_children()}
-    if (multiprocess := sys.modules.get("multiprocess")) is not None:  # datasets' workers are of this package.
-        workers |= {process.pid for process in multiprocess.active_children()}
-    doomed = []
+    workers = {process.pid for package in _packages() for process in package.active_children()}
+    found = []
     for process in psutil.Process().children(recursive=True):  # A fork server's workers are not our children.
         with suppress(psutil.Error):
             if process.pid in workers or RANK_OF in process.cmdline():
-                doomed += [process, *process.children(recursive=True)]
-    for end in (psutil.Process.terminate, psutil.Process.kill):
-        for process in filter(_is_running, doomed):
-            with suppress(psutil.Error):
-                end(process)
-        deadline = time.monotonic() + _SECONDS_TO_EXIT
-        while any(map(_is_running, doomed)) and time.monotonic() < deadline:
-            time.sleep(0.02)
+                found += [process, *process.children(recursive=True)]
+    return found
+
+
+def _send(number: int, processes: list[psutil.Process]) -> None:
+    for process in filter(_is_running, processes):
+        with suppress(psutil.Error):
+            process.send_signal(number)
+
+
+def _wait_for(processes: list[psutil.Process]) -> None:
+    deadline = time.monotonic() + _SECONDS_TO_EXIT
+    while any(map(_is_running, processes)) and time.monotonic() < deadline:
+        time.sleep(0.02)
 
 
 def _is_running(process: psutil.Process) -> bool:

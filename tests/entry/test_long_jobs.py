@@ -29,7 +29,7 @@ POOL = """
 import multiprocessing, os, pickle, signal, sys, threading, time
 
 if __name__ == "__main__":
-    pool = multiprocessing.get_context("fork").Pool(1)
+    pool = multiprocessing.get_context("fork").Pool(2)
     pool.apply_async(time.sleep, [1000])
     lock = threading.Lock()
     try:
@@ -146,6 +146,27 @@ def test_the_programs_own_handler_gets_sigterm_after_the_report(command, tmp_pat
     assert "SIGTERM" in done.stderr
     assert "SIGTERM" in reasons_in(saved(tmp_path))
     assert (tmp_path / "out.json").is_symlink()
+
+
+@needs_sigterm
+@pytest.mark.slow
+def test_a_handler_that_passes_sigterm_on_does_not_run_in_the_workers(command):
+    source = """
+    import multiprocessing, os, signal, time
+
+    def save(number, frame):
+        print("saved", flush=True)
+        signal.signal(number, signal.SIG_DFL)
+        os.kill(os.getpid(), number)
+
+    signal.signal(signal.SIGTERM, save)
+    pool = multiprocessing.get_context("fork").Pool(1)
+    pool.apply(int)
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(1000)
+    """
+    done = command(source, "script.py")  # It also waits for any worker that the pool starts in place of the idle one.
+    assert (done.returncode, done.stdout) == (-signal.SIGTERM, "saved\n")
 
 
 @needs_sigterm

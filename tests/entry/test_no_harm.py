@@ -64,19 +64,24 @@ def test_a_programs_own_modules_are_what_it_imports(command, tmp_path):
     assert "<img" in (tmp_path / "r.html").read_text()
 
 
-def test_exit_zero_lets_a_program_handle_the_error(command):
+def test_a_program_handles_the_error_and_frees_its_objects_at_exit(command):
     source = """
-    import multiprocessing, sys
+    import json, multiprocessing, sys
+    class Log:
+        def __del__(self):
+            print(json.dumps(self.error))
     if __name__ == "__main__":
+        log, pool = Log(), multiprocessing.Pool(1)
         try:
-            multiprocessing.Pool(1).map(lambda n: n, [1])
+            pool.map(lambda n: n, [1])
         except Exception as error:
-            print(type(error).__name__)
+            log.error = type(error).__name__
         sys.exit(int(sys.argv[1]))
     """
     for status in (0, 3):
         done = command(source, "--exit-zero", "script.py", str(status))
-        assert (done.returncode, done.stdout, "#1 error" in done.stderr) == (status, "PicklingError\n", True)
+        assert (done.returncode, done.stdout, "#1 error" in done.stderr) == (status, '"PicklingError"\n', True)
+        assert "Exception ignored" not in done.stderr
 
 
 def test_a_call_that_sends_nothing_is_not_stopped():
