@@ -28,6 +28,7 @@ from ipython_pickleviz.session.options import Settings
 from ipython_pickleviz.session.ranks import as_rank
 from ipython_pickleviz.session.run import Run
 from ipython_pickleviz.session.shortened import warning_about_writes
+from ipython_pickleviz.session.stragglers import leave_stragglers_behind
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -90,15 +91,19 @@ def _in_process(arguments: argparse.Namespace, program: list[str], run: Run, mod
         return script.status_of(raised)
     with termination.ending():
         stop = run.finish(raised)
-        if run.has_ended_program(raised):
+        if was_ended := run.has_ended_program(raised):
             raised = None
         outcome = Outcome.of(run, raised, script.status_of(raised) if stop is None else 1)
         if arguments.round:
             Path(arguments.round).write_text(json.dumps(to_json(outcome)), encoding="utf-8")
-            return outcome.status
-        run.present()
-        status = outcome.exit_status(strict=run.settings.strict, exit_zero=arguments.exit_zero)
-        return _saved(files, run.report(), status)
+            status = outcome.status
+        else:
+            run.present()
+            status = outcome.exit_status(strict=run.settings.strict, exit_zero=arguments.exit_zero)
+            status = _saved(files, run.report(), status)
+    if was_ended:  # The program has not got to the lines that end its threads.
+        leave_stragglers_behind(status)
+    return status
 
 
 def _from_outside(arguments: argparse.Namespace, argv: Sequence[str], words: list[str], settings: Settings) -> int:

@@ -3,13 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import gc
-import io
-import multiprocessing
-import os
-import sys
-import threading
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +13,10 @@ from ipython_pickleviz.command.termination import Termination
 from ipython_pickleviz.notebook.history import History
 from ipython_pickleviz.notebook.shell import running_shell
 from ipython_pickleviz.report.codec import to_json
+from ipython_pickleviz.session import stragglers
 from ipython_pickleviz.session.options import Settings
 from ipython_pickleviz.session.run import Run
 
-_STRAGGLER_SECONDS = 5
 _errors: list[BaseException | None] = [None]
 _terminations: list[Termination] = []
 
@@ -35,7 +28,7 @@ def begin(details: dict[str, Any]) -> None:
     run = Run(Settings(**given | {"ignore": tuple(given["ignore"])}), lambda: dict(shell.user_ns))
     Run.outer, run.safe_only = run, details["safe_only"]
     shell.events.register("post_run_cell", _after)
-    atexit.register(_flush_files)  # it runs after the notebook's own `atexit` functions
+    atexit.register(stragglers.flush_files)  # it runs after the notebook's own `atexit` functions
     files = ReportFiles(*(name and Path(name) for name in details.get("files", ())))
     run.follower = Follower(files)
     _terminations[:] = [Termination(run, files)]
@@ -65,29 +58,6 @@ def leave() -> None:
     Jupyter's own request to shut down first spends 14 seconds on multiprocessing's tracker, which ignores SIGTERM.
     """
     shell = running_shell()
-    if shell.exit_now:
-        return
-    threads_have_ended = threading.Event()
-    atexit.register(threads_have_ended.set)  # the last to be registered runs first
-    timer = threading.Timer(_STRAGGLER_SECONDS, _leave_stragglers_behind, [threads_have_ended])
-    timer.daemon = True
-    timer.start()
-    shell.exit_now = True
-
-
-def _flush_files() -> None:
-    """Python drops the buffer of a file that a cycle or a traceback still holds at exit, and the kernel its output."""
-    files = [obj for obj in gc.get_objects() if type(obj) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)]
-    for file in (*files, sys.stdout, sys.stderr):
-        with suppress(ValueError, OSError):  # it is closed, or nobody reads it any more
-            file.flush()
-
-
-def _leave_stragglers_behind(threads_have_ended: threading.Event) -> None:
-    """Python would wait for ever for a thread or a process that a cell has left running. Jupyter never does."""
-    for child in multiprocessing.active_children():
-        if not child.daemon:
-            child.terminate()
-    if not threads_have_ended.is_set():
-        atexit._run_exitfuncs()
-        os._exit(0)
+    if not shell.exit_now:
+        stragglers.leave_stragglers_behind(0)  # Jupyter never waits for what a cell has left running.
+        shell.exit_now = True

@@ -18,6 +18,7 @@ from ipython_pickleviz.boundaries.core.watcher import Watcher, active_shortening
 from ipython_pickleviz.report.facts import Trial
 from ipython_pickleviz.report.model import Unchecked
 from ipython_pickleviz.session.options import Settings
+from ipython_pickleviz.session.stragglers import leave_stragglers_behind
 
 RANK_OF = "--rank-of"
 """The command's option by which a rank learns where to report."""
@@ -120,6 +121,8 @@ def as_rank(rank: int, folder: str, run_class: type[Any]) -> Iterator[None]:
     finally:
         run.finish(error)
         run.on_trials_changed()
+    if run.has_ended_program(error):
+        leave_stragglers_behind(0)
 
 
 @dataclass(frozen=True)

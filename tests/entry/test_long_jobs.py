@@ -207,6 +207,19 @@ def test_fix_takes_a_run_that_was_ended_for_one_that_ended_well(command, tmp_pat
 
 
 @pytest.mark.slow
+def test_threads_and_processes_that_wait_for_the_end_of_training_are_ended(command, tmp_path):
+    helpers = """
+    import atexit, multiprocessing, threading, time
+    threading.Thread(target=time.sleep, args=[1000]).start()
+    multiprocessing.Process(target=time.sleep, args=[1000]).start()
+    log = open("log.txt", "w")
+    atexit.register(log.write, "ended")
+"""
+    done = command(EPOCHS.replace("\n    for epoch", f"{helpers}    for epoch"), "--batches", "1", "script.py")
+    assert (done.returncode, done.stdout, (tmp_path / "log.txt").read_text()) == (0, "1 [0]\n" * 2, "ended")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("loop", ["while True:\n    print(len(list(train)))", "it = iter(train)\nwhile True: next(it)"])
 def test_a_notebook_ends_at_its_cell(command, tmp_path, loop):
     setup = "from torch.utils.data import DataLoader\ntrain = DataLoader(range(10**9))"
