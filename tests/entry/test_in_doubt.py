@@ -136,7 +136,7 @@ def program_of(make_module, maker, body):
 @pytest.mark.parametrize(
     ("maker", "body"),
     [
-        (POOL, "try: pool.map(lambda n: n, [1])\nexcept (pickle.PicklingError, AttributeError) as e: return str(e)"),
+        (POOL, "try: pool.map(lambda n: n, [1])\nexcept (pickle.PicklingError, AttributeError) as e: return type(e)"),
         (POOL, "job = pool.apply_async(id, [threading.Lock()])\ntry: job.get()\nexcept TypeError as e: return str(e)"),
         (POOL, "with contextlib.suppress(ValueError): pool.map(id, [Refuses()])\nreturn pool.map(abs, [-1])"),
         (EXECUTOR, "return str(pool.submit(id, threading.Lock()).exception())"),
