@@ -37,8 +37,9 @@ from ipython_pickleviz.recording.usage import fetch_code
 
 FORKING_PICKLER = "multiprocessing.reduction:ForkingPickler"
 _LATER_TASKS = 4
-_ENOUGH_SECONDS, _SLOW_START_SECONDS, _TASK_SECONDS = 1, 5, 20
-"""Tasks begin for so long after the first, unless that has made a slow start. None may take longer than the last."""
+_ENOUGH_TASKS, _ENOUGH_SECONDS = 3, 1
+"""Once so many are done, further ones begin only for so long."""
+_LATEST_START_SECONDS, _TASK_SECONDS = 5, 20
 
 
 @dataclass
@@ -61,7 +62,7 @@ class Mapped:
         if all(type(it) in (list, tuple, range) or is_array(it) for it in self.inputs):
             rest = range(min(map(len, self.inputs)) - 1, FIRST_TASKS - 1, -1)
             later = rest[:: len(rest) // _LATER_TASKS + 1]
-            rows[2:2] = [(at, tuple(it[at] for it in self.inputs)) for at in later]  # Slow tasks get no further.
+            rows[2:2] = [(at, tuple(it[at] for it in self.inputs)) for at in later]  # Early, since time may run out.
         return (PoolTask(self.function, row[0] if self.star else row, position=at) for at, row in rows)
 
 
@@ -229,7 +230,7 @@ class Tasks(Call):
         arrived: Side = _receive(ours, terms.seconds) or Side(failure=Failure("unsent", "the worker did not answer"))
         side.state, side.failure, side.settings = arrived.state, arrived.failure, arrived.settings
         side.script.is_initialized = bool(tasks) and arrived.failure is None
-        deadline, answers = time.monotonic() + _SLOW_START_SECONDS, list[Done]()
+        deadline, answers = time.monotonic() + _LATEST_START_SECONDS, list[Done]()
         for task in tasks:
             if side.failure is not None or (answers and time.monotonic() > deadline):
                 break
@@ -238,7 +239,8 @@ class Tasks(Call):
                 side.not_run = "" if side.results else f"its first {side.noun} took too long"
                 break
             answers.append(done)
-            deadline = min(deadline, time.monotonic() + _ENOUGH_SECONDS)
+            if len(answers) == _ENOUGH_TASKS:
+                deadline = min(deadline, time.monotonic() + _ENOUGH_SECONDS)
             side.script.draws.append(dict(done.draws))
             side.failure, side.settings = done.failure, done.settings
             if done.altered is not None:

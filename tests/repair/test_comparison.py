@@ -106,7 +106,7 @@ def test_a_map_is_verified_up_to_its_last_task_and_safe_only_in_a_copy(kernel, h
     warned = [note for note in notebook.report.repair.notes if note.startswith("Results may not be compared")]
     notebook.repair_all("safe" if has_copy else "review")
     assert bool(warned) != has_copy
-    assert "the first 16 tasks, and 4 from further on," in notebook.report.compared
+    assert "from further on, as the unrepaired code" in notebook.report.compared
     assert kernel.value("[result, sum(row.seen for row in rows)]") == [list(range(1, 41)), 0]
 
 
