@@ -116,13 +116,13 @@ class Fixer:
 
     def run(self) -> Outcome:
         """Returns the last run on the files as they are left."""
-        outcome = self._run_rounds()
+        outcome, may_repair = self._run_rounds(), not self.target
         while self._rounds and self.is_script:
             try:
-                outcome = self._confirm(outcome)
+                outcome = self._confirm(outcome, may_repair=may_repair)
                 break
             except RunError as error:
-                outcome = self._take_back(error)
+                outcome, may_repair = self._take_back(error), False
         if self.is_script:
             self.compared.insert(0, outcome.data.compared)
             if any(map(_is_difference, outcome.data.findings)):
@@ -164,20 +164,25 @@ class Fixer:
         self._taken_back.append(f"Round {what}")
         return last.before
 
-    def _confirm(self, outcome: Outcome) -> Outcome:
+    def _confirm(self, outcome: Outcome, *, may_repair: bool) -> Outcome:
         """Raise if real workers, started the program's way or the target's, give other data than their parent.
 
-        Returns the run to report.
+        Returns the run to report. With ``may_repair``, what only those workers bring to light gets a round too.
         """
         self._refuse_differences(outcome)
         method = self._other_method()
         if method is None:
             return outcome
         say(f"running it once more, with workers started by {method}.")
+        known = {(finding.rule, finding.path) for finding in outcome.data.findings}
         with self.program(safe_only=self.safe_only, start_by=method) as attempt:
             real = attempt.outcome
+            has_news = any(it.stage == "load" and (it.rule, it.path) not in known for it in real.data.findings)
+            following = self._repair(attempt) if may_repair and has_news else None
+        if following:
+            self._rounds.append(following)
+            return self._confirm(self._run_rounds(), may_repair=False)
         self._refuse_differences(real)
-        known = {(finding.rule, finding.path) for finding in outcome.data.findings}
         for finding in real.data.findings:
             if finding.stage == "run" and finding.severity == "error" and (finding.rule, finding.path) not in known:
                 raise RunError(f"under {method}: {finding.message}")

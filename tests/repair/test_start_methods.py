@@ -26,10 +26,10 @@ def repaired(tmp_path, tmp_path_factory, monkeypatch):
         assert done.returncode == 0, done.stderr
         return done.stdout.strip()
 
-    def run(source):
+    def run(source, options=("--target", "spawn")):
         script = tmp_path / "job.py"
         script.write_text(textwrap.dedent(source).lstrip())
-        python("-m", "ipython_pickleviz", "--target", "spawn", "--fix", "--review", "job.py")
+        python("-m", "ipython_pickleviz", *options, "--fix", "--review", "job.py")
         monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
         printed = set()
         for method in METHODS:
@@ -103,11 +103,15 @@ def test_what_a_class_or_a_workers_file_needs_stays_outside_and_in_order(repaire
     assert '    with open("words.txt", "w")' in source
 
 
-def test_workers_write_to_the_parents_counter_list_and_array(repaired):
+def test_workers_write_to_the_parents_counter_list_and_array_and_read_its_changes(repaired, tmp_path):
+    """With no target, only the closing run under spawn shows that the dict of `options` has changed."""
     pytest.importorskip("numpy")
-    _, printed = repaired("""
+    (tmp_path / "options.py").write_text('POWERS = {"cube": 1}\n')
+    source = """
         import multiprocessing
         import numpy
+        import options
+        SQUARE = {"power": 1}
         done = multiprocessing.Value("i", 0)
         def start(value):
             global step
@@ -117,18 +121,20 @@ def test_workers_write_to_the_parents_counter_list_and_array(repaired):
             calls += step
             with done.get_lock():
                 done.value += calls
-            results.append(n * n)
-            cubes[n] = n**3
+            results.append(n ** SQUARE["power"])
+            cubes[n] = n ** options.POWERS["cube"]
         if __name__ == "__main__":
             results = multiprocessing.Manager().list()
             memory = multiprocessing.Array("d", 3)
             cubes = numpy.frombuffer(memory.get_obj())
-            calls = 10
-            with multiprocessing.Pool(1, start, [1]) as pool:
+            calls, SQUARE["power"], options.POWERS["cube"] = 10, 2, 3
+            with multiprocessing.Pool(1, start, initargs=[1]) as pool:
                 pool.map(work, [1, 2])
             print(done.value, list(results), cubes.tolist())
-    """)
+    """
+    source, printed = repaired(source, options=())
     assert printed == {"23 [1, 4] [0.0, 1.0, 8.0]"}
+    assert "partial" not in source
 
 
 SHELF = """
@@ -165,6 +171,7 @@ def test_lmdb_is_never_opened_twice_in_one_process(repaired, run):
     assert printed == {"b'vv'"}
 
 
+@pytest.mark.slow
 def test_a_class_that_reopens_lmdb_itself_is_left_alone(repaired):
     pytest.importorskip("lmdb")
     before = SHELF.format(more=OWN_HOOKS, run=PROCESS).lstrip()

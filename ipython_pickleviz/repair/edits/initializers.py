@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ipython_pickleviz.repair.edits.change import Change
-from ipython_pickleviz.repair.edits.ops import AddArgument, AddParameter, Insert, Wrap, prepend
+from ipython_pickleviz.repair.edits.ops import AddArgument, AddParameter, Insert, Replace, Wrap, prepend
 from ipython_pickleviz.repair.inference.remaking import Remade
-from ipython_pickleviz.repair.syntax.document import indent, outermost
+from ipython_pickleviz.repair.syntax.document import enclosing, indent, outermost, segment
 from ipython_pickleviz.repair.syntax.program import Program, unused
-from ipython_pickleviz.repair.syntax.scopes import owner_of
+from ipython_pickleviz.repair.syntax.scopes import keyword, owner_of
 
 
 @dataclass(frozen=True)
@@ -99,8 +99,13 @@ def extend(program: Program, change: Change, hook: ast.expr, values: Values) -> 
     if not values.sent:
         return
     for use in program.uses(function.name, function):
-        partial = change.name(program, "functools:partial", use)
-        change.edits.append(Wrap(use, f"{partial}(", f", {', '.join(values.sent)})"))
+        call = enclosing(use, ast.Call)
+        given = keyword(call, "initargs") if call else None
+        if isinstance(given, (ast.Tuple, ast.List)) and given.elts:
+            change.edits.append(Replace(given, f"({', '.join([*values.sent, *map(segment, given.elts)])})"))
+        else:
+            partial = change.name(program, "functools:partial", use)
+            change.edits.append(Wrap(use, f"{partial}(", f", {', '.join(values.sent)})"))
 
 
 def late_setter(name: str, targets: list[str], *, wraps: bool) -> str:

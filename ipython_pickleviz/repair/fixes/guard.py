@@ -40,8 +40,8 @@ _SAME_IN_WORKERS = re.compile(
 """Besides pure calls: those that give a worker of this very script what they give its parent."""
 _SETS_UP_A_PROCESS = re.compile(
     r"sys\.path\.(insert|append|extend)|sys\.setrecursionlimit|os\.environ\.setdefault|matplotlib\.use|copyreg\.pickle"
-    r"|warnings\.(filterwarnings|simplefilter)|logging\.basicConfig|numpy\.seterr|cv2\.ocl\.setUseOpenCL"
-    r"|torch\.multiprocessing\.set_sharing_strategy|torch\.set_(default_tensor_type|num_threads)|\S+\.register\w*"
+    r"|warnings\.(filterwarnings|simplefilter)|logging\.basicConfig|cv2\.ocl\.setUseOpenCL"
+    r"|torch\.multiprocessing\.set_sharing_strategy|torch\.set_num_threads|\S+\.register\w*"
 )
 _READS_OPTIONS = re.compile(
     _SAME_IN_WORKERS.pattern + r"|argparse\.\w+|add_argument|set_defaults|parse_(known_)?args|vars|getattr|get"

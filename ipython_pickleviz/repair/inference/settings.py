@@ -12,7 +12,7 @@ from ipython_pickleviz.repair.syntax.scopes import callee, global_names, value_o
 
 _SETTERS = re.compile(
     r"torch\.set_default_dtype|cv2\.setNumThreads|\w+\.set_(audio|image|video)_backend|csv\.field_size_limit"
-    r"|decimal\.setcontext"
+    r"|decimal\.setcontext|numpy\.seterr|torch\.set_default_tensor_type"
 )
 """Known to be harmless in each worker."""
 _SETTING = re.compile(r"(?i)set|register|unregister|enable|disable|use|config|install|patch|init")

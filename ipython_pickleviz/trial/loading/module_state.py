@@ -21,7 +21,13 @@ from ipython_pickleviz.trial.job import Visit
 from ipython_pickleviz.trial.loading.digests import digest
 from ipython_pickleviz.trial.loading.fresh import Answer, Name
 from ipython_pickleviz.trial.loading.literals import literals
-from ipython_pickleviz.trial.loading.script import guarded_names, is_set_by_function, main_script, parsed
+from ipython_pickleviz.trial.loading.script import (
+    guarded_names,
+    is_left_alone_on_import,
+    is_set_by_function,
+    main_script,
+    parsed,
+)
 from ipython_pickleviz.trial.loading.shared_objects import sharing
 from ipython_pickleviz.trial.loading.worker_code import Read, Way, WorkerCode
 
@@ -167,7 +173,7 @@ class ModuleState:
                 continue
             if self._is_guarded(key):
                 self._fail_as_unset(key, read)
-            elif reflect.is_scalar(read.value) and self._digest_in_file(key, once=True) not in ("", self._digest(key)):
+            elif self._is_as_written(key) and self._digest_in_file(key, once=True) not in ("", self._digest(key)):
                 self._fail(key, read, "stale-module-state")
         for key, read in (self._filled | self._shared).items():
             if key[1] in self._assigned and not self._is_guarded(key):
@@ -178,6 +184,12 @@ class ModuleState:
                 self._fail(key, read, "unshared-global")
             elif self._literals(key[0], once=True).get(key[1], ...) is None:
                 self._fail(key, read, "stale-module-state")
+
+    def _is_as_written(self, key: Name) -> bool:
+        """Whether a worker gets the literal of the source. An import might fill a list or a dict in another module."""
+        if reflect.is_scalar(self._reads[key].value):
+            return True
+        return key[0] == "__main__" and "." not in key[1] and is_left_alone_on_import(self._script, key[1])
 
     def _fail_as_unset(self, key: Name, read: Read) -> None:
         reader = read.way[-2].target if len(read.way) > 1 else read.start

@@ -130,8 +130,24 @@ def is_set_by_function(file: str, name: str) -> bool:
         for function in functions
         if any(isinstance(node, ast.Global) and name in node.names for node in ast.walk(function))
     }
-    run = (
-        item for item in tree.body if not isinstance(item, (*_FUNCTIONS, ast.ClassDef)) and not _is_guard(item, tree)
-    )
-    named = {node.id for item in run for node in ast.walk(item) if isinstance(node, ast.Name)}
-    return bool(setters) and named.isdisjoint(setters)
+    return bool(setters) and setters.isdisjoint(_read_on_import(tree, tree))
+
+
+def is_left_alone_on_import(file: str, name: str) -> bool:
+    """Whether importing a script uses neither a global nor any of its functions and classes, which might change it."""
+    if (tree := parsed(file)) is None:
+        return False
+    definitions = (item.name for item in tree.body if isinstance(item, (ast.FunctionDef, ast.ClassDef)))
+    return {name, *definitions}.isdisjoint(_read_on_import(tree, tree))
+
+
+def _read_on_import(node: ast.AST, tree: ast.Module) -> Iterator[str]:
+    """Yield the names that are read outside of functions and the guard, where decorators count as outside."""
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+        yield node.id
+    elif isinstance(node, _FUNCTIONS):
+        for decorator in getattr(node, "decorator_list", ()):
+            yield from _read_on_import(decorator, tree)
+    elif not _is_guard(node, tree):
+        for child in ast.iter_child_nodes(node):
+            yield from _read_on_import(child, tree)
