@@ -29,6 +29,7 @@ import pkgutil
 import sys
 import types
 import typing
+import weakref
 from collections.abc import Callable, Iterable
 from multiprocessing import reduction
 from typing import Any
@@ -231,11 +232,15 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.starting = starting
         self.sent: dict[str, Any] = {}  # The notebook's definitions so far, under names such as "Config.Mode".
         self.met: dict[str, Any] = {}  # The globals in which those are found, such as "Config".
+        self.cells: dict[int, Any] = {}  # For each variable that closures capture, the one that they get in the worker.
 
     def reducer_override(self, obj: Any) -> Any:
+        if self.starting and _is_notebooks_class_method(obj):
+            # multiprocessing would look it up on its class, which is still empty if it holds the method itself.
+            return types.MethodType, (obj.__func__, obj.__self__)
         if not _is_definition(obj):
             return NotImplemented
-        if obj is _make_enum:
+        if obj is _make_enum or obj is _make_without_hooks:
             return super().reducer_override(obj)
         if _has_its_name(obj):
             if obj.__module__ != "__main__" or not self.starting:
@@ -246,7 +251,7 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(obj, _CachedFunction):
             return _reduce_cached_function(obj)
         if isinstance(obj, types.FunctionType):
-            return self._reduce_function(obj)
+            return self._with_shared_cells(obj, self._reduce_function(obj))
         return self._reduce_class(obj)
 
     def _reduce_function(self, function: types.FunctionType) -> Any:
@@ -264,6 +269,14 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
             used = members["__globals__"].items()
             members["__globals__"] = {name: value for name, value in used if type(value) is types.ModuleType}
         return reduced
+
+    def _with_shared_cells(self, function: types.FunctionType, reduced: Any) -> Any:
+        """cloudpickle would give two closures a copy each of a variable that they share through `nonlocal`."""
+        if reduced is NotImplemented or not function.__closure__:
+            return reduced
+        make, (*arguments, _), *rest = reduced
+        cells = tuple(self.cells.setdefault(id(cell), types.CellType()) for cell in function.__closure__)
+        return make, (*arguments, cells), *rest
 
     def _reduce_class(self, cls: type) -> Any:
         """cloudpickle makes an empty class and then sets its attributes. This adds what gets lost in that way."""
@@ -287,7 +300,34 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
         if tuple in cls.__bases__ and "_fields" in vars(cls) and "__orig_bases__" in vars(cls):
             # Inheriting from `typing.NamedTuple` again would make a tuple with no fields.
             namespace["__orig_bases__"], bases = bases, cls.__bases__
-        return make, (metaclass, name, bases, namespace, *identity), state, *rest
+        arguments = metaclass, name, bases, namespace, *identity
+        if hooks := _notebooks_hooks(cls):
+            return _make_without_hooks, (hooks, make, arguments), state, *rest
+        return make, arguments, state, *rest
+
+
+def _notebooks_hooks(cls: type) -> list[tuple[type, str]]:
+    """Return the notebook's methods that ran when this class was defined, such as those that fill a registry."""
+    hooks = [(base, "__init_subclass__") for base in cls.__mro__[1:]]
+    hooks += [(metaclass, name) for metaclass in type.mro(type(cls)) for name in ("__new__", "__init__")]
+    return [(owner, name) for owner, name in hooks if owner.__module__ == "__main__" and name in vars(owner)]
+
+
+def _make_without_hooks(hooks: list[tuple[type, str]], make: Any, arguments: Any) -> Any:
+    """Make a class without running its hooks again. What they have done arrives with the variables and attributes."""
+    present = [(owner, name, vars(owner)[name]) for owner, name in hooks if name in vars(owner)]
+    for owner, name, _ in present:
+        delattr(owner, name)
+    try:
+        return make(*arguments)
+    finally:
+        for owner, name, hook in present:
+            setattr(owner, name, hook)
+
+
+def _is_notebooks_class_method(obj: Any) -> bool:
+    is_class_method = type(obj) is types.MethodType and issubclass(type(obj.__self__), type)
+    return is_class_method and getattr(obj.__func__, "__module__", None) == "__main__"
 
 
 def _is_definition(obj: Any) -> bool:
@@ -314,6 +354,7 @@ def _reducers_for_code() -> dict[type, Any]:
     reducers = dict(cloudpickle.Pickler._dispatch_table)
     reducers.pop(io.TextIOWrapper, None)  # cloudpickle would silently turn an open file into a copy of its text.
     reducers[functools.cached_property] = lambda it: (type(it), (it.func,), {"attrname": it.attrname})
+    reducers[weakref.WeakKeyDictionary] = lambda it: (type(it), (dict(it),))  # `functools.singledispatch` has one.
     reducers[typing.NewType] = _reduce_new_type
     if sys.version_info >= (3, 14):
         reducers[annotationlib.ForwardRef] = _reduce_forward_reference

@@ -112,7 +112,36 @@ def classes():
     return (Settings(), hasattr(Settings(), "__dict__"), typing.get_type_hints(Settings), Cached().value,
             typing.get_type_hints(cached), reduction)
 
-require_same(tuples, enums, nested, classes)
+class Counting(type):
+    made = []
+    def __new__(cls, name, bases, namespace, **options):
+        Counting.made.append(name)
+        return super().__new__(cls, name, bases, namespace, **options)
+class Step(metaclass=Counting):
+    labels = []
+    def __init_subclass__(cls, *, label): Step.labels.append(label)
+class Crop(Step, label="crop"):
+    @classmethod
+    def check(cls): return cls.__name__
+Crop.validators = [Crop.check]  # as pydantic keeps them
+def hooks(): return Crop.validators[0](), Step.labels, Counting.made, "__init_subclass__" in vars(Step)
+
+@functools.singledispatch
+def describe(value): return "any"
+describe.register(int, lambda value: "int")
+def make_counter():
+    count = 0
+    def add():
+        nonlocal count
+        count += 1
+    return add, lambda: count
+add, total = make_counter()
+def closures():
+    before = total()
+    add()
+    return total() - before, describe(1), describe("a")
+
+require_same(tuples, enums, nested, classes, hooks, closures)
 """
 
 

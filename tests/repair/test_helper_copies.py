@@ -28,7 +28,7 @@ def rules(notebook):
 
 def test_a_change_of_the_file_is_a_new_version():
     hint = "once this version is released, add its digest to EARLIER_RELEASES and count `Version:` up"
-    assert digest(helper_text())[:16] == "37a3d539ffec0e3e", hint
+    assert digest(helper_text())[:16] == "8ac7f40e1cc4c9c7", hint
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ _MAX_OBJECTS = 5000
 _MAX_BYTES = 4 << 20
 """A larger dump is too much for a check that only informs the fixes."""
 _EVALUATES = frozenset({"eval", "exec", "query", "globals", "__main__"})
-_LOOKS_UP = frozenset({"eval", "exec", "globals", "__main__", "modules"})
+_LOOKS_UP = frozenset({"eval", "exec", "globals", "__main__", "modules", "__subclasses__"})
 
 
 def annotate(visit: Visit) -> None:
