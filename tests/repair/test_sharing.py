@@ -208,7 +208,9 @@ def test_after_cd_the_helper_lies_beside_the_notebook_and_no_path_is_written(ker
     assert str(kernel.folder) not in notebook.text
 
 
-@pytest.mark.parametrize("call", ["np.seterr(all='raise')", "def set_up():\n    np.seterr(all='raise')\nset_up()", ""])
+@pytest.mark.parametrize(
+    "call", ["mode = 'raise'\nnp.seterr(all=mode)", "def set_up():\n    np.seterr(all='raise')\nset_up()", ""]
+)
 def test_a_library_setting_that_workers_lack_is_named(kernel, call):
     text = f"import numpy as np\n{call}\n# %%\ndef work():\n    return np.float32(1)\n# %%\nresult = SPAWNED(work)"
     repair = opened(kernel, text).report.repair

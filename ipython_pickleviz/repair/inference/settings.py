@@ -19,6 +19,7 @@ _SETTING = re.compile(r"(?i)set|register|unregister|enable|disable|use|config|in
 _OF_THIS_PROCESS = re.compile(
     r"(?i)^(sys|logging|warnings|matplotlib|seaborn|plotly|IPython)\.|multiprocessing|^torch\.(cuda|distributed|backends)"
     r"|seed|print|verbosity|progress|threads|^pandas\.(set_option|options)|matmul|deterministic|anomaly|^os\.environ"
+    r"|get_ipython"
 )
 """Settings that are not meant for workers, or do not bear on what they compute."""
 
