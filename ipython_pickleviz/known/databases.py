@@ -95,7 +95,7 @@ SQLITE = KnownType(
 )
 ROW = KnownType(
     ("sqlite3.Row",),
-    stand_in=StandIn("dict($)", "dict($)", "<sqlite3>.Row", "A row arrives as a dict, with names but no positions."),
+    stand_in=StandIn("($.keys(), tuple($))", "<row_of>(*$)", "<sqlite3>.Row", faithful=True),
     plain=("dict(", ")", "a dict, whose values have names but no positions"),
 )
 CURSORS = KnownType(("sqlite3.Cursor",), HANDLE)

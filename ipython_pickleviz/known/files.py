@@ -49,4 +49,4 @@ OTHERS = KnownType(
     ),
     HANDLE,
 )
-PROGRESS_BAR = KnownType(("tqdm.std.tqdm",), HANDLE)
+PROGRESS_BAR = KnownType(("tqdm.std.tqdm",), HANDLE, starts_afresh=True)

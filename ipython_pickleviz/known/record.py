@@ -50,6 +50,8 @@ class KnownType:
     stand_in: StandIn | None = None
     gains: tuple[str, str] | None = None
     """For one that is made again from its source: templates that save what it has gained, and give that to ``@``."""
+    starts_afresh: bool = False
+    """True if it holds no data, so that one which a worker makes is neither completed nor compared."""
     plain: tuple[str, str, str] | None = None
     """What to put before and after one that a worker returns, and words for what that gives."""
     opened_by: tuple[str, ...] = ()

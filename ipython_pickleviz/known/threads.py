@@ -36,4 +36,5 @@ QUEUES = tuple(
     )
     for kind in ("Queue", "LifoQueue", "PriorityQueue")
 )
+PROGRAM = KnownType(("subprocess.Popen",), whole=False, starts_afresh=True)
 LOOP = KnownType(("asyncio.events.AbstractEventLoop",), "concurrency")

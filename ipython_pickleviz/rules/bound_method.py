@@ -16,7 +16,8 @@ def dragging_method(culprit: Culprit, blamed: int) -> int | None:
         if uses is not None and chain[at + 1].step.key == "__self__" and not in_library:
             held = chain[at + 2].step
             only_way = all(any(other.identity == thing.identity for other in alias) for alias in culprit.aliases)
-            if only_way and held.kind == "attribute" and "*" not in uses and held.key not in uses:
+            is_named = held.kind == "attribute" and not str(held.key).endswith("__")  # not pydantic's own storage
+            if only_way and is_named and "*" not in uses and held.key not in uses:
                 return at
     return None
 

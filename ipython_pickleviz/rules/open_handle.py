@@ -57,7 +57,11 @@ def _message(problem: Problem) -> str:
 def _special_advice(problem: Problem) -> str:
     if is_saved(problem):
         return "Save its path, and open it again after loading. Leave the open file out in `__getstate__`."
-    return "Read it in the worker, and return the data or its path." if problem.culprit.stage == "return" else ""
+    if problem.culprit.stage == "return":
+        return "Read it in the worker, and return the data or its path."
+    if problem.blamed.is_a("_csv.writer", "csv.DictWriter") or problem.blamed.traits.mode.startswith(("w", "a", "x")):
+        return "Return the results from the workers and write them in this process, or give each worker its own file."
+    return ""
 
 
 RULE = Rule(

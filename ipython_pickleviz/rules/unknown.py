@@ -30,9 +30,11 @@ def _message(problem: Problem) -> str:
 
 
 def _special_advice(problem: Problem) -> str:
-    if not is_saved(problem):
-        return ""
-    return "Save the values that it is made from, and make it again after loading."
+    if is_saved(problem):
+        return "Save the values that it is made from, and make it again after loading."
+    if problem.culprit.stage == "return":
+        return "Take what you need from it in the worker, and return that as strings, numbers, arrays or tensors."
+    return ""
 
 
 RULE = Rule(

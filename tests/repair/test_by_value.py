@@ -40,9 +40,11 @@ def test_a_scripted_model_is_made_inside_the_generator(kernel):
     skipping = [fix.safety for fix in first.findings[0].fixes if fix.id == "fixed-fingerprint"]
     assert skipping == ["review"] * ("fingerprint" in inspect.signature(datasets.Dataset.from_generator).parameters)
 
-    kernel.ok("net.train()")
-    notebook.undo(first.repair)
-    assert kernel.value("[type(net).__name__, next(rows())]") == ["RecursiveScriptModule", {"y": 0}]
+    notebook.run("c1", "c2")
+    notebook.require_healthy()
+
+    assert "ran after the repair" in notebook.undo(first.repair)
+    assert kernel.value("[type(net).__name__, next(rows())['y'] == wanted]") == ["RecursiveScriptModule", True]
 
 
 def test_the_function_follows_the_mode_and_the_name_of_its_model(kernel):

@@ -137,3 +137,50 @@ def test_a_memory_map_is_read_on_from_where_it_stands(kernel):
     result = SPAWNED(reader.read)
     """
     prove(kernel, text, b"body", afresh=False, remakes=True)
+
+
+def test_what_datasets_commonly_hold_is_repaired_in_one_round(kernel):
+    text = """
+    import mmap, pathlib, sqlite3, threading
+    from tqdm.auto import tqdm
+    pathlib.Path("a.bin").write_text("ab")
+    db = sqlite3.connect(":memory:")
+    db.row_factory = sqlite3.Row
+    class Data:
+        def __init__(self, db):
+            self.rows = db.execute('select 1 as "a b", 2').fetchall()
+            self.data, self.start = self.index("a.bin")
+            self.local = threading.local()
+            self.bar = tqdm(total=1)
+        def index(self, path):
+            with open(path, "rb") as file:
+                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), 0
+        def read(self):
+            if not hasattr(self.local, "row"):
+                self.local.row = self.rows[0]
+            self.bar.update()
+            return self.local.row["a b"], self.local.row[1], self.data[self.start :]
+    data = Data(db)
+    data.start = 1
+    # %%
+    result = SPAWNED(data.read)
+    """
+    notebook = prove(kernel, text, (1, 2, b"b"), afresh=False)
+    rules = sorted(finding.rule for finding in notebook.reports[0].findings)
+    assert rules == ["concurrency", "notebook-definition", "open-handle", "open-handle", "unknown"]
+
+
+def test_a_second_round_restores_what_the_first_one_reads(kernel):
+    text = """
+    import sqlite3, struct
+    class Packer:
+        def __init__(self, db):
+            self.layout = struct.Struct(db.execute("select 'B'").fetchone()[0])
+        def pack(self):
+            return self.layout.pack(65)
+    db = sqlite3.connect(":memory:", check_same_thread=False)
+    packer = Packer(db)
+    # %%
+    result = SPAWNED(packer.pack)
+    """
+    prove(kernel, text, b"A", afresh=False, rounds=2)

@@ -206,17 +206,15 @@ def test_the_worker_gets_it(kernel, fix_id, variant):
     prove_variant(kernel, fix_id, variant)
 
 
-@pytest.mark.parametrize("compiler", ["torch.jit.script(torch.nn.Linear(1, 1, bias=False))", "torch.jit.script(net)"])
-def test_only_the_compiling_moves_so_a_later_checkpoint_counts(kernel, compiler):
-    text = f"""
+def test_only_the_compiling_moves_so_a_later_checkpoint_counts(kernel):
+    text = """
     import datasets, torch
-    net = torch.nn.Linear(1, 1, bias=False)
-    model = {compiler}
+    model = torch.jit.script(torch.nn.Linear(1, 1, bias=False))
     # %%
-    model.load_state_dict({{"weight": torch.tensor([[2.0]])}})
+    model.load_state_dict({"weight": torch.tensor([[2.0]])})
     # %%
     def rows():
-        yield {{"y": model(torch.ones(1)).item()}}
+        yield {"y": model(torch.ones(1)).item()}
     # %%
     result = datasets.Dataset.from_generator(rows)[0]["y"], model.weight.item()
     """

@@ -184,7 +184,7 @@ def test_a_thread_and_its_queues_are_started_again(kernel):
                 self.outbox.put(self.inbox.get() + 1)
         def ask(self, n):
             self.inbox.put(n)
-            return self.outbox.get(timeout=60)
+            return self.outbox.get(timeout=10)
     echo = Echo(2)
     # %%
     result = SPAWNED(echo.ask, 1)

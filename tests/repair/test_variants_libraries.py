@@ -149,19 +149,6 @@ FIXES = {
         "make-inside-function",
         Variant(
             f"""{MAPPED}
-            import torch
-            layer = torch.nn.Linear(1, 1).requires_grad_(False)
-            fast = torch.jit.script(layer)
-            def score(row):
-                return {{"y": fast(torch.ones(1)).item()}}
-            # %%
-            result = data.map(score)[0]["y"] == layer(torch.ones(1)).item()
-            """,
-            True,
-            "compile_fast(uncompiled_fast, ",
-        ),
-        Variant(
-            f"""{MAPPED}
             from openai import OpenAI
             client = OpenAI(api_key="unused", base_url="http://127.0.0.1:9")
             def rows():

@@ -16,9 +16,10 @@ from ipython_pickleviz.boundaries.adapters.devices import DevicesUnderFork
 from ipython_pickleviz.boundaries.adapters.starting import Starting
 from ipython_pickleviz.boundaries.adapters.tensors import Tensors
 from ipython_pickleviz.boundaries.core.naming import Scope
+from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.report.model import Stage
 from ipython_pickleviz.trial.arguments import Argument, Worker
-from ipython_pickleviz.trial.job import Adapter, Engine, Job
+from ipython_pickleviz.trial.job import PLACEHOLDER, Adapter, Engine, Job, Reducer, Visit
 from ipython_pickleviz.trial.picklers.depth import stack_depth
 from ipython_pickleviz.trial.picklers.native import NativeEngine
 from ipython_pickleviz.trial.picklers.pure import PureEngine
@@ -30,11 +31,31 @@ class _Tokenizers(Adapter):
     environment = {"TOKENIZERS_PARALLELISM": "false"}  # noqa: RUF012
 
 
+class _KernelParts(Adapter):
+    """A notebook's ``sys.stdout`` and its widgets lead to the whole kernel. Stop there, at pickle's first error."""
+
+    _NAMES = frozenset(("ipykernel.iostream.OutStream", "ipykernel.kernelbase.Kernel"))
+
+    def reducer(self, cls: type, visit: Visit) -> Reducer | None:
+        if self._NAMES.isdisjoint(reflect.lineage(cls)):
+            return None
+
+        def reduce(part: object) -> Any:
+            try:
+                pickle.dumps(part)
+            except Exception as error:
+                visit.fail(part, "raised", reflect.error_text(error))
+                return PLACEHOLDER
+            return NotImplemented
+
+        return reduce
+
+
 def make_job(
     label: str, arguments: Sequence[Argument], scope: Scope, engine: Engine, *adapters: Adapter, **details: Any
 ) -> Job:
     """A job with the adapters that every trial needs."""
-    common: list[Adapter] = [Arrays()]
+    common: list[Adapter] = [Arrays(), _KernelParts()]
     if not any(isinstance(adapter, Tensors) for adapter in adapters):
         common.append(Tensors(sharing=False))
     if "tokenizers" in sys.modules:

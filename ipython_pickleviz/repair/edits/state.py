@@ -141,12 +141,17 @@ def _only_return(function: Function) -> ast.Return:
 
 
 def _setstate(owner: ast.ClassDef, restores: Sequence[Restore], *, inherited: bool, slots: bool) -> list[Op]:
-    loads = dict.fromkeys((restore.condition, restore.load) for restore in restores if _is_eager(restore))
+    eager = [restore for restore in restores if _is_eager(restore)]
+    loads = dict.fromkeys((restore.condition, restore.load) for restore in eager)
     lines = [line for condition, load in loads for line in _under(condition, load)]
     existing = classes.method([owner], "__setstate__")
     if existing is not None:
         if lines and (find(existing, ast.Return) or classes.self_name(existing) != "self"):
             raise CannotFixError("its own `__setstate__` cannot be extended")
+        names = {restore.attribute for restore in eager}
+        for statement in existing.body:
+            if any(node.attr in names and isinstance(node.ctx, ast.Load) for node in classes.own_attributes(statement)):
+                return [Insert(statement, "\n".join(lines))]  # it makes something from one of them
         return [Append(existing, "\n".join(lines))] if lines else []
     if not lines and not slots:
         return []

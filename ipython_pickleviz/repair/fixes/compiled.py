@@ -179,9 +179,11 @@ def _keep_plain(
 def _name_plain(request: Request, change: Change, compiling: Compiling, plain: str, users: Collection[ast.AST]) -> None:
     """Add ``uncompiled_model = ...`` above the compiling, and repeat for it what only the scripted model would get."""
     assert compiling.plain is not None
-    source = _plain_source(request, change, compiling, compiling.plain)
-    change.edits.append(ops.Insert(compiling.statement, f"{plain} = {source}", runs=False))
-    if not isinstance(compiling.plain, ast.Name):
+    line = f"{plain} = {_plain_source(request, change, compiling, compiling.plain)}"
+    if test := _is_compiled_already(request, change, compiling):
+        line = f"if not {test}:  # this cell may run twice\n{indent(line)}"
+    change.edits.append(ops.Insert(compiling.statement, line, runs=False))
+    if test or not isinstance(compiling.plain, ast.Name):
         change.edits.append(ops.Replace(compiling.plain, plain))
         if isinstance(compiling.condition, ast.IfExp):
             change.edits.append(ops.Replace(compiling.condition.orelse, plain))
@@ -196,6 +198,18 @@ def _name_plain(request: Request, change: Change, compiling: Compiling, plain: s
             change.edits.append(ops.Insert(statement_of(model), line, after=model is compiling.call, runs=False))
     if has_modes and any(map(_is_handed_on, uses)):
         change.edits.append(_copy_modes(request, compiling.name, plain))
+
+
+def _is_compiled_already(request: Request, change: Change, compiling: Compiling) -> str:
+    """Return the test that ``model = torch.jit.script(model)`` needs if an earlier cell has made the plain model."""
+    assert compiling.plain is not None
+    program, name, use = request.program, compiling.name, without_set_up(compiling.plain)
+    earlier = program.binding(name, use) if ast.unparse(use) == name else None
+    if earlier is None or document_of(earlier) is document_of(use) or not _is_module(request):
+        return ""
+    if compiling.is_torchscript:
+        return f"isinstance({name}, {change.name(program, 'torch', use)}.jit.ScriptModule)"
+    return f'hasattr({name}, "_orig_mod")'
 
 
 def _is_handed_on(use: ast.Name) -> bool:

@@ -210,10 +210,13 @@ def remade(
         return reopen(request, change, recipe, restore, on_demand=holder.allows_property)
     if rule == "shared-handle" and not per_process:
         raise CannotFixError(f"`{holder.attribute}` cannot become a property of `{holder.lineage[0].name}`")
-    gained = gains(thing) if has_position(holder) or not per_process else None
+    is_new = known(thing.bases).starts_afresh
+    gained = gains(thing) if (has_position(holder) or not per_process) and not is_new else None
     change.title = title(holder, per_process=per_process and not gained)
     if gained and has_position(holder):
         note = RESUMED
+    elif is_new:
+        note = _NOTES["concurrency"].format(holder.attribute)
     elif holder.is_direct and rule in _NOTES:
         note = _NOTES[rule].format(holder.attribute)
     else:
@@ -235,9 +238,8 @@ def remade(
             inherit = "\n".join([f"saved = {spell(saving, subject=kept)}", *load])
         load.insert(0, f"saved = {kept}")
     restore = holder.restore(save, load, line, per_process=per_process, condition=condition)
-    change.restores.append(
-        replace(restore, inherit=inherit, blank=thing.traits.iterator and rule in _HANDLES and not gained)
-    )
+    starts_over = thing.traits.iterator and rule in _HANDLES and not gained
+    change.restores.append(replace(restore, inherit=inherit, blank=is_new or starts_over))
     return change
 
 

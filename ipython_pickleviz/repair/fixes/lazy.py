@@ -54,7 +54,10 @@ def reset(holder: Holder) -> Change | None:
         restore = holder.restore(None, [f"{holder.target} = {segment(initial)}"], per_process=True)
         change.restores.append(replace(restore, blank=True))
         return change
-    change.restores.append(holder.restore(segment(initial) if initial else None, []))
+    if initial is not None and callee(initial) == "local":  # an empty one cannot be pickled either
+        change.restores.append(replace(holder.restore(None, [f"{holder.target} = {segment(initial)}"]), blank=True))
+    else:
+        change.restores.append(holder.restore(segment(initial) if initial else None, []))
     change.restores += [Restore(holder.owner, name, segment(_initial(lineage, name) or holder.owner)) for name in flags]
     return change
 
@@ -126,7 +129,9 @@ def _is_unused(holder: Holder) -> bool:
         return False
     if above is not None and above.kind == "method":
         uses = above.traits.self_uses
-        return uses is not None and "*" not in uses and name not in uses
+        hook = classes.method(lineage, "__setstate__")
+        restored_from = {node.attr for node in classes.own_attributes(hook)} if hook else set()
+        return uses is not None and "*" not in uses and name not in uses and name not in restored_from
     if request.site.does.supposed or _has_unknown_bases(lineage):
         return False  # nothing shows what a worker will do with it
     program = request.program

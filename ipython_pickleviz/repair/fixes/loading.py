@@ -150,6 +150,8 @@ def bypass_hooks(request: Request) -> Change | None:
         return None
     if base not in _CONTENTS or thing.is_a("collections.defaultdict") or request.site.pickler == "deepcopy":
         return None
+    if request.culprit.error.startswith(("OSError", "FileNotFoundError")):
+        return None  # its own code opens a file, so its attributes hold an open one
     at = setting_place(request)
     change = Change(f"Send each `{short}` as its contents, without its own unpickling code")
     change.notes.append(

@@ -49,6 +49,8 @@ def rebuild_attribute(request: Request) -> Change | None:
         return None  # a copy would no longer be the same process, lock or queue
     if request.blamed.is_a("subprocess.Popen") and leave_behind(request):
         return None  # start no program that the workers have no use for
+    if request.blamed.is_a("sqlite3.Row") and request.blamed.step.kind == "item":
+        return None  # the rows travel as they are, because their query may give others by now
     if request.blamed.type.endswith("ProcessPoolExecutor") or request.blamed.traits.closed:
         return None
     if request.blamed.traits.uncommitted and not request.blamed.traits.in_memory:

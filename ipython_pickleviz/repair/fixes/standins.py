@@ -41,6 +41,11 @@ _FUNCTIONS = {
     """The full path of a database, whatever the connection does to rows and text."""
     rows = <sqlite3>.Cursor(connection).execute("select cast(file as blob) from pragma_database_list")
     return <os>.fsdecode(rows.fetchone()[0])''',
+    "row_of": '''(names, values):
+    """A row takes the names of its columns from a cursor."""
+    columns = ", ".join('0 as "' + name.replace('"', '""') + '"' for name in names)
+    with <contextlib>.closing(<sqlite3>.connect(":memory:")) as db:
+        return <sqlite3>.Row(db.execute(f"select {columns}"), values)''',
     "own_position": '''(file, path):
     """A forked process shares a file's position with its parent. Give it one of its own, at the same place."""
     with open(path, "rb", buffering=0) as twin:

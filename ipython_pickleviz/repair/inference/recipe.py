@@ -95,12 +95,12 @@ class Recipe:
         lines = []
         for step in self.steps:
             if isinstance(step, tuple):
-                lines.append(f"{segment(step[0], every)} = {expression(step[1], every)}")
+                lines.append(f"{segment(step[0], every)} = {expression(step[1], every)}{_subscript(*step)}")
             else:
                 lines.append(self.slices[step].text(every) if step in self.slices else segment(step, every))
         last = self.steps[-1]
         if result and isinstance(last, tuple) and segment(last[0]) == result:
-            return [*lines[:-1], f"return {expression(last[1], every)}"]
+            return [*lines[:-1], f"return {expression(last[1], every)}{_subscript(*last)}"]
         return [*lines, f"return {result}"] if result else lines
 
 
@@ -163,7 +163,8 @@ def _checked(program: Program, recipe: Recipe) -> Recipe:
 
 
 def _gather(program: Program, recipe: Recipe, target: ast.expr, unpicklable: frozenset[str]) -> None:
-    value = value_of(target)
+    call = _unpacked_call(target)
+    value = call if call and program.called(call) else value_of(target)  # the two ends of a pipe belong together
     if value is None:
         raise CannotFixError(f"`{ast.unparse(target)}` is not made by a plain assignment")
     recipe.targets.append(target)
@@ -180,6 +181,23 @@ def _gather(program: Program, recipe: Recipe, target: ast.expr, unpicklable: fro
     for step in new:
         for node in recipe.parts_of(step[1] if isinstance(step, tuple) else step):
             _gather_inputs(program, recipe, node, value, unpicklable)
+
+
+def _unpacked_call(target: ast.expr) -> ast.Call | None:
+    """Return the call in ``self.file, self.offsets = self.load(path)``."""
+    targets = parent(target)
+    if not isinstance(targets, ast.Tuple) or find(targets, ast.Starred):
+        return None
+    value = value_of(targets)
+    return value if isinstance(value, ast.Call) else None
+
+
+def _subscript(target: ast.expr, value: ast.expr) -> str:
+    """Return the ``[0]`` that picks a target's part out of what is unpacked, so that the other targets stay."""
+    targets = parent(target)
+    if isinstance(targets, ast.Tuple) and _unpacked_call(target) is value:
+        return f"[{targets.elts.index(target)}]"
+    return ""
 
 
 def _gather_inputs(
