@@ -1,7 +1,6 @@
 """`batches` on the loops that people write."""
 
 import contextlib
-import gc
 import itertools
 import queue
 import random
@@ -318,18 +317,6 @@ def test_one_batch_gives_the_verdict_on_running_workers(dataset, options, rules)
     assert [finding.rule for finding in watch.findings if not finding.elsewhere] == rules
     assert "2 workers in 2 epochs" in watch.to_dict()["watched"]
     assert not watch.to_dict()["remarks"]
-
-
-@pytest.mark.slow
-def test_an_iterator_of_an_earlier_check_that_is_collected_as_garbage():
-    with pv.watch(quiet=True):
-        cycle = [iter(loader_of(Rows()))]
-        cycle.append(cycle)
-        next(cycle[0])
-    with pv.watch(quiet=True) as watch:
-        del cycle
-        gc.collect()
-    assert (watch.report.crossings, watch.report.unchecked) == ([], [])
 
 
 class OwnOrder(IterableDataset):

@@ -125,3 +125,12 @@ def test_the_record_stops_growing(tmp_path, monkeypatch):
     loader = loader_of(list(range(400)), batch_size=10, persistent_workers=True)
     with pv.watch(quiet=True):
         assert 0 < size_after(5) == size_after(10)
+
+
+def test_an_earlier_checks_loader_that_is_thrown_away_is_no_part_of_this_one():
+    with pv.watch(quiet=True):
+        loader = loader_of(range(8), persistent_workers=True)
+        list(loader)
+    with pv.watch(quiet=True) as watch:
+        del loader
+    assert (watch.report.crossings, watch.report.unchecked) == ([], [])

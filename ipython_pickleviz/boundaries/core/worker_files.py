@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import time
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from ipython_pickleviz.recording import stacks
 _SECONDS_FOR_STACKS = 0.5
 
 
-def new_folder(owner: object) -> tuple[Path, weakref.finalize[..., object]]:
+def new_folder(owner: object) -> tuple[Path, Callable[[], None]]:
     """A folder that goes with its owner, and a function that removes it sooner."""
     folder = Path(tempfile.mkdtemp(prefix="picklecheck-workers-"))
     return folder, weakref.finalize(owner, _remove, folder, os.getpid())

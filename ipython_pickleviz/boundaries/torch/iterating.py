@@ -72,7 +72,7 @@ def wait_for_batch(original: Callable[..., Any], iterator: Any, timeout: float =
 def _on_shutdown(original: Callable[..., None], iterator: Any) -> None:
     __tracebackhide__ = True
     watcher = None if sys.is_finalizing() or getattr(iterator, "_shutdown", True) else active()
-    if watcher is None:
+    if watcher is None or watch_of(iterator).is_left_over:
         return original(iterator)
     with examining(watcher):
         watch_of(iterator).before_shutdown(iterator, watcher)

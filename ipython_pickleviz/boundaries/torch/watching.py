@@ -13,7 +13,7 @@ from typing import Any
 
 from ipython_pickleviz.boundaries.adapters.starting import start_method
 from ipython_pickleviz.boundaries.core.observing import with_observation, without_observations
-from ipython_pickleviz.boundaries.core.watcher import Watcher
+from ipython_pickleviz.boundaries.core.watcher import Watcher, watchers
 from ipython_pickleviz.boundaries.torch import failures, sent
 from ipython_pickleviz.boundaries.torch.locating import locate
 from ipython_pickleviz.boundaries.torch.sent import is_stream
@@ -120,10 +120,14 @@ class LoaderWatch:
         if new or self._epoch <= RECORDED_EPOCHS:
             self._examine(iterator, watcher)
 
+    @property
+    def is_left_over(self) -> bool:
+        """Whether its check has ended, and the program is not asking it for a batch either."""
+        watcher = self._watcher and self._watcher()
+        return self.waiting_since is None and all(watcher is not other for other in watchers)
+
     def before_shutdown(self, iterator: Any, watcher: Watcher) -> None:
         """torch may raise for a dead worker anywhere in the program, and not only in the loader."""
-        if self._workers is not None and not self._workers.remove.alive:
-            self._workers = None  # The garbage collector has met an earlier check's iterator, and removed its files.
         if self._workers is None or self._death_is_reported:
             return
         if any(process.exitcode for process in getattr(iterator, "_workers", ())):
