@@ -1,6 +1,7 @@
 """What the comparison makes of loaders, with a throwaway copy and without. Forked workers keep these quick."""
 
 import logging
+import multiprocessing
 import os
 import random
 import sqlite3
@@ -79,8 +80,7 @@ class LongRows(Rows):
 
 
 def test_the_middle_and_the_end_of_a_loader_that_goes_in_order_are_compared():
-    parent = os.getpid()
-    outcome, words = compared(LongRows(lambda _, at: at == 100 and os.getpid() == parent))
+    outcome, words = compared(LongRows(lambda _, at: at == 100 and multiprocessing.current_process().daemon))
     assert (outcome, "`item 100` has another value" in words) == ("different", True)
     assert "first 8 items, and 4 from further on," in compared(LongRows(lambda _, at: at), drop_last=True)[1]
 
