@@ -9,6 +9,7 @@ import sys
 import types
 import weakref
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ipython_pickleviz.api import Report
@@ -134,7 +135,8 @@ def _run_and_repair(arguments: argparse.Namespace, fixer: rounds.Fixer, settings
         return 1
     except KeyboardInterrupt:
         return 130
-    arguments.fix_command.show(report := Report(outcome.data))
+    is_in_last_line = outcome.data.compared in fixer.compared
+    arguments.fix_command.show(Report(replace(outcome.data, compared="") if is_in_last_line else outcome.data))
     is_clean = outcome.is_clean(strict=settings.strict)
     if arguments.fix:
         edited = ", ".join(map(rounds.near, changes)) or "no file"
@@ -146,7 +148,7 @@ def _run_and_repair(arguments: argparse.Namespace, fixer: rounds.Fixer, settings
         sys.stdout.buffer.write(patch(changes))
         sys.stdout.flush()
     status = outcome.exit_status(strict=settings.strict, exit_zero=arguments.exit_zero)
-    return _saved(files, report, status or int(arguments.fix and not is_clean))
+    return _saved(files, Report(outcome.data), status or int(arguments.fix and not is_clean))
 
 
 def _saved(files: ReportFiles, report: Report, status: int) -> int:

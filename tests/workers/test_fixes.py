@@ -393,6 +393,7 @@ def test_the_command_repairs_a_warning_and_says_on_what_grounds_it_holds(tmp_pat
     assert "This changes the data on purpose" in done.stderr
     assert "round 1 has worked" in done.stderr
     assert "Verified: `Lines`: 2 workers" in done.stderr.splitlines()[-1]
+    assert done.stderr.count("Verified: `Lines`") == 1
 
 
 def test_the_command_takes_back_a_round_of_which_one_finding_stays(tmp_path):
