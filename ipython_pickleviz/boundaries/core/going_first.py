@@ -7,11 +7,12 @@ that starts and a fingerprint are examined as soon as they have been pickled. A 
 from __future__ import annotations
 
 import functools
+import io
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from multiprocessing import process, reduction
-from typing import Any
+from typing import IO, Any
 
 from ipython_pickleviz.boundaries.core.watcher import Pickled, Postponed, Watcher, active
 from ipython_pickleviz.objects import reflect
@@ -37,13 +38,16 @@ def starting(watcher: Watcher) -> Iterator[None]:
     real, thread = reduction.dump, threading.get_ident()
 
     @functools.wraps(real)
-    def dump(obj: Any, *args: Any, **kwargs: Any) -> None:
+    def dump(obj: Any, file: IO[bytes], protocol: int | None = None) -> None:
         __tracebackhide__ = True
         if threading.get_ident() != thread or not reflect.is_a(obj, process.BaseProcess):
-            return real(obj, *args, **kwargs)
+            real(obj, file, protocol)
+            return
+        held_back = io.BytesIO()  # On Windows, the file is the pipe itself.
         with _noting(call, watcher):
-            real(obj, *args, **kwargs)
-        return _examine_now(call, watcher)
+            real(obj, held_back, protocol)
+        _examine_now(call, watcher)
+        file.write(held_back.getbuffer())
 
     with _one_start_at_a_time, replaced(vars(reduction), "dump", dump):
         yield
