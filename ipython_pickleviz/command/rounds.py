@@ -170,6 +170,7 @@ class Fixer:
         Returns the run to report. With ``may_repair``, what only those workers bring to light gets a round too.
         """
         self._refuse_differences(outcome)
+        self._refuse_unpicklable_arguments(outcome)
         method = self._other_method()
         if method is None:
             return outcome
@@ -200,6 +201,16 @@ class Fixer:
         for finding in filter(_is_difference, outcome.data.findings):
             if finding.path not in earlier:
                 raise RunError(f"it would change your data. {finding.message}")
+
+    def _refuse_unpicklable_arguments(self, outcome: Outcome) -> None:
+        """A global that has become an argument is pickled with each task, also under fork, where the script worked."""
+        for before in (kept.before for kept in self._rounds if "pass-to-workers" in kept.repair.fix_ids):
+            known = {finding.path for finding in before.data.findings}
+            has_got_further = len(outcome.data.crossings) > len(before.data.crossings)
+            for finding in outcome.data.findings:
+                is_new = finding.stage == "dump" and finding.severity == "error" and finding.path not in known
+                if is_new and not has_got_further:
+                    raise RunError(f"`{finding.path}` cannot be pickled, so make it in each worker instead")
 
     def _other_method(self) -> str | None:
         """The start method for which the program was repaired, unless that is this system's own."""

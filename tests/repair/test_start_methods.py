@@ -206,3 +206,20 @@ def test_a_function_that_takes_the_name_of_an_earlier_variable_stays_below_it(tm
     argv = [sys.executable, "-m", "ipython_pickleviz", "--fix", "--review", "--target", "spawn", "job.py"]
     done = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout) == (0, "[-1]\n" * 2), done.stderr
+
+
+def test_a_global_that_cannot_be_pickled_does_not_become_an_argument_of_the_tasks(tmp_path):
+    source = """
+import multiprocessing
+def work(n):
+    return steps["double"](n)
+if __name__ == "__main__":
+    steps = {"double": eval("lambda n: 2 * n")}
+    with multiprocessing.Pool(**{"processes": 1}) as pool:
+        print(pool.map(work, [1]))
+"""
+    (tmp_path / "job.py").write_text(source)
+    argv = [sys.executable, "-m", "ipython_pickleviz", "--fix", "--review", "--target", "spawn", "job.py"]
+    done = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert "cannot be pickled, so make it in each worker instead" in done.stderr
+    assert (done.returncode, (tmp_path / "job.py").read_text()) == (1, source)
