@@ -10,7 +10,6 @@ import logging
 import re
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -24,6 +23,7 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError, DeadKernelError
 from nbformat import NotebookNode
 
+from ipython_pickleviz import real_time
 from ipython_pickleviz.command.ipynb import CodeCell, NotebookFile
 from ipython_pickleviz.command.outcome import Outcome, UsageError
 from ipython_pickleviz.command.output import ReportFiles
@@ -115,14 +115,14 @@ class _Client(NotebookClient):
 
     def _wait_for_exit(self, manager: Any) -> None:
         kernel: Any = self.kc
-        deadline = time.monotonic() + _EXIT_SECONDS
+        deadline = real_time.monotonic() + _EXIT_SECONDS
         while self.has_package and run_sync(manager.is_alive)():
-            if time.monotonic() > deadline:
+            if real_time.monotonic() > deadline:
                 say(f"the kernel was killed, because it had not exited after {_EXIT_SECONDS} s.")
                 return
             kernel.execute(_LEAVE, silent=True)  # repeated, since a kernel drops the requests behind a failed cell
             with suppress(Empty):
-                while time.monotonic() < deadline:
+                while real_time.monotonic() < deadline:
                     self._pass_on(run_sync(kernel.get_iopub_msg)(timeout=0.2))
 
 

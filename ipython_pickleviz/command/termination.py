@@ -6,7 +6,6 @@ import os
 import signal
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -15,6 +14,7 @@ from typing import Any, NoReturn
 
 import psutil
 
+from ipython_pickleviz import real_time
 from ipython_pickleviz.boundaries.core.patching import Patches
 from ipython_pickleviz.boundaries.core.runner import is_unwatched
 from ipython_pickleviz.children import unnoticed_children
@@ -178,9 +178,9 @@ def _send(number: int, processes: list[psutil.Process]) -> None:
 
 
 def _wait_for(processes: list[psutil.Process]) -> None:
-    deadline = time.monotonic() + _SECONDS_TO_EXIT
-    while any(map(_is_running, processes)) and time.monotonic() < deadline:
-        time.sleep(0.02)
+    deadline = real_time.monotonic() + _SECONDS_TO_EXIT
+    while any(map(_is_running, processes)) and real_time.monotonic() < deadline:
+        real_time.sleep(0.02)
 
 
 def _is_running(process: psutil.Process) -> bool:

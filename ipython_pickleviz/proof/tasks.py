@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import pickle
 import pkgutil
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+from ipython_pickleviz import real_time
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof import causes, hazards
 from ipython_pickleviz.proof.put_back import putting_back
@@ -230,9 +230,9 @@ class Tasks(Call):
         arrived: Side = _receive(ours, terms.seconds) or Side(failure=Failure("unsent", "the worker did not answer"))
         side.state, side.failure, side.settings = arrived.state, arrived.failure, arrived.settings
         side.script.is_initialized = bool(tasks) and arrived.failure is None
-        deadline, answers = time.monotonic() + _LATEST_START_SECONDS, list[Done]()
+        deadline, answers = real_time.monotonic() + _LATEST_START_SECONDS, list[Done]()
         for task in tasks:
-            if side.failure is not None or (answers and time.monotonic() > deadline):
+            if side.failure is not None or (answers and real_time.monotonic() > deadline):
                 break
             ours.send_bytes(bytes(dumps(tuple(task))))
             if (done := _receive(ours, terms.seconds if self.gives_rows else _TASK_SECONDS)) is None:
@@ -240,7 +240,7 @@ class Tasks(Call):
                 break
             answers.append(done)
             if len(answers) == _ENOUGH_TASKS:
-                deadline = min(deadline, time.monotonic() + _ENOUGH_SECONDS)
+                deadline = min(deadline, real_time.monotonic() + _ENOUGH_SECONDS)
             side.script.draws.append(dict(done.draws))
             side.failure, side.settings = done.failure, done.settings
             if done.altered is not None:

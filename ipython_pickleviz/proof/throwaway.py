@@ -9,7 +9,6 @@ import mmap
 import os
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -17,6 +16,7 @@ from multiprocessing import forkserver, process
 from pathlib import Path
 from typing import Any, NoReturn
 
+from ipython_pickleviz import real_time
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.proof import databases
 from ipython_pickleviz.trial.guards import guard, sandbox
@@ -33,10 +33,10 @@ class NoAnswerError(Exception):
 
 def in_copy(work: Callable[[Answer], object], seconds: float, tick: Callable[[], None]) -> Any:
     """``work`` returns its answer or, from any depth, hands it to the function that it is given."""
-    deadline = time.monotonic() + seconds
+    deadline = real_time.monotonic() + seconds
 
     def check_deadline(_child: int) -> None:
-        if time.monotonic() > deadline:
+        if real_time.monotonic() > deadline:
             raise NoAnswerError(f"it took longer than {seconds:g} s")
 
     with tempfile.TemporaryDirectory(prefix="picklecheck-", ignore_cleanup_errors=True) as scratch:

@@ -6,12 +6,12 @@ import faulthandler
 import itertools
 import os
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ipython_pickleviz import real_time
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.recording import slot, stacks
 from ipython_pickleviz.report.observations import Frame
@@ -82,8 +82,8 @@ class _Recorder:
 
         def run_task(*args: Any, **kwargs: Any) -> Any:
             numbers[slot.POSITION] = numbers[LAST_POSITION] = next(self._positions)
-            if time.monotonic() > self._next_look:
-                self._next_look = time.monotonic() + _SECONDS_BETWEEN_LOOKS_AT_MEMORY
+            if real_time.monotonic() > self._next_look:
+                self._next_look = real_time.monotonic() + _SECONDS_BETWEEN_LOOKS_AT_MEMORY
                 self._slot.write_memory()
             try:
                 result = function(*args, **kwargs)

@@ -15,6 +15,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from ipython_pickleviz import real_time
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.recording import fetching, files, slot, stacks
 from ipython_pickleviz.recording.items import bytes_of, digests_of
@@ -231,7 +232,7 @@ class Recorder:
                 answered = asked
                 with self.contained():
                     self._answer(asked)
-            time.sleep(_POLL_SECONDS)
+            real_time.sleep(_POLL_SECONDS)
 
     def _answer(self, question: int) -> None:
         stack = self._interrupted_at or stacks.running_stack(sys._current_frames()[self._main_thread])

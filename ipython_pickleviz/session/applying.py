@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 import re
 import sys
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ipython_pickleviz import helper
+from ipython_pickleviz import helper, real_time
 from ipython_pickleviz.notebook.history import History
 from ipython_pickleviz.notebook.shell import current_request, running_shell
 from ipython_pickleviz.objects import reflect
@@ -115,7 +114,7 @@ def _update(shell: Any, applied: Applied, journal: Journal) -> None:
 def _compare(shell: Any, live: Live, applied: Applied) -> Proof:
     from ipython_pickleviz.session.comparing import Comparer
 
-    history, progress, since = History.of(shell), Progress(), time.monotonic()
+    history, progress, since = History.of(shell), Progress(), real_time.monotonic()
     keys = (*live.rerun, *(call.cell for call in live.comparisons))
     before = {key: source for key in keys if (source := history.source(key)) is not None}
     before |= {edit.id: edit.before for edit in applied.edits.cells}
@@ -124,7 +123,7 @@ def _compare(shell: Any, live: Live, applied: Applied) -> Proof:
 
     def tick() -> None:
         if not current_request(shell).get("content", {}).get("silent"):  # whoever asks silently shows its own
-            progress.update(time.monotonic() - since, "comparing a worker's data with the notebook's")
+            progress.update(real_time.monotonic() - since, "comparing a worker's data with the notebook's")
 
     try:
         return Comparer(shell, live, before, after, partial(_update, shell, applied), tick).compare(new_functions)

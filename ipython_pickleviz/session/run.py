@@ -6,13 +6,12 @@ import dataclasses
 import signal
 import sys
 import threading
-import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
-from ipython_pickleviz import plugins
+from ipython_pickleviz import plugins, real_time
 from ipython_pickleviz.boundaries import hooks, postmortem
 from ipython_pickleviz.boundaries.core import observing
 from ipython_pickleviz.boundaries.core.libraries import libraries
@@ -324,8 +323,8 @@ class Run(Listener):
             self._since = 0.0
             self._progress.close()
             return
-        self._since = self._since or time.monotonic() - 0.5
-        if (seconds := time.monotonic() - self._since) >= 1:
+        self._since = self._since or real_time.monotonic() - 0.5
+        if (seconds := real_time.monotonic() - self._since) >= 1:
             self._progress.update(seconds, _DOING.get(phase, "loading it as a worker would"))
 
     def say(self, text: str) -> None:

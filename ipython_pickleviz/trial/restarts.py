@@ -11,6 +11,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from ipython_pickleviz import real_time
 from ipython_pickleviz.report.facts import Cause, Outcome
 from ipython_pickleviz.trial.examine import examine
 from ipython_pickleviz.trial.guards import sandbox
@@ -103,7 +104,7 @@ class _Watchdog:
 
     def __init__(self, timeout: float) -> None:
         has_threads = threading.active_count() > 1
-        self._refork_until = time.monotonic() + min(timeout, _REFORK_SECONDS) if has_threads else 0
+        self._refork_until = real_time.monotonic() + min(timeout, _REFORK_SECONDS) if has_threads else 0
         self._max_idle_seconds = 0.05 if user_threads_running() else 1  # Jupyter's own threads seldom hold a lock.
         self._last_reading, self._idle_since = (0, 0.0), 0.0
 
@@ -114,7 +115,7 @@ class _Watchdog:
             raise _DeadlockError
 
     def _is_idle(self, child: int) -> bool:
-        now, cpu_clock = time.monotonic(), ctypes.c_int()
+        now, cpu_clock = real_time.monotonic(), ctypes.c_int()
         if now > self._refork_until or ctypes.CDLL(None).clock_getcpuclockid(child, ctypes.byref(cpu_clock)):
             return False
         if (reading := (child, time.clock_gettime(cpu_clock.value))) != self._last_reading:

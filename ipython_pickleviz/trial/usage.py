@@ -5,12 +5,13 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-import time
 import tracemalloc
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
+
+from ipython_pickleviz import real_time
 
 T = TypeVar("T")
 _COUNTERS = Path("/proc/self/smaps_rollup")
@@ -29,9 +30,9 @@ def measure_usage(work: Callable[[], T], *, forked: bool) -> tuple[T, Usage]:
     if forked:
         _release_freed_memory()
     before = _memory_counters() if forked else None
-    start, system = time.perf_counter(), os.times().system
+    start, system = real_time.perf_counter(), os.times().system
     result = work()
-    seconds = time.perf_counter() - start
+    seconds = real_time.perf_counter() - start
     system = os.times().system - system
     if forked:
         _release_freed_memory()

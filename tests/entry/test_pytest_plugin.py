@@ -79,7 +79,7 @@ def test_an_unknown_target(run):
 
 
 MOCKS_AND_SUBTESTS = """
-import inspect, multiprocessing, threading, unittest
+import inspect, multiprocessing, threading, time, unittest
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing.process import BaseProcess
 from unittest import mock
@@ -112,6 +112,13 @@ def inline(monkeypatch):
 
 def test_a_fake(inline):
     assert ProcessPoolExecutor(1).submit(task) is task
+
+def test_a_clock():
+    with mock.patch("time.monotonic", wraps=time.monotonic) as clock:
+        process = multiprocessing.get_context("spawn").Process(target=id, args=(1,))
+        process.start()
+    process.join()
+    clock.assert_not_called()
 
 def test_wrappers_do_not_pile_up():
     assert ProcessPoolExecutor.submit.__wrapped__ is inspect.unwrap(ProcessPoolExecutor.submit)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from ipython_pickleviz import real_time
 
 PREDICTION_SECONDS, REPEAT_SECONDS = 0.5, 0.15
 SHARE = 0.05
@@ -35,8 +36,8 @@ class TimeBudget:
 
     @contextmanager
     def spending(self) -> Iterator[None]:
-        start = time.monotonic()
+        start = real_time.monotonic()
         try:
             yield
         finally:
-            self._spent += time.monotonic() - start
+            self._spent += real_time.monotonic() - start

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
-import time
 import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from ipython_pickleviz import real_time
 from ipython_pickleviz.recording import stacks
 
 _SECONDS_FOR_STACKS = 0.5
@@ -40,8 +40,8 @@ def force_stacks(files: Mapping[int, Path]) -> None:
             size = file.stat().st_size
             os.kill(pid, stacks.DUMP_SIGNAL)
             sizes[file] = size
-    deadline = time.monotonic() + _SECONDS_FOR_STACKS
+    deadline = real_time.monotonic() + _SECONDS_FOR_STACKS
     with suppress(FileNotFoundError):  # A pool's worker has ended meanwhile.
-        while time.monotonic() < deadline and any(file.stat().st_size == size for file, size in sizes.items()):
-            time.sleep(0.01)
-    time.sleep(0.01)  # A stack is written in many pieces.
+        while real_time.monotonic() < deadline and any(file.stat().st_size == size for file, size in sizes.items()):
+            real_time.sleep(0.01)
+    real_time.sleep(0.01)  # A stack is written in many pieces.

@@ -7,7 +7,6 @@ import math
 import multiprocessing
 import pickle
 import sys
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from ipython_pickleviz import real_time
 from ipython_pickleviz.boundaries.torch.batch_record import (
     Script,
     conclude,
@@ -209,8 +209,8 @@ class Batches(Call):
                 self._add(side, batch.items, state, indices and indices[number], batch.worker)
                 script.batches.append(replace(batch, pickled=b"", items=[]))
                 if number + 1 == self._batch_count(terms.items):
-                    deadline = time.monotonic() + _STREAM_SECONDS
-                if indices is None and (number + 1 == self._stream_batches(terms) or time.monotonic() > deadline):
+                    deadline = real_time.monotonic() + _STREAM_SECONDS
+                if indices is None and (number + 1 == self._stream_batches(terms) or real_time.monotonic() > deadline):
                     break
             else:
                 script.has_ended = True
@@ -336,14 +336,14 @@ class Batches(Call):
 
 def _answers(iterator: Any, seconds: float) -> Iterator[bytes]:
     """Wait for each in short steps. Without ``SIGCHLD``, torch notices a dead worker only when a wait runs out."""
-    deadline = time.monotonic() + seconds
+    deadline = real_time.monotonic() + seconds
     while True:
         try:
             yield next(iterator)
         except StopIteration:
             return
         except RuntimeError as error:
-            if _TIMED_OUT not in str(error) or time.monotonic() > deadline:
+            if _TIMED_OUT not in str(error) or real_time.monotonic() > deadline:
                 raise
 
 

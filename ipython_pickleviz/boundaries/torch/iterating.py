@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from ipython_pickleviz import real_time
 from ipython_pickleviz.boundaries.core.patching import Patches
 from ipython_pickleviz.boundaries.core.watcher import Watcher, active, active_shortening
 from ipython_pickleviz.boundaries.torch import failures, passes, traffic
@@ -26,10 +26,10 @@ def examining(watcher: Watcher) -> Iterator[None]:
 def _on_next(original: Callable[..., Any], iterator: Any) -> Any:
     __tracebackhide__ = True
     watch = watch_of(iterator)
-    if time.monotonic() >= watch.next_look and passes.has_enough_to_judge(iterator) and (watcher := active()):
+    if real_time.monotonic() >= watch.next_look and passes.has_enough_to_judge(iterator) and (watcher := active()):
         with examining(watcher):
             watch.look(watcher)
-    watch.waiting_since = time.monotonic()
+    watch.waiting_since = real_time.monotonic()
     try:
         if (shortening := active_shortening()) is not None:
             return passes.next_batch(original, iterator, shortening)
@@ -57,16 +57,16 @@ def wait_for_batch(original: Callable[..., Any], iterator: Any, timeout: float =
     __tracebackhide__ = True
     watch, watcher = watch_of(iterator), active()
     if watch.waiting_since is None:  # A loader also waits as an epoch begins, for workers to say that they are ready.
-        watch.waiting_since = time.monotonic()
+        watch.waiting_since = real_time.monotonic()
     if watcher is None or (until_late := watch.seconds_until_late(watcher.options.timeout)) >= timeout:
         return original(iterator, timeout)
-    deadline = time.monotonic() + timeout
+    deadline = real_time.monotonic() + timeout
     success, data = original(iterator, max(until_late, 0))
     if success or traffic.has_lost_message(iterator):
         return success, data
     with examining(watcher):
         watch.on_late(iterator, watcher)
-    return wait_for_batch(original, iterator, max(deadline - time.monotonic(), 0))
+    return wait_for_batch(original, iterator, max(deadline - real_time.monotonic(), 0))
 
 
 def _on_shutdown(original: Callable[..., None], iterator: Any) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import gc
 import itertools
 import math
-import time
 import types
 import weakref
 from collections import Counter
@@ -14,6 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from ipython_pickleviz import real_time
 from ipython_pickleviz.boundaries.core.naming import user_stack
 from ipython_pickleviz.boundaries.core.shortening import Shortening
 from ipython_pickleviz.boundaries.core.watcher import Watcher, active_shortening, current_rank
@@ -154,8 +154,8 @@ def _wind_down(fetch: Callable[[Any], Any], iterator: Any, shortening: Shortenin
     """
     __tracebackhide__ = True
     with suppress(StopIteration):
-        deadline = time.monotonic() + _SECONDS_TO_READ_ON
-        while not has_enough_to_judge(iterator) and time.monotonic() < deadline:
+        deadline = real_time.monotonic() + _SECONDS_TO_READ_ON
+        while not has_enough_to_judge(iterator) and real_time.monotonic() < deadline:
             fetch(iterator)
             shortening.has_cut_a_pass = True
         if next(iterator._sampler_iter, _NOTHING) is not _NOTHING:

@@ -10,7 +10,6 @@ import multiprocessing.queues
 import os
 import queue
 import sys
-import time
 import traceback
 import weakref
 from collections import deque
@@ -18,6 +17,7 @@ from dataclasses import dataclass
 from multiprocessing.reduction import ForkingPickler
 from typing import TYPE_CHECKING, Any
 
+from ipython_pickleviz import real_time
 from ipython_pickleviz.boundaries.torch.layout import Layout
 from ipython_pickleviz.children import unnoticed_children
 from ipython_pickleviz.recording.worker import note_unsent_batch
@@ -126,8 +126,8 @@ class WatchedQueue(_Queue):  # type: ignore[misc]
         if outcome is None:
             return False
         self.report(LostMessage(outcome, outbound=self.results is not None, fatal=True))
-        deadline = time.monotonic() + _SECONDS_TO_BE_STOPPED
-        while self.results is not None and (left := deadline - time.monotonic()) > 0:
+        deadline = real_time.monotonic() + _SECONDS_TO_BE_STOPPED
+        while self.results is not None and (left := deadline - real_time.monotonic()) > 0:
             try:
                 if super().get(timeout=left) is None:
                     return True

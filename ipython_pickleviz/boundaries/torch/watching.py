@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 import weakref
 from collections.abc import Hashable
 from contextlib import suppress
@@ -11,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from ipython_pickleviz import real_time
 from ipython_pickleviz.boundaries.adapters.starting import start_method
 from ipython_pickleviz.boundaries.core.observing import with_observation, without_observations
 from ipython_pickleviz.boundaries.core.watcher import Watcher, watchers
@@ -89,7 +89,7 @@ class LoaderWatch:
     def _join(self, watcher: Watcher) -> None:
         watcher.on_finish[self], watcher.on_look[self] = self._finish, self.look
         if watcher.looks_early:
-            self.next_look = time.monotonic() + self._seconds_to_look
+            self.next_look = real_time.monotonic() + self._seconds_to_look
 
     def _loader_of(self, iterator: Any) -> Any:
         loader = self._loader and self._loader()
@@ -149,7 +149,7 @@ class LoaderWatch:
     def look(self, watcher: Watcher) -> None:
         """Ask the rules in the middle of an epoch."""
         self._seconds_to_look *= 4
-        self.next_look = time.monotonic() + self._seconds_to_look
+        self.next_look = real_time.monotonic() + self._seconds_to_look
         if (iterator := self._iterator()) is not None and self._workers is not None and self._epoch < RECORDED_EPOCHS:
             self._workers.ask(iterator._workers)
             self._examine(iterator, watcher, is_early=True)
@@ -167,7 +167,7 @@ class LoaderWatch:
     def seconds_until_late(self, timeout: float) -> float:
         if self._history is None or self._workers is None or self.waiting_since is None:
             return float("inf")
-        return self.waiting_since + timeout * self._history.patience - time.monotonic()
+        return self.waiting_since + timeout * self._history.patience - real_time.monotonic()
 
     def on_late(self, iterator: Any, watcher: Watcher) -> None:
         """Say where the workers are. It is no finding, since a slow item is no fault."""
@@ -195,7 +195,7 @@ class LoaderWatch:
         self._examine(iterator, watcher, failures.failure_of(iterator, None, error, self._epoch))
 
     def _failure(self, iterator: Any, error: BaseException | None) -> Failure:
-        seconds = 0.0 if self.waiting_since is None else time.monotonic() - self.waiting_since
+        seconds = 0.0 if self.waiting_since is None else real_time.monotonic() - self.waiting_since
         failure = replace(failures.failure_of(iterator, self._workers, error, self._epoch), seconds=seconds)
         if failure.how != "raised":
             failure = replace(failure, threads=tuple(failures.threads_serving(_roots(iterator))))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from ipython_pickleviz import real_time
 from ipython_pickleviz.boundaries.core import worker_files
 from ipython_pickleviz.recording import fetching, files, slot, stacks
 from ipython_pickleviz.recording.record import WorkerEpoch, WorkerStop
@@ -67,9 +67,9 @@ class WorkerRecords:
         with open(files.questions_file(self._folder), "ab") as questions:
             questions.write(b"?")
         self._questions += 1
-        deadline = time.monotonic() + _SECONDS_TO_ANSWER
-        while self._silent(processes) and time.monotonic() < deadline:
-            time.sleep(0.02)
+        deadline = real_time.monotonic() + _SECONDS_TO_ANSWER
+        while self._silent(processes) and real_time.monotonic() < deadline:
+            real_time.sleep(0.02)
 
     def force_stacks(self, processes: Sequence[Any]) -> None:
         """For the workers that have not answered."""

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import mmap
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Literal
+
+from ipython_pickleviz import real_time
 
 MAX_DEPTH = 200_000
 """Levels of nesting that are searched for culprits below an object that is too deep to pickle."""
@@ -37,7 +38,7 @@ class Clock:
         self.fork_seconds = 0.0
         """The seconds that the fork of the trial's child took."""
         self._cells = memoryview(mmap.mmap(-1, 32)).cast("d")
-        self._cells[_DEADLINE] = time.monotonic() + seconds
+        self._cells[_DEADLINE] = real_time.monotonic() + seconds
 
     @property
     def phase(self) -> Phase:
@@ -56,24 +57,24 @@ class Clock:
     @property
     def hook_is_slow(self) -> bool:
         """Whether the running hook is to blame if time runs out."""
-        return bool(self.hook) and time.monotonic() - self._cells[_SINCE] >= self.seconds / 5
+        return bool(self.hook) and real_time.monotonic() - self._cells[_SINCE] >= self.seconds / 5
 
     @property
     def left(self) -> float:
-        return self._cells[_DEADLINE] - time.monotonic()
+        return self._cells[_DEADLINE] - real_time.monotonic()
 
     def begin(self, phase: Phase) -> None:
         self._cells[_PHASE], self._cells[_HOOK] = PHASES.index(phase), 0
 
     def enter(self, hook: int) -> None:
-        self._cells[_HOOK], self._cells[_SINCE] = hook, time.monotonic()
+        self._cells[_HOOK], self._cells[_SINCE] = hook, real_time.monotonic()
 
     def leave(self) -> None:
         self._cells[_HOOK] = 0
 
     def allow(self, seconds: float) -> None:
         """Move the deadline to so many seconds from now."""
-        self._cells[_DEADLINE] = time.monotonic() + seconds
+        self._cells[_DEADLINE] = real_time.monotonic() + seconds
         self.set_alarm(max(seconds, 0.001))
 
     @contextmanager
@@ -94,4 +95,4 @@ class Clock:
         try:
             yield
         finally:
-            self.allow(deadline - time.monotonic())
+            self.allow(deadline - real_time.monotonic())

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-import time
 import types
 from collections import deque
 from collections.abc import Callable, Iterable
 from itertools import chain, islice, repeat
 from typing import Any
 
+from ipython_pickleviz import real_time
 from ipython_pickleviz.known.looks import look, looker
 from ipython_pickleviz.objects import reflect
 from ipython_pickleviz.objects.links import container_base
@@ -40,7 +40,7 @@ class Finder:
         self._word, self._steps = query.strip().lower(), steps_of(query.strip())
         self._is_path = self._steps != [self._word]
         self._kinds: dict[int, tuple[bool, Callable[[Any], _Children] | None]] = {}
-        self._deadline = time.monotonic() + MAX_SECONDS
+        self._deadline = real_time.monotonic() + MAX_SECONDS
         self.hits: dict[Route, None] = {}
         self.timed_out = False
 
@@ -55,7 +55,7 @@ class Finder:
         while pending and len(self.hits) < MAX_HITS:
             if len(seen) > 10_000 and self._is_path and self.hits and len(pending) > 10_000:
                 return  # a path that was found near the top is not sought in every row
-            if time.monotonic() > self._deadline:
+            if real_time.monotonic() > self._deadline:
                 self.timed_out = True
                 return
             passed.append(place := pending.popleft())  # Keep it alive, so that its `id` is not reused.

@@ -9,13 +9,13 @@ import select
 import signal
 import sys
 import threading
-import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from types import FrameType
 from typing import Any, NoReturn
 
+from ipython_pickleviz import real_time
 from ipython_pickleviz.children import unnoticed_children
 from ipython_pickleviz.trial.guards.onethread import replaced
 
@@ -107,7 +107,7 @@ def _receive(child: int, reader: int, check: Callable[[int], None], tick: Callab
     poller = select.poll()
     poller.register(reader, select.POLLIN)
     data = bytearray()
-    ticked = time.monotonic()
+    ticked = real_time.monotonic()
     while len(data) < _HEADER_BYTES + int.from_bytes(data[:_HEADER_BYTES], "big"):
         if poller.poll(25):
             if not (chunk := os.read(reader, 1 << 20)):
@@ -115,8 +115,8 @@ def _receive(child: int, reader: int, check: Callable[[int], None], tick: Callab
             data += chunk
             continue
         check(child)
-        if time.monotonic() - ticked >= 0.5:
-            ticked = time.monotonic()
+        if real_time.monotonic() - ticked >= 0.5:
+            ticked = real_time.monotonic()
             tick()
     return data[_HEADER_BYTES:]
 
@@ -153,7 +153,7 @@ def _fork_when_allowed() -> int:
     for _ in range(_FORK_TRIES):
         with suppress(RuntimeError):
             return os.fork()
-        time.sleep(0.02)
+        real_time.sleep(0.02)
     return os.fork()
 
 

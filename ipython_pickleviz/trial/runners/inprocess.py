@@ -9,11 +9,11 @@ import random
 import signal
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from ipython_pickleviz import real_time
 from ipython_pickleviz.trial.guards import onethread
 from ipython_pickleviz.trial.guards.limits import Clock, TimeUp
 
@@ -91,13 +91,13 @@ def alarm(clock: Clock) -> Iterator[None]:
     def watch() -> None:
         nonlocal due
         while not done.wait(0.05):
-            if time.monotonic() > due:
+            if real_time.monotonic() > due:
                 due = math.inf
                 interrupt()
 
     def set_alarm(seconds: float) -> None:
         nonlocal due
-        due = time.monotonic() + seconds
+        due = real_time.monotonic() + seconds
 
     clock.set_alarm = set_alarm
     is_main = threading.current_thread() is threading.main_thread()

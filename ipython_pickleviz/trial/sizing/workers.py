@@ -5,8 +5,8 @@ from __future__ import annotations
 import mmap
 import os
 import threading
-import time
 
+from ipython_pickleviz import real_time
 from ipython_pickleviz.known.arrow import MAPPED_TABLE, mapped_file_bytes
 from ipython_pickleviz.report.model import Cost
 from ipython_pickleviz.trial.job import Visit
@@ -48,10 +48,10 @@ def _copy_seconds_per_byte() -> float:
     """Time a copy into memory that has not been used yet."""
     source = bytes(_PROBE_BYTES // 16)
     with mmap.mmap(-1, _PROBE_BYTES, access=mmap.ACCESS_COPY) as fresh:
-        start = time.perf_counter()
+        start = real_time.perf_counter()
         for _ in range(16):
             fresh.write(source)
-        return (time.perf_counter() - start) / _PROBE_BYTES
+        return (real_time.perf_counter() - start) / _PROBE_BYTES
 
 
 def _pipe_seconds_per_byte() -> float:
@@ -64,8 +64,8 @@ def _pipe_seconds_per_byte() -> float:
             sink.writelines([sent] * 16)
 
     with open(reader, "rb") as source:
-        start = time.perf_counter()
+        start = real_time.perf_counter()
         threading.Thread(target=send, daemon=True).start()
         while source.readinto(block):
             pass
-        return (time.perf_counter() - start) / _PROBE_BYTES
+        return (real_time.perf_counter() - start) / _PROBE_BYTES
