@@ -12,6 +12,10 @@ import threading
 from contextlib import suppress
 
 _SECONDS_TO_END = 5
+_CUT_OFF = (
+    f"picklecheck: a thread or a process still runs {_SECONDS_TO_END} s after your program's end, and is ended too. "
+    "If it was writing a file, that file may be incomplete."
+)
 
 
 def leave_stragglers_behind(status: int) -> None:
@@ -24,9 +28,12 @@ def leave_stragglers_behind(status: int) -> None:
 
 
 def _leave(threads_have_ended: threading.Event, status: int) -> None:
-    for child in multiprocessing.active_children():
-        if not child.daemon:
-            child.terminate()
+    children = [child for child in multiprocessing.active_children() if not child.daemon]
+    if children or not threads_have_ended.is_set():
+        with suppress(ValueError, OSError):
+            print(_CUT_OFF, file=sys.stderr, flush=True)
+    for child in children:
+        child.terminate()
     if not threads_have_ended.is_set():
         atexit._run_exitfuncs()
         flush_files()

@@ -217,6 +217,7 @@ def test_threads_and_processes_that_wait_for_the_end_of_training_are_ended(comma
 """
     done = command(EPOCHS.replace("\n    for epoch", f"{helpers}    for epoch"), "--batches", "1", "script.py")
     assert (done.returncode, done.stdout, (tmp_path / "log.txt").read_text()) == (0, "1 [0]\n" * 2, "ended")
+    assert "that file may be incomplete" in done.stderr
 
 
 @pytest.mark.slow
