@@ -7,7 +7,7 @@ JOBS ?= 3
 PYTEST = pytest -n $(JOBS) --dist loadfile --no-loadscope-reorder
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: demo quick test test-slow snapshots lint matrix benchmark docs
+.PHONY: demo quick test test-slow snapshots lint lint-python lint-extension matrix benchmark docs
 
 demo: $(VENV)/.demo
 	jupyter lab notebooks/01-tour.ipynb $(JUPYTER_FLAGS)
@@ -24,11 +24,15 @@ test-slow: $(VENV)/.slow
 snapshots: $(VENV)/.test
 	pytest tests/repair/test_snapshots.py --renew-snapshots
 
-lint: $(VENV)/.test labextension/node_modules/.package-lock.json
+lint: lint-python lint-extension
+
+lint-python: $(VENV)/.test
 	ruff check .
 	ruff format --check .
 	mypy
 	lint-imports
+
+lint-extension: $(VENV)/.test labextension/node_modules/.package-lock.json
 	cd labextension && npm run check && npm run check-built
 
 matrix: $(VENV)/.test
