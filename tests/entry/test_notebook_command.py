@@ -41,7 +41,8 @@ def test_it_names_cells_and_a_fix_changes_only_their_sources(command, tmp_path, 
     (file := folder / "train.ipynb").write_bytes(save(CELLS))
     done = command("", "work/train.ipynb", "--diff")
     assert (done.returncode, file.read_bytes()) == (1, save(CELLS))
-    assert all(text in done.stderr for text in ("from the shell", "in cell 4, cannot be sent", "Defined at: cell 3, line 1"))
+    for text in ("from the shell", "in cell 4, cannot be sent", "Defined at: cell 3, line 1"):
+        assert text in done.stderr
     assert "+++ b/work/share_with_workers.py" in done.stdout
 
     done = command("", "--fix", "work/train.ipynb")
